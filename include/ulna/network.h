@@ -1,0 +1,173 @@
+/* Build, edit and inspect a network, and turn it into a model.
+ *
+ * Layers and their parameters go by the names in docs/layers.md. */
+#ifndef ULNA_NETWORK_H
+#define ULNA_NETWORK_H
+
+#include "ulna/ulna.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct ulna_network ulna_network;
+
+/* A tensor of one network. */
+typedef int32_t ulna_id;
+/* In place of an optional input that is left out. */
+#define ULNA_NONE (-1)
+
+/* ---- Parameters ---- */
+
+typedef enum ulna_param_kind {
+  ULNA_PARAM_INT,
+  ULNA_PARAM_BOOL,
+  ULNA_PARAM_INTS,
+  ULNA_PARAM_FLOAT,
+  ULNA_PARAM_CHOICE,
+  ULNA_PARAM_TEXT,
+  ULNA_PARAM_BODY,
+} ulna_param_kind;
+
+typedef struct ulna_param {
+  const char *name;
+  ulna_param_kind kind;
+  int64_t ints[ULNA_MAX_RANK]; /* INT and BOOL use the first */
+  size_t count;                /* of `ints` for INTS, of bytes for TEXT */
+  float real;
+  const char *text; /* CHOICE and TEXT */
+  const ulna_network *body;
+} ulna_param;
+
+/* Initialisers, as in `ulna_param params[] = {ULNA_INTS("strides", 2, 2)};`. */
+/* clang-format off */
+#define ULNA_INT(key, value) {.name = (key), .kind = ULNA_PARAM_INT, .ints = {(value)}}
+#define ULNA_FLAG(key, value) {.name = (key), .kind = ULNA_PARAM_BOOL, .ints = {(value)}}
+#define ULNA_FLOAT(key, value) {.name = (key), .kind = ULNA_PARAM_FLOAT, .real = (value)}
+#define ULNA_CHOICE(key, value) {.name = (key), .kind = ULNA_PARAM_CHOICE, .text = (value)}
+#define ULNA_BODY(key, value) {.name = (key), .kind = ULNA_PARAM_BODY, .body = (value)}
+#define ULNA_INTS(key, ...) {.name = (key), .kind = ULNA_PARAM_INTS, .ints = {__VA_ARGS__}, \
+                             .count = sizeof((int64_t[]){__VA_ARGS__}) / sizeof(int64_t)}
+/* clang-format on */
+
+/* ---- Building ---- */
+
+/* `runtime` may be NULL. */
+ULNA_API ULNA_MUST_CHECK ulna_status ulna_network_create(ulna_runtime *runtime,
+                                                         ulna_network **network);
+/* Reads a model file without optimising it. The network refers to the file or bytes in place, so
+ * they must stay as they are until it is destroyed. */
+ULNA_API ULNA_MUST_CHECK ulna_status ulna_network_load(ulna_runtime *runtime, const char *path,
+                                                       ulna_network **network);
+ULNA_API ULNA_MUST_CHECK ulna_status ulna_network_load_memory(ulna_runtime *runtime,
+                                                              const void *bytes, size_t size,
+                                                              ulna_network **network);
+ULNA_API void ulna_network_destroy(ulna_network *network);
+
+/* Makes a branch or loop body for a layer of `network`, which owns it. */
+ULNA_API ULNA_MUST_CHECK ulna_status ulna_network_add_body(ulna_network *network,
+                                                           ulna_network **body);
+
+/* These copy all that they are given. An input's ULNA_OPEN dimensions may be resized. */
+ULNA_API ULNA_MUST_CHECK ulna_status ulna_network_add_input(ulna_network *network,
+                                                            const ulna_tensor *tensor, ulna_id *id);
+ULNA_API ULNA_MUST_CHECK ulna_status ulna_network_add_constant(ulna_network *network,
+                                                               const ulna_tensor *tensor,
+                                                               ulna_id *id);
+/* Declares state for ReadVariable and WriteVariable. It starts as `tensor->data`, or as zeros. */
+ULNA_API ULNA_MUST_CHECK ulna_status ulna_network_add_variable(ulna_network *network,
+                                                               const ulna_tensor *tensor,
+                                                               int *variable);
+
+typedef struct ulna_layer_spec {
+  const char *type; /* such as "Conv" */
+  const char *name; /* may be NULL */
+  const ulna_id *inputs;
+  size_t input_count;
+  const ulna_param *params; /* those left out take their defaults */
+  size_t param_count;
+  /* The name, type and quantisation of each output, or NULL to let the layer decide. */
+  const ulna_tensor *outputs;
+  size_t output_count; /* 0 means the fewest that the layer has */
+} ulna_layer_spec;
+
+/* Checks and appends a layer. On an error the network is unchanged. */
+ULNA_API ULNA_MUST_CHECK ulna_status ulna_network_add_layer(ulna_network *network,
+                                                            const ulna_layer_spec *layer,
+                                                            ulna_id *outputs);
+
+/* Replace the list of inputs or outputs with any tensors. An inner tensor that becomes an input is
+ * cut from the layer that made it, and what no output needs is left out of the model. */
+ULNA_API ULNA_MUST_CHECK ulna_status ulna_network_set_inputs(ulna_network *network,
+                                                             const ulna_id *ids, size_t count);
+ULNA_API ULNA_MUST_CHECK ulna_status ulna_network_set_outputs(ulna_network *network,
+                                                              const ulna_id *ids, size_t count);
+
+/* Optimises a copy of the network. The model does not depend on the network afterwards. */
+ULNA_API ULNA_MUST_CHECK ulna_status ulna_model_create(const ulna_network *network,
+                                                       const ulna_options *options,
+                                                       ulna_model **model);
+
+/* ---- Inspecting ---- */
+
+/* A model's network after optimising, to inspect. Its constants may have no data. */
+ULNA_API const ulna_network *ulna_model_network(const ulna_model *model, size_t signature);
+
+/* NULL past the last. A TFLite file's tensors keep their indices. Valid until the next edit. */
+ULNA_API const ulna_tensor *ulna_network_tensor(const ulna_network *network, ulna_id id);
+/* The first tensor of that name, or ULNA_NONE. */
+ULNA_API ulna_id ulna_network_find(const ulna_network *network, const char *name);
+ULNA_API const ulna_id *ulna_network_inputs(const ulna_network *network, size_t *count);
+ULNA_API const ulna_id *ulna_network_outputs(const ulna_network *network, size_t *count);
+
+typedef struct ulna_layer_info {
+  const char *type, *name;
+  const ulna_id *inputs, *outputs;
+  size_t input_count, output_count;
+  const char *backend;  /* in a model's network, where it runs; else NULL */
+  const char *fallback; /* why a backend earlier in the list declined it, or NULL */
+} ulna_layer_info;
+
+/* Layers are in the order that they run. Both return false past the last. */
+ULNA_API bool ulna_network_layer(const ulna_network *network, size_t index, ulna_layer_info *info);
+ULNA_API bool ulna_network_layer_param(const ulna_network *network, size_t layer, size_t index,
+                                       ulna_param *param);
+
+/* Succeeds if the backend can run the layer; otherwise the status says why not. */
+ULNA_API ULNA_MUST_CHECK ulna_status ulna_backend_supports(const ulna_runtime *runtime,
+                                                           const char *backend,
+                                                           const ulna_network *network,
+                                                           size_t layer);
+
+/* ---- The layer table ---- */
+
+enum {
+  ULNA_OPERAND_OPTIONAL = 1,
+  ULNA_OPERAND_REPEATED = 2, /* the last operand may stand many times */
+  ULNA_OPERAND_SIZING = 4,   /* its values decide an output's shape */
+};
+
+typedef struct ulna_operand {
+  const char *name;
+  unsigned flags;
+} ulna_operand;
+
+typedef struct ulna_layer_type {
+  const char *name;
+  const ulna_operand *inputs, *outputs;
+  size_t input_count, output_count;
+  /* It is channels-last, and ulna_network_add_layer also takes ULNA_FLAG("channels_first", 1). */
+  bool spatial;
+} ulna_layer_type;
+
+/* NULL past the last. */
+ULNA_API const ulna_layer_type *ulna_layer_type_get(size_t index);
+/* Gives parameter `index` with its default and, for a CHOICE, the NULL-terminated names that it
+ * takes. False past the last. */
+ULNA_API bool ulna_layer_type_param(size_t type, size_t index, ulna_param *param,
+                                    const char *const **choices);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,272 @@
+/* Load a model and run it.
+ *
+ * A model is immutable and may be shared by threads. A context holds one caller's buffers and
+ * state, and is used by one thread at a time. Every destroy call accepts NULL. */
+#ifndef ULNA_ULNA_H
+#define ULNA_ULNA_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define ULNA_API __attribute__((visibility("default")))
+#define ULNA_MUST_CHECK __attribute__((warn_unused_result))
+
+/* The library's version, such as "0.1.0". */
+ULNA_API const char *ulna_version(void);
+
+/* ---- Status ---- */
+
+typedef enum ulna_code {
+  ULNA_OK,
+  ULNA_ERROR_ARGUMENT,    /* a call was given something that it cannot use */
+  ULNA_ERROR_MODEL,       /* the file or network is malformed */
+  ULNA_ERROR_UNSUPPORTED, /* it is well formed, but Ulna or the chosen backends cannot run it */
+  ULNA_ERROR_LIMIT,       /* it is past a limit of size or nesting */
+  ULNA_ERROR_MEMORY,
+  ULNA_ERROR_SYSTEM, /* the operating system or a driver refused */
+  ULNA_ERROR_CANCELLED,
+} ulna_code;
+
+/* NULL is success. Anything else is an error, which the caller frees. */
+typedef struct ulna_error *ulna_status;
+
+ULNA_API ulna_code ulna_status_code(ulna_status status);
+/* Names the cause, and the file, layer and tensor where known. Valid until the status is freed. */
+ULNA_API const char *ulna_status_message(ulna_status status);
+ULNA_API void ulna_status_free(ulna_status status);
+/* Makes an error with a printf-style message, for callbacks to return. */
+ULNA_API ULNA_MUST_CHECK ulna_status ulna_status_create(ulna_code code, const char *format, ...)
+    __attribute__((format(printf, 2, 3), returns_nonnull));
+
+/* ---- Tensors ---- */
+
+typedef enum ulna_type {
+  ULNA_TYPE_UNSET, /* for a layer's output: let the layer decide */
+  ULNA_FLOAT32,
+  ULNA_FLOAT16,
+  ULNA_BFLOAT16,
+  ULNA_FLOAT64,
+  ULNA_INT4, /* two to a byte, the first in the low bits */
+  ULNA_UINT4,
+  ULNA_INT8,
+  ULNA_UINT8,
+  ULNA_INT16,
+  ULNA_UINT16,
+  ULNA_INT32,
+  ULNA_UINT32,
+  ULNA_INT64,
+  ULNA_UINT64,
+  ULNA_BOOL, /* one byte, 0 or 1 */
+  ULNA_COMPLEX64,
+  ULNA_TYPE_COUNT
+} ulna_type;
+
+/* The NumPy-style name, such as "float32". */
+ULNA_API const char *ulna_type_name(ulna_type type);
+ULNA_API int ulna_type_bits(ulna_type type);
+
+#define ULNA_MAX_RANK 8
+/* A dimension, or a rank, that is not known until the model runs. */
+#define ULNA_OPEN (-1)
+
+typedef struct ulna_shape {
+  int rank;
+  int64_t dims[ULNA_MAX_RANK];
+} ulna_shape;
+
+/* An integer q stands for the real value (q - zero_point) * scale. */
+typedef struct ulna_quantization {
+  size_t count; /* of scales: 0 if not quantised, 1 for the whole tensor, else along `axis` */
+  const float *scales;
+  const int32_t *zero_points; /* `count` of them, or NULL for zeros */
+  int axis;
+  /* 0: one scale per index along `axis`. Otherwise a scale covers `block` neighbours along `axis`,
+   * and the scales have the tensor's shape with that dimension divided by `block`, rounded up. */
+  int block;
+} ulna_quantization;
+
+/* A dense row-major array. `data` is NULL where only the description is known. */
+typedef struct ulna_tensor {
+  const char *name;
+  ulna_type type;
+  ulna_shape shape;
+  ulna_quantization quantization;
+  void *data;
+} ulna_tensor;
+
+/* The number of elements and of bytes; 0 if the shape is open. */
+ULNA_API size_t ulna_tensor_count(const ulna_tensor *tensor);
+ULNA_API size_t ulna_tensor_size(const ulna_tensor *tensor);
+
+/* Fill `tensor->data` from `count` real values, or read them back, for any real-valued type. */
+ULNA_API ULNA_MUST_CHECK ulna_status ulna_tensor_quantize(const ulna_tensor *tensor,
+                                                          const float *values, size_t count);
+ULNA_API ULNA_MUST_CHECK ulna_status ulna_tensor_dequantize(const ulna_tensor *tensor,
+                                                            float *values, size_t count);
+
+/* ---- Camera frames ---- */
+
+typedef enum ulna_pixel_format { ULNA_RGB, ULNA_BGR, ULNA_GREY } ulna_pixel_format;
+
+typedef struct ulna_frame {
+  const uint8_t *pixels;
+  int width, height;
+  size_t row_stride; /* in bytes; 0 if rows have no gap */
+  ulna_pixel_format format;
+} ulna_frame;
+
+/* A pixel from 0 to 255 becomes the real value (pixel - mean) / std, per RGB channel. */
+typedef struct ulna_pixel_scaling {
+  float mean[3], std[3];
+} ulna_pixel_scaling;
+
+/* Resizes, scales and quantises a frame into `tensor->data`. The tensor is a picture with one or
+ * three channels, first or last. */
+ULNA_API ULNA_MUST_CHECK ulna_status ulna_tensor_set_frame(const ulna_tensor *tensor,
+                                                           const ulna_frame *frame,
+                                                           const ulna_pixel_scaling *scaling);
+
+/* ---- Runtime: what models share ---- */
+
+typedef struct ulna_allocator {
+  /* Returns `size` bytes aligned to `alignment`, a power of two, or NULL. */
+  void *(*allocate)(void *user, size_t size, size_t alignment);
+  void (*release)(void *user, void *memory);
+  void *user;
+} ulna_allocator;
+
+typedef enum ulna_log_level {
+  ULNA_LOG_DEBUG,
+  ULNA_LOG_INFO,
+  ULNA_LOG_WARNING,
+  ULNA_LOG_ERROR
+} ulna_log_level;
+
+/* Zeroed fields take their defaults. */
+typedef struct ulna_runtime_options {
+  int threads; /* default: the cores that affinity and the container's quota allow */
+  ulna_allocator allocator;
+  void (*log)(void *user, ulna_log_level level, const char *message);
+  void *log_user;
+} ulna_runtime_options;
+
+typedef struct ulna_runtime ulna_runtime;
+
+/* `options` may be NULL. The runtime must outlive the networks and models that use it. */
+ULNA_API ULNA_MUST_CHECK ulna_status ulna_runtime_create(const ulna_runtime_options *options,
+                                                         ulna_runtime **runtime);
+ULNA_API void ulna_runtime_destroy(ulna_runtime *runtime);
+ULNA_API int ulna_runtime_threads(const ulna_runtime *runtime);
+
+typedef struct ulna_backend_info {
+  const char *name;
+  const char *description; /* includes the instruction set or device that it chose */
+} ulna_backend_info;
+
+/* Describes backend `index`; false past the last. */
+ULNA_API bool ulna_runtime_backend(const ulna_runtime *runtime, size_t index,
+                                   ulna_backend_info *info);
+
+/* ---- Models ---- */
+
+/* Zeroed fields take their defaults. */
+typedef struct ulna_options {
+  ulna_runtime *runtime; /* default: a private one */
+  const char *backends;  /* in order of preference; default "CpuAcc,CpuRef" */
+  int threads;           /* for the private runtime */
+  bool keep_layers;      /* run the layers as given, with no optimiser passes */
+} ulna_options;
+
+typedef struct ulna_model ulna_model;
+
+/* `options` may be NULL. Once loaded, a model depends on neither the file nor the bytes. */
+ULNA_API ULNA_MUST_CHECK ulna_status ulna_model_load(const char *path, const ulna_options *options,
+                                                     ulna_model **model);
+ULNA_API ULNA_MUST_CHECK ulna_status ulna_model_load_memory(const void *bytes, size_t size,
+                                                            const ulna_options *options,
+                                                            ulna_model **model);
+/* Destroy a model's contexts first. */
+ULNA_API void ulna_model_destroy(ulna_model *model);
+
+/* An input or output of a model. */
+typedef struct ulna_port {
+  ulna_tensor tensor; /* with the shape that the model declares, and no data */
+  const char *alias;  /* the name that the signature gives it, or NULL */
+  bool has_scaling;   /* the model's metadata says how pixels become this input */
+  ulna_pixel_scaling scaling;
+  const char *labels; /* from the model's metadata, one label to a line; or NULL */
+} ulna_port;
+
+/* One way to call a model. Most models have one; the first is the default. */
+typedef struct ulna_signature {
+  const char *name;
+  const ulna_port *inputs, *outputs;
+  size_t input_count, output_count;
+} ulna_signature;
+
+/* NULL past the last. Valid as long as the model. */
+ULNA_API const ulna_signature *ulna_model_signature(const ulna_model *model, size_t index);
+
+/* ---- Contexts ---- */
+
+typedef struct ulna_context ulna_context;
+
+ULNA_API ULNA_MUST_CHECK ulna_status ulna_context_create(const ulna_model *model,
+                                                         ulna_context **context);
+ULNA_API void ulna_context_destroy(ulna_context *context);
+
+/* Chooses the signature that later calls refer to. Each keeps its own shapes and bindings, and all
+ * share the context's state. */
+ULNA_API ULNA_MUST_CHECK ulna_status ulna_context_select(ulna_context *context, size_t signature);
+
+/* Inputs start with their declared shapes. Returning to a recent shape costs no planning. */
+ULNA_API ULNA_MUST_CHECK ulna_status ulna_context_resize_input(ulna_context *context, size_t index,
+                                                               const ulna_shape *shape);
+
+/* Runs read and write these buffers in place, until they are bound anew. A buffer is aligned to its
+ * element type. An input's `size` must equal the tensor's and an output's must be no smaller, which
+ * a run checks. An output that is not bound, or is bound to NULL, stays in the context. */
+ULNA_API ULNA_MUST_CHECK ulna_status ulna_context_bind_input(ulna_context *context, size_t index,
+                                                             const void *data, size_t size);
+ULNA_API ULNA_MUST_CHECK ulna_status ulna_context_bind_output(ulna_context *context, size_t index,
+                                                              void *data, size_t size);
+
+/* Plans for the current input shapes, which a run otherwise does. Outputs then have their shapes,
+ * except those that depend on data, which stay open until the run. */
+ULNA_API ULNA_MUST_CHECK ulna_status ulna_context_prepare(ulna_context *context);
+ULNA_API ULNA_MUST_CHECK ulna_status ulna_context_run(ulna_context *context);
+
+/* The tensor as it stands, or NULL if there is no such index. It and an unbound output's data are
+ * valid until the context is next resized, prepared or run. */
+ULNA_API const ulna_tensor *ulna_context_input(const ulna_context *context, size_t index);
+ULNA_API const ulna_tensor *ulna_context_output(const ulna_context *context, size_t index);
+
+/* Returns variables and recurrent state to their first values. */
+ULNA_API void ulna_context_reset(ulna_context *context);
+/* Makes the run in progress return ULNA_ERROR_CANCELLED. Safe from any thread or signal handler. */
+ULNA_API void ulna_context_cancel(ulna_context *context);
+
+/* ---- Profiling ---- */
+
+typedef struct ulna_step_profile {
+  const char *layer, *layer_type, *backend, *kernel;
+  uint64_t runs;
+  double seconds;                /* over all runs */
+  uint64_t multiply_adds, bytes; /* in one run */
+} ulna_step_profile;
+
+/* Starts timing each step afresh, or stops. */
+ULNA_API void ulna_context_set_profiling(ulna_context *context, bool enabled);
+/* Describes step `index` of the last run's plan; false past the last. */
+ULNA_API bool ulna_context_profile(const ulna_context *context, size_t index,
+                                   ulna_step_profile *step);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,48 @@
+find_package(Threads REQUIRED)
+
+# What every part of the library is compiled with. Integer layers give the same bits everywhere only
+# if the compiler never fuses a multiply with an add on its own.
+add_library(ulna_internal INTERFACE)
+target_include_directories(ulna_internal INTERFACE ${PROJECT_SOURCE_DIR}/include .)
+target_compile_options(ulna_internal INTERFACE -ffp-contract=off -fno-math-errno)
+target_link_libraries(ulna_internal INTERFACE Threads::Threads m)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
+list(FILTER sources EXCLUDE REGEX "/src/backends/cpu_acc/kernels/")
+add_library(ulna_core OBJECT ${sources})
+target_link_libraries(ulna_core PRIVATE ulna_internal)
+target_compile_definitions(ulna_core PRIVATE ULNA_VERSION="${PROJECT_VERSION}")
+set(objects $<TARGET_OBJECTS:ulna_core>)
+
+# Kernels are compiled once for each instruction set; see kernels/dispatch.h.
+file(GLOB vector_kernels CONFIGURE_DEPENDS backends/cpu_acc/kernels/*.c)
+file(GLOB dot_kernels CONFIGURE_DEPENDS backends/cpu_acc/kernels/dot/*.c)
+macro(ulna_kernels isa kernel_sources)
+  add_library(ulna_${isa} OBJECT ${kernel_sources})
+  target_link_libraries(ulna_${isa} PRIVATE ulna_internal)
+  target_compile_options(ulna_${isa} PRIVATE -DKERNEL_ISA=${isa} ${ARGN})
+  list(APPEND objects $<TARGET_OBJECTS:ulna_${isa}>)
+endmacro()
+
+ulna_kernels(portable "${vector_kernels};${dot_kernels}")
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64)$")
+  set(avx2 -mavx2 -mfma -mf16c -mbmi2)
+  ulna_kernels(avx2 "${vector_kernels};${dot_kernels}" -DKERNEL_AVX2 ${avx2})
+  ulna_kernels(avxvnni "${dot_kernels}" -DKERNEL_AVX2 -DKERNEL_DOT ${avx2} -mavxvnni)
+  ulna_kernels(avx512 "${vector_kernels};${dot_kernels}" -DKERNEL_AVX512 -DKERNEL_DOT ${avx2}
+               -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
+  ulna_kernels(neon "${vector_kernels};${dot_kernels}" -DKERNEL_NEON)
+  ulna_kernels(dotprod "${dot_kernels}" -DKERNEL_NEON -DKERNEL_DOT -march=armv8.2-a+dotprod)
+endif()
+
+add_library(ulna SHARED ${objects})
+add_library(ulna_static STATIC ${objects})
+set_target_properties(ulna PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}
+                                      LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+set_target_properties(ulna_static PROPERTIES OUTPUT_NAME ulna
+                                             ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+foreach(library ulna ulna_static)
+  target_include_directories(${library} INTERFACE ${PROJECT_SOURCE_DIR}/include)
+  target_link_libraries(${library} PRIVATE Threads::Threads m)
+endforeach()

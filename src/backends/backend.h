@@ -1,0 +1,48 @@
+/* A backend: which layers it can run, and how it compiles and plans a run of them. */
+#pragma once
+
+#include "backends/schedule.h"
+#include "base/cpu.h"
+#include "base/pool.h"
+
+/* Layers that follow each other in a network and run on one backend. No shape within a partition
+ * depends on data that it computes. Its layers are neither BY_RUNTIME nor computed while planning.
+ */
+typedef struct partition {
+  const network *network;
+  size_t first, end; /* of the network's layers */
+  /* For each tensor: how often any layer reads its data, plus one if it is an output of the
+   * network. A tensor whose readers are all fused with its maker need never be stored. */
+  const int32_t *readers;
+} partition;
+
+typedef struct compile_request {
+  partition partition;
+  region *region; /* lives as long as the model */
+  /* The network's tensors with the shapes that the declared inputs give, which may still be open.
+   * They are a hint: what is compiled serves any shape. Constants may be misaligned and lack SLACK.
+   */
+  const tensor *hints;
+  isa isa;
+  thread_pool *pool; /* entered, or NULL */
+  /* Tells the runtime that one read of this constant was packed and will not be repeated. When no
+   * reader is left its data goes away, and plans see the tensor without data. */
+  void (*consumed)(void *user, ulna_id constant);
+  void *user;
+} compile_request;
+
+typedef struct backend {
+  const char *name;
+  const char *(*describe)(isa level);
+  /* NULL if it runs this layer for every shape that the layer takes; otherwise the reason why not.
+   */
+  const char *(*declines)(const layer_call *call);
+  /* The 8-bit type that it computes in, or ULNA_TYPE_UNSET. It takes both. May be NULL. */
+  ulna_type (*byte_type)(isa level);
+  /* Packs weights. May be NULL. */
+  ulna_status (*compile)(const compile_request *request, void **compiled);
+  /* Appends the partition's steps. All its shapes are known. Many threads may plan at once. */
+  ulna_status (*plan)(const partition *p, const void *compiled, schedule *s);
+} backend;
+
+extern const backend cpu_ref_backend, cpu_acc_backend;

@@ -1,0 +1,46 @@
+/* What CpuAcc's layer families share: their table rows, and the planner that calls them. */
+#pragma once
+
+#include "backends/backend.h"
+
+typedef struct planner {
+  schedule *s;
+  const partition *partition;
+  isa isa;
+  size_t position;        /* of the layer being planned, among the network's layers */
+  void *const *packed;    /* for each of the partition's layers */
+  const layer **absorber; /* likewise: the earlier layer whose steps do its work, or NULL */
+  const int32_t *maker;   /* for each tensor, the position of its layer in this partition, or -1 */
+  const int32_t *first_reader;
+} planner;
+
+/* How CpuAcc runs one kind of layer. */
+typedef struct acc_layer {
+  layer_kind kind;
+  /* Appends steps. It is not called if all outputs are empty; inputs may be. */
+  ulna_status (*plan)(planner *p, const layer_call *call, const void *packed);
+  /* NULL, or the reason that CpuAcc cannot run this layer. May be NULL. */
+  const char *(*declines)(const layer_call *call);
+  /* Prepares constants once for all plans. `call` holds the hinted shapes. May be NULL. */
+  ulna_status (*pack)(const compile_request *request, const layer_call *call, void **packed);
+} acc_layer;
+
+/* Each family lists its layers, and ends with a row of zeros. */
+extern const acc_layer acc_elementwise_layers[] __attribute__((weak)),
+    acc_indexing_layers[] __attribute__((weak)), acc_movement_layers[] __attribute__((weak)),
+    acc_product_layers[] __attribute__((weak)), acc_recurrent_layers[] __attribute__((weak)),
+    acc_reduction_layers[] __attribute__((weak)), acc_signal_layers[] __attribute__((weak)),
+    acc_vision_layers[] __attribute__((weak));
+
+/* ---- Fusing ---- */
+
+/* The first layer of this partition to read the tensor, if that is not absorbed; else NULL. */
+const layer *planner_first_reader(const planner *p, ulna_id id);
+/* The same, but only if nothing else reads the tensor, so that it need not be stored. */
+const layer *planner_only_reader(const planner *p, ulna_id id);
+/* True if the steps of earlier layers leave the tensor ready to read. */
+bool planner_is_ready(const planner *p, ulna_id id);
+/* Takes on a later layer's work, so that it gets no step of its own. */
+void planner_absorb(planner *p, const layer *l);
+/* What `pack` made for a layer of this partition. */
+const void *planner_packed(const planner *p, const layer *l);

@@ -1,0 +1,2 @@
+/* The matrix-product kernels. */
+#include "backends/cpu_acc/kernels/vec.h"

@@ -1,0 +1,119 @@
+/* The vector types that kernels are written over.
+ *
+ * They are the compiler's own, so arithmetic, bitwise operators, comparisons (which give lanes of 0
+ * or -1) and casts between them work as they stand. Products are never fused unless vf_fma says so.
+ * One header for each instruction set adds:
+ *
+ *   vb_load_n, vb_store_n        the first n bytes, touching no others; the rest load as 0
+ *   vf_fma(a, b, c)              a * b + c, fused where the CPU can: not for integer layers
+ *   vf_above(x, low), vf_below   max and min that keep a NaN in x
+ *   vf_sqrt, vf_round, vf_floor  vf_round takes halves to even
+ *   vi_round                     vf_round as integers, for values below 2^31; INT32_MIN below that
+ * range vi_min, vi_max, vb_min, vb_max vi_load_u8, vi_load_s8, vi_load_s16, vf_load_f16    LANES
+ * narrow values, widened vf_store_f16                 LANES values, narrowed vi_narrow each lane's
+ * low byte, in the first LANES bytes vs_pack, vb_pack             two vectors narrowed with
+ * saturation, interleaved by 128-bit blocks vb_unshuffle                 puts in order what vb_pack
+ * made of two vs_pack vs_add_saturating */
+#pragma once
+
+#include <string.h>
+
+#include "backends/cpu_acc/kernels/byte_output.h"
+#include "backends/cpu_acc/kernels/dispatch.h"
+
+#define KERNEL_INLINE static inline __attribute__((always_inline))
+#define UNROLLED _Pragma("GCC unroll 32")
+
+#if defined(KERNEL_AVX512)
+#define VEC_BYTES 64
+#define VEC_REGISTERS 32
+#elif defined(KERNEL_AVX2)
+#define VEC_BYTES 32
+#define VEC_REGISTERS 16
+#elif defined(KERNEL_NEON)
+#define VEC_BYTES 16
+#define VEC_REGISTERS 32
+#else
+#define VEC_BYTES 16
+#define VEC_REGISTERS 16
+#endif
+#define LANES ((size_t)VEC_BYTES / 4)
+
+typedef float vf __attribute__((vector_size(VEC_BYTES)));
+typedef int32_t vi __attribute__((vector_size(VEC_BYTES)));
+typedef uint32_t vu __attribute__((vector_size(VEC_BYTES)));
+typedef int16_t vs __attribute__((vector_size(VEC_BYTES)));
+typedef uint8_t vb __attribute__((vector_size(VEC_BYTES)));
+
+/* Loads and stores need no alignment. */
+KERNEL_INLINE vb vb_load(const void *p) {
+  vb v;
+  memcpy(&v, p, sizeof v);
+  return v;
+}
+KERNEL_INLINE void vb_store(void *p, vb v) { memcpy(p, &v, sizeof v); }
+KERNEL_INLINE vf vf_load(const void *p) { return (vf)vb_load(p); }
+KERNEL_INLINE vi vi_load(const void *p) { return (vi)vb_load(p); }
+KERNEL_INLINE void vf_store(void *p, vf v) { vb_store(p, (vb)v); }
+KERNEL_INLINE void vi_store(void *p, vi v) { vb_store(p, (vb)v); }
+
+KERNEL_INLINE vf vf_splat(float x) { return x - (vf){0}; }
+KERNEL_INLINE vi vi_splat(int32_t x) { return x + (vi){0}; }
+KERNEL_INLINE vs vs_splat(int16_t x) { return x + (vs){0}; }
+KERNEL_INLINE vb vb_splat(uint8_t x) { return x + (vb){0}; }
+
+KERNEL_INLINE vf vf_from_int(vi x) { return __builtin_convertvector(x, vf); }
+/* `mask` is the result of a comparison. */
+KERNEL_INLINE vi vi_select(vi mask, vi a, vi b) { return (mask & a) | (~mask & b); }
+KERNEL_INLINE vf vf_select(vi mask, vf a, vf b) { return (vf)vi_select(mask, (vi)a, (vi)b); }
+KERNEL_INLINE vf vf_abs(vf x) { return (vf)((vi)x & INT32_MAX); }
+
+#if defined(KERNEL_AVX512)
+#include "backends/cpu_acc/kernels/vec_avx512.h"
+#elif defined(KERNEL_AVX2)
+#include "backends/cpu_acc/kernels/vec_avx2.h"
+#elif defined(KERNEL_NEON)
+#include "backends/cpu_acc/kernels/vec_neon.h"
+#else
+#include "backends/cpu_acc/kernels/vec_portable.h"
+#endif
+
+/* The first n lanes, for n up to LANES. */
+KERNEL_INLINE vf vf_load_n(const void *p, size_t n) { return (vf)vb_load_n(p, 4 * n); }
+KERNEL_INLINE void vf_store_n(void *p, vf v, size_t n) { vb_store_n(p, (vb)v, 4 * n); }
+
+KERNEL_INLINE vf vf_clamp(vf x, vf low, vf high) { return vf_below(vf_above(x, low), high); }
+/* NaN if either is. */
+KERNEL_INLINE vf vf_max(vf a, vf b) {
+  return vf_select(b != b, b, vf_above(a, b));
+} /* NOLINT(misc-redundant-expression) */
+KERNEL_INLINE vf vf_min(vf a, vf b) {
+  return vf_select(b != b, b, vf_below(a, b));
+} /* NOLINT(misc-redundant-expression) */
+
+/* A byte_output, ready for use. */
+typedef struct vector_output {
+  vf high;
+  vs zero_point;
+  vb low, flip;
+} vector_output;
+
+KERNEL_INLINE vector_output vector_output_of(const byte_output *o) {
+  return (vector_output){vf_splat((float)(o->max - o->zero_point)),
+                         vs_splat((int16_t)o->zero_point), vb_splat((uint8_t)o->min),
+                         vb_splat(o->flip)};
+}
+
+/* round_into for four vectors of steps, none NaN, in the order that vb_pack leaves. */
+KERNEL_INLINE vb vb_round_shuffled(const vector_output *o, vf a, vf b, vf c, vf d) {
+  vs first = vs_pack(vi_round(vf_below(a, o->high)), vi_round(vf_below(b, o->high)));
+  vs second = vs_pack(vi_round(vf_below(c, o->high)), vi_round(vf_below(d, o->high)));
+  vb bytes =
+      vb_pack(vs_add_saturating(first, o->zero_point), vs_add_saturating(second, o->zero_point));
+  return vb_max(bytes, o->low) ^ o->flip;
+}
+
+/* The same, in order. */
+KERNEL_INLINE vb vb_round(const vector_output *o, vf a, vf b, vf c, vf d) {
+  return vb_unshuffle(vb_round_shuffled(o, a, b, c, d));
+}

@@ -1,0 +1,23 @@
+/* CpuRef: runs each layer's reference, one after the other. */
+#include "backends/backend.h"
+
+static const char *describe(isa level) {
+  (void)level;
+  return "plain C on one thread; the oracle for the other backends";
+}
+
+static const char *declines(const layer_call *call) {
+  (void)call;
+  return NULL;
+}
+
+static ulna_status plan(const partition *p, const void *compiled, schedule *s) {
+  (void)compiled;
+  for (size_t i = p->first; i < p->end; i++) {
+    s->layer = &p->network->layers.items[i];
+    TRY(layer_blame(s->layer, schedule_reference(s, s->layer)));
+  }
+  return NULL;
+}
+
+const backend cpu_ref_backend = {"CpuRef", describe, declines, .plan = plan};

@@ -1,0 +1,201 @@
+/* Recording steps and the buffers that they use. */
+#include "backends/schedule.h"
+
+#include <string.h>
+
+/* Handing a task to another core and fetching its data there cost about a microsecond. */
+#define SHORTEST_TASK_NS 2500.0
+/* Beyond one task a thread, more only help to even out unequal cores. */
+#define BALANCED_TASK_NS 40000.0
+#define MOST_TASKS_A_THREAD 8
+#define COPY_BYTES_PER_NS 20.0
+
+ulna_status schedule_init(schedule *s, region *r, const network *net, tensor *tensors,
+                          int threads) {
+  *s = (schedule){.region = r, .network = net, .tensors = tensors, .threads = threads};
+  s->buffers.count = net->tensors.count;
+  s->buffers.capacity = net->tensors.count + 16;
+  s->buffers.items = REGION_NEW(r, buffer, s->buffers.capacity);
+  if (!s->buffers.items) return out_of_memory();
+  for (size_t i = 0; i < s->buffers.count; i++) s->buffers.items[i].base = ULNA_NONE;
+  return NULL;
+}
+
+static void *noted(schedule *s, void *allocation) {
+  if (!allocation) s->failed = true;
+  return allocation;
+}
+
+void *schedule_array(schedule *s, size_t count, size_t size) {
+  return noted(s, region_array(s->region, count, size));
+}
+
+void *schedule_step(schedule *s, step description, size_t args_size) {
+  description.args = s->failed ? NULL : schedule_array(s, 1, args_size);
+  step *entry = description.args ? noted(s, LIST_PUSH(s->region, &s->steps)) : NULL;
+  if (!entry) return NULL;
+  description.layer = s->layer;
+  description.tasks = MAX(description.tasks, 1);
+  *entry = description;
+  return entry->args;
+}
+
+static bool is_tensor(const schedule *s, buffer_id id) {
+  return (size_t)id < s->network->tensors.count;
+}
+
+static char *known_data(const schedule *s, buffer_id id) {
+  return is_tensor(s, id) ? s->tensors[id].data : NULL;
+}
+
+static buffer *sized(schedule *s, buffer_id id) {
+  buffer *b = &s->buffers.items[id];
+  if (is_tensor(s, id)) b->size = ulna_tensor_size(&s->tensors[id]);
+  return b;
+}
+
+void schedule_use(schedule *s, void *pointer_address, buffer_id id) {
+  schedule_use_at(s, pointer_address, id, 0);
+}
+
+void schedule_use_at(schedule *s, void *pointer_address, buffer_id id, size_t offset) {
+  if (id == ULNA_NONE || s->failed) return;
+  schedule_last(s)->bytes += sized(s, id)->size;
+  char *data = known_data(s, id);
+  if (data) {
+    data += offset;
+    memcpy(pointer_address, &data, sizeof data);
+    return;
+  }
+  buffer_use *use = noted(s, LIST_PUSH(s->region, &s->uses));
+  if (use) *use = (buffer_use){pointer_address, id, offset, s->steps.count - 1};
+}
+
+buffer_id schedule_temporary(schedule *s, size_t size) {
+  buffer *b = noted(s, LIST_PUSH(s->region, &s->buffers));
+  if (!b) return ULNA_NONE;
+  *b = (buffer){.size = size, .base = ULNA_NONE};
+  return (buffer_id)s->buffers.count - 1;
+}
+
+buffer_id schedule_root(const schedule *s, buffer_id id, size_t *offset) {
+  for (const buffer *b; (b = &s->buffers.items[id])->base != ULNA_NONE; id = b->base)
+    *offset += b->offset;
+  return id;
+}
+
+size_t schedule_tasks(const schedule *s, double nanoseconds, size_t limit) {
+  double threads = s->threads, tasks = MIN(nanoseconds / SHORTEST_TASK_NS, threads);
+  if (s->threads > 1 && tasks == threads)
+    tasks *= (int)CLAMP(nanoseconds / threads / BALANCED_TASK_NS, 1, MOST_TASKS_A_THREAD);
+  return MAX(MIN((size_t)tasks, limit), 1);
+}
+
+typedef struct copy_args {
+  char *to;
+  const char *from;
+  size_t size, tasks;
+} copy_args;
+
+static void copy_task(const void *args, size_t task, void *scratch) {
+  (void)scratch;
+  const copy_args *a = args;
+  size_t start = part_start(a->size, a->tasks, task), end = part_start(a->size, a->tasks, task + 1);
+  memcpy(a->to + start, a->from + start, end - start);
+}
+
+static void add_copy(schedule *s, buffer_id to, size_t to_offset, buffer_id from,
+                     size_t from_offset, size_t size) {
+  size_t tasks = schedule_tasks(s, (double)size / COPY_BYTES_PER_NS, size);
+  copy_args *a =
+      size ? schedule_step(s, (step){"copy", copy_task, .tasks = tasks}, sizeof *a) : NULL;
+  if (!a) return;
+  *a = (copy_args){.size = size, .tasks = tasks};
+  schedule_use_at(s, &a->to, to, to_offset);
+  schedule_use_at(s, &a->from, from, from_offset);
+}
+
+buffer_id schedule_with_slack(schedule *s, buffer_id id) {
+  if (id == ULNA_NONE || known_data(s, id)) return id;
+  size_t offset = 0, size = sized(s, id)->size;
+  buffer *root = sized(s, schedule_root(s, id, &offset));
+  root->has_slack |= !root->external;
+  if (root->has_slack || offset + size + SLACK <= root->size) return id;
+  buffer_id copy = schedule_temporary(s, size);
+  add_copy(s, copy, 0, id, 0, size);
+  return copy;
+}
+
+/* Moves the whole of `id`'s storage into `into`, if nothing else holds it in place. */
+static bool move_into(schedule *s, buffer_id id, buffer_id into, size_t offset) {
+  if (known_data(s, id)) return false;
+  size_t unused = 0;
+  buffer_id root = schedule_root(s, id, &unused), target = schedule_root(s, into, &unused);
+  buffer *b = sized(s, root);
+  if (b->external || root == target || b->size != sized(s, id)->size) return false;
+  /* A step that was promised slack must not lose it by moving to the end of the caller's memory. */
+  const buffer *outer = sized(s, target);
+  if (b->has_slack && outer->external && !outer->has_slack) return false;
+  s->buffers.items[target].has_slack |= b->has_slack && !outer->external;
+  b->base = into;
+  b->offset = offset;
+  return true;
+}
+
+void schedule_view(schedule *s, buffer_id view, buffer_id base, size_t offset) {
+  buffer *b = sized(s, view);
+  size_t size = b->size;
+  if (!b->external && !known_data(s, base)) {
+    b->base = base;
+    b->offset = offset;
+    sized(s, base);
+  } else if (size != sized(s, base)->size || !move_into(s, base, view, 0)) {
+    add_copy(s, view, 0, base, offset, size);
+  }
+}
+
+void schedule_place(schedule *s, buffer_id part, buffer_id whole, size_t offset) {
+  if (!move_into(s, part, whole, offset)) add_copy(s, whole, offset, part, 0, sized(s, part)->size);
+}
+
+typedef struct reference_args {
+  layer layer; /* its ids index the call's own tensors */
+  layer_call call;
+} reference_args;
+
+static ulna_status run_reference(void *args, void *scratch) {
+  (void)scratch;
+  reference_args *a = args;
+  return layer_run_reference(&a->call);
+}
+
+ulna_status schedule_reference(schedule *s, const layer *l) {
+  layer_call sizing = schedule_call(s, l);
+  TRY(layer_infer_shapes(&sizing));
+  int count = l->input_count + l->output_count;
+  tensor *operands = SCHEDULE_NEW(s, tensor, (size_t)count);
+  ulna_id *ids = SCHEDULE_NEW(s, ulna_id, (size_t)count);
+  reference_args *a = schedule_step(s, (step){"reference", .checked = run_reference}, sizeof *a);
+  if (!a || !ids || !operands) return out_of_memory();
+  a->layer = *l;
+  a->layer.inputs = ids;
+  a->layer.outputs = ids + l->input_count;
+  a->call =
+      (layer_call){&a->layer, &a->layer.params, s->network, operands, sizing.scratch_size, NULL};
+  for (int i = 0; i < count; i++) {
+    ulna_id id = i < l->input_count ? l->inputs[i] : l->outputs[i - l->input_count];
+    ids[i] = id == ULNA_NONE ? ULNA_NONE : i;
+    if (id == ULNA_NONE) continue;
+    operands[i] = s->tensors[id];
+    schedule_use(s, &operands[i].data, id);
+  }
+  if (sizing.scratch_size)
+    schedule_use(s, &a->call.scratch, schedule_temporary(s, sizing.scratch_size));
+  return NULL;
+}
+
+bool layer_is_empty(const schedule *s, const layer *l) {
+  for (int i = 0; i < l->output_count; i++)
+    if (l->outputs[i] != ULNA_NONE && ulna_tensor_count(&s->tensors[l->outputs[i]])) return false;
+  return true;
+}

@@ -1,0 +1,109 @@
+/* A schedule: the flat list of steps that backends write while planning, with the memory they use.
+ *
+ * A buffer is a tensor, by its id, or a temporary. Steps name buffers and the runtime places them
+ * afterwards, from their sizes and from the first and last step that uses each; it then writes the
+ * addresses into the steps' arguments. Running out of memory sticks in `failed`, and the runtime
+ * reports it, so only the calls that return pointers need checking. */
+#pragma once
+
+#include "graph/network.h"
+
+/* One of a step's independent tasks. `scratch` belongs to the thread, is aligned, has SLACK, and
+ * keeps nothing from one task to the next. */
+typedef void step_task(const void *args, size_t task, void *scratch);
+/* A step that can fail. It runs on the caller's thread. */
+typedef ulna_status step_checked(void *args, void *scratch);
+
+typedef struct step {
+  const char *kernel; /* for the profile */
+  step_task *run;     /* this or `checked` */
+  step_checked *checked;
+  size_t tasks; /* 0 counts as 1 */
+  size_t scratch_size;
+  uint64_t multiply_adds;
+  /* Filled in by the schedule. */
+  void *args;
+  const layer *layer;
+  uint64_t bytes;
+} step;
+
+typedef int32_t buffer_id;
+
+typedef struct buffer {
+  size_t size;
+  buffer_id base; /* the buffer that this one lies in, at `offset`; or ULNA_NONE */
+  size_t offset;
+  bool external;  /* its address is the runtime's to give: the caller's memory, which has no SLACK,
+                     or memory that outlives this schedule */
+  bool has_slack; /* an external buffer has it, or a step relies on another's */
+} buffer;
+
+/* A pointer in a step's arguments that is to hold an address in a buffer. */
+typedef struct buffer_use {
+  void *pointer_address;
+  buffer_id buffer;
+  size_t offset;
+  size_t step;
+} buffer_use;
+
+typedef struct schedule {
+  region *region; /* lives as long as the steps */
+  const network *network;
+  /* The network's tensors with this plan's shapes. Those with data are known while planning, stay
+   * where they are, and are aligned, with SLACK. */
+  tensor *tensors;
+  int threads;
+  const layer *layer; /* that new steps are charged to */
+  LIST(step) steps;
+  LIST(buffer) buffers; /* first one for each tensor */
+  LIST(buffer_use) uses;
+  bool failed;
+} schedule;
+
+/* Makes a buffer for each tensor. Sizes are read from the tensors when a step first uses them. */
+ULNA_MUST_CHECK ulna_status schedule_init(schedule *s, region *r, const network *net,
+                                          tensor *tensors, int threads);
+
+static inline layer_call schedule_call(const schedule *s, const layer *l) {
+  return (layer_call){
+      .layer = l, .params = &l->params, .network = s->network, .tensors = s->tensors};
+}
+
+/* Zeroed memory that lives as long as the steps; NULL on failure. */
+void *schedule_array(schedule *s, size_t count, size_t size);
+#define SCHEDULE_NEW(s, type, count) ((type *)schedule_array(s, count, sizeof(type)))
+
+/* Appends a step and returns its zeroed arguments; NULL on failure. */
+void *schedule_step(schedule *s, step description, size_t args_size);
+/* The newest step, to adjust. */
+static inline step *schedule_last(schedule *s) { return &s->steps.items[s->steps.count - 1]; }
+
+/* The newest step reads or writes a buffer through the pointer at this address, which lies in
+ * memory from the schedule. ULNA_NONE leaves it NULL. Buffers that one step uses never overlap. */
+void schedule_use(schedule *s, void *pointer_address, buffer_id id);
+void schedule_use_at(schedule *s, void *pointer_address, buffer_id id, size_t offset);
+
+buffer_id schedule_temporary(schedule *s, size_t size);
+
+/* A buffer with the same bytes that may be read up to SLACK past its end: `id` itself, or a copy
+ * that a new step makes. Call it before adding the step that reads. */
+buffer_id schedule_with_slack(schedule *s, buffer_id id);
+
+/* Makes `view` the bytes of `base` from `offset` on: by sharing them or, where the memory of one is
+ * the caller's, by a step that copies. */
+void schedule_view(schedule *s, buffer_id view, buffer_id base, size_t offset);
+/* The converse, for joining: puts `part`, which earlier steps wrote, into `whole` at `offset`. */
+void schedule_place(schedule *s, buffer_id part, buffer_id whole, size_t offset);
+
+/* The outermost buffer that holds `id`. Adds its position there to `*offset`. */
+buffer_id schedule_root(const schedule *s, buffer_id id, size_t *offset);
+
+/* How many tasks to cut work into that takes one core about this long: 1 where sharing it would
+ * cost more than it gains, else a small multiple of the threads; at most `limit`. */
+size_t schedule_tasks(const schedule *s, double nanoseconds, size_t limit);
+
+/* Adds a step that runs the layer's reference. */
+ULNA_MUST_CHECK ulna_status schedule_reference(schedule *s, const layer *l);
+
+/* True if all of the layer's outputs are empty, so that it needs no step. */
+bool layer_is_empty(const schedule *s, const layer *l);

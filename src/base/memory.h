@@ -1,0 +1,48 @@
+/* Allocation through the user's allocator: single blocks, regions and growing arrays. */
+#pragma once
+
+#include "base/sizes.h"
+#include "ulna/ulna.h"
+
+/* The C library's heap. */
+ulna_allocator default_allocator(void);
+
+/* Uninitialised, aligned to a cache line and followed by SLACK readable bytes; NULL on failure. */
+void *memory_allocate(const ulna_allocator *allocator, size_t size);
+void memory_release(const ulna_allocator *allocator, void *memory);
+
+/* Many allocations that are released together. Start with `region r = {.allocator = a};`. */
+typedef struct region {
+  ulna_allocator allocator;
+  struct region_block *blocks;
+  char *next;
+  size_t left, total;
+} region;
+
+/* `count` zeroed items aligned for any type; NULL on failure, never for a count of 0. */
+void *region_array(region *r, size_t count, size_t size);
+#define REGION_NEW(r, type, count) ((type *)region_array(r, count, sizeof(type)))
+/* Like memory_allocate, for tensor data and packed weights. */
+void *region_data(region *r, size_t size);
+void *region_copy(region *r, const void *bytes, size_t size);
+/* A NUL-terminated copy of `length` bytes. */
+char *region_text(region *r, const char *text, size_t length);
+char *region_format(region *r, const char *format, ...) __attribute__((format(printf, 2, 3)));
+/* Releases everything. The region can be used again. */
+void region_clear(region *r);
+
+/* A growing array in a region. Growing moves the items, so hold indices across a push. */
+#define LIST(type)                                                                                 \
+  struct {                                                                                         \
+    type *items; /* NOLINT(bugprone-macro-parentheses) */                                          \
+    size_t count, capacity;                                                                        \
+  }
+
+/* Appends a zeroed item and gives its address, or NULL on failure. */
+#define LIST_PUSH(r, list)                                                                         \
+  (list_grow(r, &(list)->items, (list)->count, &(list)->capacity,                                  \
+             sizeof(__typeof__(*(list)->items)))                                                   \
+       ? &(list)->items[(list)->count++]                                                           \
+       : NULL)
+
+bool list_grow(region *r, void *items_address, size_t count, size_t *capacity, size_t item_size);

@@ -1,0 +1,22 @@
+/* The readers of model files. Each fills in a fresh module, whose constants point into `bytes`. */
+#pragma once
+
+#include "graph/network.h"
+
+typedef struct model_source {
+  const uint8_t *bytes;
+  size_t size;
+  const char *path; /* NULL for bytes in memory */
+  /* Whether the user registered a custom operator of this name. */
+  bool (*has_custom_operator)(const ulna_runtime *runtime, const char *name);
+} model_source;
+
+/* Reads whichever format the content shows, or says what the file is instead. */
+ULNA_MUST_CHECK ulna_status format_read(const model_source *source, module *m);
+
+bool tflite_recognizes(const uint8_t *bytes, size_t size) __attribute__((weak));
+ULNA_MUST_CHECK ulna_status tflite_read(const model_source *source, module *m)
+    __attribute__((weak));
+
+bool onnx_recognizes(const uint8_t *bytes, size_t size) __attribute__((weak));
+ULNA_MUST_CHECK ulna_status onnx_read(const model_source *source, module *m) __attribute__((weak));

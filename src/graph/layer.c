@@ -1,0 +1,34 @@
+/* Calling a layer's functions. */
+#include "graph/layer.h"
+
+unsigned layer_input_flags(const layer *l, int index) {
+  const ulna_layer_type *type = &layer_def_of(l->kind)->type;
+  return type->inputs[MIN((size_t)index, type->input_count - 1)].flags;
+}
+
+ulna_status layer_infer_shapes(layer_call *call) {
+  const layer *l = call->layer;
+  call->scratch_size = 0;
+  for (int i = 0; i < l->output_count; i++)
+    if (output_of(call, i)) output_of(call, i)->shape.rank = ULNA_OPEN;
+  for (int i = 0; i < l->input_count; i++)
+    if (input_of(call, i) && input_of(call, i)->shape.rank == ULNA_OPEN) return NULL;
+  TRY(layer_def_of(l->kind)->shape(call));
+  for (int i = 0; i < l->output_count; i++) {
+    const tensor *output = output_of(call, i);
+    if (output)
+      TRY(output->quantization.count > 1 ? tensor_check(output) : shape_check(&output->shape));
+  }
+  return NULL;
+}
+
+ulna_status layer_run_reference(layer_call *call) {
+  for (int i = 0; i < call->layer->output_count; i++)
+    if (output_of(call, i) && ulna_tensor_count(output_of(call, i)))
+      return layer_def_of(call->layer->kind)->reference(call);
+  return NULL;
+}
+
+ulna_status layer_blame(const layer *l, ulna_status status) {
+  return status_prefix(status, "%s layer '%s'", layer_def_of(l->kind)->type.name, l->name);
+}

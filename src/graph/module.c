@@ -1,0 +1,132 @@
+/* A module's life: creating, copying, and the memory of its constants. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "graph/copy.h"
+
+/* Smaller constants live in the region, where they cannot be freed early. */
+enum { LARGE_CONSTANT = 1024 };
+
+static ulna_status create_empty(const ulna_allocator *allocator, ulna_runtime *runtime,
+                                module **created) {
+  region r = {.allocator = *allocator};
+  *created = REGION_NEW(&r, module, 1);
+  if (!*created) return out_of_memory();
+  **created = (module){.region = r, .runtime = runtime};
+  return NULL;
+}
+
+static ulna_status keep_if_whole(ulna_status status, module **m) {
+  if (status) {
+    module_destroy(*m);
+    *m = NULL;
+  }
+  return status;
+}
+
+static ulna_status add_main(module *m) {
+  network *net;
+  TRY(module_add_network(m, &net));
+  signature *first = LIST_PUSH(&m->region, &m->signatures);
+  if (!first) return out_of_memory();
+  first->name = "main";
+  return NULL;
+}
+
+ulna_status module_create(const ulna_allocator *allocator, ulna_runtime *runtime,
+                          module **created) {
+  TRY(create_empty(allocator, runtime, created));
+  return keep_if_whole(add_main(*created), created);
+}
+
+ulna_status module_clone(const module *source, const ulna_allocator *allocator,
+                         ulna_runtime *runtime, module **clone) {
+  TRY(create_empty(allocator, runtime, clone));
+  return keep_if_whole(copy_module(*clone, source), clone);
+}
+
+void module_destroy(module *m) {
+  if (!m) return;
+  for (size_t i = 0; i < m->files.count; i++) file_unmap(&m->files.items[i]);
+  for (size_t i = 0; i < m->blocks.count; i++)
+    memory_release(&m->region.allocator, m->blocks.items[i].memory);
+  region_clear(&m->region);
+}
+
+ulna_status module_add_network(module *m, network **added) {
+  if (m->networks.count >= MAX_NETWORKS)
+    return over_limit("the model has more than %d graphs", MAX_NETWORKS);
+  *added = REGION_NEW(&m->region, network, 1);
+  network **entry = *added ? LIST_PUSH(&m->region, &m->networks) : NULL;
+  if (!entry) return out_of_memory();
+  **added = (network){.module = m, .index = (int32_t)m->networks.count - 1};
+  *entry = *added;
+  return NULL;
+}
+
+ulna_status module_add_variable(module *m, const tensor *t, int32_t *index) {
+  TRY(status_prefix(tensor_check(t), "variable '%s'", t->name ? t->name : ""));
+  tensor copy;
+  TRY(copy_tensor(&m->region, t, &copy));
+  tensor *entry = LIST_PUSH(&m->region, &m->variables);
+  if (!entry) return out_of_memory();
+  *entry = copy;
+  *index = (int32_t)m->variables.count - 1;
+  return NULL;
+}
+
+ulna_status module_map_file(module *m, const char *path, mapped_file *file) {
+  mapped_file *entry = LIST_PUSH(&m->region, &m->files);
+  if (!entry) return out_of_memory();
+  TRY(file_map(path, entry));
+  *file = *entry;
+  return NULL;
+}
+
+void *module_allocate(module *m, size_t size) {
+  if (size < LARGE_CONSTANT) return region_data(&m->region, size);
+  struct owned_block *block = LIST_PUSH(&m->region, &m->blocks);
+  if (!block) return NULL;
+  block->memory = memory_allocate(&m->region.allocator, size);
+  block->size = block->memory ? size : 0;
+  return block->memory;
+}
+
+static int by_address(const void *a, const void *b) {
+  uintptr_t x = (uintptr_t)((const struct owned_block *)a)->memory;
+  uintptr_t y = (uintptr_t)((const struct owned_block *)b)->memory;
+  return (x > y) - (x < y);
+}
+
+static int against_block(const void *address, const void *entry) {
+  const struct owned_block *block = entry;
+  if ((uintptr_t)address < (uintptr_t)block->memory) return -1;
+  return (uintptr_t)address - (uintptr_t)block->memory > block->size;
+}
+
+static void mark_used(const module *m, const tensor *tensors, size_t count, bool *used) {
+  for (size_t i = 0; i < count; i++) {
+    if (!tensors[i].data) continue;
+    const struct owned_block *block =
+        bsearch(tensors[i].data, m->blocks.items, m->blocks.count, sizeof *block, against_block);
+    if (block) used[block - m->blocks.items] = true;
+  }
+}
+
+void module_collect(module *m) {
+  const ulna_allocator *allocator = &m->region.allocator;
+  bool *used = m->blocks.count ? memory_allocate(allocator, m->blocks.count) : NULL;
+  if (!used) return; /* the blocks are freed with the module instead */
+  memset(used, 0, m->blocks.count);
+  qsort(m->blocks.items, m->blocks.count, sizeof *m->blocks.items, by_address);
+  mark_used(m, m->variables.items, m->variables.count, used);
+  for (size_t i = 0; i < m->networks.count; i++)
+    mark_used(m, m->networks.items[i]->tensors.items, m->networks.items[i]->tensors.count, used);
+  size_t kept = 0;
+  for (size_t i = 0; i < m->blocks.count; i++) {
+    if (used[i]) m->blocks.items[kept++] = m->blocks.items[i];
+    else memory_release(allocator, m->blocks.items[i].memory);
+  }
+  m->blocks.count = kept;
+  memory_release(allocator, used);
+}

@@ -1,0 +1,210 @@
+/* Types, shapes and quantisation. */
+#include "graph/tensor.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+
+static const struct type_facts {
+  const char *name;
+  int bits;
+  int64_t min, max;
+} types[ULNA_TYPE_COUNT] = {
+    [ULNA_TYPE_UNSET] = {"unset", 0, 0, 0},
+    [ULNA_FLOAT32] = {"float32", 32, 0, 0},
+    [ULNA_FLOAT16] = {"float16", 16, 0, 0},
+    [ULNA_BFLOAT16] = {"bfloat16", 16, 0, 0},
+    [ULNA_FLOAT64] = {"float64", 64, 0, 0},
+    [ULNA_INT4] = {"int4", 4, -8, 7},
+    [ULNA_UINT4] = {"uint4", 4, 0, 15},
+    [ULNA_INT8] = {"int8", 8, INT8_MIN, INT8_MAX},
+    [ULNA_UINT8] = {"uint8", 8, 0, UINT8_MAX},
+    [ULNA_INT16] = {"int16", 16, INT16_MIN, INT16_MAX},
+    [ULNA_UINT16] = {"uint16", 16, 0, UINT16_MAX},
+    [ULNA_INT32] = {"int32", 32, INT32_MIN, INT32_MAX},
+    [ULNA_UINT32] = {"uint32", 32, 0, UINT32_MAX},
+    [ULNA_INT64] = {"int64", 64, INT64_MIN, INT64_MAX},
+    [ULNA_UINT64] = {"uint64", 64, 0, INT64_MAX},
+    [ULNA_BOOL] = {"bool", 8, 0, 1},
+    [ULNA_COMPLEX64] = {"complex64", 64, 0, 0},
+};
+
+static const struct type_facts *facts(ulna_type type) {
+  return &types[(unsigned)type < ULNA_TYPE_COUNT ? type : ULNA_TYPE_UNSET];
+}
+
+const char *ulna_type_name(ulna_type type) { return facts(type)->name; }
+int ulna_type_bits(ulna_type type) { return facts(type)->bits; }
+int64_t type_min(ulna_type type) { return facts(type)->min; }
+int64_t type_max(ulna_type type) { return facts(type)->max; }
+
+bool shape_is_known(const ulna_shape *shape) {
+  for (int i = 0; i < shape->rank; i++)
+    if (shape->dims[i] < 0) return false;
+  return shape->rank >= 0;
+}
+
+bool shape_equal(const ulna_shape *a, const ulna_shape *b) {
+  if (a->rank != b->rank) return false;
+  for (int i = 0; i < a->rank; i++)
+    if (a->dims[i] != b->dims[i]) return false;
+  return true;
+}
+
+int64_t shape_product(const ulna_shape *shape, int first, int end) {
+  if (shape->rank < 0) return ULNA_OPEN;
+  int64_t product = 1;
+  for (int i = first; i < end; i++)
+    if (shape->dims[i] < 0 || __builtin_mul_overflow(product, shape->dims[i], &product))
+      return ULNA_OPEN;
+  return product;
+}
+
+ulna_shape shape_open(int rank) {
+  ulna_shape shape = {.rank = rank};
+  for (int i = 0; i < MIN(rank, ULNA_MAX_RANK); i++) shape.dims[i] = ULNA_OPEN;
+  return shape;
+}
+
+ulna_status shape_check(const ulna_shape *shape) {
+  if (shape->rank > ULNA_MAX_RANK)
+    return over_limit("rank %d is over the limit of %d", shape->rank, ULNA_MAX_RANK);
+  REQUIRE(shape->rank >= ULNA_OPEN, "rank %d is negative", shape->rank);
+  int64_t count = 1;
+  for (int i = 0; i < shape->rank; i++) {
+    REQUIRE(shape->dims[i] >= ULNA_OPEN, "shape %s has a negative dimension",
+            shape_text(shape).text);
+    if (__builtin_mul_overflow(count, MAX(shape->dims[i], 1), &count) || count > MAX_ELEMENTS)
+      return over_limit("shape %s is over the limit of %" PRId64 " elements",
+                        shape_text(shape).text, MAX_ELEMENTS);
+  }
+  return NULL;
+}
+
+ulna_status shape_broadcast(const ulna_shape *a, const ulna_shape *b, ulna_shape *result) {
+  ulna_shape shape = {.rank = a->rank < 0 || b->rank < 0 ? ULNA_OPEN : MAX(a->rank, b->rank)};
+  for (int back = 1; back <= shape.rank; back++) {
+    int64_t x = back <= a->rank ? a->dims[a->rank - back] : 1;
+    int64_t y = back <= b->rank ? b->dims[b->rank - back] : 1;
+    REQUIRE(x == 1 || y == 1 || dims_agree(x, y), "shapes %s and %s do not broadcast",
+            shape_text(a).text, shape_text(b).text);
+    shape.dims[shape.rank - back] = x == 1 || (x == ULNA_OPEN && y != 1) ? y : x;
+  }
+  *result = shape;
+  return NULL;
+}
+
+void shape_strides(const ulna_shape *shape, int64_t strides[ULNA_MAX_RANK]) {
+  int64_t stride = 1;
+  for (int i = shape->rank - 1; i >= 0; i--) {
+    strides[i] = stride;
+    stride *= shape->dims[i];
+  }
+}
+
+void shape_broadcast_strides(const ulna_shape *shape, int rank, int64_t strides[ULNA_MAX_RANK]) {
+  int64_t stride = 1;
+  for (int back = 1; back <= rank; back++) {
+    int64_t dim = back <= shape->rank ? shape->dims[shape->rank - back] : 1;
+    strides[rank - back] = dim == 1 ? 0 : stride;
+    stride *= dim;
+  }
+}
+
+bool shape_next_index(const ulna_shape *shape, int64_t index[ULNA_MAX_RANK]) {
+  for (int i = shape->rank - 1; i >= 0; i--) {
+    if (++index[i] < shape->dims[i]) return true;
+    index[i] = 0;
+  }
+  return false;
+}
+
+ulna_status axis_resolve(int64_t axis, int rank, int *resolved) {
+  *resolved = 0;
+  REQUIRE(axis >= -rank && axis < rank, "axis %" PRId64 " is outside rank %d", axis, rank);
+  *resolved = (int)(axis < 0 ? axis + rank : axis);
+  return NULL;
+}
+
+shape_string shape_text(const ulna_shape *shape) {
+  if (shape->rank < 0) return (shape_string){"[...]"};
+  shape_string s = {"["};
+  size_t length = 1;
+  for (int i = 0; i < MIN(shape->rank, ULNA_MAX_RANK); i++) {
+    const char *comma = i ? ", " : "";
+    char *end = s.text + length;
+    length +=
+        (size_t)(shape->dims[i] == ULNA_OPEN
+                     ? snprintf(end, sizeof s.text - length, "%s?", comma)
+                     : snprintf(end, sizeof s.text - length, "%s%" PRId64, comma, shape->dims[i]));
+  }
+  s.text[length] = ']';
+  return s;
+}
+
+size_t ulna_tensor_count(const ulna_tensor *t) {
+  int64_t count = t->shape.rank > ULNA_MAX_RANK ? 0 : shape_product(&t->shape, 0, t->shape.rank);
+  return count < 0 ? 0 : (size_t)count;
+}
+
+size_t ulna_tensor_size(const ulna_tensor *t) {
+  size_t count = ulna_tensor_count(t), size = type_size(t->type);
+  return size ? size_multiply(count, size) : divide_up(count, 2);
+}
+
+size_t scale_index(const tensor *t, size_t element) {
+  const ulna_quantization *q = &t->quantization;
+  if (q->count <= 1) return 0;
+  size_t inner = (size_t)shape_product(&t->shape, q->axis + 1, t->shape.rank);
+  size_t length = (size_t)t->shape.dims[q->axis], along = element / inner % length;
+  if (!q->block) return along;
+  size_t outer = element / inner / length, block = (size_t)q->block;
+  return (outer * divide_up(length, block) + along / block) * inner + element % inner;
+}
+
+bool same_encoding(const tensor *a, const tensor *b) {
+  const ulna_quantization *p = &a->quantization, *q = &b->quantization;
+  if (a->type != b->type || p->count != q->count) return false;
+  if (p->count > 1 && (p->axis != q->axis || p->block != q->block)) return false;
+  for (size_t i = 0; i < p->count; i++)
+    if (p->scales[i] != q->scales[i] || zero_point_of(a, i) != zero_point_of(b, i)) return false;
+  return true;
+}
+
+static ulna_status check_scale_count(const tensor *t) {
+  const ulna_quantization *q = &t->quantization;
+  if (q->count == 1 || t->shape.rank == ULNA_OPEN) return NULL;
+  REQUIRE(q->axis >= 0 && q->axis < t->shape.rank && q->block >= 0,
+          "it is quantised along axis %d, which shape %s lacks", q->axis,
+          shape_text(&t->shape).text);
+  int64_t expected = t->shape.dims[q->axis];
+  if (q->block && expected != ULNA_OPEN) {
+    ulna_shape scales = t->shape;
+    scales.dims[q->axis] = (expected + q->block - 1) / q->block;
+    expected = shape_product(&scales, 0, scales.rank);
+  }
+  REQUIRE(dims_agree(expected, (int64_t)q->count), "shape %s needs %" PRId64 " scales, not %zu",
+          shape_text(&t->shape).text, expected, q->count);
+  return NULL;
+}
+
+ulna_status tensor_check(const tensor *t) {
+  REQUIRE(ulna_type_bits(t->type), "%d is not an element type", (int)t->type);
+  TRY(shape_check(&t->shape));
+  const ulna_quantization *q = &t->quantization;
+  if (!q->count) return NULL;
+  REQUIRE(type_is_integer(t->type), "a %s tensor cannot be quantised", ulna_type_name(t->type));
+  REQUIRE(q->scales, "its quantisation has no scales");
+  TRY(check_scale_count(t));
+  int64_t min = type_min(t->type), max = type_max(t->type);
+  for (size_t i = 0; i < q->count; i++) {
+    /* Quantisers give a dead channel scale 0, and a block of int4 weights may have a negative one.
+     */
+    REQUIRE(isfinite(q->scales[i]) && (q->scales[i] > 0 || q->count > 1),
+            "quantisation scale %g is not a positive number", (double)q->scales[i]);
+    int32_t zero_point = zero_point_of(t, i);
+    REQUIRE(zero_point >= min && zero_point <= max, "zero point %" PRId32 " is outside %s",
+            zero_point, ulna_type_name(t->type));
+  }
+  return NULL;
+}
