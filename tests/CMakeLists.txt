@@ -1,0 +1,14 @@
+# One cmocka program for each c/test_*.c. They may use the library's internal headers.
+find_library(CMOCKA_LIBRARY cmocka REQUIRED)
+
+add_library(test_support STATIC c/support.c)
+target_link_libraries(test_support PUBLIC ulna_static ulna_internal ${CMOCKA_LIBRARY})
+
+file(GLOB programs CONFIGURE_DEPENDS c/test_*.c)
+foreach(source ${programs})
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(${name} ${source})
+  target_link_libraries(${name} PRIVATE test_support)
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+  add_test(NAME ${name} COMMAND ${name})
+endforeach()
