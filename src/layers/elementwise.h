@@ -1,0 +1,49 @@
+/* What the elementwise layers share with each other, and with the backends that run them. */
+#pragma once
+
+#include "layers/common.h"
+
+/* Float or quantised: its elements stand for real numbers, where others are integers or bools. */
+static inline bool holds_reals(const tensor *t) {
+  return type_is_float(t->type) || is_quantized(t);
+}
+
+/* Quantised with one scale, in at most 16 bits, so that float32 holds each value exactly. */
+static inline bool is_narrow_quantized(const tensor *t) {
+  return t->quantization.count == 1 && ulna_type_bits(t->type) <= 16;
+}
+
+static inline bool binary_compares(binary_op op) { return op >= BINARY_EQUAL; }
+
+/* The shape function of a layer whose output has its input's shape. */
+ULNA_MUST_CHECK ulna_status same_shape(layer_call *call);
+
+/* Gives an output with no type the encoding of `like`, and refuses one that cannot hold its values.
+ */
+ULNA_MUST_CHECK ulna_status output_for_values(tensor *output, const tensor *like);
+
+/* Stores a real value, clamped to the range. */
+void store_clamped(const tensor *t, size_t index, double value, output_range range);
+/* The same for a plain integer, which first wraps to the tensor's type. */
+void store_wrapped(const tensor *t, size_t index, uint64_t value, output_range range);
+
+/* Any type but complex has an imaginary part of 0. */
+double _Complex load_complex(const tensor *t, size_t index);
+void store_complex(const tensor *t, size_t index, double _Complex value);
+
+/* The function of a real value, with the same bits on every platform. */
+double unary_real(const unary_params *p, double x);
+
+/* A quantised add, sub or mul works on the operands less their zero points, as float32 values x and
+ * y. The output's steps are x * a + y * b, or for mul (x * y) * a. */
+typedef struct step_factors {
+  float a, b;
+} step_factors;
+/* False if this Binary layer goes through real values instead. */
+bool binary_step_factors(const layer_call *call, step_factors *factors);
+
+/* FakeQuantize rounds to low + k * step, up to high. */
+typedef struct fake_grid {
+  float low, high, step;
+} fake_grid;
+fake_grid fake_grid_of(const fake_quantize_params *p);
