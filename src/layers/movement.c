@@ -1,0 +1,95 @@
+/* What movement layers share, and their reference, which runs their copies. */
+#include "layers/movement.h"
+
+ulna_status require_index_inputs(const layer_call *call, int first, int end) {
+  for (int i = first; i < end; i++) TRY(require_indices(input_of(call, i)));
+  return NULL;
+}
+
+ulna_status check_plain_move(layer_call *call) {
+  TRY(require_one_scale(input_of(call, 0)));
+  TRY(require_index_inputs(call, 1, call->layer->input_count));
+  return output_match(output_of(call, 0), input_of(call, 0));
+}
+
+ulna_status int_list_read_exactly(const tensor *t, int count, int_list *list) {
+  TRY(int_list_read(t, (int)COUNT_OF(list->values), list));
+  REQUIRE(dims_agree(list->count, count), "tensor '%s' has %d values, but must have %d", t->name,
+          list->count, count);
+  list->count = count;
+  list->known |= count == 0;
+  return NULL;
+}
+
+ulna_status dims_multiply(int64_t a, int64_t b, int64_t *product) {
+  if (a == ULNA_OPEN || b == ULNA_OPEN) *product = a && b ? ULNA_OPEN : 0;
+  else if (__builtin_mul_overflow(a, b, product) || *product > MAX_ELEMENTS)
+    return over_limit("a dimension of %" PRId64 " times %" PRId64 " is too large", a, b);
+  return NULL;
+}
+
+ulna_status shape_insert(ulna_shape *shape, int axis, int64_t dim) {
+  if (shape->rank == ULNA_MAX_RANK)
+    return over_limit("the output's rank is over the limit of %d", ULNA_MAX_RANK);
+  for (int i = shape->rank++; i > axis; i--) shape->dims[i] = shape->dims[i - 1];
+  shape->dims[axis] = dim;
+  return NULL;
+}
+
+void shape_remove(ulna_shape *shape, int axis) {
+  shape->rank--;
+  for (int i = axis; i < shape->rank; i++) shape->dims[i] = shape->dims[i + 1];
+}
+
+uint64_t zero_element(const tensor *t) {
+  uint64_t bytes = 0;
+  store_int(&(tensor){.type = t->type, .data = &bytes}, 0, zero_point_of(t, 0));
+  return bytes;
+}
+
+ulna_status layer_moves(const layer_call *call, mover *m) {
+  static move_function *const functions[LAYER_KIND_COUNT] = {
+      [LAYER_TRANSPOSE] = transpose_moves,
+      [LAYER_SLICE] = slice_moves,
+      [LAYER_REVERSE] = reverse_moves,
+      [LAYER_BROADCAST_TO] = broadcast_to_moves,
+      [LAYER_SPLIT] = split_moves,
+      [LAYER_CONCAT] = concat_moves,
+      [LAYER_TILE] = tile_moves,
+      [LAYER_FILL] = fill_moves,
+      [LAYER_PAD] = pad_moves,
+      [LAYER_DILATE] = dilate_moves,
+      [LAYER_SPACE_TO_BATCH] = space_to_batch_moves,
+      [LAYER_BATCH_TO_SPACE] = batch_to_space_moves,
+      [LAYER_SPACE_TO_DEPTH] = space_to_depth_moves,
+      [LAYER_DEPTH_TO_SPACE] = depth_to_space_moves,
+      [LAYER_CHANNEL_SHUFFLE] = channel_shuffle_moves,
+  };
+  return functions[call->layer->kind](call, m);
+}
+
+static void move_now(mover *self, const tensor *to, const tensor *from, const strided_copy *copy) {
+  (void)self;
+  uint64_t zero = zero_element(to);
+  copy_elements(to, from ? from : &(tensor){.type = to->type, .data = &zero}, *copy);
+}
+
+static ulna_status run_moves(const layer_call *call) {
+  return layer_moves(call, &(mover){move_now});
+}
+
+ulna_status transpose_reference(layer_call *call) { return run_moves(call); }
+ulna_status slice_reference(layer_call *call) { return run_moves(call); }
+ulna_status reverse_reference(layer_call *call) { return run_moves(call); }
+ulna_status broadcast_to_reference(layer_call *call) { return run_moves(call); }
+ulna_status split_reference(layer_call *call) { return run_moves(call); }
+ulna_status concat_reference(layer_call *call) { return run_moves(call); }
+ulna_status tile_reference(layer_call *call) { return run_moves(call); }
+ulna_status fill_reference(layer_call *call) { return run_moves(call); }
+ulna_status pad_reference(layer_call *call) { return run_moves(call); }
+ulna_status dilate_reference(layer_call *call) { return run_moves(call); }
+ulna_status space_to_batch_reference(layer_call *call) { return run_moves(call); }
+ulna_status batch_to_space_reference(layer_call *call) { return run_moves(call); }
+ulna_status space_to_depth_reference(layer_call *call) { return run_moves(call); }
+ulna_status depth_to_space_reference(layer_call *call) { return run_moves(call); }
+ulna_status channel_shuffle_reference(layer_call *call) { return run_moves(call); }
