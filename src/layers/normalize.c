@@ -1,0 +1,202 @@
+/* Softmax, Normalize and LocalResponseNorm. */
+#include "layers/exact_math.h"
+#include "layers/reduction.h"
+
+static int64_t load_steps(const tensor *t, size_t index) {
+  return load_int(t, index) - zero_point_of(t, 0);
+}
+
+static void store_steps(const tensor *t, size_t index, float steps) {
+  int_range whole = {type_min(t->type), type_max(t->type)};
+  store_int(t, index, round_into(steps, zero_point_of(t, 0), whole));
+}
+
+/* ---- Softmax ---- */
+
+ulna_status softmax_check(layer_call *call) {
+  REQUIRE(isfinite(call->params->softmax.beta), "beta is not finite");
+  return reduction_check_types(call, false);
+}
+
+ulna_status softmax_shape(layer_call *call) {
+  axis_split split;
+  output_of(call, 0)->shape = input_of(call, 0)->shape;
+  return reduction_split(call, &split);
+}
+
+/* 2^exponent in fixed point, for an exponent up to 0. */
+static int32_t softmax_weight(float exponent) {
+  exponent = MAX(exponent, SOFTMAX_LEAST_EXPONENT);
+  float whole = rintf(exponent), power = softmax_series[0];
+  for (size_t i = 1; i < COUNT_OF(softmax_series); i++)
+    power = power * (exponent - whole) + softmax_series[i];
+  return (int32_t)rintf(ldexpf(power, (int)whole + SOFTMAX_POINT));
+}
+
+float softmax_log_total(float total) { return (float)exact_log(total / (1 << SOFTMAX_POINT)); }
+
+static void softmax_of_steps(const layer_call *call, size_t start, size_t end, size_t stride) {
+  const tensor *input = input_of(call, 0);
+  int64_t sign = call->params->softmax.beta < 0 ? -1 : 1, top = INT32_MIN, high = 0, low = 0;
+  float rate = softmax_rate(call), unit = softmax_unit(call);
+  for (size_t i = start; i < end; i += stride) top = MAX(top, sign * load_int(input, i));
+  for (size_t i = start; i < end; i += stride) {
+    int32_t weight = softmax_weight((float)(sign * load_int(input, i) - top) * rate);
+    high += weight >> SOFTMAX_HALF_BITS;
+    low += weight & ((1 << SOFTMAX_HALF_BITS) - 1);
+  }
+  float total = (float)high * (1 << SOFTMAX_HALF_BITS) + (float)low;
+  float log_total = softmax_log_total(total);
+  for (size_t i = start; i < end; i += stride) {
+    float exponent = (float)(sign * load_int(input, i) - top) * rate;
+    store_steps(output_of(call, 0), i,
+                call->params->softmax.log ? (exponent * (float)M_LN2 - log_total) * unit
+                                          : (float)softmax_weight(exponent) * (unit / total));
+  }
+}
+
+static void softmax_of_reals(const layer_call *call, size_t start, size_t end, size_t stride) {
+  const tensor *input = input_of(call, 0);
+  double beta = call->params->softmax.beta, top = -INFINITY, total = 0;
+  for (size_t i = start; i < end; i += stride) top = fmax(top, beta * load_real(input, i));
+  for (size_t i = start; i < end; i += stride) total += exp(beta * load_real(input, i) - top);
+  for (size_t i = start; i < end; i += stride) {
+    double x = beta * load_real(input, i) - top;
+    store_real(output_of(call, 0), i, call->params->softmax.log ? x - log(total) : exp(x) / total);
+  }
+}
+
+ulna_status softmax_reference(layer_call *call) {
+  axis_split s;
+  TRY(reduction_split(call, &s));
+  for (size_t line = 0; line < s.outer * s.inner; line++) {
+    size_t start = line_start(s, line), end = start + s.length * s.inner;
+    (works_in_steps(call) ? softmax_of_steps : softmax_of_reals)(call, start, end, s.inner);
+  }
+  return NULL;
+}
+
+/* ---- Normalize ---- */
+
+ulna_status normalize_check(layer_call *call) {
+  for (int i = 1; i <= 2; i++) {
+    const tensor *t = input_of(call, i);
+    if (t && !is_quantized(t)) TRY(require_float(t));
+  }
+  return reduction_check_types(call, false);
+}
+
+ulna_status normalize_shape(layer_call *call) {
+  const ulna_shape *input = &input_of(call, 0)->shape;
+  for (int i = 1; i <= 2; i++) {
+    const tensor *t = input_of(call, i);
+    for (int back = 1; t && back <= t->shape.rank; back++) {
+      int64_t dim = t->shape.dims[t->shape.rank - back];
+      REQUIRE(back <= input->rank && (dim == 1 || dims_agree(dim, input->dims[input->rank - back])),
+              "'%s' of shape %s does not broadcast to the input's %s", t->name,
+              shape_text(&t->shape).text, shape_text(input).text);
+    }
+  }
+  return softmax_shape(call);
+}
+
+/* The element of `t` that is broadcast to element `index` of `shape`. */
+static double load_broadcast(const tensor *t, const ulna_shape *shape, size_t index) {
+  size_t found = 0, stride = 1;
+  for (int i = t->shape.rank - 1, j = shape->rank - 1; i >= 0; i--, j--) {
+    if (t->shape.dims[i] != 1) found += index % (size_t)shape->dims[j] * stride;
+    index /= (size_t)shape->dims[j];
+    stride *= (size_t)t->shape.dims[i];
+  }
+  return load_real(t, found);
+}
+
+static normalizer measure_line(const layer_call *call, size_t start, axis_split s) {
+  const normalize_params *p = &call->params->normalize;
+  const tensor *input = input_of(call, 0);
+  bool in_steps = works_in_steps(call);
+  /* Steps sum exactly. Reals are measured from one of them, which spares the variance. */
+  double origin = !in_steps && p->op == NORMALIZE_STANDARD ? load_real(input, start) : 0;
+  double sum = 0, squares = 0;
+  for (size_t i = start; i < start + s.length * s.inner; i += s.inner) {
+    double x = in_steps ? (double)load_steps(input, i) : load_real(input, i) - origin;
+    sum += x;
+    squares += x * x;
+  }
+  normalizer n =
+      normalizer_of(p, sum, squares, (double)s.length, in_steps ? scale_of(input, 0) : 1);
+  n.mean += origin;
+  return n;
+}
+
+static void store_normalized(const layer_call *call, normalizer n, size_t index) {
+  const tensor *input = input_of(call, 0), *output = output_of(call, 0);
+  double scale = input_of(call, 1) ? load_broadcast(input_of(call, 1), &input->shape, index) : 1;
+  double bias = input_of(call, 2) ? load_broadcast(input_of(call, 2), &input->shape, index) : 0;
+  if (works_in_steps(call)) {
+    float x = ((float)load_steps(input, index) - (float)n.mean) * (float)n.gain;
+    store_steps(output, index,
+                (x * (float)scale + (float)bias) * rescale_factor(1, scale_of(output, 0)));
+  } else {
+    store_real(output, index, (load_real(input, index) - n.mean) * n.gain * scale + bias);
+  }
+}
+
+ulna_status normalize_reference(layer_call *call) {
+  axis_split s;
+  TRY(reduction_split(call, &s));
+  for (size_t line = 0; line < s.outer * s.inner; line++) {
+    size_t start = line_start(s, line);
+    normalizer n = measure_line(call, start, s);
+    for (size_t i = 0; i < s.length; i++) store_normalized(call, n, start + i * s.inner);
+  }
+  return NULL;
+}
+
+/* ---- LocalResponseNorm ---- */
+
+ulna_status local_response_norm_check(layer_call *call) {
+  const local_response_norm_params *p = &call->params->local_response_norm;
+  REQUIRE(p->before >= 0 && p->after >= 0, "`before` or `after` is negative");
+  return reduction_check_types(call, false);
+}
+
+ulna_status local_response_norm_shape(layer_call *call) {
+  REQUIRE(input_of(call, 0)->shape.rank > 0, "a scalar has no channels");
+  output_of(call, 0)->shape = input_of(call, 0)->shape;
+  return NULL;
+}
+
+/* The sum of squares in the window around the element at `centre`. */
+static double squares_around(const layer_call *call, const int64_t *centre) {
+  const local_response_norm_params *p = &call->params->local_response_norm;
+  const tensor *input = input_of(call, 0);
+  ulna_shape box = input->shape;
+  int64_t corner[ULNA_MAX_RANK], at[ULNA_MAX_RANK] = {0};
+  for (int i = 0; i < box.rank; i++) {
+    bool slides = p->within_channel ? i > 0 && i < box.rank - 1 : i == box.rank - 1;
+    corner[i] = MAX(centre[i] - (slides ? p->before : 0), 0);
+    box.dims[i] = MIN(centre[i] + (slides ? p->after : 0) + 1, box.dims[i]) - corner[i];
+  }
+  double sum = 0;
+  do {
+    int64_t index = 0;
+    for (int i = 0; i < box.rank; i++) index = index * input->shape.dims[i] + corner[i] + at[i];
+    double x = load_real(input, (size_t)index);
+    sum += x * x;
+  } while (shape_next_index(&box, at));
+  return sum;
+}
+
+ulna_status local_response_norm_reference(layer_call *call) {
+  const local_response_norm_params *p = &call->params->local_response_norm;
+  const tensor *input = input_of(call, 0);
+  int64_t at[ULNA_MAX_RANK] = {0};
+  size_t index = 0;
+  do {
+    double divisor = exact_pow(p->bias + p->alpha * squares_around(call, at), p->beta);
+    store_real(output_of(call, 0), index, load_real(input, index) / divisor);
+    index++;
+  } while (shape_next_index(&input->shape, at));
+  return NULL;
+}
