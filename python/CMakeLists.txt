@@ -1,0 +1,23 @@
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+
+# The package is assembled here, so that PYTHONPATH=build/python imports it without installing.
+set(package ${PROJECT_BINARY_DIR}/python/ulna)
+file(MAKE_DIRECTORY ${package})
+file(GLOB modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/ulna
+     ulna/*.py ulna/*.pyi ulna/py.typed)
+foreach(module ${modules})
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/ulna/${module} ${package}/${module} SYMBOLIC)
+endforeach()
+
+file(GLOB sources CONFIGURE_DEPENDS extension/*.c)
+Python_add_library(ulna_python MODULE ${sources})
+target_compile_definitions(ulna_python PRIVATE Py_LIMITED_API=0x030B0000)
+target_link_libraries(ulna_python PRIVATE ulna_static)
+# Another copy of the library in the process must not take this one's calls.
+target_link_options(ulna_python PRIVATE LINKER:--exclude-libs,ALL)
+set_target_properties(ulna_python PROPERTIES OUTPUT_NAME _core SUFFIX .abi3.so
+                                             LIBRARY_OUTPUT_DIRECTORY ${package})
+
+if(SKBUILD)
+  install(TARGETS ulna_python DESTINATION ulna COMPONENT python)
+endif()

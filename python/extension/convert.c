@@ -1,0 +1,140 @@
+/* Statuses, tensors, parameters and options, to and from the plain tuples that Python uses. */
+#include "extension.h"
+
+PyObject *text_to_python(const char *text) {
+  return text ? PyUnicode_DecodeUTF8(text, (Py_ssize_t)strlen(text), "replace")
+              : Py_NewRef(Py_None);
+}
+
+PyObject *raise_status(ulna_status status) {
+  PyObject *errors = PyImport_ImportModule("ulna._errors");
+  PyObject *error =
+      errors ? PyObject_CallMethod(errors, "from_status", "iN", (int)ulna_status_code(status),
+                                   text_to_python(ulna_status_message(status)))
+             : NULL;
+  if (error) PyErr_SetObject((PyObject *)Py_TYPE(error), error);
+  Py_XDECREF(error);
+  Py_XDECREF(errors);
+  ulna_status_free(status);
+  return NULL;
+}
+
+void list_take(PyObject **list, PyObject *item) {
+  if (*list && (!item || PyList_Append(*list, item))) Py_CLEAR(*list);
+  Py_XDECREF(item);
+}
+
+PyObject *ints_to_python(const int64_t *values, size_t count) {
+  PyObject *tuple = PyTuple_New((Py_ssize_t)count);
+  for (size_t i = 0; tuple && i < count; i++) {
+    PyObject *value = PyLong_FromLongLong(values[i]);
+    if (!value || PyTuple_SetItem(tuple, (Py_ssize_t)i, value)) Py_CLEAR(tuple);
+  }
+  return tuple;
+}
+
+/* Returns the length of the tuple, or -1. */
+static int ints_from_python(PyObject *tuple, int64_t values[ULNA_MAX_RANK]) {
+  Py_ssize_t count = PyTuple_Size(tuple);
+  if (count > ULNA_MAX_RANK) {
+    raise_status(ulna_status_create(
+        ULNA_ERROR_LIMIT, "%zd dimensions are more than the limit of %d", count, ULNA_MAX_RANK));
+    return -1;
+  }
+  for (Py_ssize_t i = 0; i < count; i++) {
+    values[i] = PyLong_AsLongLong(PyTuple_GetItem(tuple, i));
+    if (PyErr_Occurred()) return -1;
+  }
+  return (int)count;
+}
+
+PyObject *tensor_to_python(const ulna_tensor *tensor, bool with_data) {
+  const ulna_quantization *q = &tensor->quantization;
+  PyObject *shape = tensor->shape.rank == ULNA_OPEN
+                        ? Py_NewRef(Py_None)
+                        : ints_to_python(tensor->shape.dims, (size_t)tensor->shape.rank);
+  Py_ssize_t table_size = (Py_ssize_t)(q->count * sizeof(float));
+  return Py_BuildValue("NiNy#y#iiy#", text_to_python(tensor->name ? tensor->name : ""),
+                       (int)tensor->type, shape, q->count ? q->scales : NULL, table_size,
+                       q->count ? q->zero_points : NULL, table_size, q->axis, q->block,
+                       with_data ? tensor->data : NULL, (Py_ssize_t)ulna_tensor_size(tensor));
+}
+
+static ulna_status check_sizes(const ulna_tensor *t, size_t zero_points_size, size_t data_size) {
+  const ulna_quantization *q = &t->quantization;
+  if (q->zero_points && zero_points_size != q->count * sizeof *q->zero_points)
+    return ulna_status_create(ULNA_ERROR_ARGUMENT, "each scale needs one zero point");
+  if (t->data && data_size != ulna_tensor_size(t))
+    return ulna_status_create(ULNA_ERROR_ARGUMENT,
+                              "the data has %zu bytes, and its shape needs %zu", data_size,
+                              ulna_tensor_size(t));
+  return NULL;
+}
+
+int tensor_from_python(PyObject *object, void *tensor) {
+  ulna_tensor *t = tensor;
+  ulna_quantization *q = &t->quantization;
+  int type;
+  PyObject *shape;
+  Py_ssize_t scales_size, zero_points_size, data_size;
+  if (!PyArg_ParseTuple(object, "ziOz#z#iiz#", &t->name, &type, &shape, &q->scales, &scales_size,
+                        &q->zero_points, &zero_points_size, &q->axis, &q->block, &t->data,
+                        &data_size))
+    return 0;
+  t->type = (ulna_type)type;
+  q->count = (size_t)scales_size / sizeof *q->scales;
+  t->shape.rank = shape == Py_None ? ULNA_OPEN : ints_from_python(shape, t->shape.dims);
+  if (PyErr_Occurred()) return 0;
+  ulna_status status = check_sizes(t, (size_t)zero_points_size, (size_t)data_size);
+  if (status) raise_status(status);
+  return !status;
+}
+
+PyObject *param_to_python(const ulna_param *param, PyObject *network) {
+  switch (param->kind) {
+  case ULNA_PARAM_INT: return PyLong_FromLongLong(param->ints[0]);
+  case ULNA_PARAM_BOOL: return PyBool_FromLong(param->ints[0] != 0);
+  case ULNA_PARAM_INTS: return ints_to_python(param->ints, param->count);
+  case ULNA_PARAM_FLOAT: return PyFloat_FromDouble(param->real);
+  case ULNA_PARAM_CHOICE: return text_to_python(param->text);
+  case ULNA_PARAM_TEXT: return PyBytes_FromStringAndSize(param->text, (Py_ssize_t)param->count);
+  default: return param->body ? network_borrow(param->body, network) : Py_NewRef(Py_None);
+  }
+}
+
+/* The value's type gives its kind, as in param_to_python. */
+int param_from_python(PyObject *object, void *param) {
+  ulna_param *p = param;
+  PyObject *value;
+  if (!PyArg_ParseTuple(object, "sO", &p->name, &value)) return 0;
+  if (PyLong_Check(value)) {
+    p->kind = PyBool_Check(value) ? ULNA_PARAM_BOOL : ULNA_PARAM_INT;
+    p->ints[0] = PyLong_AsLongLong(value);
+  } else if (PyTuple_Check(value)) {
+    p->kind = ULNA_PARAM_INTS;
+    p->count = (size_t)ints_from_python(value, p->ints);
+  } else if (PyFloat_Check(value)) {
+    p->kind = ULNA_PARAM_FLOAT;
+    p->real = (float)PyFloat_AsDouble(value);
+  } else if (PyUnicode_Check(value)) {
+    p->kind = ULNA_PARAM_CHOICE;
+    p->text = PyUnicode_AsUTF8AndSize(value, NULL);
+  } else if (PyBytes_Check(value)) {
+    p->kind = ULNA_PARAM_TEXT;
+    p->text = PyBytes_AsString(value);
+    p->count = (size_t)PyBytes_Size(value);
+  } else {
+    p->kind = ULNA_PARAM_BODY;
+    return network_from_python(value, (void *)&p->body);
+  }
+  return !PyErr_Occurred();
+}
+
+int options_from_python(PyObject *object, void *options) {
+  ulna_options *o = options;
+  int optimize;
+  *o = (ulna_options){0};
+  if (!PyArg_ParseTuple(object, "zip", &o->backends, &o->threads, &optimize)) return 0;
+  o->keep_layers = !optimize;
+  return 1;
+}

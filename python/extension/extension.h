@@ -1,0 +1,33 @@
+/* What the parts of the `ulna._core` extension share. Its functions are typed in _core.pyi. */
+#pragma once
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include <string.h>
+
+#include "ulna/network.h"
+
+/* Raises the error's exception, frees the status and returns NULL. */
+PyObject *raise_status(ulna_status status);
+/* Text that may come from a model file, where it need not be UTF-8. NULL gives None. */
+PyObject *text_to_python(const char *text);
+/* Appends `item` and takes its reference. On failure, which NULL passes on, `*list` is cleared. */
+void list_take(PyObject **list, PyObject *item);
+
+PyObject *ints_to_python(const int64_t *values, size_t count);
+PyObject *tensor_to_python(const ulna_tensor *tensor, bool with_data);
+PyObject *param_to_python(const ulna_param *param, PyObject *network);
+
+/* Converters for the "O&" format. Their results borrow from the object. */
+int tensor_from_python(PyObject *object, void *tensor);
+int param_from_python(PyObject *object, void *param);
+int options_from_python(PyObject *object, void *options);
+int network_from_python(PyObject *object, void *network);
+int model_from_python(PyObject *object, void *model);
+
+/* A handle on a network that belongs to `owner`, which it keeps alive. */
+PyObject *network_borrow(const ulna_network *network, PyObject *owner);
+
+extern PyMethodDef model_functions[], network_functions[], table_functions[];
+extern PyType_Spec context_spec;

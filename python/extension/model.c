@@ -1,0 +1,97 @@
+/* Loading models and describing their signatures. A model's handle is a capsule that owns it. */
+#include "extension.h"
+
+static const char capsule_name[] = "ulna.model";
+
+static void destroy(PyObject *capsule) {
+  ulna_model_destroy(PyCapsule_GetPointer(capsule, capsule_name));
+}
+
+static PyObject *wrap(ulna_status status, ulna_model *model) {
+  if (status) return raise_status(status);
+  PyObject *capsule = PyCapsule_New(model, capsule_name, destroy);
+  if (!capsule) ulna_model_destroy(model);
+  return capsule;
+}
+
+int model_from_python(PyObject *object, void *model) {
+  return (*(ulna_model **)model = PyCapsule_GetPointer(object, capsule_name)) != NULL;
+}
+
+static PyObject *load(PyObject *Py_UNUSED(module), PyObject *args) {
+  const char *path;
+  ulna_options options;
+  if (!PyArg_ParseTuple(args, "yO&", &path, options_from_python, &options)) return NULL;
+  ulna_model *model = NULL;
+  PyThreadState *thread = PyEval_SaveThread();
+  ulna_status status = ulna_model_load(path, &options, &model);
+  PyEval_RestoreThread(thread);
+  return wrap(status, model);
+}
+
+static PyObject *load_memory(PyObject *Py_UNUSED(module), PyObject *args) {
+  Py_buffer bytes;
+  ulna_options options;
+  if (!PyArg_ParseTuple(args, "y*O&", &bytes, options_from_python, &options)) return NULL;
+  ulna_model *model = NULL;
+  PyThreadState *thread = PyEval_SaveThread();
+  ulna_status status = ulna_model_load_memory(bytes.buf, (size_t)bytes.len, &options, &model);
+  PyEval_RestoreThread(thread);
+  PyBuffer_Release(&bytes);
+  return wrap(status, model);
+}
+
+/* Keeps the GIL, so that no other thread edits the network meanwhile. */
+static PyObject *create(PyObject *Py_UNUSED(module), PyObject *args) {
+  ulna_network *network;
+  ulna_options options;
+  if (!PyArg_ParseTuple(args, "O&O&", network_from_python, &network, options_from_python, &options))
+    return NULL;
+  ulna_model *model = NULL;
+  ulna_status status = ulna_model_create(network, &options, &model);
+  return wrap(status, model);
+}
+
+static PyObject *ports_to_python(const ulna_port *ports, size_t count) {
+  PyObject *list = PyList_New(0);
+  for (const ulna_port *port = ports; list && port < ports + count; port++) {
+    const float *mean = port->scaling.mean, *std = port->scaling.std;
+    PyObject *scaling = port->has_scaling ? Py_BuildValue("(fff)(fff)", mean[0], mean[1], mean[2],
+                                                          std[0], std[1], std[2])
+                                          : Py_NewRef(Py_None);
+    list_take(&list,
+              Py_BuildValue("NNNN", tensor_to_python(&port->tensor, false),
+                            text_to_python(port->alias), scaling, text_to_python(port->labels)));
+  }
+  return list;
+}
+
+static PyObject *signatures(PyObject *Py_UNUSED(module), PyObject *handle) {
+  ulna_model *model;
+  if (!model_from_python(handle, (void *)&model)) return NULL;
+  PyObject *list = PyList_New(0);
+  for (size_t i = 0; list && ulna_model_signature(model, i); i++) {
+    const ulna_signature *s = ulna_model_signature(model, i);
+    list_take(&list, Py_BuildValue("NNN", text_to_python(s->name),
+                                   ports_to_python(s->inputs, s->input_count),
+                                   ports_to_python(s->outputs, s->output_count)));
+  }
+  return list;
+}
+
+static PyObject *optimized_network(PyObject *Py_UNUSED(module), PyObject *args) {
+  PyObject *handle;
+  Py_ssize_t signature;
+  ulna_model *model;
+  if (!PyArg_ParseTuple(args, "On", &handle, &signature) ||
+      !model_from_python(handle, (void *)&model))
+    return NULL;
+  return network_borrow(ulna_model_network(model, (size_t)signature), handle);
+}
+
+PyMethodDef model_functions[] = {{"model_load", load, METH_VARARGS},
+                                 {"model_load_memory", load_memory, METH_VARARGS},
+                                 {"model_create", create, METH_VARARGS},
+                                 {"model_signatures", signatures, METH_O},
+                                 {"model_network", optimized_network, METH_VARARGS},
+                                 {0}};

@@ -1,0 +1,21 @@
+/* The extension's entry point. */
+#include "extension.h"
+
+static int fill_module(PyObject *module) {
+  if (PyModule_AddFunctions(module, model_functions) ||
+      PyModule_AddFunctions(module, network_functions) ||
+      PyModule_AddFunctions(module, table_functions) ||
+      PyModule_AddStringConstant(module, "VERSION", ulna_version()))
+    return -1;
+  PyObject *context = PyType_FromSpec(&context_spec);
+  int result = PyModule_AddObjectRef(module, "Context", context);
+  Py_XDECREF(context);
+  return result;
+}
+
+PyMODINIT_FUNC PyInit__core(void);
+PyMODINIT_FUNC PyInit__core(void) {
+  static PyModuleDef_Slot slots[] = {{Py_mod_exec, fill_module}, {0}};
+  static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "ulna._core", .m_slots = slots};
+  return PyModuleDef_Init(&definition);
+}

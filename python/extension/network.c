@@ -1,0 +1,221 @@
+/* Building and inspecting networks. A network's handle is a capsule, whose context is the object
+ * that the network depends on. */
+#include "extension.h"
+
+static const char capsule_name[] = "ulna.network";
+
+static void release_owner(PyObject *capsule) { Py_XDECREF(PyCapsule_GetContext(capsule)); }
+
+static void destroy(PyObject *capsule) {
+  ulna_network_destroy(PyCapsule_GetPointer(capsule, capsule_name));
+  release_owner(capsule);
+}
+
+PyObject *network_borrow(const ulna_network *network, PyObject *owner) {
+  PyObject *capsule = PyCapsule_New((void *)network, capsule_name, release_owner);
+  if (capsule) PyCapsule_SetContext(capsule, Py_XNewRef(owner));
+  return capsule;
+}
+
+static PyObject *wrap(ulna_status status, ulna_network *network, PyObject *source) {
+  if (status) return raise_status(status);
+  PyObject *capsule = network_borrow(network, source);
+  if (capsule) PyCapsule_SetDestructor(capsule, destroy);
+  else ulna_network_destroy(network);
+  return capsule;
+}
+
+int network_from_python(PyObject *object, void *network) {
+  return (*(ulna_network **)network = PyCapsule_GetPointer(object, capsule_name)) != NULL;
+}
+
+static PyObject *create(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args)) {
+  ulna_network *network = NULL;
+  ulna_status status = ulna_network_create(NULL, &network);
+  return wrap(status, network, NULL);
+}
+
+static PyObject *load(PyObject *Py_UNUSED(module), PyObject *args) {
+  const char *path;
+  if (!PyArg_ParseTuple(args, "y", &path)) return NULL;
+  ulna_network *network = NULL;
+  ulna_status status = ulna_network_load(NULL, path, &network);
+  return wrap(status, network, NULL);
+}
+
+static PyObject *load_memory(PyObject *Py_UNUSED(module), PyObject *bytes) {
+  char *data;
+  Py_ssize_t size;
+  if (PyBytes_AsStringAndSize(bytes, &data, &size)) return NULL;
+  ulna_network *network = NULL;
+  ulna_status status = ulna_network_load_memory(NULL, data, (size_t)size, &network);
+  return wrap(status, network, bytes);
+}
+
+static PyObject *add_body(PyObject *Py_UNUSED(module), PyObject *handle) {
+  ulna_network *network, *body;
+  if (!network_from_python(handle, (void *)&network)) return NULL;
+  ulna_status status = ulna_network_add_body(network, &body);
+  return status ? raise_status(status) : network_borrow(body, handle);
+}
+
+static PyObject *add_with(ulna_status (*add)(ulna_network *, const ulna_tensor *, ulna_id *),
+                          PyObject *args) {
+  ulna_network *network;
+  ulna_tensor tensor = {0};
+  if (!PyArg_ParseTuple(args, "O&O&", network_from_python, &network, tensor_from_python, &tensor))
+    return NULL;
+  ulna_id id;
+  ulna_status status = add(network, &tensor, &id);
+  return status ? raise_status(status) : PyLong_FromLong(id);
+}
+
+static PyObject *add_input(PyObject *Py_UNUSED(module), PyObject *args) {
+  return add_with(ulna_network_add_input, args);
+}
+
+static PyObject *add_constant(PyObject *Py_UNUSED(module), PyObject *args) {
+  return add_with(ulna_network_add_constant, args);
+}
+
+static PyObject *add_variable(PyObject *Py_UNUSED(module), PyObject *args) {
+  return add_with(ulna_network_add_variable, args);
+}
+
+static int id_from_python(PyObject *object, void *id) { return PyArg_Parse(object, "i", id); }
+
+/* Converts each item of a list. The caller frees the result with PyMem_Free. */
+static void *array_from_python(PyObject *list, size_t item_size, int (*convert)(PyObject *, void *),
+                               size_t *count) {
+  if (PyErr_Occurred()) return NULL;
+  *count = (size_t)PyList_Size(list);
+  char *items = PyMem_Calloc(*count, item_size);
+  if (!items) return PyErr_NoMemory();
+  for (size_t i = 0; i < *count; i++)
+    if (!convert(PyList_GetItem(list, (Py_ssize_t)i), items + i * item_size)) break;
+  return items;
+}
+
+static PyObject *ids_to_python(const ulna_id *ids, size_t count) {
+  PyObject *list = PyList_New(0);
+  for (size_t i = 0; list && i < count; i++) list_take(&list, PyLong_FromLong(ids[i]));
+  return list;
+}
+
+static PyObject *add_spec(ulna_network *network, const ulna_layer_spec *spec) {
+  ulna_id *ids = PyMem_Calloc(spec->output_count, sizeof *ids);
+  if (!ids) return PyErr_NoMemory();
+  ulna_status status = ulna_network_add_layer(network, spec, ids);
+  PyObject *result = status ? raise_status(status) : ids_to_python(ids, spec->output_count);
+  PyMem_Free(ids);
+  return result;
+}
+
+static PyObject *add_layer(PyObject *Py_UNUSED(module), PyObject *args) {
+  ulna_network *network;
+  ulna_layer_spec spec = {0};
+  PyObject *inputs, *params, *outputs;
+  if (!PyArg_ParseTuple(args, "O&szO!O!O!", network_from_python, &network, &spec.type, &spec.name,
+                        &PyList_Type, &inputs, &PyList_Type, &params, &PyList_Type, &outputs))
+    return NULL;
+  spec.inputs = array_from_python(inputs, sizeof(ulna_id), id_from_python, &spec.input_count);
+  spec.params = array_from_python(params, sizeof(ulna_param), param_from_python, &spec.param_count);
+  spec.outputs =
+      array_from_python(outputs, sizeof(ulna_tensor), tensor_from_python, &spec.output_count);
+  PyObject *result = PyErr_Occurred() ? NULL : add_spec(network, &spec);
+  PyMem_Free((void *)spec.inputs);
+  PyMem_Free((void *)spec.params);
+  PyMem_Free((void *)spec.outputs);
+  return result;
+}
+
+static PyObject *set_with(ulna_status (*set)(ulna_network *, const ulna_id *, size_t),
+                          PyObject *args) {
+  ulna_network *network;
+  PyObject *list;
+  if (!PyArg_ParseTuple(args, "O&O!", network_from_python, &network, &PyList_Type, &list))
+    return NULL;
+  size_t count = 0;
+  ulna_id *ids = array_from_python(list, sizeof *ids, id_from_python, &count);
+  ulna_status status = PyErr_Occurred() ? NULL : set(network, ids, count);
+  PyMem_Free(ids);
+  if (status) return raise_status(status);
+  return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+}
+
+static PyObject *set_inputs(PyObject *Py_UNUSED(module), PyObject *args) {
+  return set_with(ulna_network_set_inputs, args);
+}
+
+static PyObject *set_outputs(PyObject *Py_UNUSED(module), PyObject *args) {
+  return set_with(ulna_network_set_outputs, args);
+}
+
+static PyObject *edges(PyObject *Py_UNUSED(module), PyObject *handle) {
+  ulna_network *network;
+  if (!network_from_python(handle, (void *)&network)) return NULL;
+  size_t input_count, output_count;
+  const ulna_id *inputs = ulna_network_inputs(network, &input_count);
+  const ulna_id *outputs = ulna_network_outputs(network, &output_count);
+  return Py_BuildValue("NN", ids_to_python(inputs, input_count),
+                       ids_to_python(outputs, output_count));
+}
+
+static PyObject *describe_tensor(PyObject *Py_UNUSED(module), PyObject *args) {
+  ulna_network *network;
+  int id, with_data;
+  if (!PyArg_ParseTuple(args, "O&ip", network_from_python, &network, &id, &with_data)) return NULL;
+  const ulna_tensor *tensor = ulna_network_tensor(network, id);
+  return tensor ? tensor_to_python(tensor, with_data) : Py_NewRef(Py_None);
+}
+
+static PyObject *find(PyObject *Py_UNUSED(module), PyObject *args) {
+  ulna_network *network;
+  const char *name;
+  if (!PyArg_ParseTuple(args, "O&s", network_from_python, &network, &name)) return NULL;
+  return PyLong_FromLong(ulna_network_find(network, name));
+}
+
+static PyObject *layers(PyObject *Py_UNUSED(module), PyObject *handle) {
+  ulna_network *network;
+  if (!network_from_python(handle, (void *)&network)) return NULL;
+  PyObject *list = PyList_New(0);
+  ulna_layer_info info;
+  for (size_t i = 0; list && ulna_network_layer(network, i, &info); i++) {
+    PyObject *params = PyList_New(0);
+    ulna_param param;
+    for (size_t p = 0; params && ulna_network_layer_param(network, i, p, &param); p++)
+      list_take(&params, Py_BuildValue("sN", param.name, param_to_python(&param, handle)));
+    list_take(&list, Py_BuildValue("sNNNNzN", info.type, text_to_python(info.name),
+                                   ids_to_python(info.inputs, info.input_count),
+                                   ids_to_python(info.outputs, info.output_count), params,
+                                   info.backend, text_to_python(info.fallback)));
+  }
+  return list;
+}
+
+static PyObject *check_support(PyObject *Py_UNUSED(module), PyObject *args) {
+  ulna_network *network;
+  const char *backend;
+  Py_ssize_t layer;
+  if (!PyArg_ParseTuple(args, "O&sn", network_from_python, &network, &backend, &layer)) return NULL;
+  ulna_status status = ulna_backend_supports(NULL, backend, network, (size_t)layer);
+  return status ? raise_status(status) : Py_NewRef(Py_None);
+}
+
+PyMethodDef network_functions[] = {{"network_create", create, METH_NOARGS},
+                                   {"network_load", load, METH_VARARGS},
+                                   {"network_load_memory", load_memory, METH_O},
+                                   {"network_add_body", add_body, METH_O},
+                                   {"network_add_input", add_input, METH_VARARGS},
+                                   {"network_add_constant", add_constant, METH_VARARGS},
+                                   {"network_add_variable", add_variable, METH_VARARGS},
+                                   {"network_add_layer", add_layer, METH_VARARGS},
+                                   {"network_set_inputs", set_inputs, METH_VARARGS},
+                                   {"network_set_outputs", set_outputs, METH_VARARGS},
+                                   {"network_edges", edges, METH_O},
+                                   {"network_tensor", describe_tensor, METH_VARARGS},
+                                   {"network_find", find, METH_VARARGS},
+                                   {"network_layers", layers, METH_O},
+                                   {"network_check_support", check_support, METH_VARARGS},
+                                   {0}};

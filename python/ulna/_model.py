@@ -1,0 +1,226 @@
+"""Loading a model and running it."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
+
+import numpy as np
+
+from . import _core
+from ._errors import ArgumentError, LimitError
+from ._tensors import Array, Spec
+
+if TYPE_CHECKING:
+    from ._core import ModelHandle, RawOptions, RawPort
+    from ._network import Network
+
+Source: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview
+Backends: TypeAlias = str | Sequence[str] | None
+
+_MAX_RANK = 8
+
+
+@dataclass(frozen=True, init=False)
+class Port(Spec):
+    """An input or output of a model.
+
+    `alias` is the name that the signature gives it. `scaling`, the (mean, std) of each RGB channel,
+    and `labels` come from the model's metadata.
+    """
+
+    alias: str | None
+    scaling: tuple[tuple[float, ...], tuple[float, ...]] | None
+    labels: list[str] | None = field(repr=False)
+
+    def __init__(self, raw: RawPort) -> None:
+        tensor, alias, scaling, labels = raw
+        self._load(tensor)
+        vars(self).update(alias=alias, scaling=scaling, labels=labels and labels.splitlines())
+
+    def _convert(self, value: Any) -> Array:
+        """An array that can be bound to this input. Only plain Python values change their type."""
+        dtype = self.dtype
+        if type(value) in (bool, int, float, complex, list, tuple):
+            array = _adapt(np.asarray(value), dtype)
+        elif not hasattr(value, "__array__") and hasattr(value, "__dlpack__"):
+            array = np.from_dlpack(value)
+        else:
+            array = np.asarray(value)
+        if array.dtype != dtype and array.dtype.newbyteorder() != dtype:
+            hint = "; its port's quantize() converts real values" if self.quantization else ""
+            raise ArgumentError(
+                f"input '{self.name}' takes {dtype}, and was given {array.dtype}{hint}"
+            )
+        if array.ndim > _MAX_RANK:
+            raise LimitError(f"input '{self.name}' has rank {array.ndim}; the limit is {_MAX_RANK}")
+        if not (array.flags.c_contiguous and array.dtype.isnative and _is_aligned(array)):
+            array = array.astype(dtype, order="C")
+        return array if array.dtype is dtype else array.view(dtype)
+
+
+def _adapt(array: Array, dtype: np.dtype[Any]) -> Array:
+    """Gives Python's numbers this type if it holds them. Floats may round, and never truncate."""
+    if dtype.kind in "biu":
+        fits = array.dtype.kind in "biu" and np.array_equal(array, array.astype(dtype))
+    else:
+        fits = np.can_cast(array.dtype, dtype, "same_kind")
+    return array.astype(dtype) if fits or not array.size else array
+
+
+def _is_aligned(array: Array) -> bool:
+    """NumPy's own flag passes empty arrays, and complex ones that are aligned to their parts."""
+    if array.size and array.dtype.kind != "c":
+        return array.flags.aligned
+    return array.ctypes.data % array.itemsize == 0
+
+
+@dataclass(frozen=True)
+class Signature:
+    """One way to call a model."""
+
+    name: str
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+
+    @functools.cached_property
+    def _positions(self) -> dict[str, int]:
+        names = {port.name: i for i, port in enumerate(self.inputs)}
+        return names | {port.alias: i for i, port in enumerate(self.inputs) if port.alias}
+
+    def _mismatch(self, problem: str) -> ArgumentError:
+        names = ", ".join(repr(port.alias or port.name) for port in self.inputs)
+        return ArgumentError(f"{problem}; the model takes {names or 'no inputs'}")
+
+    def _order(self, by_position: Sequence[Any], by_name: Mapping[str, Any]) -> list[Any]:
+        if len(by_position) > len(self.inputs):
+            raise self._mismatch(f"{len(by_position)} inputs were given")
+        values = [*by_position, *[None] * (len(self.inputs) - len(by_position))]
+        for name, value in by_name.items():
+            position = self._positions.get(name)
+            if position is None:
+                raise self._mismatch(f"there is no input {name!r}")
+            if values[position] is not None:
+                raise self._mismatch(f"input {name!r} was given twice")
+            values[position] = value
+        for port, value in zip(self.inputs, values, strict=True):
+            if value is None:
+                raise self._mismatch(f"input {port.alias or port.name!r} is missing")
+        return values
+
+
+class Step(NamedTuple):
+    """One step of a profiled plan. `seconds` covers all runs; `multiply_adds` and `bytes`, one."""
+
+    layer: str
+    layer_type: str
+    backend: str
+    kernel: str
+    runs: int
+    seconds: float
+    multiply_adds: int
+    bytes: int
+
+
+class Context(_core.Context):
+    """One caller's buffers and state for a model. Calls from several threads take turns."""
+
+    _handle: ModelHandle
+    signatures: tuple[Signature, ...]
+
+    def __new__(cls, handle: ModelHandle, signatures: tuple[Signature, ...]) -> Self:
+        dtypes = tuple(tuple(port.dtype for port in s.inputs + s.outputs) for s in signatures)
+        self = super().__new__(cls, handle, dtypes)
+        self._handle, self.signatures = handle, signatures
+        return self
+
+    @property
+    def inputs(self) -> tuple[Port, ...]:
+        """The inputs of the first signature."""
+        return self.signatures[0].inputs
+
+    @property
+    def outputs(self) -> tuple[Port, ...]:
+        """The outputs of the first signature."""
+        return self.signatures[0].outputs
+
+    @contextlib.contextmanager
+    def profile(self) -> Iterator[list[Step]]:
+        """Times the runs inside a `with` block. The list is filled when the block ends."""
+        steps: list[Step] = []
+        self._set_profiling(True)
+        try:
+            yield steps
+            steps.extend(Step(*step) for step in self._steps())
+        finally:
+            self._set_profiling(False)
+
+    def _signature_index(self, key: int | str) -> int:
+        for index, signature in enumerate(self.signatures):
+            if key in (index, signature.name):
+                return index
+        names = ", ".join(repr(signature.name) for signature in self.signatures)
+        raise ArgumentError(f"there is no signature {key!r}; the model has {names}")
+
+    def _arrange(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any] | None
+    ) -> tuple[int, tuple[Array, ...]]:
+        """Turns any call of `run` into a signature's index and arrays that are ready to bind."""
+        by_name = dict(kwargs or ())
+        index = self._signature_index(by_name.pop("signature", 0))
+        if len(args) == 1 and isinstance(args[0], Mapping):
+            by_name.update(args[0])
+            args = ()
+        signature = self.signatures[index]
+        return index, tuple(map(Port._convert, signature.inputs, signature._order(args, by_name)))
+
+
+class Model(Context):
+    """A loaded model, with a context of its own. Make one with `load` or `Network.build`."""
+
+    def context(self) -> Context:
+        """A new context with fresh state. It shares the weights, and runs alongside the others."""
+        return Context(self._handle, self.signatures)
+
+    def network(self, signature: int | str = 0) -> Network:
+        """The network after optimising, to inspect."""
+        from ._network import Network  # which imports this module
+
+        handle = _core.model_network(self._handle, self._signature_index(signature))
+        return Network._wrap(handle, editable=False)
+
+
+def model_of(handle: ModelHandle) -> Model:
+    signatures = tuple(
+        Signature(name, tuple(map(Port, inputs)), tuple(map(Port, outputs)))
+        for name, inputs, outputs in _core.model_signatures(handle)
+    )
+    return Model(handle, signatures)
+
+
+def raw_options(backends: Backends, threads: int | None, optimize: bool) -> RawOptions:
+    names = backends if backends is None or isinstance(backends, str) else ",".join(backends)
+    return names, threads or 0, optimize
+
+
+def load(
+    source: Source, *, backends: Backends = None, threads: int | None = None, optimize: bool = True
+) -> Model:
+    """Loads a model from a path or from bytes, on neither of which it then depends.
+
+    `backends` are in order of preference, by default CpuAcc and then CpuRef. `threads` defaults to
+    the cores that the process may use. Without `optimize` the layers run as the file gives them.
+    """
+    options = raw_options(backends, threads, optimize)
+    if isinstance(source, str | os.PathLike):
+        return model_of(_core.model_load(os.fsencode(source), options))
+    return model_of(_core.model_load_memory(source, options))
+
+
+def backends() -> dict[str, str]:
+    """The name and description of each backend."""
+    return dict(_core.backends())

@@ -1,0 +1,361 @@
+"""Building, editing and inspecting networks."""
+
+from __future__ import annotations
+
+import functools
+import operator
+import os
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from . import _core
+from ._errors import ArgumentError, UnsupportedError
+from ._model import Backends, Model, Source, model_of, raw_options
+from ._table import LayerType, Operand, Parameter, builder_methods, layer_types
+from ._tensors import PACKED_RANGES, Array, QuantizationLike, Shape, Spec
+
+if TYPE_CHECKING:
+    from ._core import NetworkHandle, RawTensor
+
+_NONE = -1
+# Operands that hold positions or truth values, whatever type the layer computes in.
+_SELECTORS = frozenset({"indices", "ids", "lengths", "starts", "positions", "condition"})
+
+
+@dataclass(frozen=True, init=False, eq=False)
+class Tensor(Spec):
+    """A tensor of a network, as it was described when this object was made."""
+
+    id: int
+    network: Network = field(repr=False)
+
+    def __init__(self, network: Network, id: int) -> None:
+        raw = _core.network_tensor(network._handle, id, False)
+        if raw is None:
+            raise ArgumentError(f"the network has no tensor {id}")
+        self._load(raw)
+        vars(self).update(id=id, network=network)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Tensor) and self.network is other.network and self.id == other.id
+
+    def __hash__(self) -> int:
+        return self.id
+
+    @property
+    def data(self) -> Array | None:
+        """A copy of a constant's stored values."""
+        raw = _core.network_tensor(self.network._handle, self.id, True)
+        if raw is None or raw[-1] is None:
+            return None
+        array: Array = np.frombuffer(raw[-1], self.dtype)
+        return array if self.type in PACKED_RANGES else array.reshape(raw[2] or ())
+
+
+class Layer(NamedTuple):
+    """A layer of a network. In a model's network, `backend` is where it runs and `fallback` is why
+    an earlier backend declined it."""
+
+    position: int
+    type: str
+    name: str
+    inputs: tuple[Tensor | None, ...]
+    outputs: tuple[Tensor | None, ...]
+    parameters: dict[str, Any]
+    backend: str | None
+    fallback: str | None
+
+
+@dataclass(frozen=True)
+class Support:
+    """True if a backend can run a layer. Otherwise `reason` says why not."""
+
+    reason: str | None = None
+
+    def __bool__(self) -> bool:
+        return self.reason is None
+
+
+class Network:
+    """Layers and the tensors between them.
+
+    Each layer type is a method, such as `conv` or `mat_mul`, and so is each operation of Unary and
+    Binary, such as `sigmoid` or `add`. They take the arguments of `layer`.
+    """
+
+    def __init__(self) -> None:
+        self._handle = _core.network_create()
+        self._editable = True
+
+    @classmethod
+    def _wrap(cls, handle: NetworkHandle, editable: bool = True) -> Self:
+        self = cls.__new__(cls)
+        self._handle, self._editable = handle, editable
+        return self
+
+    @classmethod
+    def load(cls, source: Source) -> Self:
+        """Reads a model without optimising it. A file must not change while the network lives."""
+        if isinstance(source, str | os.PathLike):
+            return cls._wrap(_core.network_load(os.fsencode(source)))
+        return cls._wrap(_core.network_load_memory(bytes(memoryview(source))))
+
+    def build(
+        self, *, backends: Backends = None, threads: int | None = None, optimize: bool = True
+    ) -> Model:
+        """Makes a model, which does not depend on the network. The options are those of `load`."""
+        return model_of(_core.model_create(self._edit(), raw_options(backends, threads, optimize)))
+
+    # ---- Building ----
+
+    def input(
+        self,
+        shape: Shape | None,
+        dtype: DTypeLike = "float32",
+        quantization: QuantizationLike = None,
+        name: str = "",
+    ) -> Tensor:
+        """Adds an input. Dimensions that are None may be resized."""
+        name = name or f"input_{len(_core.network_edges(self._handle)[0])}"
+        raw = Spec(dtype, shape, quantization, name)._raw()
+        return Tensor(self, _core.network_add_input(self._edit(), raw))
+
+    def constant(
+        self,
+        values: ArrayLike,
+        dtype: DTypeLike | None = None,
+        quantization: QuantizationLike = None,
+        name: str = "",
+        shape: Sequence[int] | None = None,
+    ) -> Tensor:
+        """Adds a copy of these stored values. Python's floats default to float32.
+
+        With `shape`, the values may be bytes as the library stores them, such as packed int4.
+        """
+        raw = _with_data(values, dtype, quantization, name, shape)
+        return Tensor(self, _core.network_add_constant(self._edit(), raw))
+
+    def variable(
+        self,
+        initial: ArrayLike,
+        dtype: DTypeLike | None = None,
+        quantization: QuantizationLike = None,
+        name: str = "",
+    ) -> int:
+        """Declares state, and returns the `variable` for `read_variable` and `write_variable`."""
+        raw = _with_data(initial, dtype, quantization, name, None)
+        return _core.network_add_variable(self._edit(), raw)
+
+    def body(self) -> Network:
+        """Makes an empty network to be a branch or loop body in this one."""
+        return Network._wrap(_core.network_add_body(self._edit()))
+
+    def layer(
+        self,
+        type: str,
+        /,
+        *operands: Any,
+        dtype: DTypeLike | None = None,
+        quantization: QuantizationLike = None,
+        outputs: int | Sequence[Spec | DTypeLike | None] | None = None,
+        name: str = "",
+        **keywords: Any,
+    ) -> Any:
+        """Adds a layer. Returns its output, or a list if it has, or may have, some other number.
+
+        Operands go by position or name, and parameters by name. An operand that is not a Tensor
+        becomes a constant, and None leaves it out. `dtype` and `quantization` declare the outputs,
+        or `outputs` gives their number or describes each.
+        """
+        row = layer_types().get(type)
+        if row is None:
+            raise ArgumentError(f"there is no layer type {type!r}")
+        values = _order_operands(row, operands, keywords)
+        if "name" in row.parameters:
+            keywords["name"] = name
+        if outputs is None:
+            outputs = _usual_output_count(row, values, keywords)
+        if isinstance(outputs, int):
+            outputs = [Spec(dtype, None, quantization)] * outputs
+        if len(outputs) < sum(not operand.optional for operand in row.outputs):
+            raise ArgumentError(f"{type} needs more than {len(outputs)} outputs")
+        specs = [(each if isinstance(each, Spec) else Spec(each))._raw() for each in outputs]
+        parameters = [(key, _parameter(row, key, value)) for key, value in keywords.items()]
+        inputs = self._operand_ids(row, values)
+        ids = _core.network_add_layer(self._edit(), type, name, inputs, parameters, specs)
+        made = [Tensor(self, id) for id in ids]
+        return made[0] if len(made) == 1 and not row.outputs[-1].repeated else made
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        if name not in builder_methods():
+            raise AttributeError(f"Network has no attribute or layer {name!r}")
+        type, parameters = builder_methods()[name]
+        return functools.partial(self.layer, type, **parameters)
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *builder_methods()]
+
+    # ---- Inputs, outputs and inspection ----
+
+    @property
+    def inputs(self) -> list[Tensor]:
+        """Assign to this to cut the network at inner tensors."""
+        return [Tensor(self, id) for id in _core.network_edges(self._handle)[0]]
+
+    @inputs.setter
+    def inputs(self, tensors: Iterable[Tensor | int | str]) -> None:
+        _core.network_set_inputs(self._edit(), [self.tensor(key).id for key in tensors])
+
+    @property
+    def outputs(self) -> list[Tensor]:
+        """Assign any tensors to this. What none of them needs is left out of a model."""
+        return [Tensor(self, id) for id in _core.network_edges(self._handle)[1]]
+
+    @outputs.setter
+    def outputs(self, tensors: Iterable[Tensor | int | str]) -> None:
+        _core.network_set_outputs(self._edit(), [self.tensor(key).id for key in tensors])
+
+    def tensor(self, key: Tensor | int | str) -> Tensor:
+        """The tensor with this name or index. A TFLite file's tensors keep their indices."""
+        if isinstance(key, Tensor):
+            if key.network is not self:
+                raise ArgumentError(f"tensor {key.name!r} belongs to another network")
+            return key
+        id = _core.network_find(self._handle, key) if isinstance(key, str) else int(key)
+        if id == _NONE:
+            raise ArgumentError(f"the network has no tensor {key!r}")
+        return Tensor(self, id)
+
+    @property
+    def layers(self) -> list[Layer]:
+        """The layers, in the order that they run."""
+
+        def tensors(ids: list[int]) -> tuple[Tensor | None, ...]:
+            return tuple(None if id == _NONE else Tensor(self, id) for id in ids)
+
+        layers = []
+        for position, raw in enumerate(_core.network_layers(self._handle)):
+            type, name, inputs, outputs, values, backend, fallback = raw
+            parameters = dict(values)
+            for key, parameter in layer_types()[type].parameters.items():
+                if parameter.default is None:
+                    parameters[key] = Network._wrap(parameters[key], editable=False)
+            operands = tensors(inputs), tensors(outputs)
+            layers.append(Layer(position, type, name, *operands, parameters, backend, fallback))
+        return layers
+
+    def supports(self, backend: str, layer: Layer | int) -> Support:
+        """Asks a backend whether it can run a layer, or the layer at that position."""
+        position = layer.position if isinstance(layer, Layer) else layer
+        try:
+            _core.network_check_support(self._handle, backend, position)
+        except UnsupportedError as error:
+            return Support(str(error))
+        return Support()
+
+    def _edit(self) -> NetworkHandle:
+        if not self._editable:
+            raise ArgumentError("this network is only for inspection")
+        return self._handle
+
+    def _operand_ids(self, row: LayerType, values: list[Any]) -> list[int]:
+        """Makes constants as needed. Python's numbers follow the first tensor that holds data."""
+        roles = [row.inputs[min(i, len(row.inputs) - 1)] for i in range(len(values))]
+        tensors = [
+            self.constant(value) if isinstance(value, np.ndarray | np.generic) else value
+            for value in values
+        ]
+        pairs = list(zip(roles, tensors, strict=True))
+        like = next((t for role, t in pairs if isinstance(t, Tensor) and _holds_data(role)), None)
+        return [self._operand_id(t, like if _holds_data(role) else None) for role, t in pairs]
+
+    def _operand_id(self, value: Any, like: Tensor | None) -> int:
+        if value is None:
+            return _NONE
+        if isinstance(value, Tensor):
+            return self.tensor(value).id
+        if like and like.type and like.quantization and like.quantization.scales.size == 1:
+            stored = like.quantization.quantize(value, like.type)
+            return self.constant(stored, like.type, like.quantization).id
+        truncates = like and like.dtype.kind in "biu" and np.asarray(value).dtype.kind == "f"
+        return self.constant(value, like.type if like and not truncates else None).id
+
+
+def _holds_data(operand: Operand) -> bool:
+    return not (operand.sizing or operand.repeated or operand.name in _SELECTORS)
+
+
+def _with_data(
+    values: ArrayLike,
+    dtype: DTypeLike | None,
+    quantization: QuantizationLike,
+    name: str,
+    shape: Sequence[int] | None,
+) -> RawTensor:
+    if isinstance(values, bytes):
+        return Spec(dtype or "uint8", shape, quantization, name)._raw(values)
+    array = np.asarray(values)
+    if dtype is None:
+        dtype = array.dtype
+        if not isinstance(values, np.ndarray | np.generic):
+            usual = {"f": "float32", "c": "complex64"}.get(array.dtype.kind, dtype)
+            dtype = usual if array.size else "int64"
+    spec = Spec(dtype, array.shape if shape is None else shape, quantization, name)
+    return spec._raw(spec._store(array).reshape(-1).view(np.uint8))
+
+
+def _order_operands(row: LayerType, operands: Sequence[Any], keywords: dict[str, Any]) -> list[Any]:
+    """Takes the named operands out of `keywords`, and spreads a list for a repeated operand."""
+    values = list(operands)
+    for position, operand in enumerate(row.inputs):
+        if operand.name in keywords:
+            if position < len(operands):
+                raise ArgumentError(f"{row.name} was given {operand.name!r} twice")
+            values += [None] * (position - len(values)) + [keywords.pop(operand.name)]
+    if len(values) > len(row.inputs) and not (row.inputs and row.inputs[-1].repeated):
+        raise ArgumentError(f"{row.name} takes at most {len(row.inputs)} operands")
+    if values and len(values) == len(row.inputs) and row.inputs[-1].repeated:
+        last = values.pop()
+        values += last if isinstance(last, list | tuple) else [last]
+    return values
+
+
+def _usual_output_count(row: LayerType, operands: list[Any], keywords: dict[str, Any]) -> int:
+    body = keywords.get("then_body", keywords.get("body"))
+    if isinstance(body, Network) and row.outputs:
+        return len(body.outputs)
+    if (
+        row.name == "Split"
+        and len(operands) == 2
+        and isinstance(operands[1], Sequence | np.ndarray)
+    ):
+        return len(operands[1])
+    return sum(not operand.optional for operand in row.outputs)
+
+
+def _parameter(row: LayerType, key: str, value: Any) -> Any:
+    """The value in the type of the parameter's default, from which the extension tells its kind."""
+    default = row.parameters.get(key, Parameter(False, ())).default
+    try:
+        match default:
+            case bool():
+                return bool(value)
+            case int():
+                return operator.index(value)
+            case float():
+                return float(value)
+            case tuple():
+                each = value if np.ndim(value) else [value] * len(default)
+                return tuple(map(operator.index, each))
+            case bytes():
+                return value.encode() if isinstance(value, str) else bytes(memoryview(value))
+            case str():
+                return str(value)
+            case _:
+                return value._handle
+    except (TypeError, ValueError, AttributeError) as error:
+        raise ArgumentError(f"{row.name} parameter {key!r} cannot be {value!r}") from error

@@ -1,0 +1,104 @@
+"""What the tests share: real models, seeded inputs, and comparisons between backends."""
+
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+
+import ulna
+
+ROOT = Path(__file__).resolve().parents[2]
+MODELS = Path(os.environ.get("ULNA_MODELS", ROOT.parent / "shared" / "models"))
+SCALE = float(os.environ.get("ULNA_TEST_SCALE", "1"))
+BACKENDS = ("CpuRef", "CpuAcc,CpuRef")
+
+
+def scaled(count):
+    """How many random cases to run, where `count` is the usual number."""
+    return max(1, round(count * SCALE))
+
+
+def model_names(pattern="*"):
+    """The real models that match and are meant to load, for parametrising a test."""
+    paths = (path for path in MODELS.glob(pattern) if path.suffix in (".tflite", ".onnx"))
+    return sorted(path.name for path in paths if not path.name.startswith("wrong_"))
+
+
+def random_array(rng, shape, dtype="float32", bounds=None):
+    """Uniform values within `bounds`: by default [-1, 1], an 8- or 16-bit type's whole range, and
+    0 to 9 for wider integers."""
+    dtype = np.dtype(dtype)
+    if dtype.kind == "b":
+        return np.asarray(rng.random(shape) < 0.5)
+    if dtype.kind in "iu":
+        info = np.iinfo(dtype)
+        low, high = bounds or ((info.min, info.max) if dtype.itemsize <= 2 else (0, 9))
+        return np.asarray(rng.integers(low, high, shape, dtype, endpoint=True))
+    values = rng.uniform(*(bounds or (-1, 1)), shape)
+    if dtype.kind == "c":
+        values = values + 1j * rng.uniform(*(bounds or (-1, 1)), shape)
+    return np.asarray(values).astype(dtype)
+
+
+def model_inputs(path, ports, seed=0):
+    """Seeded arrays for a model's input ports, following the inputs.json beside the model."""
+    listing = Path(path).with_name("inputs.json")
+    notes = json.loads(listing.read_text()).get(Path(path).name, {}) if listing.exists() else {}
+    rng = np.random.default_rng(seed)
+    arrays = []
+    for position, port in enumerate(ports):
+        note = notes.get(port.name) or notes.get(str(position), {})
+        shape = note.get("shape", [1 if size is None else size for size in port.shape or ()])
+        if "value" in note:
+            value = np.array(note["value"], port.dtype)
+            arrays.append(value.reshape(shape) if value.size == np.prod(shape) else value)
+        else:
+            arrays.append(random_array(rng, shape, port.dtype, note.get("range")))
+    return arrays
+
+
+def relative_rms(actual, expected):
+    """The RMS difference over the RMS of `expected`. NaN and infinities must be the same."""
+    wide = np.complex128 if np.iscomplexobj(expected) else np.float64
+    actual, expected = np.asarray(actual).astype(wide), np.asarray(expected).astype(wide)
+    assert actual.shape == expected.shape
+    finite = np.isfinite(expected)
+    if not np.array_equal(actual[~finite], expected[~finite], equal_nan=True):
+        return np.inf
+    error = np.linalg.norm(actual[finite] - expected[finite])
+    return np.nan_to_num(error / max(np.linalg.norm(expected[finite]), 1e-30), nan=np.inf)
+
+
+def assert_same(actual, expected, tolerance=1e-5):
+    """Two lists of outputs have the same types and shapes, the same integers, and floats within a
+    relative RMS error."""
+    assert [(a.dtype, a.shape) for a in actual] == [(e.dtype, e.shape) for e in expected]
+    for a, e in zip(actual, expected, strict=True):
+        if e.dtype.kind in "biu":
+            np.testing.assert_array_equal(a, e)
+        else:
+            assert relative_rms(a, e) <= tolerance
+
+
+def run_on_both(network, *inputs, tolerance=1e-5, optimize=False):
+    """Runs a network on both backends, checks that they agree, and gives CpuRef's outputs."""
+    reference, accelerated = (
+        network.build(backends=backends, optimize=optimize).run(*inputs) for backends in BACKENDS
+    )
+    assert_same(accelerated, reference, tolerance)
+    return reference
+
+
+def evaluate(define, *arrays, tolerance=1e-5):
+    """Runs `define(network, *tensors)` on both backends, with an input for each array.
+
+    An array may come as (array, quantization). Gives one array if `define` returns one tensor.
+    """
+    network = ulna.Network()
+    pairs = [each if isinstance(each, tuple) else (each, None) for each in arrays]
+    made = define(network, *(network.input(a.shape, a.dtype, q) for a, q in pairs))
+    single = isinstance(made, ulna.Tensor)
+    network.outputs = [made] if single else made
+    results = run_on_both(network, *(array for array, _ in pairs), tolerance=tolerance)
+    return results[0] if single else results
