@@ -1,0 +1,216 @@
+/* Walking a graph: looking up names, calling lowerings and inlining functions. */
+#include "formats/onnx/scope.h"
+
+#include <string.h>
+
+enum { MAX_WORK = 8 * MAX_LAYERS };
+
+ulna_id onnx_add_tensor(emitter *e, const tensor *t) {
+  ulna_id id = ULNA_NONE;
+  if (!e->status) emit_fail(e, network_add_tensor(e->net, t, &id));
+  return id;
+}
+
+ulna_id onnx_add_input(emitter *e, const tensor *t) {
+  tensor description = *t;
+  description.data = NULL;
+  ulna_id id = onnx_add_tensor(e, &description);
+  if (!e->status) emit_fail(e, network_push_id(e->net, &e->net->inputs, id));
+  return id;
+}
+
+void onnx_add_output(emitter *e, ulna_id id) {
+  if (!e->status) emit_fail(e, network_push_id(e->net, &e->net->outputs, id));
+}
+
+/* ---- Names ---- */
+
+onnx_scope scope_within(const onnx_node *n, emitter *e) {
+  onnx_scope s = *n->scope;
+  s.e = e;
+  s.values = (name_table){&s.importer->scratch};
+  if (++s.depth > MAX_NESTING)
+    emit_fail(e, over_limit("graphs and functions are nested more than %d deep", MAX_NESTING));
+  return s;
+}
+
+void scope_define(onnx_scope *s, const char *name, onnx_value value) {
+  if (s->e->status) return;
+  const onnx_value *kept = region_copy(&s->importer->scratch, &value, sizeof value);
+  emit_fail(s->e, kept ? name_put(&s->values, name, kept) : out_of_memory());
+}
+
+void scope_define_tensor(onnx_scope *s, const char *name, ulna_id id) {
+  scope_define(s, name, (onnx_value){id, emitted(s->e, id).type, ULNA_NONE});
+}
+
+onnx_value *scope_find(onnx_scope *s, const char *name) {
+  onnx_value *value = name_find(&s->values, name);
+  if (!value) emit_fail(s->e, bad_model("no input, initialiser or earlier node gives '%s'", name));
+  return value;
+}
+
+void scope_forward(onnx_scope *inner, const char *name, onnx_node *n, int index) {
+  const onnx_value *value = onnx_wants_output(n, index) ? scope_find(inner, name) : NULL;
+  if (value) n->outputs[index] = *value;
+}
+
+void scope_read_initializers(onnx_scope *s, const graph_message *graph) {
+  enum { INITIALIZER = 5, SPARSE_INITIALIZER = 15 };
+  proto_reader reader = {graph->bytes};
+  for (proto_field f; !s->e->status && proto_next(&reader, &f);) {
+    if (f.number != INITIALIZER && f.number != SPARSE_INITIALIZER) continue;
+    tensor t = {0};
+    tensor_reader *tensors = &s->importer->tensors;
+    emit_fail(s->e, f.number == INITIALIZER ? onnx_read_tensor(tensors, f.span, &t)
+                                            : onnx_read_sparse_tensor(tensors, f.span, &t));
+    scope_define_tensor(s, t.name, onnx_add_tensor(s->e, &t));
+  }
+}
+
+/* ---- Functions and custom operators ---- */
+
+static void inline_function(onnx_node *n, const function_message *function) {
+  const graph_message *body = &function->body;
+  if ((size_t)n->input_count > body->inputs.count || (size_t)n->output_count > body->outputs.count)
+    onnx_malformed(n, "it has more inputs or outputs than its function");
+  onnx_scope s = scope_within(n, n->e);
+  s.caller = n;
+  s.function = function;
+  if (function->opset) s.opset = function->opset;
+  s.importer->work += body->inputs.count;
+  for (size_t i = 0; i < body->inputs.count; i++)
+    scope_define(&s, body->inputs.items[i].name,
+                 onnx_has_input(n, (int)i) ? *n->inputs[i] : (onnx_value){ULNA_NONE});
+  scope_read_nodes(&s, body);
+  for (int i = 0; i < n->output_count && !n->e->status; i++)
+    scope_forward(&s, body->outputs.items[i].name, n, i);
+}
+
+/* A custom operator's options are its NodeProto. */
+static void call_custom(onnx_node *n) {
+  ulna_id *ids = onnx_scratch(n, (size_t)n->input_count + (size_t)n->output_count, sizeof *ids);
+  if (!ids) return;
+  ulna_id *outputs = ids + n->input_count;
+  for (int i = 0; i < n->input_count; i++) ids[i] = onnx_exact_input(n, i);
+  for (int i = 0; i < n->output_count; i++) outputs[i] = NEW;
+  proto_span options = n->message->bytes;
+  layer_params p = {
+      .custom = {{n->type, strlen(n->type)}, {(const char *)options.bytes, options.size}}};
+  emit_many(n->e, LAYER_CUSTOM, &p, ids, n->input_count, outputs, n->output_count);
+  n->float_type = ULNA_FLOAT32;
+  for (int i = 0; i < n->output_count; i++) onnx_set_output(n, i, outputs[i]);
+}
+
+/* ---- Nodes ---- */
+
+static void bind_inputs(onnx_node *n) {
+  n->inputs = onnx_scratch(n, (size_t)n->input_count, sizeof(onnx_value *));
+  for (int i = 0; i < n->input_count && !n->e->status; i++) {
+    const char *name = n->message->inputs.items[i];
+    onnx_value *value = *name ? scope_find(n->scope, name) : NULL;
+    if (!value || value->id == ULNA_NONE) continue;
+    n->inputs[i] = value;
+    if (!n->float_type && type_is_float(value->type)) n->float_type = value->type;
+  }
+}
+
+/* What a reference in a function stands for, or NULL if it has no value. */
+static const onnx_attribute *referred_to(const onnx_scope *s, const char *name) {
+  if (!s->caller) return NULL;
+  for (int i = 0; i < s->caller->attribute_count; i++)
+    if (strcmp(s->caller->attributes[i]->name, name) == 0) return s->caller->attributes[i];
+  const attribute_list *defaults = &s->function->defaults;
+  for (int i = 0; i < defaults->count; i++)
+    if (strcmp(defaults->items[i].name, name) == 0 && !defaults->items[i].reference)
+      return &defaults->items[i];
+  return NULL;
+}
+
+static void bind_attributes(onnx_node *n) {
+  const attribute_list *list = &n->message->attributes;
+  n->attributes = onnx_scratch(n, (size_t)list->count, sizeof(onnx_attribute *));
+  n->attribute_was_read = onnx_scratch(n, (size_t)list->count, sizeof(bool));
+  for (int i = 0; i < list->count && !n->e->status; i++) {
+    const onnx_attribute *a = &list->items[i];
+    if (a->reference) {
+      const onnx_attribute *actual = referred_to(n->scope, a->reference);
+      onnx_attribute *renamed = actual ? onnx_scratch(n, 1, sizeof *renamed) : NULL;
+      if (!renamed) continue;
+      *renamed = *actual;
+      renamed->name = a->name;
+      a = renamed;
+    }
+    n->attributes[n->attribute_count++] = a;
+  }
+}
+
+static void call_operator(onnx_node *n, const onnx_operator *op) {
+  for (int i = 0; i < op->required_inputs; i++)
+    if (!onnx_has_input(n, i)) onnx_malformed(n, "input %d is missing", i);
+  if (n->input_count > op->most_inputs)
+    onnx_malformed(n, "it has %d inputs, and takes at most %d", n->input_count, op->most_inputs);
+  if (n->e->status) return;
+  n->variant = op->variant;
+  ulna_id first = op->lower(n);
+  if (first != ULNA_NONE) onnx_set_output(n, 0, first);
+  for (int i = 0; i < n->attribute_count; i++)
+    if (!n->attribute_was_read[i])
+      onnx_refuse(n, "attribute '%s' is not supported", n->attributes[i]->name);
+}
+
+/* Tensors from `first_new` on were made for this node, and take the names of its outputs. */
+static void define_outputs(onnx_node *n, ulna_id first_new) {
+  for (int i = 0; i < n->output_count && !n->e->status; i++) {
+    const char *name = n->message->outputs.items[i];
+    if (!*name) continue;
+    ulna_id id = n->outputs[i].id;
+    if (id == ULNA_NONE) onnx_refuse(n, "output %d is not supported", i);
+    scope_define(n->scope, name, n->outputs[i]);
+    if (id < first_new) continue;
+    const char *copy = region_text(&n->e->net->module->region, name, strlen(name));
+    if (copy) tensor_at(n->e->net, id)->name = copy;
+    else emit_fail(n->e, out_of_memory());
+  }
+}
+
+static void read_node(onnx_scope *s, const node_message *message) {
+  onnx_importer *importer = s->importer;
+  importer->work += 1 + (size_t)message->inputs.count + (size_t)message->outputs.count +
+                    (size_t)message->attributes.count;
+  /* It outlives this call, as the producer of its outputs. */
+  onnx_node *n = REGION_NEW(&importer->scratch, onnx_node, 1);
+  if (!n || importer->work > MAX_WORK) {
+    emit_fail(s->e, n ? over_limit("the model has too many nodes") : out_of_memory());
+    return;
+  }
+  *n = (onnx_node){s->e,
+                   message->type,
+                   s->opset,
+                   .input_count = message->inputs.count,
+                   .output_count = message->outputs.count,
+                   .message = message,
+                   .scope = s};
+  s->e->name = message->name;
+  bind_inputs(n);
+  bind_attributes(n);
+  n->outputs = onnx_scratch(n, (size_t)n->output_count, sizeof *n->outputs);
+  if (s->e->status) return;
+  for (int i = 0; i < n->output_count; i++) n->outputs[i].id = ULNA_NONE;
+
+  ulna_id first_new = (ulna_id)s->e->net->tensors.count;
+  const onnx_operator *op = name_find(&importer->operators, n->type);
+  const function_message *function = name_find(&importer->model.functions, n->type);
+  if (op) call_operator(n, op);
+  else if (function) inline_function(n, function);
+  else call_custom(n);
+  define_outputs(n, first_new);
+}
+
+void scope_read_nodes(onnx_scope *s, const graph_message *graph) {
+  for (size_t i = 0; i < graph->nodes.count && !s->e->status; i++) {
+    const node_message *message = &graph->nodes.items[i];
+    read_node(s, message);
+    s->e->status = status_prefix(s->e->status, "%s node '%s'", message->type, message->name);
+  }
+}
