@@ -1,0 +1,115 @@
+/* TFLite metadata: pixel scaling from its FlatBuffer, and labels from the zip after the model. */
+#include "formats/tflite/reader.h"
+
+enum { ENTRY_NAME, ENTRY_BUFFER };
+enum { METADATA_SUBGRAPHS = 3 };
+enum { METADATA_INPUTS = 2, METADATA_OUTPUTS };
+enum { PORT_PROCESS_UNITS = 4, PORT_FILES = 6 };
+enum { UNIT_TAG, UNIT_OPTIONS, NORMALIZATION_TAG = 1 };
+enum { NORMALIZATION_MEAN, NORMALIZATION_STD };
+enum { FILE_NAME, FILE_TYPE = 2, AXIS_LABELS = 2, VALUE_LABELS };
+
+/* The sizes of a zip's records, and where their fields lie. */
+enum { END_SIZE = 22, END_DIRECTORY_SIZE = 12, END_DIRECTORY = 16 };
+enum {
+  LISTING_SIZE = 46,
+  LISTING_METHOD = 10,
+  LISTING_DATA_SIZE = 20,
+  LISTING_NAME_SIZE = 28,
+  LISTING_HEADER = 42
+};
+enum { HEADER_SIZE = 30, HEADER_NAME_SIZE = 26 };
+
+static uint64_t zip_field(flat_buffer *zip, uint64_t position, size_t size) {
+  const uint8_t *bytes = flat_range(zip, position, size);
+  uint64_t value = 0;
+  if (bytes) memcpy(&value, bytes, size);
+  return value;
+}
+
+static bool has_bytes_at(flat_buffer *zip, uint64_t position, const void *wanted, size_t size) {
+  const uint8_t *bytes = flat_range(zip, position, size);
+  return bytes && flat_charge(zip, size) && !memcmp(bytes, wanted, size);
+}
+
+/* The contents of an uncompressed member, or nothing. The writer leaves no zip comment. */
+static flat_vector find_member(flat_buffer *zip, flat_vector name) {
+  uint64_t end = zip->size - END_SIZE;
+  if (zip->size < END_SIZE || !has_bytes_at(zip, end, "PK\5\6", 4)) return (flat_vector){0};
+  uint64_t listing = end - zip_field(zip, end + END_DIRECTORY_SIZE, 4);
+  /* Positions count from the start of the file or of the zip, depending on the writer. */
+  uint64_t start = listing - zip_field(zip, end + END_DIRECTORY, 4);
+  while (listing < end && has_bytes_at(zip, listing, "PK\1\2", 4)) {
+    uint64_t name_size = zip_field(zip, listing + LISTING_NAME_SIZE, 2);
+    if (name_size == name.count && !zip_field(zip, listing + LISTING_METHOD, 2) &&
+        has_bytes_at(zip, listing + LISTING_SIZE, name.items, name.count)) {
+      uint64_t header = start + zip_field(zip, listing + LISTING_HEADER, 4);
+      uint64_t data = header + HEADER_SIZE + zip_field(zip, header + HEADER_NAME_SIZE, 2) +
+                      zip_field(zip, header + HEADER_NAME_SIZE + 2, 2);
+      size_t size = (size_t)zip_field(zip, listing + LISTING_DATA_SIZE, 4);
+      const uint8_t *bytes = flat_range(zip, data, size);
+      if (bytes && flat_charge(zip, size) && !zip->fault) return (flat_vector){zip, bytes, size};
+    }
+    listing += LISTING_SIZE + name_size + zip_field(zip, listing + LISTING_NAME_SIZE + 2, 2) +
+               zip_field(zip, listing + LISTING_NAME_SIZE + 4, 2);
+  }
+  return (flat_vector){0};
+}
+
+/* The first file of labels is the one in the default language. */
+static ulna_status read_labels(module *m, flat_buffer *zip, flat_table port, port_note *note) {
+  flat_vector files = flat_items(port, PORT_FILES, 4);
+  for (size_t i = 0; i < files.count && !note->labels; i++) {
+    flat_table file = flat_table_at(files, i);
+    int type = flat_int8(file, FILE_TYPE);
+    if (type != AXIS_LABELS && type != VALUE_LABELS) continue;
+    flat_vector labels = find_member(zip, flat_items(file, FILE_NAME, 1));
+    if (!labels.count) continue;
+    note->labels = region_text(&m->region, (const char *)labels.items, labels.count);
+    if (!note->labels) return out_of_memory();
+  }
+  return NULL;
+}
+
+/* One value, or one for each channel. */
+static bool read_channels(flat_table options, int slot, float values[3]) {
+  flat_vector stored = flat_items(options, slot, sizeof(float));
+  if (stored.count != 1 && stored.count != 3) return false;
+  for (size_t i = 0; i < 3; i++) {
+    memcpy(&values[i], stored.items + i % stored.count * sizeof(float), sizeof(float));
+    if (!isfinite(values[i]) || (slot == NORMALIZATION_STD && values[i] == 0)) return false;
+  }
+  return true;
+}
+
+static void read_scaling(flat_table port, port_note *note) {
+  flat_vector units = flat_items(port, PORT_PROCESS_UNITS, 4);
+  for (size_t i = 0; i < units.count && !note->has_scaling; i++) {
+    flat_table unit = flat_table_at(units, i), options = flat_child(unit, UNIT_OPTIONS);
+    note->has_scaling = flat_int8(unit, UNIT_TAG) == NORMALIZATION_TAG &&
+                        read_channels(options, NORMALIZATION_MEAN, note->scaling.mean) &&
+                        read_channels(options, NORMALIZATION_STD, note->scaling.std);
+  }
+}
+
+ulna_status tflite_read_metadata(tflite_reader *r, port_note *notes, size_t input_count,
+                                 size_t output_count) {
+  flat_vector entries = flat_items(r->model, MODEL_METADATA, 4), bytes = {0};
+  for (size_t i = 0; i < entries.count && !bytes.count; i++) {
+    flat_table entry = flat_table_at(entries, i);
+    uint32_t buffer = (uint32_t)flat_int32(entry, ENTRY_BUFFER);
+    if (flat_starts_with(flat_items(entry, ENTRY_NAME, 1), "TFLITE_METADATA") &&
+        buffer < r->buffers.count)
+      TRY(tflite_read_buffer(r, buffer, &bytes));
+  }
+  if (!bytes.count) return NULL;
+  flat_buffer metadata = flat_open(bytes.items, bytes.count);
+  flat_buffer zip = flat_open(r->file.bytes, r->file.size);
+  flat_table subgraph = flat_table_at(flat_items(flat_root(&metadata), METADATA_SUBGRAPHS, 4), 0);
+  flat_vector inputs = flat_items(subgraph, METADATA_INPUTS, 4);
+  flat_vector outputs = flat_items(subgraph, METADATA_OUTPUTS, 4);
+  for (size_t i = 0; i < input_count; i++) read_scaling(flat_table_at(inputs, i), &notes[i]);
+  for (size_t i = 0; i < output_count; i++)
+    TRY(read_labels(r->module, &zip, flat_table_at(outputs, i), &notes[input_count + i]));
+  return NULL;
+}

@@ -1,0 +1,121 @@
+/* Convolutions and matrix products. */
+#include <string.h>
+
+#include "formats/tflite/node.h"
+
+static ulna_id weights_of(tflite_node *n, int index, int input) {
+  return tflite_weights(n, input_id(n, index), input_id(n, input));
+}
+
+/* LiteRT counts a bias's elements and ignores its shape. */
+static ulna_id bias_of(tflite_node *n, int index) {
+  ulna_id bias = input_id(n, index);
+  if (bias == ULNA_NONE || input_tensor(n, index).shape.rank == 1) return bias;
+  return emit_reshape(n->e, bias, INT64S(-1), NEW);
+}
+
+static void emit_conv(tflite_node *n, int rank, ulna_id weights, int64_t groups) {
+  NODE_REQUIRE(n, groups > 0 && groups <= INT32_MAX, "the channels of input and weights differ");
+  layer_params p = layer_defaults(LAYER_CONV);
+  p.conv.window = tflite_window(n, rank);
+  p.conv.groups = (int32_t)groups;
+  p.conv.rounding = tflite_rounding(n, weights, input_id(n, 0));
+  ulna_id bias = bias_of(n, 2);
+  tflite_emit_activated(n, LAYER_CONV, &p, &p.conv.range, IDS(input_id(n, 0), weights, bias));
+}
+
+static void lower_conv(tflite_node *n) {
+  int64_t channels = tflite_dim(n, 0, 3), per_group = tflite_dim(n, 1, 3);
+  /* Convolutions have no such option: LiteRT decides by the weights. */
+  n->options.asymmetric_quantize_inputs = input_tensor(n, 1).quantization.count > 1;
+  emit_conv(n, 2, weights_of(n, 1, 0), per_group > 0 ? MAX(channels / per_group, 1) : 1);
+}
+
+static void lower_depthwise(tflite_node *n) {
+  /* Converters have written wrong multipliers, so the input's channels count where known. */
+  int64_t groups = tflite_dim(n, 0, 3);
+  if (groups <= 0) groups = tflite_dim(n, 1, 3) / MAX(n->options.depth_multiplier, 1);
+  n->options.asymmetric_quantize_inputs = true;
+  emit_conv(n, 2, emit_transpose(n->e, weights_of(n, 1, 0), INT64S(3, 1, 2, 0), NEW), groups);
+}
+
+static void lower_conv_3d(tflite_node *n) {
+  emit_conv(n, 3, emit_transpose(n->e, input_id(n, 1), INT64S(4, 0, 1, 2, 3), NEW), 1);
+}
+
+static void emit_transposed_conv(tflite_node *n, int rank, ulna_id x, ulna_id weights, ulna_id bias,
+                                 ulna_id size) {
+  layer_params p = layer_defaults(LAYER_TRANSPOSED_CONV);
+  p.transposed_conv.window = tflite_window(n, rank);
+  n->options.asymmetric_quantize_inputs = true;
+  p.transposed_conv.rounding = tflite_rounding(n, weights, x);
+  tflite_emit_activated(n, LAYER_TRANSPOSED_CONV, &p, &p.transposed_conv.range,
+                        IDS(x, weights, bias, size));
+}
+
+static void lower_transposed_conv(tflite_node *n) {
+  ulna_id weights = weights_of(n, 1, 2);
+  int rank = n->def->variant;
+  if (rank == 3) weights = emit_transpose(n->e, weights, INT64S(3, 0, 1, 2, 4), NEW);
+  emit_transposed_conv(n, rank, input_id(n, 2), weights, bias_of(n, 3), input_id(n, 0));
+}
+
+/* MediaPipe's options are the bytes of LiteRT's C struct, whose paddings count from 1. */
+static void lower_mediapipe_transposed_conv(tflite_node *n) {
+  int32_t fields[3];
+  NODE_REQUIRE(n, n->custom_options.count >= sizeof fields, "its options are cut off");
+  memcpy(fields, n->custom_options.items, sizeof fields);
+  n->options = (tflite_options){MAX(fields[0], 0) - 1, {1, fields[2], fields[1]}};
+  emit_transposed_conv(n, 2, input_id(n, 0), input_id(n, 1), bias_of(n, 2), ULNA_NONE);
+}
+
+/* The format stores blocks of 4 rows by 16 columns, with the top bit of each byte flipped. */
+static ulna_id unshuffle_weights(tflite_node *n) {
+  emitter *e = n->e;
+  int64_t rows = tflite_dim(n, 1, 0), columns = tflite_dim(n, 1, 1);
+  ulna_id bytes = tflite_stored(n, input_id(n, 1));
+  bytes = emit_binary(e, BINARY_XOR, bytes, emit_scalar(e, bytes, 0x80), NEW);
+  bytes = emit_reshape(e, bytes, INT64S(rows / 4, columns / 16, 4, 16), NEW);
+  bytes = emit_transpose(e, bytes, INT64S(0, 2, 1, 3), NEW);
+  return tflite_relabel(n, emit_reshape(e, bytes, INT64S(rows, columns), NEW), input_id(n, 1));
+}
+
+static void lower_fully_connected(tflite_node *n) {
+  const tflite_options *o = &n->options;
+  NODE_SUPPORTS(n, o->weights_format == 0 || o->weights_format == 1,
+                "weights format %d is not supported", (int)o->weights_format);
+  NODE_REQUIRE(n, tflite_rank(n, 1) == 2, "the weights must be a matrix");
+  ulna_id x = input_id(n, 0);
+  ulna_id weights = o->weights_format ? unshuffle_weights(n) : weights_of(n, 1, 0);
+  bool is_matrix = tflite_rank(n, 0) == 2 && tflite_dim(n, 0, 1) == tflite_dim(n, 1, 1);
+  if (!o->keep_dims && !is_matrix) {
+    ulna_id rest = emit_ints(n->e, INT64S(-1)), depth = emit_dim(n->e, weights, 1);
+    ulna_id shape = emit_concat(n->e, IDS(rest, depth), 0, NEW);
+    x = emit(n->e, LAYER_RESHAPE, NULL, IDS(x, shape), NEW);
+  }
+  layer_params p = layer_defaults(LAYER_MAT_MUL);
+  p.mat_mul.transpose_b = true;
+  p.mat_mul.rounding = tflite_rounding(n, weights, x);
+  ulna_id bias = bias_of(n, 2);
+  tflite_emit_activated(n, LAYER_MAT_MUL, &p, &p.mat_mul.range, IDS(x, weights, bias));
+}
+
+static void lower_batch_matmul(tflite_node *n) {
+  layer_params p = layer_defaults(LAYER_MAT_MUL);
+  p.mat_mul.transpose_a = n->options.adj_x;
+  p.mat_mul.transpose_b = n->options.adj_y;
+  p.mat_mul.rounding = tflite_rounding(n, input_id(n, 1), input_id(n, 0));
+  emit(n->e, LAYER_MAT_MUL, &p, n->inputs, 2, output_id(n, 0));
+}
+
+const tflite_operator tflite_products[] = {
+    {"CONV_2D", 3, 2, lower_conv, 0, CONV_OPTIONS},
+    {"DEPTHWISE_CONV_2D", 4, 2, lower_depthwise, 0, DEPTHWISE_OPTIONS},
+    {"CONV_3D", 132, 2, lower_conv_3d, 0, CONV_3D_OPTIONS},
+    {"TRANSPOSE_CONV", 67, 3, lower_transposed_conv, 2, TRANSPOSE_CONV_OPTIONS},
+    {"CONV_3D_TRANSPOSE", 141, 3, lower_transposed_conv, 3, CONV_3D_OPTIONS},
+    {"Convolution2DTransposeBias", TFLITE_CUSTOM, 2, lower_mediapipe_transposed_conv},
+    {"FULLY_CONNECTED", 9, 2, lower_fully_connected, 0, FULLY_CONNECTED_OPTIONS},
+    {"BATCH_MATMUL", 126, 2, lower_batch_matmul, 0, BATCH_MATMUL_OPTIONS},
+    {0},
+};

@@ -1,0 +1,106 @@
+/* Reading a TFLite file: its header and signatures. */
+#include "formats/tflite/reader.h"
+
+enum { SCHEMA_VERSION = 3 };
+enum { SIGNATURE_INPUTS, SIGNATURE_OUTPUTS, SIGNATURE_KEY, SIGNATURE_SUBGRAPH = 4 };
+enum { ALIAS_NAME, ALIAS_TENSOR };
+
+bool tflite_recognizes(const uint8_t *bytes, size_t size) {
+  return size >= 8 && !memcmp(bytes + 4, "TFL3", 4);
+}
+
+static ulna_status keep_text(tflite_reader *r, flat_vector string, const char **kept) {
+  *kept = region_text(&r->module->region, (const char *)string.items, string.count);
+  return *kept ? NULL : out_of_memory();
+}
+
+static port_note describe_port(const file_tensor *t, ulna_id id, bool is_output) {
+  port_note note = {id, .has_shape = true, .shape = t->note.shape};
+  if (!is_output) return note;
+  /* Converters write the shape of a scalar where they do not know an output's. */
+  note.has_shape = note.shape.rank > 0;
+  for (int i = 0; i < note.shape.rank; i++)
+    if (t->open_dims >> i & 1) note.shape.dims[i] = ULNA_OPEN;
+  return note;
+}
+
+/* Adds a note for each of the subgraph's inputs, or outputs, with the name that `def` gives it. */
+static ulna_status add_notes(const file_subgraph *g, flat_table def, bool is_output, signature *s) {
+  tflite_reader *r = g->reader;
+  const char **aliases = REGION_NEW(&r->scratch, const char *, g->tensor_tables.count);
+  if (!aliases) return out_of_memory();
+  flat_vector named = flat_items(def, is_output ? SIGNATURE_OUTPUTS : SIGNATURE_INPUTS, 4);
+  for (size_t i = 0; i < named.count; i++) {
+    flat_table alias = flat_table_at(named, i);
+    uint32_t index = (uint32_t)flat_int32(alias, ALIAS_TENSOR);
+    REQUIRE(index < g->tensor_tables.count, "signature '%s' names a tensor that does not exist",
+            s->name);
+    TRY(keep_text(r, flat_items(alias, ALIAS_NAME, 1), &aliases[index]));
+  }
+  flat_vector ports = is_output ? g->outputs : g->inputs;
+  const id_list *ids = is_output ? &g->net->outputs : &g->net->inputs;
+  for (size_t i = 0; i < ports.count; i++) {
+    port_note *note = LIST_PUSH(&r->module->region, &s->notes);
+    if (!note) return out_of_memory();
+    int32_t index = flat_int32_at(ports, i);
+    *note = describe_port(&g->tensors[index], ids->items[i], is_output);
+    note->alias = aliases[index];
+  }
+  return NULL;
+}
+
+/* `def` is absent for a first subgraph that no signature names. */
+static ulna_status read_signature(tflite_reader *r, flat_table def, network *net, signature *s) {
+  file_subgraph g;
+  s->network = net->index;
+  if (flat_exists(def)) TRY(keep_text(r, flat_items(def, SIGNATURE_KEY, 1), &s->name));
+  TRY(tflite_read_subgraph(r, flat_int32(def, SIGNATURE_SUBGRAPH), net, &g));
+  TRY(add_notes(&g, def, false, s));
+  return add_notes(&g, def, true, s);
+}
+
+static ulna_status read_signatures(tflite_reader *r) {
+  module *m = r->module;
+  flat_vector defs = flat_items(r->model, MODEL_SIGNATURES, 4);
+  size_t first = 0;
+  while (first < defs.count && flat_int32(flat_table_at(defs, first), SIGNATURE_SUBGRAPH)) first++;
+  network *net = m->networks.items[0];
+  signature *s = &m->signatures.items[0];
+  TRY(read_signature(r, flat_table_at(defs, first), net, s));
+  TRY(tflite_read_metadata(r, s->notes.items, net->inputs.count, net->outputs.count));
+  for (size_t i = 0; i < defs.count && !r->file.fault; i++) {
+    if (i == first) continue;
+    TRY(module_add_network(m, &net));
+    if (!(s = LIST_PUSH(&m->region, &m->signatures))) return out_of_memory();
+    s->name = "";
+    TRY(read_signature(r, flat_table_at(defs, i), net, s));
+  }
+  return NULL;
+}
+
+static ulna_status read_model(tflite_reader *r) {
+  r->model = flat_root(&r->file);
+  int32_t version = flat_int32(r->model, MODEL_VERSION);
+  if (version != SCHEMA_VERSION)
+    return unsupported("the TFLite schema version is %d, not %d", (int)version, SCHEMA_VERSION);
+  r->subgraphs = flat_items(r->model, MODEL_SUBGRAPHS, 4);
+  r->buffers = flat_items(r->model, MODEL_BUFFERS, 4);
+  TRY(tflite_read_codes(r));
+  TRY(read_signatures(r));
+  /* Some variables are named and never used. */
+  for (size_t i = 0; i < r->module->variables.count; i++) {
+    tensor *variable = &r->module->variables.items[i];
+    if (variable->type == ULNA_TYPE_UNSET) variable->type = ULNA_FLOAT32;
+  }
+  return NULL;
+}
+
+ulna_status tflite_read(const model_source *source, module *m) {
+  tflite_reader r = {source, m, {m->region.allocator}, flat_open(source->bytes, source->size)};
+  ulna_status status = read_model(&r);
+  region_clear(&r.scratch);
+  if (!r.file.fault) return status;
+  /* Any other error follows from what could not be read. */
+  ulna_status_free(status);
+  return flat_check(&r.file);
+}

@@ -1,0 +1,96 @@
+/* What the parts of the TFLite file reader share. */
+#pragma once
+
+#include "formats/formats.h"
+#include "formats/tflite/flatbuffer.h"
+#include "formats/tflite/node.h"
+
+/* The slots of the schema's tables. */
+enum {
+  MODEL_VERSION,
+  MODEL_CODES,
+  MODEL_SUBGRAPHS,
+  MODEL_BUFFERS = 4,
+  MODEL_METADATA = 6,
+  MODEL_SIGNATURES
+};
+enum { SUBGRAPH_TENSORS, SUBGRAPH_INPUTS, SUBGRAPH_OUTPUTS, SUBGRAPH_OPERATORS, SUBGRAPH_NAME };
+enum {
+  OPERATOR_CODE,
+  OPERATOR_INPUTS,
+  OPERATOR_OUTPUTS,
+  OPERATOR_OPTIONS_TAG,
+  OPERATOR_OPTIONS,
+  OPERATOR_CUSTOM_OPTIONS,
+  OPERATOR_INTERMEDIATES = 8,
+  OPERATOR_LARGE_OPTIONS_OFFSET,
+  OPERATOR_LARGE_OPTIONS_SIZE,
+  OPERATOR_SECOND_OPTIONS_TAG,
+  OPERATOR_SECOND_OPTIONS,
+};
+
+/* An entry of the file's operator codes. */
+typedef struct operator_code {
+  int code;
+  const char *custom_name;
+  const tflite_operator *def; /* NULL if unknown */
+  bool used;
+} operator_code;
+
+typedef struct tflite_reader {
+  const model_source *source;
+  module *module;
+  region scratch;
+  flat_buffer file;
+  flat_table model;
+  flat_vector subgraphs, buffers;
+  operator_code *codes;
+  size_t code_count;
+  struct named_variable **variables; /* a hash table */
+  int depth;                         /* of subgraphs being read */
+} tflite_reader;
+
+/* A tensor of the subgraph that is being read. */
+typedef struct file_tensor {
+  ulna_id id;
+  operand_note note;
+  bool is_input, is_state, is_made;
+  unsigned open_dims; /* a bit for each that the converter left open */
+} file_tensor;
+
+typedef struct file_subgraph {
+  tflite_reader *reader;
+  network *net;
+  flat_vector tensor_tables, inputs, outputs;
+  file_tensor *tensors;
+  ulna_id first_id; /* the tensors were added in order from here */
+} file_subgraph;
+
+/* A string that lives as long as the reader. NULL if memory ran out. */
+static inline const char *reader_text(tflite_reader *r, flat_vector string) {
+  return region_text(&r->scratch, (const char *)string.items, string.count);
+}
+
+/* codes.c: finds each code's lowering, and lists in one error all that are used and have none. */
+ULNA_MUST_CHECK ulna_status tflite_read_codes(tflite_reader *r);
+
+/* subgraph.c: fills an empty network, in which the tensors keep their indices. */
+ULNA_MUST_CHECK ulna_status tflite_read_subgraph(tflite_reader *r, int64_t index, network *net,
+                                                 file_subgraph *g);
+
+/* operator.c: reads the options for `n->def`, and the bytes of custom options. */
+ULNA_MUST_CHECK ulna_status tflite_read_options(flat_table op, tflite_node *n);
+
+/* tensors.c */
+ULNA_MUST_CHECK ulna_status tflite_read_buffer(tflite_reader *r, int64_t index, flat_vector *bytes);
+/* Adds tensor `index` to the network and fills in its entry, whose `is_input` is already set. */
+ULNA_MUST_CHECK ulna_status tflite_read_tensor(file_subgraph *g, size_t index);
+
+/* sparse.c: gives `t` the dense form of the stored values. */
+ULNA_MUST_CHECK ulna_status tflite_densify(module *m, flat_table sparsity, flat_vector values,
+                                           tensor *t);
+
+/* metadata.c: adds pixel scaling and labels to the notes, one for each input and then one for each
+ * output. Metadata is advice, so any that is malformed is passed over. */
+ULNA_MUST_CHECK ulna_status tflite_read_metadata(tflite_reader *r, port_note *notes,
+                                                 size_t input_count, size_t output_count);

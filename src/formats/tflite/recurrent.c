@@ -1,0 +1,6 @@
+/* Recurrent cells. */
+#include "formats/tflite/node.h"
+
+const tflite_operator tflite_recurrent[] = {
+    {0},
+};

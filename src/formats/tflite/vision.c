@@ -1,0 +1,6 @@
+/* Detection operators. */
+#include "formats/tflite/node.h"
+
+const tflite_operator tflite_vision[] = {
+    {0},
+};
