@@ -84,6 +84,7 @@ static void lower_resize(tflite_node *n) {
                "align_corners and half_pixel_centers exclude each other");
   layer_params p = layer_defaults(LAYER_RESIZE);
   p.resize.filter = (resize_filter)n->def->variant;
+  p.resize.by_step = true;
   p.resize.grid = o->align_corners ? GRID_ALIGN_CORNERS : GRID_ASYMMETRIC;
   if (o->half_pixel_centers)
     p.resize.grid = p.resize.filter == RESIZE_LINEAR ? GRID_HALF_PIXEL : GRID_HALF_PIXEL_UNSHIFTED;
