@@ -13,6 +13,64 @@ static void lower_if(tflite_node *n) {
   emit_call(n, LAYER_IF, &p);
 }
 
+/* Gives a network a last input in the encoding of `like`, which belongs to the node's network. */
+static ulna_id add_input(tflite_node *n, int32_t index, ulna_id like) {
+  if (n->e->status) return ULNA_NONE;
+  network *net = network_body(n->e->net, index);
+  tensor t = emitted(n->e, like);
+  t.data = NULL;
+  t.shape = shape_open(t.shape.rank);
+  ulna_id id;
+  emit_fail(n->e, network_add_tensor(net, &t, &id));
+  emit_fail(n->e, network_push_id(net, &net->inputs, id));
+  return id;
+}
+
+/* A branch of a case as a body that also takes the index, last, and ignores it. */
+static int32_t case_branch(tflite_node *n, size_t branch) {
+  int32_t body = n->scope->body(n, (int32_t)option_at(n->options.branches, branch), 1);
+  add_input(n, body, n->inputs[0]);
+  return body;
+}
+
+/* Emits "if index is `branch`, that branch, else the others". `operands` starts with room for the
+ * condition, and ends with the index. */
+static void emit_case(tflite_node *n, emitter *e, size_t branch, int32_t others, ulna_id *operands,
+                      ulna_id *outputs) {
+  ulna_id index = operands[n->input_count];
+  operands[0] = emit_binary(e, BINARY_EQUAL, index, emit_scalar(e, index, (double)branch), NEW);
+  layer_params p = {.branch = {case_branch(n, branch), others}};
+  if (!n->e->status)
+    emit_many(e, LAYER_IF, &p, operands, n->input_count + 1, outputs, n->output_count);
+}
+
+/* A chain of Ifs, built from its end. An index out of range takes the last branch. */
+static void lower_case(tflite_node *n) {
+  module *m = n->e->net->module;
+  size_t count = n->options.branches.count, inputs = (size_t)n->input_count;
+  NODE_REQUIRE(n, count > 0, "it has no branches");
+  NODE_FAIL_UNLESS(n, count < MAX_NESTING, over_limit("it has %d branches or more", MAX_NESTING));
+  ulna_id *operands = REGION_NEW(&m->region, ulna_id, inputs + 1 + (size_t)n->output_count);
+  NODE_FAIL_UNLESS(n, operands, out_of_memory());
+  ulna_id *results = operands + inputs + 1;
+  int32_t others = case_branch(n, count - 1);
+  for (size_t branch = count - 1; branch-- > 1 && !n->e->status;) {
+    emitter link = {.name = n->e->name};
+    emit_fail(n->e, module_add_network(m, &link.net));
+    if (n->e->status) return;
+    for (size_t i = 1; i <= inputs; i++)
+      operands[i] = add_input(n, link.net->index, n->inputs[i % inputs]);
+    for (int i = 0; i < n->output_count; i++) results[i] = NEW;
+    emit_case(n, &link, branch, others, operands, results);
+    emit_fail(n->e, emit_finish(&link));
+    for (int i = 0; i < n->output_count; i++)
+      emit_fail(n->e, network_push_id(link.net, &link.net->outputs, results[i]));
+    others = link.net->index;
+  }
+  for (size_t i = 1; i <= inputs; i++) operands[i] = n->inputs[i % inputs];
+  emit_case(n, n->e, 0, others, operands, n->outputs);
+}
+
 static void lower_while(tflite_node *n) {
   NODE_REQUIRE(n, n->input_count == n->output_count, "it has %d inputs, but %d outputs",
                n->input_count, n->output_count);
@@ -76,6 +134,7 @@ const tflite_operator tflite_user_operator = {"CUSTOM", TFLITE_CUSTOM, 0, lower_
 
 const tflite_operator tflite_control[] = {
     {"IF", 118, 1, lower_if, 0, IF_OPTIONS},
+    {"STABLEHLO_CASE", 209, 1, lower_case, 0, HLO_CASE_OPTIONS},
     {"WHILE", 119, 1, lower_while, 0, WHILE_OPTIONS},
     {"STABLEHLO_WHILE", 200, 1, lower_while, 0, HLO_WHILE_OPTIONS},
     {"CALL_ONCE", 129, 0, lower_call_once, 0, CALL_ONCE_OPTIONS},

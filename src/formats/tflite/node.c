@@ -17,13 +17,18 @@ static const tflite_operator refused[] = {
     {"HASHTABLE_FIND", 137},
     {"HASHTABLE_IMPORT", 138},
     {"HASHTABLE_SIZE", 139},
+    {"STABLEHLO_CONVOLUTION", 171},
+    {"STABLEHLO_CUSTOM_CALL", 173},
+    {"STABLEHLO_DOT_GENERAL", 197},
+    {"STABLEHLO_SORT", 199},
     {0},
 };
 
 static const tflite_operator *const tables[] = {
-    tflite_products, tflite_elementwise, tflite_reductions, tflite_movement,
-    tflite_slices,   tflite_indexing,    tflite_control,    tflite_vision,
-    tflite_signal,   tflite_recurrent,   refused,
+    tflite_products,  tflite_elementwise,        tflite_reductions, tflite_movement,
+    tflite_slices,    tflite_indexing,           tflite_control,    tflite_vision,
+    tflite_signal,    tflite_recurrent,          tflite_embeddings, tflite_mediapipe,
+    tflite_stablehlo, tflite_stablehlo_indexing, refused,
 };
 
 const tflite_operator *tflite_find_operator(int code, const char *custom_name) {
@@ -159,6 +164,11 @@ ulna_id tflite_weights(tflite_node *n, ulna_id weights, ulna_id input) {
 input_rounding tflite_rounding(const tflite_node *n, ulna_id weights, ulna_id input) {
   if (!is_hybrid(n, weights, input)) return ROUND_INPUT_NEVER;
   return n->options.asymmetric_quantize_inputs ? ROUND_INPUT_ASYMMETRIC : ROUND_INPUT_SYMMETRIC;
+}
+
+ulna_id tflite_count_to(tflite_node *n, ulna_id limit) {
+  ulna_id zero = emit_int(n->e, 0), one = emit_int(n->e, 1);
+  return emit(n->e, LAYER_RANGE, NULL, IDS(zero, limit, one), NEW);
 }
 
 void tflite_lower_directly(tflite_node *n) {

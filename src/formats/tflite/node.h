@@ -58,7 +58,8 @@ struct tflite_node {
 /* Each file's operators, up to a row with no name. */
 extern const tflite_operator tflite_products[], tflite_elementwise[], tflite_reductions[],
     tflite_movement[], tflite_slices[], tflite_indexing[], tflite_control[], tflite_vision[],
-    tflite_signal[], tflite_recurrent[];
+    tflite_signal[], tflite_recurrent[], tflite_embeddings[], tflite_mediapipe[],
+    tflite_stablehlo[], tflite_stablehlo_indexing[];
 
 /* NULL if there is no such operator. A row with no `lower` names one that Ulna cannot run. */
 const tflite_operator *tflite_find_operator(int code, const char *custom_name);
@@ -132,6 +133,8 @@ input_rounding tflite_rounding(const tflite_node *n, ulna_id weights, ulna_id in
 
 /* ---- Lowerings that several files use ---- */
 
+/* 0, 1, ... below an int64 scalar. */
+ulna_id tflite_count_to(tflite_node *n, ulna_id limit);
 /* The layer that `variant` names, with the node's operands in their order and default parameters.
  */
 void tflite_lower_directly(tflite_node *n);

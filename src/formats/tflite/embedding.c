@@ -1,0 +1,92 @@
+/* Looking up rows of a table. A quantised table stays so, and only the rows taken are expanded. */
+#include <string.h>
+
+#include "formats/tflite/node.h"
+
+enum { COMBINE_SUM, COMBINE_MEAN, COMBINE_ROOT };
+
+/* The scales or zero points of the rows taken, as float32 [ids, blocks, 1]. */
+static ulna_id take_per_block(tflite_node *n, const tensor *table, ulna_type type,
+                              const void *values) {
+  int64_t rows = table->shape.dims[0], count = (int64_t)table->quantization.count;
+  tensor description = {.type = type, .shape = {3, {rows, count / rows, 1}}};
+  void *data;
+  ulna_id all = emit_constant(n->e, &description, &data);
+  if (data) memcpy(data, values, ulna_tensor_size(&description));
+  return emit_cast(n->e, emit_gather(n->e, all, input_id(n, 0), 0, NEW), ULNA_FLOAT32);
+}
+
+static ulna_id take_scaled_rows(tflite_node *n, ulna_id table) {
+  emitter *e = n->e;
+  tensor t = emitted(e, table);
+  const ulna_quantization *q = &t.quantization;
+  int64_t blocks = (int64_t)q->count / t.shape.dims[0];
+  int64_t block = shape_product(&t.shape, 1, t.shape.rank) / blocks;
+  ulna_id rows = emit_gather(e, tflite_stored(n, table), input_id(n, 0), 0, NEW);
+  ulna_id x = emit_reshape(e, emit_cast(e, rows, ULNA_FLOAT32), INT64S(-1, blocks, block), NEW);
+  if (q->zero_points)
+    x = emit_binary(e, BINARY_SUB, x, take_per_block(n, &t, ULNA_INT32, q->zero_points), NEW);
+  x = emit_binary(e, BINARY_MUL, x, take_per_block(n, &t, ULNA_FLOAT32, q->scales), NEW);
+  return emit(e, LAYER_RESHAPE, NULL, IDS(x, emit_shape(e, rows)), NEW);
+}
+
+/* True if each row is a whole number of runs that have one scale each. */
+static bool has_row_scales(const tensor *t) {
+  const ulna_quantization *q = &t->quantization;
+  if (q->count <= 1 || !ulna_tensor_count(t)) return false;
+  if (!q->block) return q->axis == 0;
+  return q->axis > 0 && q->axis == t->shape.rank - 1 && shape_last(&t->shape) % q->block == 0;
+}
+
+static void lower_lookup(tflite_node *n) {
+  ulna_id ids = input_id(n, 0), out = output_id(n, 0), table = input_id(n, 1);
+  if (input_tensor(n, 1).type == output_tensor(n, 0).type) {
+    tflite_emit_move(n, LAYER_GATHER, NULL, IDS(table, ids));
+    return;
+  }
+  table = tflite_weights(n, table, out);
+  tensor t = emitted(n->e, table);
+  if (t.quantization.count > 1 && !has_row_scales(&t)) table = emit_convert(n->e, table, out);
+  ulna_id rows =
+      has_row_scales(&t) ? take_scaled_rows(n, table) : emit_gather(n->e, table, ids, 0, NEW);
+  emit(n->e, LAYER_CONVERT, NULL, IDS(rows), out);
+}
+
+/* Adds up the rows of a matrix by their coordinates in `grid`. */
+static ulna_id sum_by_bucket(emitter *e, ulna_id rows, ulna_id buckets, ulna_id grid) {
+  ulna_id shape = emit_concat(e, IDS(grid, emit_dim(e, rows, 1)), 0, NEW);
+  ulna_id zeros = emit(e, LAYER_FILL, NULL, IDS(shape, emit_scalar(e, rows, 0)), NEW);
+  layer_params p = {.scatter_nd = {SCATTER_ADD}};
+  return emit(e, LAYER_SCATTER_ND, &p, IDS(zeros, buckets, rows), NEW);
+}
+
+/* The ids form a sparse tensor, whose last axis is combined. */
+static void lower_sparse_lookup(tflite_node *n) {
+  emitter *e = n->e;
+  int32_t combiner = n->options.combiner;
+  NODE_REQUIRE(n, combiner >= COMBINE_SUM && combiner <= COMBINE_ROOT, "combiner %d is unknown",
+               (int)combiner);
+  ulna_id buckets = emit_slice(e, input_id(n, 1), 1, 0, -1, NEW);
+  ulna_id grid = emit_cast(e, emit_slice(e, input_id(n, 2), 0, 0, -1, NEW), ULNA_INT64);
+  ulna_id weights = emit_unsqueeze(e, input_id(n, 3), 1, NEW);
+  ulna_id taken = emit_gather(e, input_id(n, 4), input_id(n, 0), 0, NEW);
+  ulna_id rows = emit(e, LAYER_FLATTEN, NULL, IDS(taken), NEW);
+  ulna_id sums = sum_by_bucket(e, emit_binary(e, BINARY_MUL, rows, weights, NEW), buckets, grid);
+  if (combiner != COMBINE_SUM) {
+    if (combiner == COMBINE_ROOT) weights = emit_unary(e, UNARY_SQUARE, weights, NEW);
+    ulna_id total = sum_by_bucket(e, weights, buckets, grid);
+    if (combiner == COMBINE_ROOT) total = emit_unary(e, UNARY_SQRT, total, NEW);
+    ulna_id is_empty = emit_binary(e, BINARY_EQUAL, total, emit_scalar(e, total, 0), NEW);
+    total = emit(e, LAYER_SELECT, NULL, IDS(is_empty, emit_scalar(e, total, 1), total), NEW);
+    sums = emit_binary(e, BINARY_DIV, sums, total, NEW);
+  }
+  ulna_id row_shape = emit_slice(e, emit_shape(e, taken), 0, 1, INT64_MAX, NEW);
+  emit(e, LAYER_RESHAPE, NULL, IDS(sums, emit_concat(e, IDS(grid, row_shape), 0, NEW)),
+       output_id(n, 0));
+}
+
+const tflite_operator tflite_embeddings[] = {
+    {"EMBEDDING_LOOKUP", 7, 2, lower_lookup},
+    {"EMBEDDING_LOOKUP_SPARSE", 33, 5, lower_sparse_lookup, 0, LOOKUP_SPARSE_OPTIONS},
+    {0},
+};

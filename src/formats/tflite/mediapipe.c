@@ -1,0 +1,80 @@
+/* MediaPipe's pooling with positions, and its inverse. A position counts within its window. */
+#include <string.h>
+
+#include "formats/tflite/node.h"
+
+enum { MAX_WINDOW = 256 };
+
+/* The options are the bytes of LiteRT's C struct, whose paddings count from 1. */
+static void read_options(tflite_node *n) {
+  struct {
+    int32_t padding, stride_w, stride_h, filter_w, filter_h, activation;
+  } c;
+  NODE_REQUIRE(n, n->custom_options.count >= sizeof c, "its options are cut off");
+  memcpy(&c, n->custom_options.items, sizeof c);
+  NODE_SUPPORTS(n, c.stride_w == c.filter_w && c.stride_h == c.filter_h,
+                "its strides must equal its window");
+  NODE_SUPPORTS(n, MIN(c.filter_w, c.filter_h) > 0 && MAX(c.filter_w, c.filter_h) <= MAX_WINDOW,
+                "its window must have sides from 1 to %d", MAX_WINDOW);
+  n->options = (tflite_options){MAX(c.padding, 0) - 1,
+                                {1, c.stride_h, c.stride_w},
+                                .filter = {1, c.filter_h, c.filter_w},
+                                .activation = c.activation};
+}
+
+/* Turns coordinates along an axis of the input into coordinates within their windows. */
+static ulna_id within_window(tflite_node *n, ulna_id coordinates, int axis) {
+  emitter *e = n->e;
+  ulna_id size = emit_int(e, n->options.filter[axis]);
+  if (n->options.padding == TFLITE_SAME) {
+    ulna_id negated = emit_unary(e, UNARY_NEG, emit_dim(e, input_id(n, 0), axis), NEW);
+    ulna_id padding = emit_binary(e, BINARY_FLOOR_MOD, negated, size, NEW);
+    ulna_id before = emit_binary(e, BINARY_FLOOR_DIV, padding, emit_int(e, 2), NEW);
+    coordinates = emit_binary(e, BINARY_ADD, coordinates, before, NEW);
+  }
+  return emit_binary(e, BINARY_FLOOR_MOD, coordinates, size, NEW);
+}
+
+static void lower_arg_max_pool(tflite_node *n) {
+  emitter *e = n->e;
+  const tflite_options *o = &n->options;
+  read_options(n);
+  layer_params p = {.arg_max_pool = {{o->filter[1], o->filter[2], 1}, tflite_window(n, 2)}};
+  ulna_id results[] = {o->activation ? NEW : output_id(n, 0), NEW};
+  emit_many(e, LAYER_ARG_MAX_POOL, &p, n->inputs, 1, results, 2);
+  if (o->activation) tflite_activate(n, results[0], output_id(n, 0));
+
+  ulna_id width = emit_dim(e, input_id(n, 0), 2);
+  ulna_id row = within_window(n, emit_binary(e, BINARY_FLOOR_DIV, results[1], width, NEW), 1);
+  ulna_id column = within_window(n, emit_binary(e, BINARY_FLOOR_MOD, results[1], width, NEW), 2);
+  ulna_id position = emit_binary(e, BINARY_MUL, row, emit_int(e, o->filter[2]), NEW);
+  position = emit_cast(e, emit_binary(e, BINARY_ADD, position, column, NEW), ULNA_FLOAT32);
+  /* MediaPipe adds this so that a GPU's rounding cannot change the integer part. */
+  emit_unary_with(e, UNARY_LINEAR, 1, 0.1F, position, output_id(n, 1));
+}
+
+/* [batch, height, 1, width, 1, channels] */
+static ulna_id make_room_for_windows(emitter *e, ulna_id x) {
+  return emit(e, LAYER_UNSQUEEZE, NULL, IDS(x, emit_ints(e, INT64S(2, 4))), NEW);
+}
+
+static void lower_unpool(tflite_node *n) {
+  emitter *e = n->e;
+  read_options(n);
+  int64_t height = n->options.filter[1], width = n->options.filter[2];
+  ulna_id x = input_id(n, 0), cells = tflite_count_to(n, emit_int(e, height * width));
+  cells = emit_cast(e, emit_reshape(e, cells, INT64S(height, 1, width, 1), NEW), ULNA_INT32);
+  ulna_id positions = make_room_for_windows(e, emit_cast(e, input_id(n, 1), ULNA_INT32));
+  ulna_id chosen = emit_binary(e, BINARY_EQUAL, positions, cells, NEW);
+  ulna_id values = make_room_for_windows(e, x);
+  values = emit(e, LAYER_SELECT, NULL, IDS(chosen, values, emit_scalar(e, x, 0)), NEW);
+  ulna_id factors = emit_ints(e, INT64S(1, height, width, 1));
+  ulna_id shape = emit_binary(e, BINARY_MUL, emit_shape(e, x), factors, NEW);
+  emit(e, LAYER_RESHAPE, NULL, IDS(values, shape), output_id(n, 0));
+}
+
+const tflite_operator tflite_mediapipe[] = {
+    {"MaxPoolingWithArgmax2D", TFLITE_CUSTOM, 1, lower_arg_max_pool},
+    {"MaxUnpooling2D", TFLITE_CUSTOM, 2, lower_unpool},
+    {0},
+};
