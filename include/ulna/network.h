@@ -124,7 +124,9 @@ typedef struct ulna_layer_info {
   const char *type, *name;
   const ulna_id *inputs, *outputs;
   size_t input_count, output_count;
-  const char *backend;  /* in a model's network, where it runs; else NULL */
+  /* In a model's network, where it runs. NULL elsewhere, and for what the runtime does itself:
+   * control flow, state, shape arithmetic, and layers whose data sizes their outputs. */
+  const char *backend;
   const char *fallback; /* why a backend earlier in the list declined it, or NULL */
 } ulna_layer_info;
 

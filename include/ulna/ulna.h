@@ -172,11 +172,45 @@ typedef struct ulna_backend_info {
 ULNA_API bool ulna_runtime_backend(const ulna_runtime *runtime, size_t index,
                                    ulna_backend_info *info);
 
+/* ---- Custom operators ---- */
+
+#define ULNA_MAX_CUSTOM_OPERANDS 64
+
+typedef struct ulna_operator_call {
+  const ulna_tensor *const *inputs;
+  ulna_tensor *const *outputs;
+  size_t input_count, output_count;
+  const void *options; /* the layer's own bytes, such as a TFLite file's custom options */
+  size_t options_size;
+  void *user;
+} ulna_operator_call;
+
+typedef ulna_status ulna_operator_function(const ulna_operator_call *call);
+
+/* What runs the Custom layers of one name. Many threads may call its functions at once. */
+typedef struct ulna_operator {
+  const char *name;
+  /* Checks types and options, and may give a type to outputs that have none. Those still without
+   * one take the first input's. May be NULL. */
+  ulna_operator_function *check;
+  /* Sets the outputs' shapes. Before each run it sees the inputs' data. While a model is built,
+   * dimensions may be ULNA_OPEN and data NULL, and it says what it can. */
+  ulna_operator_function *shape;
+  ulna_operator_function *run;
+  void *user;
+} ulna_operator;
+
+/* Copies the description. Register operators before other threads use the runtime. */
+ULNA_API ULNA_MUST_CHECK ulna_status ulna_runtime_add_operator(ulna_runtime *runtime,
+                                                               const ulna_operator *custom);
+/* NULL if none has this name, or if `runtime` is NULL. */
+ULNA_API const ulna_operator *ulna_runtime_operator(const ulna_runtime *runtime, const char *name);
+
 /* ---- Models ---- */
 
 /* Zeroed fields take their defaults. */
 typedef struct ulna_options {
-  ulna_runtime *runtime; /* default: a private one */
+  ulna_runtime *runtime; /* default: the network's, or else a private one */
   const char *backends;  /* in order of preference; default "CpuAcc,CpuRef" */
   int threads;           /* for the private runtime */
   bool keep_layers;      /* run the layers as given, with no optimiser passes */
@@ -262,7 +296,7 @@ typedef struct ulna_step_profile {
 
 /* Starts timing each step afresh, or stops. */
 ULNA_API void ulna_context_set_profiling(ulna_context *context, bool enabled);
-/* Describes step `index` of the last run's plan; false past the last. */
+/* Describes step `index` of the last profiled run; false past the last. */
 ULNA_API bool ulna_context_profile(const ulna_context *context, size_t index,
                                    ulna_step_profile *step);
 

@@ -1,0 +1,27 @@
+/* What the runtime shares with the control layers. */
+#pragma once
+
+#include "graph/network.h"
+
+#define MAX_BODIES 2
+
+/* Gives the indices of the networks that a layer holds, and returns how many. */
+int layer_bodies(const layer *l, int32_t bodies[MAX_BODIES]);
+
+/* True if `shape` has the rank and dimensions of `declared`, wherever both know them. */
+static inline bool shape_fits(const ulna_shape *shape, const ulna_shape *declared) {
+  if (shape->rank != declared->rank) return dims_agree(shape->rank, declared->rank);
+  for (int i = 0; i < shape->rank; i++)
+    if (!dims_agree(shape->dims[i], declared->dims[i])) return false;
+  return true;
+}
+
+/* The error for a shape that does not fit a tensor. */
+ULNA_MUST_CHECK ulna_status shape_misfit(const char *role, const tensor *declared,
+                                         const ulna_shape *shape) __attribute__((returns_nonnull));
+
+/* NULL if the module's runtime has no operator for this Custom layer. */
+const ulna_operator *custom_operator(const layer_call *call);
+/* Calls one of an operator's functions on a layer's operands. */
+ULNA_MUST_CHECK ulna_status custom_invoke(const layer_call *call, ulna_operator_function *function,
+                                          void *user);

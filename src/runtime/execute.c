@@ -1,0 +1,222 @@
+/* Running a program's stages.
+ *
+ * Nothing in the arena outlives a stage, so one arena serves every plan of a context. */
+#include <string.h>
+
+#include "base/clock.h"
+#include "layers/control.h"
+#include "runtime/context.h"
+#include "runtime/infer.h"
+
+ulna_status activation_get(ulna_context *c, int32_t network_index, activation **result) {
+  if ((*result = c->activations[network_index])) return NULL;
+  const program *p = &c->model->programs[network_index];
+  region *r = &c->region;
+  activation *a = REGION_NEW(r, activation, 1);
+  if (!a) return out_of_memory();
+  *a = (activation){p, REGION_NEW(r, value, p->slots.count), REGION_NEW(r, span, p->slots.count),
+                    REGION_NEW(r, stage_state, p->stages.count)};
+  if (!a->slots || !a->destinations || !a->stages) return out_of_memory();
+  for (size_t i = 0; i < p->slots.count; i++) {
+    const tensor *t = tensor_at(p->net, p->slots.items[i]);
+    a->slots[i] = (value){t->data, ulna_tensor_size(t), NULL, true, t->shape};
+  }
+  for (size_t i = 0; i < p->stages.count; i++) {
+    const stage *st = &p->stages.items[i];
+    if (st->role == ROLE_DIRECT && !(a->stages[i].tensors = infer_start(&st->segment->net, r)))
+      return out_of_memory();
+  }
+  *result = c->activations[network_index] = a;
+  return NULL;
+}
+
+static void release_slots(ulna_context *c, activation *a, const id_list *slots) {
+  for (size_t i = 0; i < slots->count; i++) value_release(&c->blocks, &a->slots[slots->items[i]]);
+}
+
+void activation_finish(ulna_context *c, activation *a) {
+  const id_list *outputs = &a->program->outputs;
+  release_slots(c, a, outputs);
+  for (size_t i = 0; i < outputs->count; i++) a->destinations[outputs->items[i]].data = NULL;
+}
+
+void activation_abandon(ulna_context *c, activation *a) {
+  for (size_t i = 0; i < a->program->slots.count; i++) value_release(&c->blocks, &a->slots[i]);
+  activation_finish(c, a);
+}
+
+/* ---- Memory ---- */
+
+static ulna_status reserve_arena(ulna_context *c, size_t size) {
+  if (c->arena.data && size <= c->arena.size) return NULL;
+  /* Room to spare, so that shapes that creep upwards do not move it in every run. */
+  size_t grown = MAX(size, size_add(c->arena.size, c->arena.size / 4));
+  memory_release(&c->model->allocator, c->arena.data);
+  c->arena.data = memory_allocate(&c->model->allocator, grown);
+  c->arena.size = c->arena.data ? grown : 0;
+  return c->arena.data ? NULL : out_of_memory();
+}
+
+/* Makes room for a stage's output: in the caller's memory if it is wanted there and fits. */
+static ulna_status place_output(ulna_context *c, activation *a, ulna_id slot,
+                                const ulna_shape *shape, size_t size) {
+  value *v = &a->slots[slot];
+  const span *wanted = &a->destinations[slot];
+  v->shape = *shape;
+  v->size = size;
+  if (!wanted->data || wanted->size < size) return value_allocate(&c->blocks, v);
+  v->data = wanted->data;
+  v->has_slack = false;
+  return NULL;
+}
+
+/* ---- Segments ---- */
+
+typedef struct shared_step {
+  const step *step;
+  char *scratch;
+  size_t scratch_stride;
+} shared_step;
+
+static void run_task(void *user, size_t task, int thread) {
+  const shared_step *shared = user;
+  shared->step->run(shared->step->args, task,
+                    shared->scratch + (size_t)thread * shared->scratch_stride);
+}
+
+static inline ulna_status run_step(const ulna_context *c, const plan *p, const step *s,
+                                   char *scratch) {
+  TRY(check_cancelled(c));
+  if (s->checked) {
+    ulna_status status = s->checked(s->args, scratch);
+    return status ? layer_blame(s->layer, status) : NULL;
+  }
+  if (s->tasks == 1) s->run(s->args, 0, scratch);
+  else pool_for(c->pool, run_task, &(shared_step){s, scratch, p->scratch_stride}, s->tasks);
+  return NULL;
+}
+
+static ulna_status run_profiled(ulna_context *c, plan *p, char *scratch) {
+  if (p->profile_epoch != c->profile.epoch) {
+    p->first_record = c->profile.records.count;
+    TRY(profile_add(&c->profile, p->steps, p->step_count));
+    p->profile_epoch = c->profile.epoch;
+  }
+  for (size_t i = 0; i < p->step_count; i++) {
+    uint64_t start = clock_nanoseconds();
+    TRY(run_step(c, p, &p->steps[i], scratch));
+    TRY(profile_count(&c->profile, p->first_record + i, start));
+  }
+  return NULL;
+}
+
+static ulna_status bind_plan(ulna_context *c, activation *a, const stage *st, plan *p) {
+  TRY(reserve_arena(c, p->arena->value.size));
+  binding_set(p->arena, c->arena.data);
+  for (size_t i = 0; i < st->inputs.count; i++)
+    binding_set(&p->inputs[i], a->slots[st->inputs.items[i]].data);
+  for (size_t i = 0; i < st->outputs.count; i++) {
+    const value *planned = &p->outputs[i].value;
+    TRY(place_output(c, a, st->outputs.items[i], &planned->shape, planned->size));
+    void *data = a->slots[st->outputs.items[i]].data;
+    if (planned->data) memcpy(data, planned->data, planned->size);
+    binding_set(&p->outputs[i], data);
+  }
+  return NULL;
+}
+
+static ulna_status run_segment(ulna_context *c, activation *a, const stage *st,
+                               stage_state *state) {
+  TRY(plan_find(c->model, st, a->slots, &state->plans));
+  plan *p = state->plans;
+  TRY(bind_plan(c, a, st, p));
+  if (p->shares_work && !c->asked_for_pool) {
+    c->pool = pool_enter(c->model->runtime->pool);
+    c->asked_for_pool = true;
+  }
+  char *scratch = (char *)c->arena.data + p->scratch_offset;
+  if (c->profile.enabled) return run_profiled(c, p, scratch);
+  for (size_t i = 0; i < p->step_count; i++) TRY(run_step(c, p, &p->steps[i], scratch));
+  return NULL;
+}
+
+/* ---- Direct layers ---- */
+
+static ulna_status compute_direct(ulna_context *c, activation *a, const stage *st,
+                                  tensor *tensors) {
+  const network *net = &st->segment->net;
+  layer_call call = network_call(net, net->layers.items);
+  call.tensors = tensors;
+  for (size_t i = 0; i < st->inputs.count; i++) {
+    tensors[net->inputs.items[i]].shape = a->slots[st->inputs.items[i]].shape;
+    tensors[net->inputs.items[i]].data = a->slots[st->inputs.items[i]].data;
+  }
+  for (size_t i = 0; i < st->outputs.count; i++) tensors[net->outputs.items[i]].data = NULL;
+  TRY(layer_infer_shapes(&call));
+  TRY(require_known_outputs(&call));
+  for (size_t i = 0; i < st->outputs.count; i++) {
+    tensor *t = &tensors[net->outputs.items[i]];
+    const tensor *declared = tensor_at(net, net->outputs.items[i]);
+    if (!shape_fits(&t->shape, &declared->shape))
+      return shape_misfit("output", declared, &t->shape);
+    TRY(place_output(c, a, st->outputs.items[i], &t->shape, ulna_tensor_size(t)));
+    t->data = a->slots[st->outputs.items[i]].data;
+  }
+  if (st->custom) return custom_invoke(&call, st->custom->run, st->custom->user);
+  TRY(reserve_arena(c, call.scratch_size));
+  call.scratch = c->arena.data;
+  return layer_run_reference(&call);
+}
+
+static ulna_status run_direct(ulna_context *c, activation *a, const stage *st, stage_state *state) {
+  TRY(check_cancelled(c));
+  uint64_t start = c->profile.enabled ? clock_nanoseconds() : 0;
+  TRY(layer_blame(st->layer, compute_direct(c, a, st, state->tensors)));
+  if (!c->profile.enabled) return NULL;
+  if (state->profile_epoch != c->profile.epoch) {
+    state->record = c->profile.records.count;
+    step described = {st->custom ? st->custom->name : "reference", .layer = st->layer};
+    TRY(profile_add(&c->profile, &described, 1));
+    state->profile_epoch = c->profile.epoch;
+  }
+  return profile_count(&c->profile, state->record, start);
+}
+
+/* ---- Programs ---- */
+
+ulna_status activation_run(ulna_context *c, activation *a) {
+  for (size_t i = 0; i < a->program->stages.count; i++) {
+    const stage *st = &a->program->stages.items[i];
+    if (st->role == ROLE_BACKEND) TRY(run_segment(c, a, st, &a->stages[i]));
+    else if (st->role == ROLE_DIRECT) TRY(run_direct(c, a, st, &a->stages[i]));
+    else TRY(run_control(c, a, st));
+    release_slots(c, a, &st->dying);
+  }
+  return NULL;
+}
+
+static bool needs_data(const stage *st) {
+  for (size_t i = 0; i < st->inputs.count; i++)
+    if (st->segment->captures[i]) return true;
+  return false;
+}
+
+ulna_status activation_plan(ulna_context *c, activation *a, bool *complete) {
+  *complete = false;
+  for (size_t i = 0; i < a->program->stages.count; i++) {
+    const stage *st = &a->program->stages.items[i];
+    if (st->layer->kind == LAYER_READ_VARIABLE) {
+      /* Earlier stages may yet give an open variable another shape. */
+      if (!shape_is_known(&tensor_at(a->program->net, st->layer->outputs[0])->shape)) return NULL;
+      TRY(run_control(c, a, st));
+    } else if (st->role == ROLE_BACKEND && !needs_data(st)) {
+      TRY(plan_find(c->model, st, a->slots, &a->stages[i].plans));
+      TRY(bind_plan(c, a, st, a->stages[i].plans));
+    } else if (st->outputs.count) {
+      return NULL;
+    }
+    release_slots(c, a, &st->dying);
+  }
+  *complete = true;
+  return NULL;
+}

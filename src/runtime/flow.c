@@ -1,0 +1,149 @@
+/* Running branches, loops and variables. Values pass into and out of them by reference. */
+#include <string.h>
+
+#include "graph/element.h"
+#include "layers/control.h"
+#include "runtime/context.h"
+
+/* ---- Variables ---- */
+
+static ulna_status reset_variable(ulna_context *c, const tensor *declared, value *v) {
+  /* One of open shape starts empty. */
+  tensor t = *declared;
+  if (t.shape.rank == ULNA_OPEN) t.shape = shape_open(1);
+  for (int i = 0; i < t.shape.rank; i++) t.shape.dims[i] = MAX(t.shape.dims[i], 0);
+  value_release(&c->blocks, v);
+  *v = (value){.size = ulna_tensor_size(&t), .shape = t.shape};
+  TRY(value_allocate(&c->blocks, v));
+  t.data = declared->data ? memcpy(v->data, declared->data, v->size) : memset(v->data, 0, v->size);
+  if (!declared->data && t.quantization.zero_points)
+    for (size_t i = 0, count = ulna_tensor_count(&t); i < count; i++) store_real(&t, i, 0);
+  return NULL;
+}
+
+ulna_status reset_variables(ulna_context *c) {
+  const module *m = c->model->module;
+  for (size_t i = 0; i < m->variables.count; i++)
+    TRY(reset_variable(c, &m->variables.items[i], &c->variables[i]));
+  c->era++;
+  c->needs_reset = false;
+  return NULL;
+}
+
+static ulna_status write_variable(ulna_context *c, int32_t index, value *given) {
+  const tensor *declared = &c->model->module->variables.items[index];
+  if (!shape_fits(&given->shape, &declared->shape))
+    return shape_misfit("variable", declared, &given->shape);
+  if (given->block) {
+    value_share(&c->blocks, &c->variables[index], given);
+    return NULL;
+  }
+  value copy = *given;
+  TRY(value_copy(&c->blocks, &copy));
+  value_release(&c->blocks, &c->variables[index]);
+  c->variables[index] = copy;
+  return NULL;
+}
+
+/* ---- Bodies ---- */
+
+static ulna_status is_true(const activation *a, ulna_id slot, bool *result) {
+  const value *v = &a->slots[slot];
+  const tensor *declared = tensor_at(a->program->net, a->program->slots.items[slot]);
+  if (declared->type == ULNA_BOOL && v->size == 1) {
+    *result = *(const uint8_t *)v->data != 0;
+    return NULL;
+  }
+  tensor t = {declared->name, declared->type, v->shape, declared->quantization, v->data};
+  REQUIRE(ulna_tensor_count(&t) == 1, "the condition has shape %s, but needs one element",
+          shape_text(&t.shape).text);
+  *result = load_real(&t, 0) != 0;
+  return NULL;
+}
+
+static ulna_status pass_input(ulna_context *c, activation *body, size_t index, const value *given) {
+  const program *p = body->program;
+  const tensor *declared = tensor_at(p->net, p->net->inputs.items[index]);
+  if (!shape_fits(&given->shape, &declared->shape))
+    return shape_misfit("the body's input", declared, &given->shape);
+  if (p->inputs.items[index] != ULNA_NONE)
+    value_share(&c->blocks, &body->slots[p->inputs.items[index]], given);
+  return NULL;
+}
+
+static void take_outputs(ulna_context *c, activation *a, const stage *st, activation *body) {
+  for (size_t i = 0; i < st->outputs.count; i++)
+    value_share(&c->blocks, &a->slots[st->outputs.items[i]],
+                &body->slots[body->program->outputs.items[i]]);
+  activation_finish(c, body);
+}
+
+static ulna_status run_branch(ulna_context *c, activation *a, const stage *st) {
+  const branch_params *params = &st->layer->params.branch;
+  bool condition = false;
+  TRY(is_true(a, st->inputs.items[0], &condition));
+  activation *body;
+  TRY(activation_get(c, condition ? params->then_body : params->else_body, &body));
+  for (size_t i = 1; i < st->inputs.count; i++)
+    TRY(pass_input(c, body, i - 1, &a->slots[st->inputs.items[i]]));
+  for (size_t i = 0; i < st->outputs.count; i++)
+    body->destinations[body->program->outputs.items[i]] = a->destinations[st->outputs.items[i]];
+  TRY(activation_run(c, body));
+  take_outputs(c, a, st, body);
+  return NULL;
+}
+
+/* The values that change wait in the loop's output slots. */
+static ulna_status run_on_loop_values(ulna_context *c, activation *a, const stage *st,
+                                      activation *body) {
+  for (size_t i = 0; i < st->inputs.count; i++) {
+    const id_list *slots = i < st->outputs.count ? &st->outputs : &st->inputs;
+    TRY(pass_input(c, body, i, &a->slots[slots->items[i]]));
+  }
+  return activation_run(c, body);
+}
+
+static ulna_status run_loop(ulna_context *c, activation *a, const stage *st) {
+  activation *test, *body;
+  TRY(activation_get(c, st->layer->params.loop.condition, &test));
+  TRY(activation_get(c, st->layer->params.loop.body, &body));
+  for (size_t i = 0; i < st->outputs.count; i++)
+    value_share(&c->blocks, &a->slots[st->outputs.items[i]], &a->slots[st->inputs.items[i]]);
+  for (;;) {
+    TRY(check_cancelled(c));
+    TRY(run_on_loop_values(c, a, st, test));
+    bool goes_on = false;
+    TRY(is_true(test, test->program->outputs.items[0], &goes_on));
+    activation_finish(c, test);
+    if (!goes_on) return NULL;
+    TRY(run_on_loop_values(c, a, st, body));
+    take_outputs(c, a, st, body);
+  }
+}
+
+static ulna_status run_once(ulna_context *c, const stage *st) {
+  activation *body;
+  TRY(activation_get(c, st->layer->params.once.body, &body));
+  if (body->era == c->era) return NULL;
+  TRY(activation_run(c, body));
+  body->era = c->era;
+  return NULL;
+}
+
+ulna_status run_control(ulna_context *c, activation *a, const stage *st) {
+  const layer *l = st->layer;
+  ulna_status status = check_cancelled(c);
+  if (status) return status;
+  switch (l->kind) {
+  case LAYER_IF: status = run_branch(c, a, st); break;
+  case LAYER_WHILE: status = run_loop(c, a, st); break;
+  case LAYER_ONCE: status = run_once(c, st); break;
+  case LAYER_WRITE_VARIABLE:
+    status = write_variable(c, l->params.write_variable.variable, &a->slots[st->inputs.items[0]]);
+    break;
+  default:
+    value_share(&c->blocks, &a->slots[st->outputs.items[0]],
+                &c->variables[l->params.read_variable.variable]);
+  }
+  return status ? layer_blame(l, status) : NULL;
+}

@@ -1,0 +1,27 @@
+/* A model: a module with a compiled program for each of its networks. */
+#pragma once
+
+#include "runtime/program.h"
+#include "runtime/runtime.h"
+
+struct ulna_model {
+  ulna_allocator allocator;
+  ulna_runtime *runtime;
+  bool owns_runtime;
+  module *module;
+  region packed; /* what the backends compile */
+  ulna_signature *signatures;
+  program *programs; /* for each network */
+};
+
+/* Describes the signatures. Passes may renumber tensors, so this comes before them. */
+ULNA_MUST_CHECK ulna_status model_describe_ports(ulna_model *model, region *scratch);
+
+/* For each network, its tensors with the shapes that the declared inputs make likely. */
+ULNA_MUST_CHECK ulna_status model_hints(const ulna_model *model, region *scratch, tensor ***hints);
+
+/* Assigns backends, makes the programs and packs the weights. The model then depends on no memory
+ * but its own. `source` is the module whose files its constants may lie in. */
+ULNA_MUST_CHECK ulna_status model_compile(ulna_model *model, const backend_list *backends,
+                                          const network_facts *facts, const module *source,
+                                          region *scratch);

@@ -1,0 +1,164 @@
+/* Deciding who computes each layer, and in which stage.
+ *
+ * Every layer goes to the earliest level that its inputs allow. So independent cuts fall together,
+ * and all the reads of variables come before one segment and all the writes after it. */
+#include "layers/control.h"
+#include "runtime/program.h"
+
+/* Arithmetic on shapes with results this small is not worth a step, even if no shape needs it. */
+enum { TINY = 2 * ULNA_MAX_RANK };
+
+typedef struct tensor_facts {
+  bool from_shapes; /* its values depend on shapes and constants alone */
+  bool planned;     /* and they are computed while planning */
+  int32_t level;
+} tensor_facts;
+
+/* The latest levels at which something was written, and at which it was used in any way. */
+typedef struct access {
+  int32_t written, used;
+} access;
+
+typedef struct orderer {
+  const network *net;
+  const network_facts *facts;
+  tensor_facts *tensors;
+  access *variables;
+  access any;      /* of all variables */
+  int32_t barrier; /* the level of the latest body that may use any of them */
+} orderer;
+
+static bool is_sizing(const layer *l, int index) {
+  return l->inputs[index] != ULNA_NONE && (layer_input_flags(l, index) & ULNA_OPERAND_SIZING);
+}
+
+static bool is_sized_by_data(const orderer *o, const layer *l, int index) {
+  return is_sizing(l, index) && !o->tensors[l->inputs[index]].from_shapes;
+}
+
+/* True for a layer that would need a new plan in most runs, though its shapes may well recur: one
+ * whose very data is SIZING, such as NonZero, or a slice that moves along its input. */
+static bool is_direct(const orderer *o, const layer *l) {
+  if (l->kind == LAYER_SLICE) return is_sized_by_data(o, l, 1);
+  if (l->kind == LAYER_FILL || !l->input_count || !is_sizing(l, 0)) return false;
+  for (int i = 0; i < l->input_count; i++)
+    if (is_sized_by_data(o, l, i)) return true;
+  return false;
+}
+
+static bool follows_from_shapes(const orderer *o, const layer *l) {
+  if (layer_has(l, BY_RUNTIME | READS_SHAPE_ONLY)) return layer_has(l, READS_SHAPE_ONLY);
+  for (int i = 0; i < l->input_count; i++)
+    if (l->inputs[i] != ULNA_NONE && !o->tensors[l->inputs[i]].from_shapes) return false;
+  return true;
+}
+
+static bool is_tiny_arithmetic(const orderer *o, const layer *l) {
+  if (layer_has(l, READS_SHAPE_ONLY)) return true;
+  bool reads_planned = false;
+  for (int i = 0; i < l->input_count; i++) {
+    if (l->inputs[i] == ULNA_NONE || tensor_at(o->net, l->inputs[i])->data) continue;
+    if (!o->tensors[l->inputs[i]].planned) return false;
+    reads_planned = true;
+  }
+  for (int i = 0; i < l->output_count; i++) {
+    const tensor *t = ulna_network_tensor(o->net, l->outputs[i]);
+    if (t && (!shape_is_known(&t->shape) || ulna_tensor_count(t) > TINY)) return false;
+  }
+  return reads_planned;
+}
+
+static layer_role first_role(orderer *o, const layer *l) {
+  if (layer_has(l, BY_RUNTIME)) return l->kind == LAYER_CUSTOM ? ROLE_DIRECT : ROLE_CONTROL;
+  if (!follows_from_shapes(o, l)) return is_direct(o, l) ? ROLE_DIRECT : ROLE_BACKEND;
+  bool planned = is_tiny_arithmetic(o, l);
+  for (int i = 0; i < l->output_count; i++)
+    if (l->outputs[i] != ULNA_NONE) o->tensors[l->outputs[i]] = (tensor_facts){true, planned};
+  return planned ? ROLE_PLANNED : ROLE_BACKEND;
+}
+
+/* Going backwards, plans whatever a shape needs, however large. */
+static void plan_what_sizes(orderer *o, const layer *l, layer_place *place) {
+  for (int i = 0; i < l->output_count; i++)
+    if (l->outputs[i] != ULNA_NONE && o->tensors[l->outputs[i]].planned) place->role = ROLE_PLANNED;
+  if (layer_has(l, READS_SHAPE_ONLY)) return;
+  for (int i = 0; i < l->input_count; i++) {
+    if (l->inputs[i] == ULNA_NONE) continue;
+    tensor_facts *input = &o->tensors[l->inputs[i]];
+    if (place->role == ROLE_PLANNED || is_sizing(l, i)) input->planned = input->from_shapes;
+  }
+}
+
+/* The earliest level from `level` on that keeps the order in which variables are used. */
+static int32_t after_accesses(orderer *o, const layer *l, int32_t level) {
+  bool reads = l->kind == LAYER_READ_VARIABLE, writes = layer_has(l, HAS_EFFECT);
+  access *target = &o->any;
+  if (reads) target = &o->variables[l->params.read_variable.variable];
+  if (l->kind == LAYER_WRITE_VARIABLE) target = &o->variables[l->params.write_variable.variable];
+  int32_t bodies[MAX_BODIES];
+  for (int i = layer_bodies(l, bodies); i-- > 0;) {
+    reads |= o->facts[bodies[i]].reads;
+    writes |= o->facts[bodies[i]].writes;
+  }
+  if (!reads && !writes) return level;
+  level = MAX(MAX(level, o->barrier), writes ? target->used : target->written);
+  if (target == &o->any) o->barrier = level;
+  access *updated[] = {target, &o->any};
+  for (size_t i = 0; i < COUNT_OF(updated); i++) {
+    updated[i]->used = MAX(updated[i]->used, level);
+    if (writes) updated[i]->written = MAX(updated[i]->written, level);
+  }
+  return level;
+}
+
+static int32_t choose_level(orderer *o, const layer *l, layer_role role) {
+  int32_t level = 0;
+  for (int i = 0; i < l->input_count; i++)
+    if (l->inputs[i] != ULNA_NONE)
+      level = MAX(level, o->tensors[l->inputs[i]].level +
+                             (role == ROLE_BACKEND && is_sized_by_data(o, l, i)));
+  if (role == ROLE_BACKEND || role == ROLE_PLANNED) level |= 1;
+  else level += level & 1;
+  if (role == ROLE_CONTROL) level = after_accesses(o, l, level);
+  for (int i = 0; i < l->output_count; i++)
+    if (l->outputs[i] != ULNA_NONE) o->tensors[l->outputs[i]].level = level;
+  return level;
+}
+
+/* A stable counting sort. */
+static ulna_status sort_by_level(network *net, layer_place *places, int32_t top, region *scratch) {
+  size_t count = net->layers.count, *starts = REGION_NEW(scratch, size_t, (size_t)top + 2);
+  layer *layers = region_copy(scratch, net->layers.items, count * sizeof *layers);
+  layer_place *unsorted = region_copy(scratch, places, count * sizeof *places);
+  if (!starts || !layers || !unsorted) return out_of_memory();
+  for (size_t i = 0; i < count; i++) starts[unsorted[i].level + 1]++;
+  for (int32_t level = 0; level < top; level++) starts[level + 1] += starts[level];
+  for (size_t i = 0; i < count; i++) {
+    size_t at = starts[unsorted[i].level]++;
+    net->layers.items[at] = layers[i];
+    places[at] = unsorted[i];
+  }
+  return NULL;
+}
+
+ulna_status network_order(network *net, const network_facts *facts, region *scratch,
+                          layer_place **result) {
+  const layer *layers = net->layers.items;
+  size_t count = net->layers.count;
+  orderer o = {net, facts, REGION_NEW(scratch, tensor_facts, net->tensors.count),
+               REGION_NEW(scratch, access, net->module->variables.count)};
+  layer_place *places = *result = REGION_NEW(scratch, layer_place, count);
+  if (!o.tensors || !o.variables || !places) return out_of_memory();
+  for (size_t i = 0; i < net->tensors.count; i++)
+    o.tensors[i].from_shapes = net->tensors.items[i].data != NULL;
+  for (size_t i = 0; i < count; i++) places[i].role = first_role(&o, &layers[i]);
+  for (size_t i = count; i-- > 0;) plan_what_sizes(&o, &layers[i], &places[i]);
+  int32_t top = 0;
+  bool sorted = true;
+  for (size_t i = 0; i < count; i++) {
+    places[i].level = choose_level(&o, &layers[i], places[i].role);
+    sorted &= places[i].level >= top;
+    top = MAX(top, places[i].level);
+  }
+  return sorted ? NULL : sort_by_level(net, places, top, scratch);
+}

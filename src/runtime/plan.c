@@ -1,0 +1,227 @@
+/* Making plans, and keeping the recent ones. */
+#include "runtime/plan.h"
+
+#include <string.h>
+
+#include "runtime/infer.h"
+#include "runtime/placement.h"
+
+enum { PLANS_KEPT = 16 };
+
+typedef struct drafter {
+  const segment *segment;
+  plan *plan;
+  tensor *tensors;
+  schedule schedule;
+  region scratch;
+} drafter;
+
+void binding_move(binding *b, void *address) {
+  b->address = address;
+  for (size_t i = 0; i < b->patch_count; i++) {
+    char *pointer = b->address + b->patches[i].offset;
+    memcpy(b->patches[i].pointer_address, &pointer, sizeof pointer);
+  }
+}
+
+/* ---- Shapes and steps ---- */
+
+static ulna_status take_inputs(drafter *d, const stage *st, const value *slots) {
+  for (size_t i = 0; i < st->inputs.count; i++) {
+    const value *given = &slots[st->inputs.items[i]];
+    tensor *t = &d->tensors[d->segment->net.inputs.items[i]];
+    t->shape = given->shape;
+    if (d->segment->captures[i]) {
+      if (!(t->data = region_data(&d->plan->region, given->size))) return out_of_memory();
+      memcpy(t->data, given->data, given->size);
+    }
+    d->plan->inputs[i].value = (value){t->data, given->size, NULL, given->has_slack, t->shape};
+  }
+  return NULL;
+}
+
+ulna_status require_known_outputs(const layer_call *call) {
+  for (int i = 0; i < call->layer->output_count; i++) {
+    const tensor *t = output_of(call, i);
+    REQUIRE(!t || shape_is_known(&t->shape), "output %d is left with the open shape %s", i,
+            shape_text(&t->shape).text);
+  }
+  return NULL;
+}
+
+static ulna_status infer_shapes(drafter *d) {
+  const segment *seg = d->segment;
+  for (size_t i = 0; i < seg->net.layers.count; i++) {
+    const layer *l = &seg->net.layers.items[seg->order[i]];
+    layer_call call = {l, &l->params, &seg->net, d->tensors};
+    ulna_status status = layer_infer_shapes(&call);
+    if (!status) status = require_known_outputs(&call);
+    if (!status && (size_t)seg->order[i] >= seg->backend_count)
+      status = infer_values(&call, &d->plan->region);
+    if (status) return layer_blame(l, status);
+  }
+  return NULL;
+}
+
+static ulna_status write_steps(drafter *d, int threads) {
+  const segment *seg = d->segment;
+  const network *net = &seg->net;
+  schedule *s = &d->schedule;
+  TRY(schedule_init(s, &d->plan->region, net, d->tensors, threads));
+  for (size_t i = 0; i < net->inputs.count; i++) {
+    const value *v = &d->plan->inputs[i].value;
+    s->buffers.items[net->inputs.items[i]] = (buffer){v->size, ULNA_NONE, 0, true, v->has_slack};
+  }
+  for (size_t i = 0; i < net->outputs.count; i++) {
+    const tensor *t = &d->tensors[net->outputs.items[i]];
+    size_t size = ulna_tensor_size(t);
+    d->plan->outputs[i].value = (value){t->data, size, .shape = t->shape};
+    s->buffers.items[net->outputs.items[i]] = (buffer){size, ULNA_NONE, 0, true, !seg->exposes[i]};
+  }
+  for (size_t i = 0; i < seg->parts.count && !s->failed; i++) {
+    const compiled_part *part = &seg->parts.items[i];
+    TRY(part->backend->plan(&part->partition, part->compiled, s));
+  }
+  d->plan->steps = s->steps.items;
+  d->plan->step_count = s->steps.count;
+  return s->failed ? out_of_memory() : NULL;
+}
+
+/* ---- Memory ---- */
+
+/* Where an outermost buffer lies. */
+typedef struct home {
+  binding *binding;
+  lifetime *lifetime; /* in the arena */
+} home;
+
+/* Makes each use name its outermost buffer, and lists those that the arena holds. */
+static size_t trace_uses(drafter *d, home *homes, lifetime *lifetimes) {
+  const schedule *s = &d->schedule;
+  const network *net = &d->segment->net;
+  for (size_t i = 0; i < net->inputs.count; i++)
+    homes[net->inputs.items[i]].binding = &d->plan->inputs[i];
+  for (size_t i = 0; i < net->outputs.count; i++)
+    homes[net->outputs.items[i]].binding = &d->plan->outputs[i];
+  size_t count = 0;
+  for (size_t i = 0; i < s->uses.count; i++) {
+    buffer_use *use = &s->uses.items[i];
+    use->buffer = schedule_root(s, use->buffer, &use->offset);
+    home *h = &homes[use->buffer];
+    if (!h->binding) {
+      *h = (home){d->plan->arena, &lifetimes[count++]};
+      *h->lifetime = (lifetime){s->buffers.items[use->buffer].size, use->step};
+    }
+    if (h->lifetime) h->lifetime->last = use->step;
+    h->binding->patch_count++;
+  }
+  return count;
+}
+
+static ulna_status list_patches(drafter *d, const home *homes) {
+  const schedule *s = &d->schedule;
+  patch *patches = region_data(&d->plan->region, s->uses.count * sizeof *patches);
+  if (!patches) return out_of_memory();
+  for (binding *b = d->plan->inputs; b <= d->plan->arena; b++) {
+    b->patches = patches;
+    patches += b->patch_count;
+    b->patch_count = 0;
+  }
+  for (size_t i = 0; i < s->uses.count; i++) {
+    const buffer_use *use = &s->uses.items[i];
+    const home *h = &homes[use->buffer];
+    h->binding->patches[h->binding->patch_count++] =
+        (patch){use->pointer_address, use->offset + (h->lifetime ? h->lifetime->offset : 0)};
+  }
+  return NULL;
+}
+
+static void add_scratch(plan *p, int threads) {
+  size_t largest = 0;
+  for (size_t i = 0; i < p->step_count; i++) {
+    largest = MAX(largest, p->steps[i].scratch_size);
+    p->shares_work |= p->steps[i].tasks > 1 && threads > 1;
+  }
+  /* The line after a thread's scratch is its SLACK, and keeps neighbours' prefetches apart. */
+  p->scratch_stride = largest ? size_add(largest, 2 * CACHE_LINE - 1) / CACHE_LINE * CACHE_LINE : 0;
+  p->arena->value.size = size_add(
+      p->scratch_offset, size_multiply(p->scratch_stride, p->shares_work ? (size_t)threads : 1));
+}
+
+static ulna_status lay_out(drafter *d) {
+  const schedule *s = &d->schedule;
+  home *homes = REGION_NEW(&d->scratch, home, s->buffers.count);
+  lifetime *lifetimes = region_data(&d->scratch, s->buffers.count * sizeof *lifetimes);
+  if (!homes || !lifetimes) return out_of_memory();
+  size_t count = trace_uses(d, homes, lifetimes);
+  TRY(place_buffers(lifetimes, count, s->steps.count, &d->scratch, &d->plan->scratch_offset));
+  add_scratch(d->plan, s->threads);
+  return list_patches(d, homes);
+}
+
+static ulna_status draft(drafter *d, const stage *st, const value *slots, int threads) {
+  plan *p = d->plan;
+  p->inputs = REGION_NEW(&p->region, binding, st->inputs.count + st->outputs.count + 1);
+  d->tensors = infer_start(&d->segment->net, &p->region);
+  if (!p->inputs || !d->tensors) return out_of_memory();
+  p->outputs = p->inputs + st->inputs.count;
+  p->arena = p->outputs + st->outputs.count;
+  TRY(take_inputs(d, st, slots));
+  TRY(infer_shapes(d));
+  TRY(write_steps(d, threads));
+  return lay_out(d);
+}
+
+static ulna_status plan_create(const ulna_model *model, const stage *st, const value *slots,
+                               plan **created) {
+  region r = {.allocator = model->allocator};
+  plan *p = REGION_NEW(&r, plan, 1);
+  if (!p) return out_of_memory();
+  p->region = r;
+  drafter d = {st->segment, p, .scratch = {model->allocator}};
+  ulna_status status = draft(&d, st, slots, pool_threads(model->runtime->pool));
+  region_clear(&d.scratch);
+  if (status) {
+    plan_destroy(p);
+    return status;
+  }
+  runtime_log(model->runtime, ULNA_LOG_DEBUG, "planned %zu steps in an arena of %zu bytes",
+              p->step_count, p->arena->value.size);
+  *created = p;
+  return NULL;
+}
+
+void plan_destroy(plan *p) {
+  while (p) {
+    plan *older = p->older;
+    region_clear(&p->region);
+    p = older;
+  }
+}
+
+/* ---- The cache ---- */
+
+static bool plan_serves(const plan *p, const stage *st, const value *slots) {
+  for (size_t i = 0; i < st->inputs.count; i++) {
+    const value *given = &slots[st->inputs.items[i]], *planned = &p->inputs[i].value;
+    if (planned->has_slack > given->has_slack || !shape_equal(&given->shape, &planned->shape))
+      return false;
+    if (planned->data && memcmp(planned->data, given->data, given->size) != 0) return false;
+  }
+  return true;
+}
+
+ulna_status plan_find(const ulna_model *model, const stage *st, const value *slots, plan **cache) {
+  plan **link = cache, *found = NULL;
+  for (int passed = 0; *link && !plan_serves(*link, st, slots); link = &(*link)->older) {
+    if (++passed < PLANS_KEPT) continue;
+    plan_destroy(*link);
+    *link = NULL;
+    break;
+  }
+  if ((found = *link)) *link = found->older;
+  else TRY(plan_create(model, st, slots, &found));
+  found->older = *cache;
+  *cache = found;
+  return NULL;
+}

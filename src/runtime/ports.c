@@ -1,0 +1,138 @@
+/* What a model declares of its inputs and outputs, and the shapes that follow from that. */
+#include "layers/control.h"
+#include "runtime/infer.h"
+#include "runtime/model.h"
+
+/* ---- Ports ---- */
+
+/* The notes on each tensor, in order. A tensor that is several ports has a note for each, or one
+ * for all. */
+typedef struct note_index {
+  const signature *signature;
+  const port_note **first; /* for each tensor */
+  const port_note **next;  /* for each note */
+} note_index;
+
+static ulna_port *describe_list(network *net, const id_list *ids, note_index *notes) {
+  ulna_port *ports = REGION_NEW(&net->module->region, ulna_port, ids->count);
+  for (size_t i = 0; ports && i < ids->count; i++) {
+    ulna_id id = ids->items[i];
+    const port_note *note = notes->first[id];
+    ports[i].tensor = *tensor_at(net, id);
+    ports[i].tensor.data = NULL;
+    if (!note) continue;
+    ports[i] =
+        (ulna_port){ports[i].tensor, note->alias, note->has_scaling, note->scaling, note->labels};
+    if (note->has_shape && shape_fits(&note->shape, &ports[i].tensor.shape))
+      ports[i].tensor.shape = note->shape;
+    const port_note *next = notes->next[note - notes->signature->notes.items];
+    if (next) notes->first[id] = next;
+  }
+  return ports;
+}
+
+/* NULL on failure. */
+static tensor *with_declared_inputs(const network *net, const ulna_port *inputs, region *scratch) {
+  tensor *tensors = infer_start(net, scratch);
+  for (size_t i = 0; tensors && i < net->inputs.count; i++)
+    tensors[net->inputs.items[i]].shape = inputs[i].tensor.shape;
+  return tensors;
+}
+
+/* Where the declared inputs say more than the network's own, the outputs may too. */
+static ulna_status close_outputs(const network *net, const ulna_port *inputs, ulna_port *outputs,
+                                 region *scratch) {
+  bool narrower = false, open = false;
+  for (size_t i = 0; i < net->inputs.count; i++)
+    narrower |= !shape_equal(&inputs[i].tensor.shape, &tensor_at(net, net->inputs.items[i])->shape);
+  for (size_t i = 0; i < net->outputs.count; i++) open |= !shape_is_known(&outputs[i].tensor.shape);
+  if (!narrower || !open) return NULL;
+  tensor *tensors = with_declared_inputs(net, inputs, scratch);
+  if (!tensors) return out_of_memory();
+  TRY(infer_guess(net, tensors, scratch));
+  for (size_t i = 0; i < net->outputs.count; i++)
+    if (shape_is_known(&tensors[net->outputs.items[i]].shape))
+      outputs[i].tensor.shape = tensors[net->outputs.items[i]].shape;
+  return NULL;
+}
+
+static ulna_status describe_signature(const module *m, const signature *s, region *scratch,
+                                      ulna_signature *described) {
+  network *net = m->networks.items[s->network];
+  note_index notes = {s, REGION_NEW(scratch, const port_note *, net->tensors.count),
+                      REGION_NEW(scratch, const port_note *, s->notes.count)};
+  if (!notes.first || !notes.next) return out_of_memory();
+  for (size_t i = s->notes.count; i-- > 0;) {
+    const port_note *note = &s->notes.items[i];
+    notes.next[i] = notes.first[note->id];
+    notes.first[note->id] = note;
+  }
+  ulna_port *inputs = describe_list(net, &net->inputs, &notes);
+  ulna_port *outputs = describe_list(net, &net->outputs, &notes);
+  if (!inputs || !outputs) return out_of_memory();
+  *described = (ulna_signature){s->name, inputs, outputs, net->inputs.count, net->outputs.count};
+  return close_outputs(net, inputs, outputs, scratch);
+}
+
+ulna_status model_describe_ports(ulna_model *model, region *scratch) {
+  module *m = model->module;
+  model->signatures = REGION_NEW(&m->region, ulna_signature, m->signatures.count);
+  if (!model->signatures) return out_of_memory();
+  for (size_t i = 0; i < m->signatures.count; i++)
+    TRY(describe_signature(m, &m->signatures.items[i], scratch, &model->signatures[i]));
+  return NULL;
+}
+
+/* ---- Hints ---- */
+
+static ulna_status hint_network(const network *net, tensor **hints, region *scratch);
+
+/* A body takes its hints from the first layer that calls it, and may know the layer's outputs. */
+static ulna_status hint_body(const network *net, const layer *l, int32_t index, tensor **hints,
+                             region *scratch) {
+  const network *body = network_body(net, index);
+  tensor *outer = hints[net->index];
+  if (hints[index]) return NULL;
+  if (!(hints[index] = infer_start(body, scratch))) return out_of_memory();
+  const ulna_id *given = l->inputs + (l->kind == LAYER_IF);
+  for (size_t i = 0; i < body->inputs.count; i++) {
+    ulna_shape *shape = &hints[index][body->inputs.items[i]].shape;
+    if (shape_is_known(&outer[given[i]].shape) && shape_fits(&outer[given[i]].shape, shape))
+      *shape = outer[given[i]].shape;
+  }
+  TRY(hint_network(body, hints, scratch));
+  if (l->kind == LAYER_WHILE && index == l->params.loop.condition) return NULL;
+  for (int i = 0; i < l->output_count; i++) {
+    const ulna_shape *inner = &hints[index][body->outputs.items[i]].shape;
+    if (!shape_is_known(&outer[l->outputs[i]].shape) && shape_is_known(inner))
+      outer[l->outputs[i]].shape = *inner;
+  }
+  return NULL;
+}
+
+static ulna_status hint_network(const network *net, tensor **hints, region *scratch) {
+  tensor *tensors = hints[net->index];
+  for (size_t at = 0; at < net->layers.count; at++) {
+    const layer *l = &net->layers.items[at];
+    TRY(infer_layer_guess(net, l, tensors, scratch));
+    int32_t bodies[MAX_BODIES];
+    for (int i = 0, count = layer_bodies(l, bodies); i < count; i++)
+      TRY(hint_body(net, l, bodies[i], hints, scratch));
+  }
+  /* What was computed from the hinted shapes must not pass for a constant. */
+  for (size_t i = 0; i < net->tensors.count; i++) tensors[i].data = net->tensors.items[i].data;
+  return NULL;
+}
+
+ulna_status model_hints(const ulna_model *model, region *scratch, tensor ***hints) {
+  const module *m = model->module;
+  if (!(*hints = REGION_NEW(scratch, tensor *, m->networks.count))) return out_of_memory();
+  for (size_t i = 0; i < m->signatures.count; i++) {
+    const network *net = ulna_model_network(model, i);
+    tensor **entry = &(*hints)[net->index];
+    if (*entry) continue;
+    *entry = with_declared_inputs(net, model->signatures[i].inputs, scratch);
+    TRY(*entry ? hint_network(net, *hints, scratch) : out_of_memory());
+  }
+  return NULL;
+}

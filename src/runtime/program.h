@@ -1,0 +1,75 @@
+/* A program: a network cut into stages, which run one after the other.
+ *
+ * Most networks are one segment: layers whose shapes all follow from what the segment imports, so
+ * that they can be planned together. A cut is made only where a shape depends on data, and around
+ * the layers that the runtime runs itself. Tensors pass between stages in numbered slots. */
+#pragma once
+
+#include "backends/backend.h"
+
+typedef enum layer_role {
+  ROLE_BACKEND, /* a backend runs it */
+  ROLE_PLANNED, /* it depends on shapes alone, and is computed while planning */
+  ROLE_DIRECT,  /* a stage of its own that is never planned, as its shapes follow its data */
+  ROLE_CONTROL, /* a stage of its own that calls bodies or uses a variable */
+} layer_role;
+
+/* One backend's run of layers in a segment. */
+typedef struct compiled_part {
+  const backend *backend;
+  partition partition;
+  void *compiled;
+} compiled_part;
+
+/* A stage's layers as a network of their own. Its inputs and outputs are the stage's. */
+typedef struct segment {
+  network net;          /* the backends' layers, and then the planned ones */
+  size_t backend_count; /* of layers */
+  int32_t *order;       /* the layers' positions, each after those that it reads */
+  ulna_id *origins;     /* for each tensor, its id in the whole network */
+  bool *captures;       /* for each input, whether a plan depends on its values too */
+  bool *exposes;        /* for each output, whether it may lie in the caller's memory */
+  LIST(compiled_part) parts;
+} segment;
+
+typedef struct stage {
+  layer_role role;    /* ROLE_BACKEND for a segment */
+  const layer *layer; /* the first */
+  segment *segment;   /* NULL for control */
+  const ulna_operator *custom;
+  id_list inputs, outputs; /* slots */
+  id_list dying;           /* the slots that no later stage reads */
+} stage;
+
+typedef struct program {
+  network *net;
+  LIST(stage) stages;
+  id_list slots;           /* the tensor in each */
+  id_list inputs, outputs; /* slots; ULNA_NONE for an input that nothing reads */
+} program;
+
+/* What the whole module tells about one network. */
+typedef struct network_facts {
+  bool visiting, reached;
+  int depth;   /* of the bodies within it */
+  bool reads;  /* it, or a body within it, reads a variable */
+  bool writes; /* or has an effect */
+} network_facts;
+
+/* Refuses cycles and deep nesting, drops the layers that nothing needs, and infers all shapes
+ * afresh. `facts` has an entry for each network. */
+ULNA_MUST_CHECK ulna_status module_prune(module *m, region *scratch, network_facts **facts);
+
+/* Where a layer stands in its program. Segments have odd levels. */
+typedef struct layer_place {
+  layer_role role;
+  int32_t level;
+} layer_place;
+
+/* Puts a network's layers in an order with few cuts, and gives the place of each. */
+ULNA_MUST_CHECK ulna_status network_order(network *net, const network_facts *facts, region *scratch,
+                                          layer_place **places);
+
+/* Makes the stages of an ordered network, in its module's region. */
+ULNA_MUST_CHECK ulna_status program_build(network *net, const layer_place *places, region *scratch,
+                                          program *p);

@@ -1,0 +1,53 @@
+/* Values: the tensors that pass between stages, bodies, variables and runs.
+ *
+ * They lie in counted blocks, so none of that copies. Free blocks wait in lists by size, so a run
+ * like an earlier one allocates nothing. */
+#pragma once
+
+#include "base/memory.h"
+#include "graph/tensor.h"
+
+typedef struct block {
+  _Alignas(CACHE_LINE) size_t holders;
+  struct block *next_free;
+  int size_class; /* the data, which follows, has room for 1 << this many bytes */
+} block;
+
+typedef struct block_pool {
+  const ulna_allocator *allocator;
+  block *free[8 * sizeof(size_t)];
+} block_pool;
+
+typedef struct value {
+  void *data;
+  size_t size;
+  block *block;   /* NULL if the data is a constant's or the caller's */
+  bool has_slack; /* false for the caller's */
+  ulna_shape shape;
+} value;
+
+static inline void block_release(block_pool *pool, block *b) {
+  if (!b || --b->holders) return;
+  b->next_free = pool->free[b->size_class];
+  pool->free[b->size_class] = b;
+}
+
+/* Lets go of the block. The shape stays. */
+static inline void value_release(block_pool *pool, value *v) {
+  block_release(pool, v->block);
+  v->block = NULL;
+}
+
+static inline void value_share(block_pool *pool, value *to, const value *from) {
+  if (from->block) from->block->holders++;
+  block_release(pool, to->block);
+  *to = *from;
+}
+
+/* Gives a value that holds no block one of its own, for `size` bytes. */
+ULNA_MUST_CHECK ulna_status value_allocate(block_pool *pool, value *v);
+/* Moves a value's bytes to a new block. */
+ULNA_MUST_CHECK ulna_status value_copy(block_pool *pool, value *v);
+
+/* Gives the free blocks back to the allocator. */
+void block_pool_trim(block_pool *pool);
