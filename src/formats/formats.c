@@ -67,11 +67,10 @@ static const char *identify(const uint8_t *bytes, size_t size) {
 
 ulna_status format_read(const model_source *source, module *m) {
   REQUIRE(source->size, "the file is empty");
-  if (tflite_recognizes && tflite_recognizes(source->bytes, source->size))
-    return tflite_read(source, m);
+  if (tflite_recognizes(source->bytes, source->size)) return tflite_read(source, m);
   /* ONNX has no magic number, so whatever has one goes first. */
   const char *what = identify(source->bytes, source->size);
   REQUIRE(!what, "this is %s", what);
-  if (onnx_recognizes && onnx_recognizes(source->bytes, source->size)) return onnx_read(source, m);
+  if (onnx_recognizes(source->bytes, source->size)) return onnx_read(source, m);
   return bad_model("this is neither a TFLite nor an ONNX model");
 }

@@ -14,9 +14,8 @@ typedef struct model_source {
 /* Reads whichever format the content shows, or says what the file is instead. */
 ULNA_MUST_CHECK ulna_status format_read(const model_source *source, module *m);
 
-bool tflite_recognizes(const uint8_t *bytes, size_t size) __attribute__((weak));
-ULNA_MUST_CHECK ulna_status tflite_read(const model_source *source, module *m)
-    __attribute__((weak));
+bool tflite_recognizes(const uint8_t *bytes, size_t size);
+ULNA_MUST_CHECK ulna_status tflite_read(const model_source *source, module *m);
 
-bool onnx_recognizes(const uint8_t *bytes, size_t size) __attribute__((weak));
-ULNA_MUST_CHECK ulna_status onnx_read(const model_source *source, module *m) __attribute__((weak));
+bool onnx_recognizes(const uint8_t *bytes, size_t size);
+ULNA_MUST_CHECK ulna_status onnx_read(const model_source *source, module *m);
