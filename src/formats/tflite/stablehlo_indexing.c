@@ -84,13 +84,13 @@ static ulna_id emit_starts(tflite_node *n, const window_plan *p) {
 /* The coordinates of each window's cells, as [batch..., cells, indexed]. */
 static ulna_id emit_cells(tflite_node *n, const window_plan *p, ulna_id starts) {
   emitter *e = n->e;
-  ulna_shape window = {p->indexed};
-  for (int i = 0; i < p->indexed; i++) window.dims[i] = p->sizes[i];
-  emit_fail(e, shape_check(&window));
+  ulna_shape block = {p->indexed};
+  for (int i = 0; i < p->indexed; i++) block.dims[i] = p->sizes[i];
+  emit_fail(e, shape_check(&block));
   if (e->status) return ULNA_NONE;
   int64_t strides[ULNA_MAX_RANK];
-  shape_strides(&window, strides);
-  ulna_id numbers = tflite_count_to(n, emit_int(e, shape_product(&window, 0, window.rank)));
+  shape_strides(&block, strides);
+  ulna_id numbers = tflite_count_to(n, emit_int(e, shape_product(&block, 0, block.rank)));
   ulna_id offsets = emit_unsqueeze(e, numbers, 1, NEW);
   offsets = emit_binary(e, BINARY_FLOOR_DIV, offsets, emit_ints(e, strides, p->indexed), NEW);
   offsets = emit_binary(e, BINARY_FLOOR_MOD, offsets, emit_ints(e, p->sizes, p->indexed), NEW);
@@ -121,8 +121,8 @@ static void lower_gather(tflite_node *n) {
   starts = emit_binary(e, BINARY_MAXIMUM, starts, emit_int(e, 0), NEW);
   starts = emit_binary(e, BINARY_MINIMUM, starts, last, NEW);
   x = emit(e, LAYER_GATHER_ND, NULL, IDS(x, emit_cells(n, &p, starts)), NEW);
-  ulna_id window = emit_ints(e, p.packed_sizes + p.batch_rank, p.packed_rank - p.batch_rank);
-  ulna_id shape = emit_concat(e, IDS(leading_dims(e, starts, p.batch_rank), window), 0, NEW);
+  ulna_id extent = emit_ints(e, p.packed_sizes + p.batch_rank, p.packed_rank - p.batch_rank);
+  ulna_id shape = emit_concat(e, IDS(leading_dims(e, starts, p.batch_rank), extent), 0, NEW);
   x = emit(e, LAYER_RESHAPE, NULL, IDS(x, shape), NEW);
   undo_transpose(e, x, p.packed_order, p.packed_rank, output_id(n, 0));
 }

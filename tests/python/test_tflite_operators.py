@@ -1,0 +1,43 @@
+"""Every TFLite operator, with random shapes, types and options, against LiteRT or NumPy."""
+
+import zlib
+
+import numpy as np
+import pytest
+
+import ulna
+from support import BACKENDS, assert_same, relative_rms, scaled
+from tflite_cases import MAKERS, Draw
+from tflite_writer import run_litert, write
+
+
+def check(case):
+    model, arrays = write(case.graph), case.graph.arrays
+    expected = case.expected or run_litert(model, arrays)
+    reference = ulna.load(model, backends=BACKENDS[0], threads=1, optimize=False).run(*arrays)
+    assert [(a.dtype, a.shape) for a in reference] == [(e.dtype, e.shape) for e in expected]
+    for actual, wanted, tensor in zip(reference, expected, case.graph.outputs, strict=True):
+        if tensor.quantization:
+            assert np.abs(actual.astype(int) - wanted).max(initial=0) <= case.steps
+        elif actual.dtype.kind in "biu":
+            np.testing.assert_array_equal(actual, wanted)
+        else:
+            assert relative_rms(actual, wanted) <= case.tolerance
+    assert_same(ulna.load(model, threads=1).run(*arrays), reference, case.tolerance)
+
+
+def describe(case):
+    [op] = case.graph.operators
+    operands = [t and (t.role, t.type, t.shape, t.quantization) for t in op.inputs + op.outputs]
+    return f"{operands} {getattr(op.options, '__dict__', op.options)}"
+
+
+@pytest.mark.parametrize("name", sorted(MAKERS))
+def test_operator(name):
+    for seed in range(scaled(12)):
+        case = MAKERS[name](Draw(name, np.random.default_rng([zlib.crc32(name.encode()), seed])))
+        try:
+            check(case)
+        except Exception as error:
+            error.add_note(f"seed {seed}: {describe(case)}")
+            raise
