@@ -92,21 +92,40 @@ ulna_status branch_shape(layer_call *call) {
 ulna_status loop_check(layer_call *call) {
   const loop_params *p = &call->params->loop;
   int count = call->layer->output_count;
-  REQUIRE(count <= call->layer->input_count, "it has more outputs than inputs");
+  REQUIRE(p->stacked >= 0 && p->stacked <= count, "it cannot stack %" PRId32 " of %d outputs",
+          p->stacked, count);
+  int changing = count - p->stacked;
+  REQUIRE(changing <= call->layer->input_count, "it changes more values than it has inputs");
   TRY(check_body(call, "condition", p->condition, 0, 1));
   TRY(check_body(call, "body", p->body, 0, count));
   TRY(require_condition(body_output(call, p->condition, 0)));
   for (int i = 0; i < count; i++) {
-    TRY(output_like(output_of(call, i), input_of(call, i)));
-    TRY(require_type_of(body_output(call, p->body, i), input_of(call, i)));
+    const tensor *made = body_output(call, p->body, i);
+    TRY(output_like(output_of(call, i), i < changing ? input_of(call, i) : made));
+    TRY(require_type_of(made, output_of(call, i)));
+    if (i < changing) continue;
+    TRY(require_one_scale(made));
+    if (!type_size(made->type)) return wrong_type(made, "a type of whole bytes");
   }
   return NULL;
 }
 
+ulna_status shape_stack(const ulna_shape *entry, int64_t count, ulna_shape *stack) {
+  if (entry->rank >= ULNA_MAX_RANK)
+    return over_limit("stacking shape %s needs a rank over the limit", shape_text(entry).text);
+  *stack = (ulna_shape){entry->rank == ULNA_OPEN ? ULNA_OPEN : entry->rank + 1, {count}};
+  for (int i = 0; i < entry->rank; i++) stack->dims[i + 1] = entry->dims[i];
+  return shape_check(stack);
+}
+
 ulna_status loop_shape(layer_call *call) {
-  for (int i = 0; i < call->layer->output_count; i++)
-    output_of(call, i)->shape = either_shape(&input_of(call, i)->shape,
-                                             &body_output(call, call->params->loop.body, i)->shape);
+  const loop_params *p = &call->params->loop;
+  for (int i = 0, count = call->layer->output_count; i < count; i++) {
+    const ulna_shape *made = &body_output(call, p->body, i)->shape;
+    ulna_shape *shape = &output_of(call, i)->shape;
+    if (i < count - p->stacked) *shape = either_shape(&input_of(call, i)->shape, made);
+    else TRY(shape_stack(made, ULNA_OPEN, shape));
+  }
   return NULL;
 }
 

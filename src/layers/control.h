@@ -20,6 +20,14 @@ static inline bool shape_fits(const ulna_shape *shape, const ulna_shape *declare
 ULNA_MUST_CHECK ulna_status shape_misfit(const char *role, const tensor *declared,
                                          const ulna_shape *shape) __attribute__((returns_nonnull));
 
+/* The shape of `count` entries along a new first axis. */
+ULNA_MUST_CHECK ulna_status shape_stack(const ulna_shape *entry, int64_t count, ulna_shape *stack);
+
+/* How many of an If's or While's outputs are its body's as they are. */
+static inline size_t unstacked_outputs(const layer *l) {
+  return (size_t)(l->output_count - (l->kind == LAYER_WHILE ? l->params.loop.stacked : 0));
+}
+
 /* NULL if the module's runtime has no operator for this Custom layer. */
 const ulna_operator *custom_operator(const layer_call *call);
 /* Calls one of an operator's functions on a layer's operands. */

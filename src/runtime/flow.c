@@ -5,13 +5,18 @@
 #include "layers/control.h"
 #include "runtime/context.h"
 
+/* What is open becomes empty. */
+static ulna_shape closed_shape(ulna_shape shape) {
+  if (shape.rank == ULNA_OPEN) shape = shape_open(1);
+  for (int i = 0; i < shape.rank; i++) shape.dims[i] = MAX(shape.dims[i], 0);
+  return shape;
+}
+
 /* ---- Variables ---- */
 
 static ulna_status reset_variable(ulna_context *c, const tensor *declared, value *v) {
-  /* One of open shape starts empty. */
   tensor t = *declared;
-  if (t.shape.rank == ULNA_OPEN) t.shape = shape_open(1);
-  for (int i = 0; i < t.shape.rank; i++) t.shape.dims[i] = MAX(t.shape.dims[i], 0);
+  t.shape = closed_shape(t.shape);
   value_release(&c->blocks, v);
   *v = (value){.size = ulna_tensor_size(&t), .shape = t.shape};
   TRY(value_allocate(&c->blocks, v));
@@ -72,7 +77,7 @@ static ulna_status pass_input(ulna_context *c, activation *body, size_t index, c
 }
 
 static void take_outputs(ulna_context *c, activation *a, const stage *st, activation *body) {
-  for (size_t i = 0; i < st->outputs.count; i++)
+  for (size_t i = 0, count = unstacked_outputs(st->layer); i < count; i++)
     value_share(&c->blocks, &a->slots[st->outputs.items[i]],
                 &body->slots[body->program->outputs.items[i]]);
   activation_finish(c, body);
@@ -96,19 +101,40 @@ static ulna_status run_branch(ulna_context *c, activation *a, const stage *st) {
 /* The values that change wait in the loop's output slots. */
 static ulna_status run_on_loop_values(ulna_context *c, activation *a, const stage *st,
                                       activation *body) {
-  for (size_t i = 0; i < st->inputs.count; i++) {
-    const id_list *slots = i < st->outputs.count ? &st->outputs : &st->inputs;
+  for (size_t i = 0, changing = unstacked_outputs(st->layer); i < st->inputs.count; i++) {
+    const id_list *slots = i < changing ? &st->outputs : &st->inputs;
     TRY(pass_input(c, body, i, &a->slots[slots->items[i]]));
   }
   return activation_run(c, body);
+}
+
+static ulna_status start_loop(ulna_context *c, activation *a, const stage *st) {
+  for (size_t i = 0; i < st->outputs.count; i++) {
+    value *v = &a->slots[st->outputs.items[i]];
+    if (i < unstacked_outputs(st->layer)) {
+      value_share(&c->blocks, v, &a->slots[st->inputs.items[i]]);
+    } else {
+      *v = (value){.shape = closed_shape(tensor_at(a->program->net, st->layer->outputs[i])->shape)};
+      TRY(value_allocate(&c->blocks, v));
+    }
+  }
+  return NULL;
+}
+
+static ulna_status push_entry(ulna_context *c, value *stack, const value *entry) {
+  ulna_shape shape;
+  TRY(shape_stack(&entry->shape, stack->shape.dims[0] + 1, &shape));
+  if (stack->shape.dims[0]++ && !shape_equal(&shape, &stack->shape))
+    return bad_model("a stacked output changes its shape to %s", shape_text(&entry->shape).text);
+  stack->shape = shape;
+  return value_append(&c->blocks, stack, entry);
 }
 
 static ulna_status run_loop(ulna_context *c, activation *a, const stage *st) {
   activation *test, *body;
   TRY(activation_get(c, st->layer->params.loop.condition, &test));
   TRY(activation_get(c, st->layer->params.loop.body, &body));
-  for (size_t i = 0; i < st->outputs.count; i++)
-    value_share(&c->blocks, &a->slots[st->outputs.items[i]], &a->slots[st->inputs.items[i]]);
+  TRY(start_loop(c, a, st));
   for (;;) {
     TRY(check_cancelled(c));
     TRY(run_on_loop_values(c, a, st, test));
@@ -117,6 +143,9 @@ static ulna_status run_loop(ulna_context *c, activation *a, const stage *st) {
     activation_finish(c, test);
     if (!goes_on) return NULL;
     TRY(run_on_loop_values(c, a, st, body));
+    for (size_t i = unstacked_outputs(st->layer); i < st->outputs.count; i++)
+      TRY(push_entry(c, &a->slots[st->outputs.items[i]],
+                     &body->slots[body->program->outputs.items[i]]));
     take_outputs(c, a, st, body);
   }
 }

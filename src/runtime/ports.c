@@ -102,7 +102,7 @@ static ulna_status hint_body(const network *net, const layer *l, int32_t index, 
   }
   TRY(hint_network(body, hints, scratch));
   if (l->kind == LAYER_WHILE && index == l->params.loop.condition) return NULL;
-  for (int i = 0; i < l->output_count; i++) {
+  for (size_t i = 0; i < unstacked_outputs(l); i++) {
     const ulna_shape *inner = &hints[index][body->outputs.items[i]].shape;
     if (!shape_is_known(&outer[l->outputs[i]].shape) && shape_is_known(inner))
       outer[l->outputs[i]].shape = *inner;

@@ -18,12 +18,23 @@ ulna_status value_allocate(block_pool *pool, value *v) {
   return NULL;
 }
 
-ulna_status value_copy(block_pool *pool, value *v) {
-  const void *data = v->data;
-  block *old = v->block;
-  TRY(value_allocate(pool, v));
-  memcpy(v->data, data, v->size);
-  block_release(pool, old);
+static ulna_status move(block_pool *pool, value *v, size_t room) {
+  value moved = {.size = room, .shape = v->shape};
+  TRY(value_allocate(pool, &moved));
+  moved.size = v->size;
+  memcpy(moved.data, v->data, v->size);
+  value_release(pool, v);
+  *v = moved;
+  return NULL;
+}
+
+ulna_status value_copy(block_pool *pool, value *v) { return move(pool, v, v->size); }
+
+ulna_status value_append(block_pool *pool, value *v, const value *tail) {
+  size_t size = size_add(v->size, tail->size);
+  if (size > (size_t)1 << v->block->size_class) TRY(move(pool, v, size));
+  memcpy((char *)v->data + v->size, tail->data, tail->size);
+  v->size = size;
   return NULL;
 }
 

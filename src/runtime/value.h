@@ -48,6 +48,8 @@ static inline void value_share(block_pool *pool, value *to, const value *from) {
 ULNA_MUST_CHECK ulna_status value_allocate(block_pool *pool, value *v);
 /* Moves a value's bytes to a new block. */
 ULNA_MUST_CHECK ulna_status value_copy(block_pool *pool, value *v);
+/* Appends the bytes of `tail` to a value that has a block to itself. */
+ULNA_MUST_CHECK ulna_status value_append(block_pool *pool, value *v, const value *tail);
 
 /* Gives the free blocks back to the allocator. */
 void block_pool_trim(block_pool *pool);
