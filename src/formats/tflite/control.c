@@ -95,12 +95,12 @@ static void lower_var_handle(tflite_node *n) {
 }
 
 /* A tensor in the encoding of the variable that input 0 names. The first use decides that. */
-static ulna_id variable_like(tflite_node *n, ulna_id value, const operand_note *note) {
+static ulna_id variable_like(tflite_node *n, ulna_id value) {
   int32_t index = n->input_notes[0].variable;
   if (index < 0) return emit_fail(n->e, unsupported("its handle is chosen while running"));
   tensor *variable = &n->e->net->module->variables.items[index], used = emitted(n->e, value);
   if (variable->type == ULNA_TYPE_UNSET) {
-    *variable = (tensor){variable->name, used.type, note->shape, used.quantization};
+    *variable = (tensor){variable->name, used.type, {ULNA_OPEN}, used.quantization};
     emit_fail(n->e, tensor_check(variable));
   }
   ulna_id like = ULNA_NONE;
@@ -111,7 +111,11 @@ static ulna_id variable_like(tflite_node *n, ulna_id value, const operand_note *
 
 static void lower_read_variable(tflite_node *n) {
   NODE_REQUIRE(n, n->output_count == 1, "it must have one output");
-  ulna_id out = n->outputs[0], stored = variable_like(n, out, &n->output_notes[0]);
+  ulna_id out = n->outputs[0], stored = variable_like(n, out);
+  if (n->e->status) return;
+  /* Assignments may differ in shape, so the first read says what all of them have in common. */
+  ulna_shape *shape = &n->e->net->module->variables.items[n->input_notes[0].variable].shape;
+  if (shape->rank == ULNA_OPEN && n->output_notes[0].shape.rank) *shape = n->output_notes[0].open_shape;
   tensor from = emitted(n->e, stored), to = emitted(n->e, out);
   bool relabels = from.type == to.type && !same_encoding(&from, &to);
   layer_params p = {.read_variable = {n->input_notes[0].variable}};
@@ -121,7 +125,7 @@ static void lower_read_variable(tflite_node *n) {
 
 static void lower_assign_variable(tflite_node *n) {
   ulna_id value = n->inputs[1];
-  tflite_write_state(n, 0, tflite_relabel(n, value, variable_like(n, value, &n->input_notes[1])));
+  tflite_write_state(n, 0, tflite_relabel(n, value, variable_like(n, value)));
 }
 
 static void lower_user_operator(tflite_node *n) {

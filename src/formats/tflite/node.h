@@ -27,6 +27,7 @@ typedef struct operand_note {
   /* The shape when the model was converted. Inputs may be resized, so use no more than its rank and
    * what the weights fix, such as a number of channels. */
   ulna_shape shape;
+  ulna_shape open_shape; /* the same, with the dimensions that the converter left open */
   int32_t
       variable; /* the module's variable that holds this state or that this handle names, or -1 */
 } operand_note;

@@ -15,13 +15,9 @@ static ulna_status keep_text(tflite_reader *r, flat_vector string, const char **
 }
 
 static port_note describe_port(const file_tensor *t, ulna_id id, bool is_output) {
-  port_note note = {id, .has_shape = true, .shape = t->note.shape};
-  if (!is_output) return note;
+  if (!is_output) return (port_note){id, .has_shape = true, .shape = t->note.shape};
   /* Converters write the shape of a scalar where they do not know an output's. */
-  note.has_shape = note.shape.rank > 0;
-  for (int i = 0; i < note.shape.rank; i++)
-    if (t->open_dims >> i & 1) note.shape.dims[i] = ULNA_OPEN;
-  return note;
+  return (port_note){id, .has_shape = t->note.shape.rank > 0, .shape = t->note.open_shape};
 }
 
 /* Adds a note for each of the subgraph's inputs, or outputs, with the name that `def` gives it. */

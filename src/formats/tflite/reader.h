@@ -55,7 +55,6 @@ typedef struct file_tensor {
   ulna_id id;
   operand_note note;
   bool is_input, is_state, is_made;
-  unsigned open_dims; /* a bit for each that the converter left open */
 } file_tensor;
 
 typedef struct file_subgraph {

@@ -152,7 +152,7 @@ static ulna_status bind_inputs(file_subgraph *g, const tflite_node *caller, int 
       t->note.variable = caller->input_notes[given].variable;
       if (tflite_rank(caller, given) != t->note.shape.rank) {
         tensor_at(g->net, t->id)->shape.rank = ULNA_OPEN;
-        if (!t->note.shape.rank) t->note.shape = caller->input_notes[given].shape;
+        if (!t->note.shape.rank) t->note = caller->input_notes[given];
       }
       if (in_place) t->id = caller->inputs[given];
     }

@@ -161,35 +161,22 @@ static ulna_status read_quantization(const file_subgraph *g, flat_table table, t
   return set_scales(g->reader, &scales, &zeros, &t->quantization);
 }
 
-/* State starts at real zero, unless the file says otherwise. */
-static ulna_status add_state(tflite_reader *r, tensor t, int32_t *variable) {
-  REQUIRE(shape_is_known(&t.shape), "state cannot have shape %s", shape_text(&t.shape).text);
-  TRY(tensor_check(&t));
-  if (!t.data && t.type == ULNA_INT8 && zero_point_of(&t, 0)) {
-    size_t size = ulna_tensor_size(&t);
-    if (!flat_charge(&r->file, size)) return flat_check(&r->file);
-    if (!(t.data = module_allocate(r->module, size))) return out_of_memory();
-    memset(t.data, zero_point_of(&t, 0), size);
-  }
-  return module_add_variable(r->module, &t, variable);
-}
-
 static ulna_status describe(const file_subgraph *g, flat_table table, file_tensor *entry,
                             tensor *t) {
   TRY(read_type_and_shape(table, t));
   TRY(read_quantization(g, flat_child(table, TENSOR_QUANTIZATION), t));
-  entry->note = (operand_note){t->shape, .variable = -1};
+  entry->note = (operand_note){t->shape, t->shape, .variable = -1};
   flat_vector signature_dims = flat_items(table, TENSOR_SHAPE_SIGNATURE, 4);
   for (int i = 0; i < t->shape.rank; i++) {
     bool is_open = (size_t)i < signature_dims.count && flat_int32_at(signature_dims, (size_t)i) < 0;
-    entry->open_dims |= (unsigned)(is_open || t->shape.dims[i] < 0) << i;
+    if (is_open) entry->note.open_shape.dims[i] = ULNA_OPEN;
     if (t->shape.dims[i] < 0) entry->note.shape.dims[i] = 1;
   }
   if (entry->is_input) return NULL;
   TRY(read_data(g->reader, table, t));
   entry->is_state = flat_int8(table, TENSOR_IS_VARIABLE) != 0;
   if (!entry->is_state) return NULL;
-  TRY(add_state(g->reader, *t, &entry->note.variable));
+  TRY(module_add_variable(g->reader->module, t, &entry->note.variable));
   t->data = NULL;
   return NULL;
 }

@@ -56,10 +56,10 @@ def like(tensor, shape=()):
 
 
 class Draw:
-    """Random choices for one case of the operator `name`."""
+    """Random choices for one case of the operator `name`, in the given type if it takes that."""
 
-    def __init__(self, name, rng):
-        self.name, self.rng = name, rng
+    def __init__(self, name, rng, type=None):
+        self.name, self.rng, self.wanted_type = name, rng, type
 
     def case(self, inputs, outputs, options=None, called=(), **checks):
         return Case(one_operator(self.name, inputs, outputs, options, called=called), **checks)
@@ -75,7 +75,7 @@ class Draw:
         return int(self.rng.integers(low, high, endpoint=True))
 
     def type(self, *types):
-        return self.pick(*types)
+        return self.wanted_type if self.wanted_type in types else self.pick(*types)
 
     def axis(self, rank):
         return self.pick(*range(-1, -rank - 1, -1), *range(rank))
