@@ -13,7 +13,7 @@ from tflite_writer import run_litert, write
 
 def check(case):
     model, arrays = write(case.graph), case.graph.arrays
-    expected = case.expected or run_litert(model, arrays)
+    expected = case.expected or run_litert(model, arrays, case.kernels)
     reference = ulna.load(model, backends=BACKENDS[0], threads=1, optimize=False).run(*arrays)
     assert [(a.dtype, a.shape) for a in reference] == [(e.dtype, e.shape) for e in expected]
     for actual, wanted, tensor in zip(reference, expected, case.graph.outputs, strict=True):

@@ -40,6 +40,16 @@ static void lower_segment_reduce(tflite_node *n) {
   emit(n->e, LAYER_SEGMENT_REDUCE, &p, n->inputs, n->input_count, output_id(n, 0));
 }
 
+/* There are as many segments as the largest id asks for. */
+static void lower_segment_sum(tflite_node *n) {
+  emitter *e = n->e;
+  ulna_id ids = input_id(n, 1), largest = emit_reduce(e, REDUCE_MAX, ids, ULNA_NONE, false, NEW);
+  largest = emit_binary(e, BINARY_MAXIMUM, largest, emit_scalar(e, ids, -1), NEW);
+  ulna_id count = emit_binary(e, BINARY_ADD, largest, emit_scalar(e, ids, 1), NEW);
+  layer_params p = {.segment_reduce = {SCATTER_ADD}};
+  emit(e, LAYER_SEGMENT_REDUCE, &p, IDS(input_id(n, 0), ids, count), output_id(n, 0));
+}
+
 static void lower_update_slice(tflite_node *n) {
   ulna_id update = tflite_relabel(n, input_id(n, 1), output_id(n, 0));
   tflite_emit_move(n, LAYER_UPDATE_SLICE, NULL, IDS(input_id(n, 0), update, input_id(n, 2)));
@@ -96,7 +106,7 @@ const tflite_operator tflite_indexing[] = {
     {"GATHER_ND", 107, 2, lower_gather_nd},
     {"SCATTER_ND", 122, 3, lower_scatter_nd},
     {"SPARSE_TO_DENSE", 68, 4, lower_sparse_to_dense},
-    {"SEGMENT_SUM", 125, 2, lower_segment_reduce, SCATTER_ADD},
+    {"SEGMENT_SUM", 125, 2, lower_segment_sum},
     {"UNSORTED_SEGMENT_SUM", 155, 3, lower_segment_reduce, SCATTER_ADD},
     {"UNSORTED_SEGMENT_PROD", 153, 3, lower_segment_reduce, SCATTER_MUL},
     {"UNSORTED_SEGMENT_MIN", 157, 3, lower_segment_reduce, SCATTER_MIN},

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tflite_writer import Graph, constant, fed, one_operator, result
+from tflite_writer import REFERENCE, Graph, constant, fed, one_operator, result
 
 MAKERS = {}
 
@@ -24,6 +24,7 @@ class Case:
     expected: list | None = None
     steps: int = 0
     tolerance: float = 1e-5
+    kernels: object = REFERENCE
 
 
 def maker(*names):

@@ -181,7 +181,7 @@ def _(d):
         condition, other = d.pick(shape, shape[:1], []), shape
     else:
         condition, other = d.broadcasting(shape), d.broadcasting(shape)
-    return d.case([d.input("bool", condition), a, d.input_like(a, other)], like(a))
+    return d.case([d.input("bool", condition), a, d.input_like(a, other)], like(a, shape))
 
 
 @maker("BUCKETIZE")

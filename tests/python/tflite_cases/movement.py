@@ -227,7 +227,7 @@ def random_index(d, shape):
 
 @maker("STRIDED_SLICE")
 def _(d):
-    """LiteRT misplaces new axes after an ellipsis, so NumPy judges what has both."""
+    """LiteRT is wrong where an ellipsis covers nothing or meets a new axis, so NumPy judges."""
     x = moved(d, 1)
     index = random_index(d, x.shape)
 
@@ -245,5 +245,5 @@ def _(d):
     cuts = [slice(e, e + 1) if isinstance(e, int) else e for e in index]
     cuts = [cut if isinstance(cut, slice) else slice(None) for cut in cuts]
     columns = zip(*((c.start or 0, c.stop or 0, c.step or 1) for c in cuts), strict=True)
-    expected = [np.asarray(x.array[tuple(index)])] if ... in index and None in index else None
+    expected = [np.asarray(x.array[tuple(index)])] if ... in index else None
     return d.case([x, *map(d.argument, columns)], like(x), table, expected=expected)

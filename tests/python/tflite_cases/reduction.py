@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tflite_writer import options, result
+from tflite_writer import BUILTIN, options, result
 
 from .draw import BYTES, INDICES, MOVED, REAL, like, maker, real, stored
 
@@ -86,6 +86,7 @@ def _(d):
 
 @maker("LOCAL_RESPONSE_NORMALIZATION")
 def _(d):
+    """LiteRT's reference kernel leaves out the window's last channel."""
     table = options(
         "LocalResponseNormalization",
         radius=d.pick(2, 0, 20),
@@ -93,7 +94,7 @@ def _(d):
         alpha=d.pick(1e-2, 1),
         beta=d.pick(0.75, 0.5, 1),
     )
-    return d.case([d.input("float32", d.picture())], result(), table)
+    return d.case([d.input("float32", d.picture())], result(), table, kernels=BUILTIN)
 
 
 @maker("MAX_POOL_2D", "AVERAGE_POOL_2D", "L2_POOL_2D")
