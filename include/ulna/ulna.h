@@ -208,15 +208,29 @@ ULNA_API const ulna_operator *ulna_runtime_operator(const ulna_runtime *runtime,
 
 /* ---- Models ---- */
 
+typedef struct ulna_model ulna_model;
+typedef struct ulna_context ulna_context;
+
+/* An output that a layer has just computed. It is valid during the callback alone. */
+typedef struct ulna_observation {
+  const ulna_context *context;
+  const char *layer, *layer_type, *backend; /* `backend` is NULL for the runtime's own layers */
+  const ulna_tensor *output;
+  size_t output_index;
+} ulna_observation;
+
 /* Zeroed fields take their defaults. */
 typedef struct ulna_options {
   ulna_runtime *runtime; /* default: the network's, or else a private one */
   const char *backends;  /* in order of preference; default "CpuAcc,CpuRef" */
   int threads;           /* for the private runtime */
   bool keep_layers;      /* run the layers as given, with no optimiser passes */
+  size_t memory_limit;   /* on the bytes that the model and its contexts allocate; default none */
+  /* Called after each layer with each of its outputs; an error ends the run. Layers then run one by
+   * one, which is slower. */
+  ulna_status (*observe)(void *user, const ulna_observation *observation);
+  void *observe_user;
 } ulna_options;
-
-typedef struct ulna_model ulna_model;
 
 /* `options` may be NULL. Once loaded, a model depends on neither the file nor the bytes. */
 ULNA_API ULNA_MUST_CHECK ulna_status ulna_model_load(const char *path, const ulna_options *options,
@@ -247,8 +261,6 @@ typedef struct ulna_signature {
 ULNA_API const ulna_signature *ulna_model_signature(const ulna_model *model, size_t index);
 
 /* ---- Contexts ---- */
-
-typedef struct ulna_context ulna_context;
 
 ULNA_API ULNA_MUST_CHECK ulna_status ulna_context_create(const ulna_model *model,
                                                          ulna_context **context);
@@ -284,6 +296,59 @@ ULNA_API const ulna_tensor *ulna_context_output(const ulna_context *context, siz
 ULNA_API void ulna_context_reset(ulna_context *context);
 /* Makes the run in progress return ULNA_ERROR_CANCELLED. Safe from any thread or signal handler. */
 ULNA_API void ulna_context_cancel(ulna_context *context);
+
+/* ---- Working memory ---- */
+
+#define ULNA_ARENA_ALIGNMENT 64
+
+/* The bytes of working memory that the shapes prepared or run since the last trim need. */
+ULNA_API size_t ulna_context_arena_size(const ulna_context *context);
+/* Supplies that memory, or with NULL leaves it to the context again. Nothing stays in it between
+ * runs, so contexts that never run at once may share it. A run that needs more fails. */
+ULNA_API ULNA_MUST_CHECK ulna_status ulna_context_set_arena(ulna_context *context, void *memory,
+                                                            size_t size);
+/* Frees the plans and working memory, which the next run makes anew. State and outputs stay. */
+ULNA_API void ulna_context_trim(ulna_context *context);
+
+/* ---- Jobs: runs in the background ---- */
+
+typedef struct ulna_queue ulna_queue;
+
+/* Zeroed fields take their defaults. */
+typedef struct ulna_queue_options {
+  ulna_runtime *runtime; /* for its allocator; may be NULL */
+  int workers;           /* how many jobs run at once; default 1 */
+  size_t capacity;       /* how many more may wait; default 64 */
+} ulna_queue_options;
+
+typedef enum ulna_priority {
+  ULNA_PRIORITY_LOW = -1,
+  ULNA_PRIORITY_NORMAL,
+  ULNA_PRIORITY_HIGH
+} ulna_priority;
+
+typedef struct ulna_job {
+  ulna_context *context;
+  ulna_priority priority;
+  /* Called once when the job ends, unless NULL. It may read the outputs and submit other contexts,
+   * but not submit, await or destroy this one. It borrows the status. */
+  void (*done)(void *user, ulna_context *context, ulna_status status);
+  void *user;
+} ulna_job;
+
+/* `options` may be NULL. A queue does not work in a forked child, which may only destroy it. */
+ULNA_API ULNA_MUST_CHECK ulna_status ulna_queue_create(const ulna_queue_options *options,
+                                                       ulna_queue **queue);
+/* Cancels the jobs that wait, and lets those that run finish. */
+ULNA_API void ulna_queue_destroy(ulna_queue *queue);
+/* Queues one run, or fails with ULNA_ERROR_LIMIT if the queue is full. The context is the queue's
+ * until it has been awaited or the queue destroyed. */
+ULNA_API ULNA_MUST_CHECK ulna_status ulna_queue_submit(ulna_queue *queue, const ulna_job *job);
+/* Waits for the context's job and its callback, and returns the run's status. */
+ULNA_API ULNA_MUST_CHECK ulna_status ulna_queue_wait(ulna_queue *queue, ulna_context *context);
+/* Ends the context's job with ULNA_ERROR_CANCELLED, unless it ends first. If it has not begun, its
+ * callback runs on this thread. */
+ULNA_API void ulna_queue_cancel(ulna_queue *queue, ulna_context *context);
 
 /* ---- Profiling ---- */
 

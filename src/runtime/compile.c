@@ -50,7 +50,7 @@ static ulna_status make_programs(compiler *c, const network_facts *facts) {
       l->backend = l->fallback = NULL;
       if (places[i].role == ROLE_BACKEND) TRY(assign_layer(c, net, l));
     }
-    TRY(program_build(net, places, c->scratch, &c->model->programs[n]));
+    TRY(program_build(net, places, c->model->observe != NULL, c->scratch, &c->model->programs[n]));
   }
   if (!c->refused) return NULL;
   return unsupported("the chosen backends cannot run %zu layer%s; add CpuRef to the list%s%s",

@@ -33,7 +33,7 @@ ulna_status ulna_context_create(const ulna_model *model, ulna_context **context)
   *context = NULL;
   region r = {.allocator = model->allocator};
   ulna_context *c = REGION_NEW(&r, ulna_context, 1);
-  if (!c) return out_of_memory();
+  if (!c) return budget_explain(&model->budget, out_of_memory());
   c->model = model;
   c->needs_reset = true;
   c->profile.region.allocator = model->allocator;
@@ -42,23 +42,19 @@ ulna_status ulna_context_create(const ulna_model *model, ulna_context **context)
   ulna_status status = fill(c);
   if (status) region_clear(&c->region);
   else *context = c;
-  return status;
+  return budget_explain(&model->budget, status);
 }
 
 void ulna_context_destroy(ulna_context *c) {
   if (!c) return;
   const module *m = c->model->module;
-  for (size_t n = 0; n < m->networks.count; n++) {
-    const activation *a = c->activations[n];
-    for (size_t i = 0; a && i < a->program->stages.count; i++) plan_destroy(a->stages[i].plans);
-  }
   for (signature_state *s = c->signatures; s < c->signatures + m->signatures.count; s++) {
     for (size_t i = 0; i < s->input_count; i++) block_release(&c->blocks, s->inputs[i].borrowed);
     for (size_t i = 0; i < s->output_count; i++) value_release(&c->blocks, &s->outputs[i].value);
   }
   for (size_t i = 0; i < m->variables.count; i++) value_release(&c->blocks, &c->variables[i]);
-  block_pool_trim(&c->blocks);
-  memory_release(&c->model->allocator, c->arena.data);
+  ulna_context_trim(c);
+  ulna_status_free(c->job_status);
   region_clear(&c->profile.region);
   region_clear(&c->region);
 }

@@ -3,6 +3,7 @@
 
 #include <stdatomic.h>
 
+#include "base/jobs.h"
 #include "runtime/plan.h"
 #include "runtime/profile.h"
 
@@ -51,7 +52,9 @@ struct ulna_context {
   const ulna_model *model;
   signature_state *selected;
   span arena;
-  thread_pool *pool; /* entered for the run in progress */
+  bool arena_is_supplied;
+  size_t arena_needed; /* at most, since the last trim */
+  thread_pool *pool;   /* entered for the run in progress */
   bool asked_for_pool;
   bool needs_reset;
   uint64_t era; /* counts resets */
@@ -60,9 +63,22 @@ struct ulna_context {
   signature_state *signatures;
   atomic_bool cancelled;
   profile profile;
+  job job;
+  ulna_job submitted;
+  ulna_status job_status; /* until it is awaited */
   block_pool blocks;
   region region; /* holds the context */
 };
+
+/* ulna_context_run, but a cancellation that came before it counts. */
+ULNA_MUST_CHECK ulna_status context_run(ulna_context *c);
+
+/* Makes the arena at least this large. What it held is lost. */
+ULNA_MUST_CHECK ulna_status arena_grow(ulna_context *c, size_t size);
+static inline ulna_status arena_reserve(ulna_context *c, size_t size) {
+  c->arena_needed = MAX(c->arena_needed, size);
+  return c->arena.data && size <= c->arena.size ? NULL : arena_grow(c, size);
+}
 
 /* ---- Running programs ---- */
 

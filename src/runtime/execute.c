@@ -1,6 +1,4 @@
-/* Running a program's stages.
- *
- * Nothing in the arena outlives a stage, so one arena serves every plan of a context. */
+/* Running a program's stages. */
 #include <string.h>
 
 #include "base/clock.h"
@@ -43,18 +41,6 @@ void activation_finish(ulna_context *c, activation *a) {
 void activation_abandon(ulna_context *c, activation *a) {
   for (size_t i = 0; i < a->program->slots.count; i++) value_release(&c->blocks, &a->slots[i]);
   activation_finish(c, a);
-}
-
-/* ---- Memory ---- */
-
-static ulna_status reserve_arena(ulna_context *c, size_t size) {
-  if (c->arena.data && size <= c->arena.size) return NULL;
-  /* Room to spare, so that shapes that creep upwards do not move it in every run. */
-  size_t grown = MAX(size, size_add(c->arena.size, c->arena.size / 4));
-  memory_release(&c->model->allocator, c->arena.data);
-  c->arena.data = memory_allocate(&c->model->allocator, grown);
-  c->arena.size = c->arena.data ? grown : 0;
-  return c->arena.data ? NULL : out_of_memory();
 }
 
 /* Makes room for a stage's output: in the caller's memory if it is wanted there and fits. */
@@ -111,7 +97,7 @@ static ulna_status run_profiled(ulna_context *c, plan *p, char *scratch) {
 }
 
 static ulna_status bind_plan(ulna_context *c, activation *a, const stage *st, plan *p) {
-  TRY(reserve_arena(c, p->arena->value.size));
+  TRY(arena_reserve(c, p->arena->value.size));
   binding_set(p->arena, c->arena.data);
   for (size_t i = 0; i < st->inputs.count; i++)
     binding_set(&p->inputs[i], a->slots[st->inputs.items[i]].data);
@@ -163,7 +149,7 @@ static ulna_status compute_direct(ulna_context *c, activation *a, const stage *s
     t->data = a->slots[st->outputs.items[i]].data;
   }
   if (st->custom) return custom_invoke(&call, st->custom->run, st->custom->user);
-  TRY(reserve_arena(c, call.scratch_size));
+  TRY(arena_reserve(c, call.scratch_size));
   call.scratch = c->arena.data;
   return layer_run_reference(&call);
 }
@@ -184,12 +170,27 @@ static ulna_status run_direct(ulna_context *c, activation *a, const stage *st, s
 
 /* ---- Programs ---- */
 
+static ulna_status observe(const ulna_context *c, const activation *a, const stage *st) {
+  const layer *l = st->layer;
+  for (size_t i = 0, made = 0; i < (size_t)l->output_count; i++) {
+    if (l->outputs[i] == ULNA_NONE) continue;
+    const value *v = &a->slots[st->outputs.items[made++]];
+    tensor output = *tensor_at(a->program->net, l->outputs[i]);
+    output.shape = v->shape;
+    output.data = v->data;
+    ulna_observation seen = {c, l->name, layer_def_of(l->kind)->type.name, l->backend, &output, i};
+    TRY(layer_blame(l, c->model->observe(c->model->observe_user, &seen)));
+  }
+  return NULL;
+}
+
 ulna_status activation_run(ulna_context *c, activation *a) {
   for (size_t i = 0; i < a->program->stages.count; i++) {
     const stage *st = &a->program->stages.items[i];
     if (st->role == ROLE_BACKEND) TRY(run_segment(c, a, st, &a->stages[i]));
     else if (st->role == ROLE_DIRECT) TRY(run_direct(c, a, st, &a->stages[i]));
     else TRY(run_control(c, a, st));
+    if (c->model->observe) TRY(observe(c, a, st));
     release_slots(c, a, &st->dying);
   }
   return NULL;

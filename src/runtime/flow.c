@@ -85,6 +85,7 @@ static void take_outputs(ulna_context *c, activation *a, const stage *st, activa
 
 static ulna_status run_branch(ulna_context *c, activation *a, const stage *st) {
   const branch_params *params = &st->layer->params.branch;
+  TRY(check_cancelled(c));
   bool condition = false;
   TRY(is_true(a, st->inputs.items[0], &condition));
   activation *body;
@@ -161,8 +162,7 @@ static ulna_status run_once(ulna_context *c, const stage *st) {
 
 ulna_status run_control(ulna_context *c, activation *a, const stage *st) {
   const layer *l = st->layer;
-  ulna_status status = check_cancelled(c);
-  if (status) return status;
+  ulna_status status = NULL;
   switch (l->kind) {
   case LAYER_IF: status = run_branch(c, a, st); break;
   case LAYER_WHILE: status = run_loop(c, a, st); break;

@@ -54,11 +54,16 @@ static ulna_status create(const origin *from, const ulna_options *given, ulna_mo
   ulna_allocator allocator = runtime_allocator(options.runtime);
   ulna_model *model = memory_allocate(&allocator, sizeof *model);
   if (!model) return out_of_memory();
-  *model = (ulna_model){allocator, options.runtime, !options.runtime, .packed = {allocator}};
+  *model = (ulna_model){.observe = options.observe,
+                        .observe_user = options.observe_user,
+                        .runtime = options.runtime,
+                        .owns_runtime = !options.runtime};
+  model->allocator = budget_start(&model->budget, &allocator, options.memory_limit);
+  model->packed.allocator = model->allocator;
   ulna_status status = NULL;
   if (model->owns_runtime)
     status = ulna_runtime_create(&(ulna_runtime_options){options.threads}, &model->runtime);
-  if (!status) status = fill(model, from, &options);
+  if (!status) status = budget_explain(&model->budget, fill(model, from, &options));
   if (status) ulna_model_destroy(model);
   else *created = model;
   return status;
@@ -82,7 +87,7 @@ void ulna_model_destroy(ulna_model *model) {
   if (!model) return;
   region_clear(&model->packed);
   module_destroy(model->module);
-  ulna_allocator allocator = runtime_allocator(model->runtime);
+  ulna_allocator allocator = model->budget.inner;
   if (model->owns_runtime) ulna_runtime_destroy(model->runtime);
   memory_release(&allocator, model);
 }

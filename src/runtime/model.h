@@ -1,11 +1,15 @@
 /* A model: a module with a compiled program for each of its networks. */
 #pragma once
 
+#include "runtime/budget.h"
 #include "runtime/program.h"
 #include "runtime/runtime.h"
 
 struct ulna_model {
-  ulna_allocator allocator;
+  ulna_allocator allocator; /* the runtime's, or the budget's */
+  budget budget;
+  ulna_status (*observe)(void *user, const ulna_observation *observation);
+  void *observe_user;
   ulna_runtime *runtime;
   bool owns_runtime;
   module *module;

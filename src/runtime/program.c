@@ -15,6 +15,7 @@ typedef struct tensor_use {
 typedef struct cutter {
   network *net;
   const layer_place *places;
+  bool apart;
   region *region; /* the module's */
   program *program;
   tensor_use *uses;
@@ -73,8 +74,8 @@ static ulna_status copy_into_segment(cutter *c, stage *st, size_t at, size_t end
   for (int i = 0; i < l->output_count; i++) {
     ulna_id id = l->outputs[i];
     if (!localize(c, seg, &copy->outputs[i])) continue;
-    if (st->role != ROLE_DIRECT && !c->uses[id].is_output && c->uses[id].read_until <= end)
-      continue;
+    bool leaves = c->uses[id].is_output || c->uses[id].read_until > end;
+    if (!leaves && !c->apart && st->role != ROLE_DIRECT) continue;
     TRY(network_push_id(c->net, &seg->net.outputs, copy->outputs[i]));
     TRY(push_slot(c, &st->outputs, id));
   }
@@ -125,7 +126,9 @@ static ulna_status add_stages(cutter *c) {
   for (size_t first = 0, end = 1; first < net->layers.count; first = end++) {
     layer_place place = c->places[first];
     bool is_segment = place.level & 1;
-    while (is_segment && end < net->layers.count && c->places[end].level == place.level) end++;
+    while (is_segment && !c->apart && end < net->layers.count &&
+           c->places[end].level == place.level)
+      end++;
     stage *st = LIST_PUSH(c->region, &c->program->stages);
     if (!st) return out_of_memory();
     *st = (stage){is_segment ? ROLE_BACKEND : place.role, &net->layers.items[first]};
@@ -151,10 +154,12 @@ static ulna_status connect_ends(cutter *c) {
   return NULL;
 }
 
-ulna_status program_build(network *net, const layer_place *places, region *scratch, program *p) {
+ulna_status program_build(network *net, const layer_place *places, bool apart, region *scratch,
+                          program *p) {
   *p = (program){.net = net};
-  cutter c = {net, places, &net->module->region, p,
-              REGION_NEW(scratch, tensor_use, net->tensors.count)};
+  cutter c = {net,   places,
+              apart, &net->module->region,
+              p,     REGION_NEW(scratch, tensor_use, net->tensors.count)};
   if (!c.uses) return out_of_memory();
   for (size_t i = 0; i < net->tensors.count; i++) c.uses[i].slot = ULNA_NONE;
   for (size_t i = 0; i < net->outputs.count; i++) c.uses[net->outputs.items[i]].is_output = true;

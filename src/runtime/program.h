@@ -70,6 +70,7 @@ typedef struct layer_place {
 ULNA_MUST_CHECK ulna_status network_order(network *net, const network_facts *facts, region *scratch,
                                           layer_place **places);
 
-/* Makes the stages of an ordered network, in its module's region. */
-ULNA_MUST_CHECK ulna_status program_build(network *net, const layer_place *places, region *scratch,
-                                          program *p);
+/* Makes the stages of an ordered network, in its module's region. With `apart`, each layer is one,
+ * and all its outputs have slots. */
+ULNA_MUST_CHECK ulna_status program_build(network *net, const layer_place *places, bool apart,
+                                          region *scratch, program *p);

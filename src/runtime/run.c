@@ -42,9 +42,14 @@ static ulna_status check_bindings(signature_state *s) {
       return bad_argument("input %zu ('%s') is not bound", i, port->tensor.name);
     if (port->bound.size != port->value.size) return wrong_size("input", i, port);
   }
+  const network *net = s->activation->program->net;
   s->overlaps = false;
   for (size_t i = 0; i < s->output_count; i++) {
     port_state *port = &s->outputs[i];
+    /* A size that is sure is checked before the run can change any state. */
+    if (port->bound.data &&
+        port->bound.size < ulna_tensor_size(tensor_at(net, net->outputs.items[i])))
+      return wrong_size("output", i, port);
     port->destination = port->bound;
     if (!port->bound.data || !overlaps_input(s, port->bound)) continue;
     port->destination = (span){0};
@@ -113,8 +118,7 @@ static ulna_status run(ulna_context *c, signature_state *s) {
   return deliver(c, s);
 }
 
-ulna_status ulna_context_run(ulna_context *c) {
-  atomic_store_explicit(&c->cancelled, false, memory_order_relaxed);
+ulna_status context_run(ulna_context *c) {
   if (c->profile.enabled) profile_begin_run(&c->profile);
   uint64_t mode = float_mode_flush();
   ulna_status status = run(c, c->selected);
@@ -124,9 +128,15 @@ ulna_status ulna_context_run(ulna_context *c) {
     c->pool = NULL;
     c->asked_for_pool = false;
   }
-  for (size_t i = 0; status && i < c->model->module->networks.count; i++)
+  if (!status) return NULL;
+  for (size_t i = 0; i < c->model->module->networks.count; i++)
     if (c->activations[i]) activation_abandon(c, c->activations[i]);
-  return status;
+  return budget_explain(&c->model->budget, status);
+}
+
+ulna_status ulna_context_run(ulna_context *c) {
+  atomic_store_explicit(&c->cancelled, false, memory_order_relaxed);
+  return context_run(c);
 }
 
 /* ---- Preparing ---- */
@@ -134,6 +144,12 @@ ulna_status ulna_context_run(ulna_context *c) {
 /* Where planning has to wait for data, the shapes of the inputs may still decide some outputs. */
 static ulna_status infer_outputs(const signature_state *s, region *scratch) {
   const network *net = s->activation->program->net;
+  bool known = true;
+  for (size_t i = 0; i < s->output_count; i++) {
+    s->outputs[i].expected = tensor_at(net, net->outputs.items[i])->shape;
+    known &= shape_is_known(&s->outputs[i].expected);
+  }
+  if (known) return NULL;
   tensor *tensors = infer_start(net, scratch);
   if (!tensors) return out_of_memory();
   for (size_t i = 0; i < s->input_count; i++)
@@ -167,7 +183,7 @@ ulna_status ulna_context_prepare(ulna_context *c) {
     float_mode_restore(mode);
     activation_abandon(c, s->activation);
     region_clear(&scratch);
-    if (status) return status;
+    if (status) return budget_explain(&c->model->budget, status);
     s->prepared = true;
   }
   for (size_t i = 0; i < s->output_count; i++) s->outputs[i].tensor.shape = s->outputs[i].expected;
