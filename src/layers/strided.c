@@ -48,6 +48,12 @@ bool copy_simplify(strided_copy *c) {
   return true;
 }
 
+size_t copy_count(const strided_copy *c) {
+  size_t count = 1;
+  for (int i = 0; i < c->rank; i++) count *= (size_t)c->axes[i].count;
+  return count;
+}
+
 static inline void copy_sized(uint8_t *to, const uint8_t *from, copy_axis row, int64_t size) {
   for (int64_t i = 0; i < row.count; i++)
     memcpy(to + i * row.to * size, from + i * row.from * size, (size_t)size);

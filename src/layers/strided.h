@@ -3,7 +3,8 @@
 
 #include "graph/tensor.h"
 
-#define MAX_COPY_RANK (2 * ULNA_MAX_RANK)
+/* Two loops for each axis of a tensor, and one for an element's bytes. */
+#define MAX_COPY_RANK (2 * ULNA_MAX_RANK + 1)
 
 /* One loop of a copy: its length, and its strides in the source and the destination. */
 typedef struct copy_axis {
@@ -29,6 +30,13 @@ strided_copy copy_of_block(const ulna_shape *block, const ulna_shape *from, cons
 
 /* Rewrites a copy with the fewest axes, in the destination's order. False if it copies nothing. */
 bool copy_simplify(strided_copy *c);
+
+/* True if a simplified copy moves neighbours to neighbours. */
+static inline bool copy_is_span(const strided_copy *c) {
+  return c->rank == 0 || (c->rank == 1 && c->axes[0].from == 1 && c->axes[0].to == 1);
+}
+/* How many elements it copies. */
+size_t copy_count(const strided_copy *c);
 
 /* Runs a copy plainly between two tensors of one type, which may be misaligned. */
 void copy_elements(const tensor *to, const tensor *from, strided_copy copy);

@@ -1,0 +1,342 @@
+/* Indexing layers on CpuAcc. One step checks the indices, and the next moves whole rows. */
+#include "backends/cpu_acc/copy.h"
+#include "backends/cpu_acc/kernels/index_kernels.h"
+#include "backends/cpu_acc/plain.h"
+#include "backends/cpu_acc/rows.h"
+#include "layers/ranking.h"
+
+#define ROW_NS 0.5
+#define BYTES_PER_NS 20.0
+#define RANK_NS 0.1    /* for each element of TopK's input */
+#define RANKED_NS 30.0 /* and of its output */
+
+static size_t element_size(const layer_call *call) { return type_size(output_of(call, 0)->type); }
+
+/* 4-bit elements and unusual index types are left to the reference. */
+static bool is_common(const layer_call *call, int indices) {
+  return element_size(call) && has_common_indices(input_of(call, indices));
+}
+
+/* Fills the output from the input's buffer, or with a constant, reading in steps of 0 or 1. */
+static void plan_whole_output(planner *p, const layer_call *call, buffer_id from,
+                              const void *constant, int64_t pace) {
+  strided_copy c = {1, .axes = {{(int64_t)ulna_tensor_count(output_of(call, 0)), pace, 1}}};
+  plan_copies(p, element_size(call), &(copy_job){call->layer->outputs[0], from, constant, c}, 1);
+}
+
+/* ---- Gathers ---- */
+
+typedef struct gather_args {
+  const copy_kernels *kernels;
+  char *to;
+  const char *from;
+  const size_t *rows;
+  size_t outer, count, total, tasks;
+  size_t row_size, table_size;
+} gather_args;
+
+static void gather_task(const void *args, size_t task, void *scratch) {
+  (void)scratch;
+  const gather_args *a = args;
+  size_t at = part_start(a->total, a->tasks, task), end = part_start(a->total, a->tasks, task + 1);
+  size_t table = at / a->count, first = at % a->count, batch = table / a->outer;
+  for (; at < end; table++, first = 0) {
+    batch += table == (batch + 1) * a->outer;
+    size_t count = MIN(a->count - first, end - at);
+    a->kernels->gather(a->to + at * a->row_size, a->from + table * a->table_size,
+                       a->rows + batch * a->count + first, count, a->row_size);
+    at += count;
+  }
+}
+
+static void add_gather(planner *p, const layer_call *call, const lookup *l, buffer_id rows) {
+  size_t total = l->batches * l->outer * l->count, size = l->inner * element_size(call);
+  size_t tasks =
+      schedule_tasks(p->s, (double)total * (ROW_NS + (double)size / BYTES_PER_NS), total);
+  gather_args *a = schedule_step(p->s, (step){"gather", gather_task, .tasks = tasks}, sizeof *a);
+  if (!a) return;
+  *a = (gather_args){
+      copy_kernels_for(p->isa), .outer = l->outer, l->count, total, tasks, size, l->rows * size};
+  schedule_use(p->s, &a->to, call->layer->outputs[0]);
+  schedule_use(p->s, &a->from, call->layer->inputs[0]);
+  schedule_use(p->s, &a->rows, rows);
+  schedule_last(p->s)->bytes = 2 * total * size;
+}
+
+/* Known indices at even distances make a slice, which may need no step at all. */
+static bool plan_as_slice(planner *p, const layer_call *call, const lookup *l) {
+  const tensor *indices = input_of(call, 1);
+  if (!indices->data || l->depth != 1 || l->batches != 1) return false;
+  int64_t first = 0, pace = 0, length = l->lengths[0], inner = (int64_t)l->inner;
+  for (size_t i = 0; i < l->count; i++) {
+    int64_t row = common_index(indices, i);
+    if (row < -length || row >= length) return false;
+    if (row < 0) row += length;
+    if (i == 0) first = row;
+    if (i == 1) pace = row - first;
+    if (row != first + (int64_t)i * pace) return false;
+  }
+  strided_copy c = {.from = first * inner};
+  copy_add_axis(&c, (int64_t)l->outer, length * inner, (int64_t)l->count * inner);
+  copy_add_axis(&c, (int64_t)l->count, pace * inner, inner);
+  copy_add_axis(&c, inner, 1, 1);
+  buffer_id to = call->layer->outputs[0], from = call->layer->inputs[0];
+  if (copy_simplify(&c) && copy_is_span(&c))
+    schedule_view(p->s, to, from, (size_t)c.from * element_size(call));
+  else plan_copy(p, to, from, element_size(call), c);
+  return true;
+}
+
+static ulna_status plan_gather(planner *p, const layer_call *call, const void *packed) {
+  if (!is_common(call, 1)) return plan_reference(p, call, packed);
+  lookup l = lookup_of(call);
+  if (!plan_as_slice(p, call, &l)) add_gather(p, call, &l, plan_lookup_rows(p, call, &l));
+  return NULL;
+}
+
+static ulna_status plan_gather_elements(planner *p, const layer_call *call, const void *packed) {
+  if (!is_common(call, 1)) return plan_reference(p, call, packed);
+  lookup l = {1, 1, .count = ulna_tensor_count(input_of(call, 1)), .inner = 1};
+  add_gather(p, call, &l, plan_element_rows(p, call, call->params->gather_elements.axis));
+  return NULL;
+}
+
+/* ---- Scatters ---- */
+
+typedef struct scatter_args {
+  isa isa;
+  scatter_op op;
+  ulna_type type;
+  size_t count, width;
+  char *to;
+  const char *from;
+  const size_t *rows;
+} scatter_args;
+
+static void replace_task(const void *args, size_t task, void *scratch) {
+  (void)task, (void)scratch;
+  const scatter_args *a = args;
+  copy_kernels_for(a->isa)->scatter(a->to, a->from, a->rows, a->count,
+                                    a->width * type_size(a->type));
+}
+
+static void combine_task(const void *args, size_t task, void *scratch) {
+  (void)task, (void)scratch;
+  const scatter_args *a = args;
+  index_kernels_for(a->isa)->combine(a->op, a->type, a->to, a->from, a->rows, a->count, a->width);
+}
+
+static bool can_combine(const tensor *t) {
+  return t->type == ULNA_FLOAT32 || (t->type == ULNA_INT32 && !is_quantized(t));
+}
+
+static bool can_scatter(const layer_call *call, scatter_op op) {
+  return is_common(call, 1) && (op == SCATTER_UPDATE || can_combine(output_of(call, 0)));
+}
+
+/* Applies the rows of input `updates`, in order and so on one thread. */
+static void add_scatter(planner *p, const layer_call *call, scatter_op op, int updates,
+                        size_t width, buffer_id rows) {
+  const tensor *t = input_of(call, updates);
+  bool replaces = op == SCATTER_UPDATE && call->layer->kind != LAYER_SEGMENT_REDUCE;
+  scatter_args *a =
+      schedule_step(p->s, (step){"scatter", replaces ? replace_task : combine_task}, sizeof *a);
+  if (!a) return;
+  *a = (scatter_args){p->isa, op, t->type, ulna_tensor_count(t) / width, width};
+  schedule_use(p->s, &a->to, call->layer->outputs[0]);
+  schedule_use(p->s, &a->from, call->layer->inputs[updates]);
+  schedule_use(p->s, &a->rows, rows);
+}
+
+static ulna_status plan_scatter_nd(planner *p, const layer_call *call, const void *packed) {
+  scatter_op op = call->params->scatter_nd.op;
+  if (!can_scatter(call, op)) return plan_reference(p, call, packed);
+  lookup l = lookup_of(call);
+  plan_whole_output(p, call, call->layer->inputs[0], NULL, 1);
+  add_scatter(p, call, op, 2, l.inner, plan_lookup_rows(p, call, &l));
+  return NULL;
+}
+
+static ulna_status plan_scatter_elements(planner *p, const layer_call *call, const void *packed) {
+  const scatter_elements_params *params = &call->params->scatter_elements;
+  if (!can_scatter(call, params->op)) return plan_reference(p, call, packed);
+  plan_whole_output(p, call, call->layer->inputs[0], NULL, 1);
+  add_scatter(p, call, params->op, 2, 1, plan_element_rows(p, call, params->axis));
+  return NULL;
+}
+
+static ulna_status plan_segment_reduce(planner *p, const layer_call *call, const void *packed) {
+  const tensor *output = output_of(call, 0);
+  if (!is_common(call, 1) || !can_combine(output)) return plan_reference(p, call, packed);
+  scatter_op op = call->params->segment_reduce.op;
+  uint64_t *identity = SCHEDULE_NEW(p->s, uint64_t, 1);
+  if (!identity) return out_of_memory();
+  *identity = identity_element(op, output);
+  plan_whole_output(p, call, ULNA_NONE, identity, 0);
+  add_scatter(p, call, op, 0, split_around(&output->shape, 0, 0).inner, plan_segment_rows(p, call));
+  return NULL;
+}
+
+/* ---- Blocks at run-time positions ---- */
+
+typedef struct block_args {
+  copy_loop loop;
+  ulna_shape whole, block;
+  tensor starts;
+  bool writes;
+  size_t size, tasks;
+  char *to;
+  const char *from;
+} block_args;
+
+static void block_task(const void *args, size_t task, void *scratch) {
+  (void)scratch;
+  const block_args *a = args;
+  size_t offset = (size_t)block_position(&a->whole, &a->block, &a->starts) * a->size;
+  copy_run(&a->loop, a->to + (a->writes ? offset : 0), a->from + (a->writes ? 0 : offset), task,
+           a->tasks);
+}
+
+static ulna_status plan_block(planner *p, const layer_call *call, const void *packed) {
+  if (!element_size(call)) return plan_reference(p, call, packed);
+  bool writes = call->layer->kind == LAYER_UPDATE_SLICE;
+  if (writes) plan_whole_output(p, call, call->layer->inputs[0], NULL, 1);
+  const ulna_shape *from = &input_of(call, writes)->shape, *to = &output_of(call, 0)->shape;
+  block_args args = {.whole = writes ? *to : *from,
+                     writes ? *from : *to,
+                     *input_of(call, 1 + writes),
+                     writes,
+                     element_size(call)};
+  if (!copy_prepare(p, args.size, copy_of_block(&args.block, from, to), &args.loop)) return NULL;
+  args.tasks = schedule_tasks(p->s, args.loop.nanoseconds, args.loop.tiles);
+  block_args *a = schedule_step(p->s, (step){"copy", block_task, .tasks = args.tasks}, sizeof *a);
+  if (!a) return NULL;
+  *a = args;
+  schedule_use(p->s, &a->to, call->layer->outputs[0]);
+  schedule_use(p->s, &a->from, call->layer->inputs[writes]);
+  schedule_use(p->s, &a->starts.data, call->layer->inputs[1 + writes]);
+  return NULL;
+}
+
+/* ---- OneHot ---- */
+
+typedef struct one_hot_args {
+  tensor indices;
+  axis_split split;
+  size_t size;
+  char *to;
+  const char *on;
+} one_hot_args;
+
+static void one_hot_task(const void *args, size_t task, void *scratch) {
+  (void)task, (void)scratch;
+  const one_hot_args *a = args;
+  const axis_split s = a->split;
+  for (size_t outer = 0, at = 0; outer < s.outer; outer++)
+    for (size_t inner = 0; inner < s.inner; inner++) {
+      uint64_t index = (uint64_t)common_index(&a->indices, at++);
+      if (index < s.length)
+        memcpy(a->to + ((outer * s.length + index) * s.inner + inner) * a->size, a->on, a->size);
+    }
+}
+
+static ulna_status plan_one_hot(planner *p, const layer_call *call, const void *packed) {
+  if (!is_common(call, 0)) return plan_reference(p, call, packed);
+  const tensor *output = output_of(call, 0);
+  int axis = axis_from_front(call->params->one_hot.axis, output);
+  plan_whole_output(p, call, call->layer->inputs[3], NULL, 0);
+  one_hot_args *a = schedule_step(p->s, (step){"one_hot", one_hot_task}, sizeof *a);
+  if (!a) return NULL;
+  *a = (one_hot_args){*input_of(call, 0), split_around(&output->shape, axis, axis),
+                      element_size(call)};
+  schedule_use(p->s, &a->indices.data, call->layer->inputs[0]);
+  schedule_use(p->s, &a->to, call->layer->outputs[0]);
+  schedule_use(p->s, &a->on, call->layer->inputs[2]);
+  return NULL;
+}
+
+/* ---- TopK ---- */
+
+typedef struct top_args {
+  const index_kernels *kernels;
+  ulna_type type;
+  bool smallest, wide; /* whether the indices are int64 */
+  axis_split split;
+  size_t k, size, tasks;
+  const char *lines; /* the input with its axis last */
+  char *values;
+  void *indices;
+} top_args;
+
+static void store_top(const top_args *a, const char *line, const uint64_t *entries, size_t to) {
+  for (size_t i = 0; i < a->k; i++, to += a->split.inner) {
+    size_t position = ranked_position(entries[i]);
+    if (a->size == 4) memcpy(a->values + 4 * to, line + 4 * position, 4);
+    else if (a->size == 2) memcpy(a->values + 2 * to, line + 2 * position, 2);
+    else a->values[to] = line[position];
+    if (a->wide) ((int64_t *)a->indices)[to] = (int64_t)position;
+    else ((int32_t *)a->indices)[to] = (int32_t)position;
+  }
+}
+
+static void top_task(const void *args, size_t task, void *scratch) {
+  const top_args *a = args;
+  const axis_split s = a->split;
+  size_t lines = s.outer * s.inner, end = part_start(lines, a->tasks, task + 1);
+  for (size_t i = part_start(lines, a->tasks, task); i < end; i++) {
+    const char *line = a->lines + i * s.length * a->size;
+    a->kernels->top(a->type, line, s.length, a->smallest, a->k, scratch);
+    store_top(a, line, scratch, i / s.inner * a->k * s.inner + i % s.inner);
+  }
+}
+
+static ulna_status plan_top_k(planner *p, const layer_call *call, const void *packed) {
+  const tensor *input = input_of(call, 0), *indices = output_of(call, 1);
+  int axis = axis_from_front(call->params->top_k.axis, input);
+  axis_split s = split_around(&input->shape, axis, axis);
+  bool has_keys = type_is_byte(input->type) || input->type == ULNA_INT16 ||
+                  input->type == ULNA_INT32 || input->type == ULNA_FLOAT32;
+  if (!has_keys || !has_common_indices(indices) || s.length >= MAX_RANKED)
+    return plan_reference(p, call, packed);
+
+  size_t k = (size_t)indices->shape.dims[axis], size = element_size(call),
+         count = s.outer * s.inner;
+  ulna_shape shape = {3, {(int64_t)s.outer, (int64_t)s.length, (int64_t)s.inner}};
+  buffer_id lines =
+      plan_transposed(p, call->layer->inputs[0], size, &shape, (const int[]){0, 2, 1});
+  double line_ns = (double)s.length * RANK_NS + (double)k * RANKED_NS;
+  size_t tasks = schedule_tasks(p->s, (double)count * line_ns, count);
+  top_args *a = schedule_step(
+      p->s, (step){"top_k", top_task, .tasks = tasks, top_room(k) * sizeof(uint64_t)}, sizeof *a);
+  if (!a) return NULL;
+  *a = (top_args){index_kernels_for(p->isa),
+                  input->type,
+                  call->params->top_k.smallest,
+                  indices->type == ULNA_INT64,
+                  s,
+                  k,
+                  size,
+                  tasks};
+  schedule_use(p->s, &a->lines, lines);
+  schedule_use(p->s, &a->values, call->layer->outputs[0]);
+  schedule_use(p->s, &a->indices, call->layer->outputs[1]);
+  return NULL;
+}
+
+const acc_layer acc_indexing_layers[] = {
+    {LAYER_GATHER, plan_gather},
+    {LAYER_GATHER_ND, plan_gather},
+    {LAYER_GATHER_ELEMENTS, plan_gather_elements},
+    {LAYER_SCATTER_ND, plan_scatter_nd},
+    {LAYER_SCATTER_ELEMENTS, plan_scatter_elements},
+    {LAYER_SEGMENT_REDUCE, plan_segment_reduce},
+    {LAYER_DYNAMIC_SLICE, plan_block},
+    {LAYER_UPDATE_SLICE, plan_block},
+    {LAYER_ONE_HOT, plan_one_hot},
+    {LAYER_TOP_K, plan_top_k},
+    {LAYER_REVERSE_SEQUENCE, plan_reference},
+    {LAYER_RANGE, plan_reference},
+    {LAYER_NON_ZERO, plan_reference},
+    {LAYER_UNIQUE, plan_reference},
+    {0},
+};

@@ -1,0 +1,220 @@
+/* Copying runs, filling, transposing and rearranging short patterns. */
+#include "backends/cpu_acc/kernels/copy_kernels.h"
+#include "backends/cpu_acc/kernels/vec_shuffle.h"
+#include "base/sizes.h"
+
+/* From here on the C library's copy is worth its call. */
+#define LONG_RUN 2048
+
+/* ---- Runs ---- */
+
+/* Where each run starts: at even strides or, on one side, at listed multiples of them. */
+typedef struct run_list {
+  char *to;
+  const char *from;
+  ptrdiff_t to_stride, from_stride;
+  const size_t *to_rows, *from_rows;
+  size_t count, size;
+} run_list;
+
+typedef enum run_form { EXACT, TWO_PIECES, MANY_PIECES, LIBRARY } run_form;
+
+/* Moves of a constant length, the last of which may overlap, need no call and no masks. */
+KERNEL_INLINE void copy_each(run_list r, run_form form, size_t piece) {
+  _Pragma("GCC unroll 2") for (size_t i = 0; i < r.count; i++) {
+    char *to = r.to + (ptrdiff_t)(r.to_rows ? r.to_rows[i] : i) * r.to_stride;
+    const char *from = r.from + (ptrdiff_t)(r.from_rows ? r.from_rows[i] : i) * r.from_stride;
+    if (form == MANY_PIECES) {
+      for (size_t at = 0; at + piece < r.size; at += piece) vb_store(to + at, vb_load(from + at));
+      vb_store(to + r.size - piece, vb_load(from + r.size - piece));
+    } else if (piece == VEC_BYTES / 2) {
+      typedef uint8_t half __attribute__((vector_size(VEC_BYTES / 2), aligned(1), may_alias));
+      *(half *)to = *(const half *)from;
+      if (form == TWO_PIECES)
+        *(half *)(to + r.size - piece) = *(const half *)(from + r.size - piece);
+    } else {
+      memcpy(to, from, form == LIBRARY ? r.size : piece);
+      if (form == TWO_PIECES) memcpy(to + r.size - piece, from + r.size - piece, piece);
+    }
+  }
+}
+
+KERNEL_INLINE void copy_listed(run_list r) {
+  UNROLLED for (size_t piece = 1; piece < VEC_BYTES; piece *= 2) {
+    if (r.size >= 2 * piece) continue;
+    if (piece == 1 || r.size == piece) copy_each(r, EXACT, piece);
+    else copy_each(r, TWO_PIECES, piece);
+    return;
+  }
+  if (r.size < LONG_RUN) copy_each(r, MANY_PIECES, VEC_BYTES);
+  else copy_each(r, LIBRARY, 0);
+}
+
+static void runs(const copy_tile *t, char *to, const char *from, size_t rows, size_t columns) {
+  copy_listed((run_list){to, from, t->row_to, t->row_from, NULL, NULL, rows, columns});
+}
+
+__attribute__((nonnull)) static void gather(char *to, const char *from, const size_t *rows,
+                                            size_t count, size_t size) {
+  copy_listed((run_list){to, from, (ptrdiff_t)size, (ptrdiff_t)size, NULL, rows, count, size});
+}
+
+__attribute__((nonnull)) static void scatter(char *to, const char *from, const size_t *rows,
+                                             size_t count, size_t size) {
+  copy_listed((run_list){to, from, (ptrdiff_t)size, (ptrdiff_t)size, rows, NULL, count, size});
+}
+
+/* ---- Fills ---- */
+
+KERNEL_INLINE vb splat_element(const char *from, size_t size) {
+  typedef uint64_t wide __attribute__((vector_size(VEC_BYTES)));
+  uint64_t bits = 0;
+  memcpy(&bits, from, size);
+  switch (size) {
+  case 1: return vb_splat((uint8_t)bits);
+  case 2: return (vb)vs_splat((int16_t)bits);
+  case 4: return (vb)vi_splat((int32_t)bits);
+  default: return (vb)(bits + (wide){0});
+  }
+}
+
+KERNEL_INLINE void fill_sized(copy_tile t, char *to, const char *from, size_t rows, size_t bytes,
+                              size_t size) {
+  for (ptrdiff_t row = 0; row < (ptrdiff_t)rows; row++, to += t.row_to) {
+    vb value = splat_element(from + row * t.row_from, size);
+    if (bytes < VEC_BYTES) {
+      vb_store_n(to, value, bytes);
+      continue;
+    }
+    _Pragma("GCC unroll 2") for (size_t at = 0; at + VEC_BYTES < bytes; at += VEC_BYTES)
+        vb_store(to + at, value);
+    vb_store(to + bytes - VEC_BYTES, value);
+  }
+}
+
+static void fill(const copy_tile *t, char *to, const char *from, size_t rows, size_t columns) {
+  UNROLLED for (size_t size = 1; size <= 8; size *= 2) {
+    if (t->size == size) fill_sized(*t, to, from, rows, columns * size, size);
+  }
+}
+
+/* ---- Transposes ---- */
+
+/* Each quad holds a square of n by n elements, which log2(n) perfect shuffles transpose. */
+KERNEL_INLINE void transpose_block(char *to, ptrdiff_t row_to, const char *from,
+                                   ptrdiff_t column_from, size_t size) {
+  const ptrdiff_t n = QUAD_BYTES / (ptrdiff_t)size;
+  vb v[QUAD_BYTES], next[QUAD_BYTES];
+  UNROLLED for (ptrdiff_t i = 0; i < n; i++) v[i] =
+      vb_load_quads(from + i * column_from, n * column_from);
+  UNROLLED for (ptrdiff_t round = 1; round < n; round *= 2) {
+    UNROLLED for (ptrdiff_t i = 0; i < n; i++) next[i] =
+        vb_zip(v[i / 2], v[i / 2 + n / 2], size, i % 2);
+    UNROLLED for (ptrdiff_t i = 0; i < n; i++) v[i] = next[i];
+  }
+  UNROLLED for (ptrdiff_t i = 0; i < n; i++) vb_store(to + i * row_to, v[i]);
+}
+
+/* Works in squares of one cache line a side, so that no line is fetched twice. The last block along
+ * each side overlaps the one before. */
+KERNEL_INLINE void transpose_sized(copy_tile t, char *to, const char *from, size_t rows,
+                                   size_t columns, size_t size) {
+  const size_t height = QUAD_BYTES / size, width = VEC_BYTES / size, line = CACHE_LINE / size;
+  for (size_t top = 0; top < rows; top += line)
+    for (size_t left = 0; left < columns; left += width) {
+      ptrdiff_t column = (ptrdiff_t)MIN(left, columns - width);
+      for (size_t next = top; next < MIN(top + line, rows); next += height) {
+        ptrdiff_t row = (ptrdiff_t)MIN(next, rows - height);
+        transpose_block(to + row * t.row_to + column * (ptrdiff_t)size, t.row_to,
+                        from + column * t.column_from + row * (ptrdiff_t)size, t.column_from, size);
+      }
+    }
+}
+
+static void transpose(const copy_tile *t, char *to, const char *from, size_t rows, size_t columns) {
+  switch (t->size) {
+  case 1: transpose_sized(*t, to, from, rows, columns, 1); break;
+  case 2: transpose_sized(*t, to, from, rows, columns, 2); break;
+  case 4: transpose_sized(*t, to, from, rows, columns, 4); break;
+  default: transpose_sized(*t, to, from, rows, columns, 8); break;
+  }
+}
+
+/* ---- Patterns ---- */
+
+#ifdef CAN_PICK_BYTES
+
+/* A vector's picks, held in registers. */
+typedef struct picker {
+  ptrdiff_t from[MOST_PICKS];
+  quad bytes[MOST_PICKS];
+  vi words[MOST_PICKS];
+} picker;
+
+KERNEL_INLINE void pick_vector(const picker *p, char *to, const char *from, size_t picks,
+                               bool words) {
+  if (!words) {
+    quad q = {0};
+    UNROLLED for (size_t i = 0; i < picks; i++) q =
+        quad_pick(q, quad_load(from + p->from[i]), p->bytes[i]);
+    memcpy(to, &q, sizeof q);
+    return;
+  }
+#ifdef CAN_PICK_WORDS
+  vi v = {0};
+  UNROLLED for (size_t i = 0; i < picks; i++) v =
+      vi_pick(v, vi_load(from + p->from[i]), p->words[i]);
+  vi_store(to, v);
+#endif
+}
+
+KERNEL_INLINE void pattern_with(copy_tile t, char *to, const char *from, size_t rows,
+                                size_t columns, size_t picks, bool words) {
+  const ptrdiff_t last = (ptrdiff_t)(columns - t.period), size = (ptrdiff_t)t.size;
+  for (const pattern_vector *v = t.pattern; v < t.pattern + t.vectors; v++) {
+    picker p;
+    UNROLLED for (size_t i = 0; i < picks; i++) {
+      p.from[i] = v->from[i];
+      if (words) p.words[i] = vi_load(v->indices + i * VEC_BYTES);
+      else p.bytes[i] = quad_load(v->indices + i * QUAD_BYTES);
+    }
+    char *target = to + v->to;
+    for (ptrdiff_t row = 0; row < (ptrdiff_t)rows; row++, target += t.row_to) {
+      const char *source = from + row * t.row_from;
+      for (ptrdiff_t at = 0; at < last; at += (ptrdiff_t)t.period)
+        pick_vector(&p, target + at * size, source + at * t.column_from, picks, words);
+      pick_vector(&p, target + last * size, source + last * t.column_from, picks, words);
+    }
+  }
+}
+
+KERNEL_INLINE void pattern(const copy_tile *t, char *to, const char *from, size_t rows,
+                           size_t columns, bool words) {
+  switch (t->picks) {
+  case 1: pattern_with(*t, to, from, rows, columns, 1, words); break;
+  case 2: pattern_with(*t, to, from, rows, columns, 2, words); break;
+  case 3: pattern_with(*t, to, from, rows, columns, 3, words); break;
+  case 4: pattern_with(*t, to, from, rows, columns, 4, words); break;
+  default: pattern_with(*t, to, from, rows, columns, MOST_PICKS, words); break;
+  }
+}
+
+static void byte_pattern(const copy_tile *t, char *to, const char *from, size_t rows,
+                         size_t columns) {
+  pattern(t, to, from, rows, columns, false);
+}
+#else
+#define byte_pattern NULL
+#endif
+
+#ifdef CAN_PICK_WORDS
+static void word_pattern(const copy_tile *t, char *to, const char *from, size_t rows,
+                         size_t columns) {
+  pattern(t, to, from, rows, columns, true);
+}
+#else
+#define word_pattern NULL
+#endif
+
+const copy_kernels PER_ISA(copy_kernels) = {VEC_BYTES,    runs,         fill,   transpose,
+                                            byte_pattern, word_pattern, gather, scatter};

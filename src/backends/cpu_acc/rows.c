@@ -1,0 +1,109 @@
+/* The steps that check indices. */
+#include "backends/cpu_acc/rows.h"
+
+typedef struct rows_args {
+  tensor indices;
+  size_t *rows;
+  size_t count;
+  /* What each index of a tuple runs over. */
+  int depth;
+  int64_t lengths[ULNA_MAX_RANK];
+  /* How far a lone index moves the row and, for elements, how far its own coordinates do. */
+  int64_t stride, paces[ULNA_MAX_RANK];
+} rows_args;
+
+/* Sets rows[i] to base + i * pace + stride * the index, for `count` indices from `first` on. */
+static ulna_status place_indices(const rows_args *a, size_t first, size_t count, int64_t base,
+                                 int64_t pace) {
+  const tensor indices = {.type = a->indices.type, .data = a->indices.data};
+  const int64_t length = a->lengths[0], stride = a->stride;
+  size_t *rows = a->rows;
+  for (size_t at = first; at < first + count; at++, base += pace) {
+    int64_t index = common_index(&indices, at);
+    index += index < 0 ? length : 0;
+    if ((uint64_t)index >= (uint64_t)length)
+      return index_read(&a->indices, at, length, &(int64_t){0});
+    rows[at] = (size_t)(base + index * stride);
+  }
+  return NULL;
+}
+
+static ulna_status find_lookup_rows(void *args, void *scratch) {
+  (void)scratch;
+  const rows_args *a = args;
+  if (a->depth == 1) return place_indices(a, 0, a->count, 0, 0);
+  for (size_t tuple = 0, at = 0; tuple < a->count; tuple++) {
+    int64_t row = 0;
+    for (int i = 0; i < a->depth; i++, at++) {
+      int64_t index = common_index(&a->indices, at);
+      if ((uint64_t)index >= (uint64_t)a->lengths[i]) {
+        int64_t resolved;
+        TRY(index_read(&a->indices, at, a->lengths[i], &resolved));
+        index = resolved;
+      }
+      row = row * a->lengths[i] + index;
+    }
+    a->rows[tuple] = (size_t)row;
+  }
+  return NULL;
+}
+
+static ulna_status find_element_rows(void *args, void *scratch) {
+  (void)scratch;
+  const rows_args *a = args;
+  ulna_shape lines = a->indices.shape;
+  size_t width = (size_t)lines.dims[--lines.rank];
+  int64_t coordinates[ULNA_MAX_RANK] = {0};
+  for (size_t first = 0; first < a->count; first += width) {
+    int64_t base = 0;
+    for (int i = 0; i < lines.rank; i++) base += coordinates[i] * a->paces[i];
+    TRY(place_indices(a, first, width, base, a->paces[lines.rank]));
+    shape_next_index(&lines, coordinates);
+  }
+  return NULL;
+}
+
+static ulna_status find_segment_rows(void *args, void *scratch) {
+  (void)scratch;
+  const rows_args *a = args;
+  for (size_t at = 0; at < a->count; at++) {
+    int64_t id = common_index(&a->indices, at);
+    if (id >= a->lengths[0]) return index_read(&a->indices, at, a->lengths[0], &(int64_t){0});
+    a->rows[at] = id < 0 ? SIZE_MAX : (size_t)id;
+  }
+  return NULL;
+}
+
+static buffer_id plan_rows(planner *p, const layer_call *call, step_checked *find, rows_args args) {
+  buffer_id rows = schedule_temporary(p->s, size_multiply(args.count, sizeof(size_t)));
+  rows_args *a = schedule_step(p->s, (step){"check_indices", .checked = find}, sizeof *a);
+  if (!a) return ULNA_NONE;
+  *a = args;
+  a->indices = *input_of(call, 1);
+  schedule_use(p->s, &a->indices.data, call->layer->inputs[1]);
+  schedule_use(p->s, &a->rows, rows);
+  return rows;
+}
+
+buffer_id plan_lookup_rows(planner *p, const layer_call *call, const lookup *l) {
+  rows_args a = {.count = l->batches * l->count, .depth = l->depth, .stride = 1};
+  memcpy(a.lengths, l->lengths, sizeof a.lengths);
+  return plan_rows(p, call, find_lookup_rows, a);
+}
+
+buffer_id plan_element_rows(planner *p, const layer_call *call, int32_t axis) {
+  const tensor *table = input_of(call, 0);
+  int along = axis_from_front(axis, table);
+  rows_args a = {.count = ulna_tensor_count(input_of(call, 1))};
+  shape_strides(&table->shape, a.paces);
+  a.lengths[0] = table->shape.dims[along];
+  a.stride = a.paces[along];
+  a.paces[along] = 0;
+  return plan_rows(p, call, find_element_rows, a);
+}
+
+buffer_id plan_segment_rows(planner *p, const layer_call *call) {
+  return plan_rows(p, call, find_segment_rows,
+                   (rows_args){.count = ulna_tensor_count(input_of(call, 1)),
+                               .lengths = {output_of(call, 0)->shape.dims[0]}});
+}

@@ -1,0 +1,102 @@
+/* CpuAcc's indexing layers against CpuRef's. */
+#include "support.h"
+
+static const char *const scatter_ops[] = {"update", "add", "sub", "mul", "min", "max"};
+
+static ulna_type any_type(test_net *net) {
+  return (ulna_type)NET_ONE_OF(net, ULNA_UINT8, ULNA_INT8, ULNA_INT16, ULNA_FLOAT32, ULNA_FLOAT32,
+                               ULNA_INT32, ULNA_INT64);
+}
+
+static int64_t any_width(test_net *net) { return net_pick(net, 1, NET_ONE_OF(net, 1, 9, 70, 700)); }
+
+static ulna_id values(test_net *net, ulna_type type, ulna_shape shape) {
+  ulna_tensor t = plain_tensor(type, shape);
+  return net_input(net, type == ULNA_FLOAT32 ? net_add_specials(net, net_fill(net, t, -2, 2)) : t);
+}
+
+static ulna_id indices(test_net *net, ulna_shape shape, int64_t low, int64_t high) {
+  ulna_type type = (ulna_type)NET_ONE_OF(net, ULNA_INT32, ULNA_INT64);
+  ulna_tensor t = net_fill(net, plain_tensor(type, shape), (double)low, (double)high);
+  return net_pick(net, 0, 1) ? net_input(net, t) : net_constant(net, t);
+}
+
+static void gathers(void **state) {
+  (void)state;
+  for (int seed = 0; seed < test_rounds(80); seed++) {
+    test_net *net = net_create(seed);
+    int64_t rows = net_pick(net, 3, 9), width = any_width(net), count = NET_ONE_OF(net, 1, 2, 50);
+    int64_t batches = net_pick(net, 1, 2), shared = seed % 2;
+    ulna_id x = values(net, any_type(net), SHAPE(batches, 3, rows, width));
+    net_output(net, NET_LAYER(net, "Gather",
+                              READS(x, indices(net, SHAPE(batches, count), -rows, rows - 1)),
+                              WITH(ULNA_INT("axis", 2), ULNA_INT("batch_dims", shared))));
+    ulna_id tuples = indices(net, SHAPE(batches, count, 1 + shared), shared ? -3 : -1, 2 * shared);
+    net_output(net,
+               NET_LAYER(net, "GatherNd", READS(x, tuples), WITH(ULNA_INT("batch_dims", shared))));
+    ulna_id cells = indices(net, SHAPE(batches, 2, 3, width), -1, 0);
+    net_output(net, NET_LAYER(net, "GatherElements", READS(x, cells),
+                              WITH(ULNA_INT("axis", net_pick(net, 0, 3)))));
+    net_check(net, 0);
+  }
+}
+
+static void scatters(void **state) {
+  (void)state;
+  for (int seed = 0; seed < test_rounds(80); seed++) {
+    test_net *net = net_create(seed);
+    ulna_type type = any_type(net);
+    int64_t width = any_width(net), count = net_pick(net, 0, 7);
+    ulna_param op = ULNA_CHOICE("op", scatter_ops[seed % COUNT_OF(scatter_ops)]);
+    ulna_id x = values(net, type, SHAPE(5, width)),
+            updates = values(net, type, SHAPE(count, width));
+    net_output(net, NET_LAYER(net, "ScatterNd",
+                              READS(x, indices(net, SHAPE(count, 1), -5, 4), updates), WITH(op)));
+    net_output(net,
+               NET_LAYER(net, "ScatterElements",
+                         READS(x, indices(net, SHAPE(count, width), -5, 4), updates), WITH(op)));
+    net_output(net, NET_LAYER(net, "SegmentReduce",
+                              READS(updates, indices(net, SHAPE(count), -1, 3), NET_LIST(net, 4)),
+                              WITH(op)));
+    net_check(net, 0);
+  }
+}
+
+static void blocks_and_one_hot(void **state) {
+  (void)state;
+  for (int seed = 0; seed < test_rounds(40); seed++) {
+    test_net *net = net_create(seed);
+    ulna_type type = any_type(net);
+    int64_t width = any_width(net);
+    ulna_id x = values(net, type, SHAPE(40, width));
+    ulna_id sizes = NET_LIST(net, net_pick(net, 0, 40), net_pick(net, 1, width));
+    ulna_id block = NET_LAYER(net, "DynamicSlice", READS(x, indices(net, SHAPE(2), -2, 9), sizes));
+    net_output(net, NET_LAYER(net, "UpdateSlice", READS(x, block, indices(net, SHAPE(2), -2, 9))));
+    net_output(net, NET_LAYER(net, "OneHot",
+                              READS(indices(net, SHAPE(3, 4), -1, 9), NET_LIST(net, width),
+                                    values(net, type, NO_SHAPE), values(net, type, NO_SHAPE)),
+                              WITH(ULNA_INT("axis", net_pick(net, -1, 2)))));
+    net_check(net, 0);
+  }
+}
+
+static void top_k(void **state) {
+  (void)state;
+  for (int seed = 0; seed < test_rounds(100); seed++) {
+    test_net *net = net_create(seed);
+    int64_t length = any_width(net), k = net_pick(net, 1, seed % 3 ? MIN(length, 9) : length);
+    ulna_type type = any_type(net);
+    ulna_id x = values(net, type, SHAPE(net_pick(net, 1, 4), length, NET_ONE_OF(net, 1, 1, 5)));
+    NET_LAYER(net, "TopK", READS(x, NET_LIST(net, k)),
+              WITH(ULNA_INT("axis", 1), ULNA_FLAG("smallest", seed % 2)),
+              GIVES(plain_tensor(type, NO_SHAPE),
+                    plain_tensor((ulna_type)NET_ONE_OF(net, ULNA_INT32, ULNA_INT64), NO_SHAPE)));
+    net_check(net, 0);
+  }
+}
+
+int main(void) {
+  const struct CMUnitTest tests[] = {cmocka_unit_test(gathers), cmocka_unit_test(scatters),
+                                     cmocka_unit_test(blocks_and_one_hot), cmocka_unit_test(top_k)};
+  return cmocka_run_group_tests(tests, NULL, NULL);
+}
