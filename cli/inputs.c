@@ -1,0 +1,179 @@
+/* Matches files and shapes to a model's inputs, and reads or makes up their data. */
+#include "inputs.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "npy.h"
+#include "picture.h"
+#include "session.h"
+#include "values.h"
+
+/* ---- Matching ---- */
+
+static const char *list_inputs(const ulna_signature *signature) {
+  const char *text = signature->input_count ? "its inputs are:" : "it has no inputs";
+  for (size_t i = 0; i < signature->input_count; i++)
+    text = text_format("%s\n  %s: %s", text, port_name(&signature->inputs[i]),
+                       tensor_text(&signature->inputs[i].tensor));
+  return text;
+}
+
+/* By the signature's name, the tensor's name or the position. Gives the input count if none. */
+static size_t find_input(const ulna_signature *signature, const char *name) {
+  for (size_t i = 0; i < signature->input_count; i++) {
+    const ulna_port *port = &signature->inputs[i];
+    if (!strcmp(name, port_name(port)) || (port->tensor.name && !strcmp(name, port->tensor.name)))
+      return i;
+  }
+  char *end;
+  size_t position = strtoul(name, &end, 10);
+  return *name && !*end && position < signature->input_count ? position : signature->input_count;
+}
+
+static ulna_status no_such_input(const ulna_signature *signature, const char *name) {
+  return bad_input("the model has no input '%s'; %s", name, list_inputs(signature));
+}
+
+/* Takes the operand if it is NAME=FILE. A path may itself contain '='. */
+static ulna_status take_named(const ulna_signature *signature, const char *operand,
+                              const char **paths, bool *taken) {
+  const char *equals = strchr(operand, '=');
+  *taken = equals && access(operand, F_OK) != 0;
+  if (!*taken) return NULL;
+  const char *name = text_format("%.*s", (int)(equals - operand), operand);
+  size_t index = find_input(signature, name);
+  if (index == signature->input_count) return no_such_input(signature, name);
+  if (paths[index]) return bad_input("input '%s' is given twice", name);
+  paths[index] = equals + 1;
+  return NULL;
+}
+
+/* Files without a name go, in order, to the inputs that are left. */
+static ulna_status match_files(const options *o, const ulna_signature *signature,
+                               const char **paths) {
+  bool *named = allocate(o->operand_count, sizeof *named);
+  for (size_t i = 1; i < o->operand_count; i++)
+    TRY(take_named(signature, o->operands[i], paths, &named[i]));
+  for (size_t i = 1, next = 0; i < o->operand_count; i++) {
+    if (named[i]) continue;
+    while (next < signature->input_count && paths[next]) next++;
+    if (next == signature->input_count)
+      return bad_input("the model has no input left for %s; %s", o->operands[i],
+                       list_inputs(signature));
+    paths[next] = o->operands[i];
+  }
+  return NULL;
+}
+
+static ulna_status match_shapes(const options *o, const ulna_signature *signature,
+                                ulna_tensor *tensors) {
+  for (size_t i = 0, next = 0; i < o->shape_count; i++) {
+    const char *name = o->shapes[i].input;
+    size_t index = name ? find_input(signature, name) : next++;
+    if (index >= signature->input_count)
+      return no_such_input(signature, name ? name : text_format("%zu", index));
+    tensors[index].shape = o->shapes[i].shape;
+  }
+  return NULL;
+}
+
+/* ---- Reading ---- */
+
+/* An array that lacks only the leading dimensions of 1, such as the batch, gains them. */
+static ulna_shape with_batch(const ulna_shape *given, const ulna_shape *declared) {
+  int missing = declared->rank - given->rank;
+  if (missing <= 0) return *given;
+  ulna_shape shape = {.rank = declared->rank};
+  for (int i = 0; i < shape.rank; i++) {
+    shape.dims[i] = i < missing ? 1 : given->dims[i - missing];
+    if (declared->dims[i] != ULNA_OPEN && declared->dims[i] != shape.dims[i]) return *given;
+  }
+  return shape;
+}
+
+static ulna_status input_from_npy(bytes file, ulna_tensor *tensor) {
+  ulna_tensor array;
+  TRY(npy_parse(file, &array));
+  tensor->shape = with_batch(&array.shape, &tensor->shape);
+  TRY(tensor_allocate(tensor));
+  return tensor_convert(&array, tensor);
+}
+
+static ulna_status input_from_raw(const ulna_port *port, bytes file, ulna_tensor *tensor) {
+  const char *lead = file.size ? "it is not a .npy, PNG or JPEG" : "it is empty";
+  if (shape_is_open(&tensor->shape))
+    return bad_input("%s, and raw bytes need --shape since input '%s' is %s", lead, port_name(port),
+                     tensor_text(tensor));
+  TRY(tensor_allocate(tensor));
+  if (file.size != ulna_tensor_size(tensor))
+    return bad_input("%s, and has %zu bytes where input '%s', %s %s, takes %zu", lead, file.size,
+                     port_name(port), ulna_type_name(tensor->type), shape_text(&tensor->shape),
+                     ulna_tensor_size(tensor));
+  tensor->data = file.data;
+  if (tensor->type == ULNA_BOOL)
+    for (size_t i = 0; i < file.size; i++) file.data[i] = file.data[i] != 0;
+  return NULL;
+}
+
+static ulna_status input_from_file(const options *o, const ulna_port *port, const char *path,
+                                   ulna_tensor *tensor) {
+  bytes file;
+  TRY(read_file(path, &file));
+  if (is_npy(file)) return blame(input_from_npy(file, tensor), path);
+  if (is_picture(file)) return blame(input_from_picture(o, port, file, tensor), path);
+  return blame(input_from_raw(port, file, tensor), path);
+}
+
+/* ---- Making up ---- */
+
+static void close_shape(const ulna_port *port, ulna_shape *shape) {
+  const char *declared = shape_text(shape);
+  if (shape->rank == ULNA_OPEN) shape->rank = 0;
+  for (int i = 0; i < shape->rank; i++)
+    if (shape->dims[i] == ULNA_OPEN) shape->dims[i] = 1;
+  fprintf(stderr, "%s: using %s for %s; --shape chooses another\n", port_name(port),
+          shape_text(shape), declared);
+}
+
+/* Wide plain integers are tokens, indices or masks, for which 0 and 1 are always valid. */
+static ulna_status input_at_random(const ulna_port *port, unsigned short seed[3],
+                                   ulna_tensor *tensor) {
+  if (shape_is_open(&tensor->shape)) close_shape(port, &tensor->shape);
+  TRY(tensor_allocate(tensor));
+  size_t count = ulna_tensor_count(tensor);
+  if (type_is_whole(tensor->type)) {
+    bool samples = ulna_type_bits(tensor->type) <= (tensor->quantization.count ? 16 : 8);
+    value_range range = type_range(samples ? tensor->type : ULNA_BOOL);
+    for (size_t i = 0; i < count; i++)
+      store_whole(tensor, i, range.min + floorl(erand48(seed) * (range.max - range.min + 1)));
+    return NULL;
+  }
+  bool in_place = tensor->type == ULNA_FLOAT32 || tensor->type == ULNA_COMPLEX64;
+  if (in_place) count = ulna_tensor_size(tensor) / sizeof(float);
+  float *values = in_place ? tensor->data : allocate(count, sizeof(float));
+  for (size_t i = 0; i < count; i++) values[i] = (float)(2 * erand48(seed) - 1);
+  return in_place ? NULL : ulna_tensor_quantize(tensor, values, count);
+}
+
+ulna_status inputs_read(const options *o, const ulna_signature *signature, missing_inputs missing,
+                        ulna_tensor **tensors) {
+  size_t count = signature->input_count;
+  const char **paths = allocate(count, sizeof *paths);
+  *tensors = allocate(count, sizeof **tensors);
+  for (size_t i = 0; i < count; i++) (*tensors)[i] = signature->inputs[i].tensor;
+  TRY(match_files(o, signature, paths));
+  TRY(match_shapes(o, signature, *tensors));
+  unsigned short seed[3] = {1, 2, 3};
+  for (size_t i = 0; i < count; i++) {
+    const ulna_port *port = &signature->inputs[i];
+    if (!paths[i] && missing == MISSING_REFUSED)
+      return bad_input("the model needs a file for input '%s'; %s", port_name(port),
+                       list_inputs(signature));
+    TRY(paths[i] ? input_from_file(o, port, paths[i], &(*tensors)[i])
+                 : input_at_random(port, seed, &(*tensors)[i]));
+  }
+  return NULL;
+}

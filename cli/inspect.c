@@ -1,0 +1,234 @@
+/* `ulna inspect`: a model's inputs, outputs and layers as text, JSON or a Graphviz graph. */
+#include <math.h>
+#include <string.h>
+
+#include "commands.h"
+#include "labels.h"
+
+/* ---- Text ---- */
+
+static void print_ports(const char *role, const ulna_port *ports, size_t count) {
+  for (const ulna_port *port = ports; port < ports + count; port++) {
+    printf("  %s %td, %s: %s", role, port - ports, port_name(port), tensor_text(&port->tensor));
+    if (port->has_scaling) printf("; has pixel scaling");
+    if (port->labels) printf("; has %zu labels", labels_parse(port->labels).count);
+    putchar('\n');
+  }
+}
+
+static void print_tensors(const ulna_network *network, const ulna_id *ids, size_t count) {
+  for (size_t i = 0; i < count; i++) {
+    const ulna_tensor *t = ids[i] == ULNA_NONE ? NULL : ulna_network_tensor(network, ids[i]);
+    if (t)
+      printf("%s#%d %s %s", i ? ", " : "", ids[i], ulna_type_name(t->type), shape_text(&t->shape));
+  }
+}
+
+/* The type, with the operation of a layer that has many: "Binary add". */
+static const char *layer_title(const ulna_network *network, size_t index, const char *type) {
+  ulna_param param;
+  for (size_t i = 0; ulna_network_layer_param(network, index, i, &param); i++)
+    if (param.kind == ULNA_PARAM_CHOICE && !strcmp(param.name, "op"))
+      return text_format("%s %s", type, param.text);
+  return type;
+}
+
+static void print_text(const session *s, const ulna_network *network) {
+  const ulna_signature *signature;
+  for (size_t i = 0; (signature = ulna_model_signature(s->model, i)); i++) {
+    printf("signature '%s'\n", printable(signature->name));
+    print_ports("input", signature->inputs, signature->input_count);
+    print_ports("output", signature->outputs, signature->output_count);
+  }
+  printf("layers of '%s'\n", printable(s->signature->name));
+  ulna_layer_info layer;
+  for (size_t i = 0; ulna_network_layer(network, i, &layer); i++) {
+    printf("%5zu  %-7s %-18s ", i, printable(layer.backend), layer_title(network, i, layer.type));
+    print_tensors(network, layer.inputs, layer.input_count);
+    printf(" -> ");
+    print_tensors(network, layer.outputs, layer.output_count);
+    putchar('\n');
+    if (layer.fallback) printf("%15sfell back: %s\n", "", printable(layer.fallback));
+  }
+}
+
+/* ---- JSON ---- */
+
+/* JSON has no infinity, so an open bound is null. */
+static json_t *real_json(float value) { return isfinite(value) ? json_real(value) : json_null(); }
+
+static json_t *integers_json(const int64_t *values, size_t count) {
+  json_t *list = json_array();
+  for (size_t i = 0; i < count; i++) json_array_append_new(list, json_integer(values[i]));
+  return list;
+}
+
+static json_t *ids_json(const ulna_id *ids, size_t count) {
+  json_t *list = json_array();
+  for (size_t i = 0; i < count; i++)
+    json_array_append_new(list, ids[i] == ULNA_NONE ? json_null() : json_integer(ids[i]));
+  return list;
+}
+
+static json_t *quantization_json(const ulna_quantization *q) {
+  if (q->count == 0) return json_null();
+  if (q->count > 1)
+    return json_pack("{sI si si}", "scale_count", (json_int_t)q->count, "axis", q->axis, "block",
+                     q->block);
+  return json_pack("{so si}", "scale", real_json(q->scales[0]), "zero_point",
+                   q->zero_points ? q->zero_points[0] : 0);
+}
+
+static json_t *tensor_json(const ulna_tensor *t) {
+  json_t *shape = t->shape.rank == ULNA_OPEN ? json_null()
+                                             : integers_json(t->shape.dims, (size_t)t->shape.rank);
+  return json_pack("{so ss so so}", "name", json_text(t->name), "type", ulna_type_name(t->type),
+                   "shape", shape, "quantization", quantization_json(&t->quantization));
+}
+
+static json_t *channels_json(const float values[3]) {
+  return json_pack("[ooo]", real_json(values[0]), real_json(values[1]), real_json(values[2]));
+}
+
+static json_t *ports_json(const ulna_port *ports, size_t count) {
+  json_t *list = json_array();
+  for (const ulna_port *port = ports; port < ports + count; port++) {
+    json_t *entry = tensor_json(&port->tensor);
+    json_object_set_new(entry, "alias", json_text(port->alias));
+    if (port->has_scaling) {
+      json_object_set_new(entry, "mean", channels_json(port->scaling.mean));
+      json_object_set_new(entry, "std", channels_json(port->scaling.std));
+    }
+    if (port->labels)
+      json_object_set_new(entry, "label_count",
+                          json_integer((json_int_t)labels_parse(port->labels).count));
+    json_array_append_new(list, entry);
+  }
+  return list;
+}
+
+static json_t *param_json(const ulna_param *param) {
+  switch (param->kind) {
+  case ULNA_PARAM_INT: return json_integer(param->ints[0]);
+  case ULNA_PARAM_BOOL: return json_boolean(param->ints[0]);
+  case ULNA_PARAM_INTS: return integers_json(param->ints, param->count);
+  case ULNA_PARAM_FLOAT: return real_json(param->real);
+  case ULNA_PARAM_CHOICE: return json_text(param->text);
+  case ULNA_PARAM_TEXT:
+    return json_text(param->text ? text_format("%.*s", (int)param->count, param->text) : NULL);
+  default: return json_null();
+  }
+}
+
+/* Adds "tensors" and "layers" to the object. Bodies nest only as deep as the library allows. */
+static json_t *with_network(json_t *object, const ulna_network *network) {
+  json_t *tensors = json_array(), *layers = json_array();
+  const ulna_tensor *t;
+  for (ulna_id id = 0; (t = ulna_network_tensor(network, id)); id++)
+    json_array_append_new(tensors, tensor_json(t));
+  ulna_layer_info layer;
+  for (size_t i = 0; ulna_network_layer(network, i, &layer); i++) {
+    json_t *params = json_object();
+    ulna_param param;
+    for (size_t p = 0; ulna_network_layer_param(network, i, p, &param); p++) {
+      bool body = param.kind == ULNA_PARAM_BODY && param.body;
+      json_object_set_new(params, param.name,
+                          body ? with_network(json_object(), param.body) : param_json(&param));
+    }
+    json_array_append_new(layers,
+                          json_pack("{ss so so so so so so}", "type", layer.type, "name",
+                                    json_text(layer.name), "backend", json_text(layer.backend),
+                                    "fallback", json_text(layer.fallback), "inputs",
+                                    ids_json(layer.inputs, layer.input_count), "outputs",
+                                    ids_json(layer.outputs, layer.output_count), "params", params));
+  }
+  json_object_set_new(object, "layers", layers);
+  json_object_set_new(object, "tensors", tensors);
+  return object;
+}
+
+static json_t *model_json(const session *s, const ulna_network *network) {
+  json_t *names = json_array();
+  const ulna_signature *signature;
+  for (size_t i = 0; (signature = ulna_model_signature(s->model, i)); i++)
+    json_array_append_new(names, json_text(signature->name));
+  signature = s->signature;
+  return with_network(json_pack("{so so so so}", "signatures", names, "signature",
+                                json_text(signature->name), "inputs",
+                                ports_json(signature->inputs, signature->input_count), "outputs",
+                                ports_json(signature->outputs, signature->output_count)),
+                      network);
+}
+
+/* ---- Graphviz ---- */
+
+static const char *dot_escaped(const char *text) {
+  text = printable(text);
+  char *escaped = allocate(strlen(text) + 1, 2), *next = escaped;
+  for (; *text; *next++ = *text++)
+    if (*text == '"' || *text == '\\') *next++ = '\\';
+  return escaped;
+}
+
+static const char *backend_colour(const session *s, const char *name) {
+  static const char *const colours[] = {"palegreen", "lightsalmon", "lightskyblue", "plum"};
+  ulna_backend_info backend;
+  for (size_t i = 0; name && ulna_runtime_backend(s->runtime, i, &backend); i++)
+    if (!strcmp(name, backend.name)) return colours[i % COUNT_OF(colours)];
+  return "white";
+}
+
+/* `sources` names the node that makes each tensor. Constants have none, and are not drawn. */
+static void print_edge(const ulna_network *network, const char **sources, ulna_id id,
+                       const char *target) {
+  if (id == ULNA_NONE || !sources[id]) return;
+  const ulna_tensor *t = ulna_network_tensor(network, id);
+  printf("  %s -> %s [label=\" %s %s\"];\n", sources[id], target, ulna_type_name(t->type),
+         shape_text(&t->shape));
+}
+
+static const char *print_port_node(const ulna_network *network, const char *role, size_t index,
+                                   ulna_id id) {
+  const char *node = text_format("%s%zu", role, index);
+  printf("  %s [shape=ellipse, fillcolor=lightgrey, label=\"%s\"];\n", node,
+         dot_escaped(ulna_network_tensor(network, id)->name));
+  return node;
+}
+
+static void print_dot(const session *s, const ulna_network *network) {
+  size_t count = 0;
+  while (ulna_network_tensor(network, (ulna_id)count)) count++;
+  const char **sources = allocate(count, sizeof *sources);
+  puts("digraph model {\n  node [shape=box, style=filled];");
+  const ulna_id *ids = ulna_network_inputs(network, &count);
+  for (size_t i = 0; i < count; i++) sources[ids[i]] = print_port_node(network, "input", i, ids[i]);
+  ulna_layer_info layer;
+  for (size_t i = 0; ulna_network_layer(network, i, &layer); i++) {
+    const char *node = text_format("layer%zu", i);
+    printf("  %s [fillcolor=%s, label=\"%s\\n%s\", tooltip=\"%s\\n%s\"];\n", node,
+           backend_colour(s, layer.backend), layer_title(network, i, layer.type),
+           dot_escaped(layer.backend), dot_escaped(layer.name), dot_escaped(layer.fallback));
+    for (size_t k = 0; k < layer.input_count; k++)
+      print_edge(network, sources, layer.inputs[k], node);
+    for (size_t k = 0; k < layer.output_count; k++)
+      if (layer.outputs[k] != ULNA_NONE) sources[layer.outputs[k]] = node;
+  }
+  ids = ulna_network_outputs(network, &count);
+  for (size_t i = 0; i < count; i++)
+    print_edge(network, sources, ids[i], print_port_node(network, "output", i, ids[i]));
+  puts("}");
+}
+
+ulna_status command_inspect(const options *o, session *s) {
+  if (GIVEN(o, JSON) && GIVEN(o, DOT)) return bad_usage("give --json or --dot, not both");
+  TRY(session_open(s, o, o->backends, NULL));
+  const ulna_network *network = ulna_model_network(s->model, s->signature_index);
+  if (GIVEN(o, ORIGINAL)) {
+    if (s->signature_index) return bad_usage("--original shows only the first signature");
+    TRY(ulna_network_load(s->runtime, s->path, &s->network));
+    network = s->network;
+  }
+  if (GIVEN(o, JSON)) return print_json(model_json(s, network));
+  (GIVEN(o, DOT) ? print_dot : print_text)(s, network);
+  return NULL;
+}

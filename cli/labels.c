@@ -1,0 +1,58 @@
+/* Reads lists of labels and lines them up with a model's classes. */
+#include "labels.h"
+
+#include <ctype.h>
+#include <string.h>
+
+#define UTF8_MARK "\xef\xbb\xbf"
+
+static const char *trimmed(const char *text, size_t length) {
+  while (length && isspace((unsigned char)text[length - 1])) length--;
+  for (; length && isspace((unsigned char)*text); length--) text++;
+  return printable(memcpy(allocate(length + 1, 1), text, length));
+}
+
+labels labels_parse(const char *text) {
+  if (!text) return (labels){0};
+  if (!strncmp(text, UTF8_MARK, strlen(UTF8_MARK))) text += strlen(UTF8_MARK);
+  const char *line_end = strchr(text, '\n') ? "\n" : "\r";
+  size_t lines = 1;
+  for (const char *c = text; *c; c++) lines += *c == *line_end;
+  labels all = {allocate(lines, sizeof(char *))};
+  for (size_t i = 0; i < lines; i++) {
+    size_t length = strcspn(text, line_end);
+    all.names[i] = trimmed(text, length);
+    if (*all.names[i]) all.count = i + 1; /* blank lines at the end are no labels */
+    text += length + 1;
+  }
+  return all;
+}
+
+ulna_status labels_read(const char *path, labels *result) {
+  bytes file;
+  TRY(read_file(path, &file));
+  if (memchr(file.data, 0, file.size))
+    return bad_input("%s: labels must be UTF-8 text, and this is UTF-16 or not text", path);
+  *result = labels_parse((const char *)file.data);
+  return result->count ? NULL : bad_input("%s: it has no labels", path);
+}
+
+labels labels_without_background(labels all) {
+  static const char *const marks[] = {"background", "dummy", "???"};
+  for (size_t i = 0; all.count && i < COUNT_OF(marks); i++)
+    if (strcasestr(all.names[0], marks[i])) return (labels){all.names + 1, all.count - 1};
+  return all;
+}
+
+labels labels_for_classes(labels all, size_t classes) {
+  enum { IMAGENET_CLASSES = 1000 };
+  if (all.count == classes) return all;
+  labels rest = labels_without_background(all);
+  if (rest.count == classes) return rest;
+  if (all.count != IMAGENET_CLASSES || rest.count != all.count || classes != all.count + 1)
+    return (labels){0};
+  labels padded = {allocate(classes, sizeof(char *)), classes};
+  padded.names[0] = "background";
+  memcpy(padded.names + 1, all.names, all.count * sizeof(char *));
+  return padded;
+}

@@ -1,0 +1,19 @@
+/* Names for a model's classes. */
+#pragma once
+
+#include "common.h"
+
+typedef struct labels {
+  const char **names;
+  size_t count;
+} labels;
+
+/* One label to a line. NULL gives none. */
+labels labels_parse(const char *text);
+ULNA_MUST_CHECK ulna_status labels_read(const char *path, labels *result);
+
+/* One label for each class, or none if they do not fit. Lists and models differ in whether they
+ * start with a background class, as with ImageNet's 1001 and 1000. */
+labels labels_for_classes(labels all, size_t classes);
+/* Detectors count from the first class after the background. */
+labels labels_without_background(labels all);

@@ -1,0 +1,98 @@
+/* The `ulna` program: chooses a command and turns its result into an exit status. */
+#include <string.h>
+
+#include "commands.h"
+
+enum { EXIT_BAD_INPUT = 1, EXIT_BAD_USAGE = 2 };
+
+static ulna_status command_backends(const options *o, session *s) {
+  (void)o;
+  TRY(ulna_runtime_create(NULL, &s->runtime));
+  ulna_backend_info backend;
+  for (size_t i = 0; ulna_runtime_backend(s->runtime, i, &backend); i++)
+    printf("%-8s %s\n", backend.name, backend.description);
+  return NULL;
+}
+
+enum {
+  LOADS = TAKES(BACKENDS) | TAKES(THREADS) | TAKES(SIGNATURE),
+  RUNS = LOADS | TAKES(SHAPE) | TAKES(MEAN) | TAKES(STD),
+};
+
+typedef struct command {
+  const char *name, *operands, *summary;
+  ulna_status (*perform)(const options *o, session *s);
+  size_t most_operands; /* a command that takes any needs a model */
+  unsigned options;
+} command;
+
+static const command commands[] = {
+    {"run", "MODEL [INPUT...]", "Run a model and print or save its outputs", command_run, SIZE_MAX,
+     RUNS | TAKES(OUTPUT_DIR) | TAKES(LABELS) | TAKES(TOP)},
+    {"bench", "MODEL [INPUT...]", "Time a model; inputs that are left out are random",
+     command_bench, SIZE_MAX, RUNS | TAKES(SECONDS) | TAKES(PROFILE) | TAKES(JSON)},
+    {"inspect", "MODEL", "Show a model's inputs, outputs and layers, and where each runs",
+     command_inspect, 1, LOADS | TAKES(ORIGINAL) | TAKES(JSON) | TAKES(DOT)},
+    {"compare", "MODEL [INPUT...] --against A,B", "Find where two lists of backends part",
+     command_compare, SIZE_MAX, RUNS | TAKES(AGAINST) | TAKES(TOLERANCE)},
+    {"backends", "", "List the backends", command_backends, 0, 0},
+};
+
+static const char about_inputs[] =
+    "An INPUT is a .npy, a PNG or JPEG, or raw bytes. Give them in the model's order, or as "
+    "NAME=FILE.";
+
+static void print_help(FILE *stream) {
+  fputs("Ulna runs TFLite and ONNX models.\n\n", stream);
+  for (const command *c = commands; c < commands + COUNT_OF(commands); c++)
+    fprintf(stream, "  ulna %s %s\n      %s\n", c->name, c->operands, c->summary);
+  fprintf(stream,
+          "\n%s\n'ulna COMMAND --help' lists a command's options; 'ulna --version' the "
+          "version.\n",
+          about_inputs);
+}
+
+static ulna_status perform(const command *c, int argc, char **argv) {
+  options o;
+  TRY(options_parse(argc, argv, c->options | TAKES(HELP), &o));
+  if (GIVEN(&o, HELP)) {
+    printf("Usage: ulna %s %s\n\n%s.\n", c->name, c->operands, c->summary);
+    if (c->most_operands > 1) puts(about_inputs);
+    putchar('\n');
+    options_print_help(c->options | TAKES(HELP));
+    return NULL;
+  }
+  if (c->most_operands && !o.operand_count) return bad_usage("%s needs a model", c->name);
+  if (o.operand_count > c->most_operands)
+    return bad_usage("%s has no use for '%s'", c->name, o.operands[c->most_operands]);
+  session s = {0};
+  ulna_status status = c->perform(&o, &s);
+  session_close(&s);
+  return status;
+}
+
+static ulna_status dispatch(int argc, char **argv) {
+  const char *name = argv[0];
+  for (const command *c = commands; c < commands + COUNT_OF(commands); c++)
+    if (!strcmp(name, c->name)) return perform(c, argc, argv);
+  if (!strcmp(name, "--version")) printf("ulna %s\n", ulna_version());
+  else if (!strcmp(name, "--help") || !strcmp(name, "-h") || !strcmp(name, "help"))
+    print_help(stdout);
+  else return bad_usage("there is no command '%s'", name);
+  return NULL;
+}
+
+int main(int argc, char **argv) {
+  if (argc < 2) {
+    print_help(stderr);
+    return EXIT_BAD_USAGE;
+  }
+  ulna_status status = dispatch(argc - 1, argv + 1);
+  if ((fflush(stdout) || ferror(stdout)) && !status) status = file_error("standard output");
+  release_all();
+  if (!status) return 0;
+  bool usage = ulna_status_code(status) == ULNA_ERROR_ARGUMENT;
+  fprintf(stderr, "ulna: %s\n%s", ulna_status_message(status), usage ? "Try 'ulna --help'.\n" : "");
+  ulna_status_free(status);
+  return usage ? EXIT_BAD_USAGE : EXIT_BAD_INPUT;
+}

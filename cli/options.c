@@ -1,0 +1,130 @@
+/* Parses and describes the options. */
+#include "options.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <getopt.h>
+#include <limits.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+static const struct {
+  const char *name, *value, *help;
+} table[OPTION_COUNT] = {
+    [OPTION_HELP] = {"help", NULL, "print this text"},
+    [OPTION_BACKENDS] = {"backends", "A,B", "in order of preference (default CpuAcc,CpuRef)"},
+    [OPTION_THREADS] = {"threads", "N", "default: every core that the process may use"},
+    [OPTION_SIGNATURE] = {"signature", "NAME", "which signature to call (default: the first)"},
+    [OPTION_SHAPE] = {"shape", "[NAME=]DIMS", "an input's shape, as 1x3x320x320; may be repeated"},
+    [OPTION_MEAN] = {"mean", "M[,M,M]", "a pixel becomes (pixel - mean) / std"},
+    [OPTION_STD] = {"std", "S[,S,S]", "with --mean; pixels run from 0 to 255"},
+    [OPTION_OUTPUT_DIR] = {"output-dir", "DIR", "write output_0.npy, output_1.npy, ... there"},
+    [OPTION_LABELS] = {"labels", "FILE", "one to a line (default: the model's own)"},
+    [OPTION_TOP] = {"top", "K", "how many classes or detections to print (default 5)"},
+    [OPTION_SECONDS] = {"seconds", "S", "how long to measure (default 1)"},
+    [OPTION_PROFILE] = {"profile", NULL, "then time each step, for as long again"},
+    [OPTION_AGAINST] = {"against", "A,B", "the backends that give the expected result"},
+    [OPTION_TOLERANCE] = {"tolerance", "T", "relative RMS error allowed in floats (default 1e-4)"},
+    [OPTION_ORIGINAL] = {"original", NULL, "show the layers as read, before optimising"},
+    [OPTION_JSON] = {"json", NULL, "print one JSON object"},
+    [OPTION_DOT] = {"dot", NULL, "print a Graphviz graph"},
+};
+
+void options_print_help(unsigned allowed) {
+  for (int id = 0; id < OPTION_COUNT; id++)
+    if (allowed & 1U << id)
+      printf("  --%-19s %s\n",
+             text_format("%s %s", table[id].name, table[id].value ? table[id].value : ""),
+             table[id].help);
+}
+
+static ulna_status parse_count(const char *text, int *count) {
+  char *end;
+  long value = strtol(text, &end, 10);
+  if (*end || value < 1 || value > INT_MAX) return bad_usage("a whole number from 1");
+  *count = (int)value;
+  return NULL;
+}
+
+static ulna_status parse_amount(const char *text, double *amount) {
+  char *end;
+  *amount = strtod(text, &end);
+  if (*end || end == text || !isfinite(*amount) || *amount < 0) return bad_usage("a number from 0");
+  return NULL;
+}
+
+static ulna_status parse_channels(const char *text, bool zero_allowed, float values[3]) {
+  for (int count = 1; count <= 3; count++) {
+    char *end;
+    float value = strtof(text, &end);
+    if (end == text || !isfinite(value) || (value == 0 && !zero_allowed)) break;
+    for (int c = count - 1; c < 3; c++) values[c] = value;
+    if (!*end && count != 2) return NULL;
+    if (*end != ',') break;
+    text = end + 1;
+  }
+  return bad_usage("one number or three%s", zero_allowed ? "" : ", other than 0");
+}
+
+static ulna_status parse_shape(const char *text, shape_option *option) {
+  const char *equals = strrchr(text, '=');
+  if (equals) option->input = text_format("%.*s", (int)(equals - text), text);
+  ulna_shape *shape = &option->shape;
+  const char *next = equals ? equals + 1 : text;
+  while (shape->rank < ULNA_MAX_RANK && isdigit((unsigned char)*next)) {
+    char *end;
+    errno = 0;
+    shape->dims[shape->rank++] = strtoll(next, &end, 10);
+    if (errno || (*end && *end != 'x' && *end != ',')) break;
+    if (!*end) return NULL;
+    next = end + 1;
+  }
+  return bad_usage("up to %d sizes, as in 1x3x320x320 or NAME=1x128", ULNA_MAX_RANK);
+}
+
+/* An error says what the option takes. */
+static ulna_status parse_value(int id, const char *text, options *o) {
+  switch (id) {
+  case OPTION_THREADS: return parse_count(text, &o->threads);
+  case OPTION_TOP: return parse_count(text, &o->top);
+  case OPTION_SECONDS: return parse_amount(text, &o->seconds);
+  case OPTION_TOLERANCE: return parse_amount(text, &o->tolerance);
+  case OPTION_MEAN: return parse_channels(text, true, o->scaling.mean);
+  case OPTION_STD: return parse_channels(text, false, o->scaling.std);
+  case OPTION_SHAPE: return parse_shape(text, &o->shapes[o->shape_count++]);
+  case OPTION_BACKENDS: o->backends = text; break;
+  case OPTION_SIGNATURE: o->signature = text; break;
+  case OPTION_OUTPUT_DIR: o->output_dir = text; break;
+  case OPTION_LABELS: o->labels = text; break;
+  case OPTION_AGAINST: o->against = text; break;
+  default: return NULL;
+  }
+  return *text ? NULL : bad_usage("%s", table[id].value);
+}
+
+ulna_status options_parse(int argc, char **argv, unsigned allowed, options *parsed) {
+  *parsed = (options){.top = 5, .seconds = 1, .tolerance = 1e-4, .scaling.std = {1, 1, 1}};
+  parsed->shapes = allocate((size_t)argc, sizeof *parsed->shapes);
+  struct option known[OPTION_COUNT + 1] = {0};
+  for (int id = 0, count = 0; id < OPTION_COUNT; id++)
+    if (allowed & 1U << id)
+      known[count++] = (struct option){table[id].name, table[id].value != NULL, NULL, id};
+
+  for (int id; (id = getopt_long(argc, argv, ":h", known, NULL)) != -1;) {
+    if (id == ':') return bad_usage("%s needs a value", argv[optind - 1]);
+    if (id == '?' && isgraph(optopt)) return bad_usage("%s has no option -%c", argv[0], optopt);
+    if (id == '?') return bad_usage("%s has no option %s", argv[0], argv[optind - 1]);
+    if (id == 'h') id = OPTION_HELP;
+    parsed->given |= 1U << id;
+    ulna_status takes = parse_value(id, optarg, parsed);
+    if (!takes) continue;
+    ulna_status status =
+        bad_usage("--%s takes %s, not '%s'", table[id].name, ulna_status_message(takes), optarg);
+    ulna_status_free(takes);
+    return status;
+  }
+  parsed->operands = argv + optind;
+  parsed->operand_count = (size_t)(argc - optind);
+  return NULL;
+}

@@ -1,0 +1,50 @@
+/* The arguments of a command. */
+#pragma once
+
+#include "common.h"
+
+/* Each is a bit in the set that a command takes. */
+enum option_id {
+  OPTION_HELP,
+  OPTION_BACKENDS,
+  OPTION_THREADS,
+  OPTION_SIGNATURE,
+  OPTION_SHAPE,
+  OPTION_MEAN,
+  OPTION_STD,
+  OPTION_OUTPUT_DIR,
+  OPTION_LABELS,
+  OPTION_TOP,
+  OPTION_SECONDS,
+  OPTION_PROFILE,
+  OPTION_AGAINST,
+  OPTION_TOLERANCE,
+  OPTION_ORIGINAL,
+  OPTION_JSON,
+  OPTION_DOT,
+  OPTION_COUNT
+};
+#define TAKES(name) (1U << OPTION_##name)
+
+typedef struct shape_option {
+  const char *input; /* a name or a position; NULL for the next input in order */
+  ulna_shape shape;
+} shape_option;
+
+typedef struct options {
+  unsigned given;
+  char **operands; /* the model, then the inputs */
+  size_t operand_count;
+  const char *backends, *signature, *output_dir, *labels, *against;
+  int threads, top;
+  double seconds, tolerance;
+  ulna_pixel_scaling scaling;
+  shape_option *shapes;
+  size_t shape_count;
+} options;
+
+#define GIVEN(options, name) (((options)->given & TAKES(name)) != 0)
+
+/* `argv[0]` is the command's name. */
+ULNA_MUST_CHECK ulna_status options_parse(int argc, char **argv, unsigned allowed, options *parsed);
+void options_print_help(unsigned allowed);

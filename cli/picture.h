@@ -1,0 +1,8 @@
+/* PNG and JPEG files. */
+#pragma once
+
+#include "common.h"
+
+bool is_picture(bytes file);
+/* Gives upright 8-bit RGB or grey pixels. Alpha is dropped, as training pipelines drop it. */
+ULNA_MUST_CHECK ulna_status picture_decode(bytes file, ulna_frame *frame);

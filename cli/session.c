@@ -1,0 +1,62 @@
+/* Loading a model, choosing its signature and binding its inputs. */
+#include "session.h"
+
+#include <string.h>
+
+const char *port_name(const ulna_port *port) {
+  return printable(port->alias ? port->alias : port->tensor.name);
+}
+
+static ulna_status find_signature(const ulna_model *model, const char *name, size_t *index) {
+  const char *known = NULL;
+  const ulna_signature *signature;
+  for (*index = 0; (signature = ulna_model_signature(model, *index)); ++*index) {
+    const char *candidate = printable(signature->name);
+    if (!name || !strcmp(name, candidate)) return NULL;
+    known = known ? text_format("%s, '%s'", known, candidate) : text_format("'%s'", candidate);
+  }
+  return bad_usage("the model has no signature '%s'; it has %s", name, known);
+}
+
+ulna_status session_open(session *s, const options *o, const char *backends,
+                         const ulna_network *network) {
+  s->path = o->operands[0];
+  TRY(ulna_runtime_create(&(ulna_runtime_options){.threads = o->threads}, &s->runtime));
+  ulna_options settings = {.runtime = s->runtime, .backends = backends};
+  TRY(network ? ulna_model_create(network, &settings, &s->model)
+              : ulna_model_load(s->path, &settings, &s->model));
+  TRY(find_signature(s->model, o->signature, &s->signature_index));
+  s->signature = ulna_model_signature(s->model, s->signature_index);
+  TRY(ulna_context_create(s->model, &s->context));
+  return ulna_context_select(s->context, s->signature_index);
+}
+
+/* A failure after a resize is most likely the new shape's fault. */
+static ulna_status explain(const session *s, ulna_status status) {
+  return blame(status, s->resized ? s->resized : s->path);
+}
+
+ulna_status session_bind(session *s, const ulna_tensor *inputs) {
+  for (size_t i = 0; i < s->signature->input_count; i++) {
+    const ulna_port *port = &s->signature->inputs[i];
+    const ulna_shape *shape = &inputs[i].shape;
+    if (!shapes_equal(shape, &port->tensor.shape)) {
+      s->resized = text_format("%s%sinput '%s' has shape %s where the model declares %s",
+                               s->resized ? s->resized : "", s->resized ? "; " : "",
+                               port_name(port), shape_text(shape), shape_text(&port->tensor.shape));
+      TRY(explain(s, ulna_context_resize_input(s->context, i, shape)));
+    }
+    TRY(explain(
+        s, ulna_context_bind_input(s->context, i, inputs[i].data, ulna_tensor_size(&inputs[i]))));
+  }
+  return explain(s, ulna_context_prepare(s->context));
+}
+
+ulna_status session_run(session *s) { return explain(s, ulna_context_run(s->context)); }
+
+void session_close(session *s) {
+  ulna_context_destroy(s->context);
+  ulna_model_destroy(s->model);
+  ulna_network_destroy(s->network);
+  ulna_runtime_destroy(s->runtime);
+}

@@ -1,0 +1,27 @@
+/* A loaded model with a context, as the commands use it. */
+#pragma once
+
+#include "options.h"
+#include "ulna/network.h"
+
+typedef struct session {
+  const char *path;
+  ulna_runtime *runtime;
+  ulna_network *network; /* as read, for the commands that need it */
+  ulna_model *model;
+  ulna_context *context;
+  const ulna_signature *signature;
+  size_t signature_index;
+  const char *resized; /* which inputs left their declared shapes, for messages; or NULL */
+} session;
+
+/* Loads the model that the options name or, if given, optimises `network`. */
+ULNA_MUST_CHECK ulna_status session_open(session *s, const options *o, const char *backends,
+                                         const ulna_network *network);
+/* Resizes and binds every input, and plans. The tensors must outlive the session's runs. */
+ULNA_MUST_CHECK ulna_status session_bind(session *s, const ulna_tensor *inputs);
+ULNA_MUST_CHECK ulna_status session_run(session *s);
+void session_close(session *s);
+
+/* What to call a port when printing. */
+const char *port_name(const ulna_port *port);

@@ -1,0 +1,103 @@
+/* Reading and converting the elements of tensors. */
+#include "values.h"
+
+#include <math.h>
+#include <string.h>
+
+bool type_is_whole(ulna_type type) { return type >= ULNA_INT4 && type <= ULNA_BOOL; }
+
+value_range type_range(ulna_type type) {
+  if (type == ULNA_BOOL) return (value_range){0, 1};
+  long double span = ldexpl(1, ulna_type_bits(type));
+  bool is_unsigned = ulna_type_name(type)[0] == 'u';
+  return is_unsigned ? (value_range){0, span - 1} : (value_range){-span / 2, span / 2 - 1};
+}
+
+ulna_status tensor_allocate(ulna_tensor *tensor) {
+  const double most_elements = 0x1p36;
+  double count = 1;
+  for (int i = 0; i < tensor->shape.rank; i++) count *= fmax(1, (double)tensor->shape.dims[i]);
+  if (count > most_elements) return bad_input("shape %s is too large", shape_text(&tensor->shape));
+  tensor->data = allocate(ulna_tensor_size(tensor), 1);
+  return NULL;
+}
+
+long double load_whole(const ulna_tensor *tensor, size_t index) {
+  const void *data = tensor->data;
+  switch (tensor->type) {
+  case ULNA_INT4: return ((((const uint8_t *)data)[index / 2] >> index % 2 * 4 & 15) ^ 8) - 8;
+  case ULNA_UINT4: return ((const uint8_t *)data)[index / 2] >> index % 2 * 4 & 15;
+  case ULNA_INT8: return ((const int8_t *)data)[index];
+  case ULNA_INT16: return ((const int16_t *)data)[index];
+  case ULNA_UINT16: return ((const uint16_t *)data)[index];
+  case ULNA_INT32: return ((const int32_t *)data)[index];
+  case ULNA_UINT32: return ((const uint32_t *)data)[index];
+  case ULNA_INT64: return ((const int64_t *)data)[index];
+  case ULNA_UINT64: return ((const uint64_t *)data)[index];
+  default: return ((const uint8_t *)data)[index];
+  }
+}
+
+void store_whole(const ulna_tensor *tensor, size_t index, long double value) {
+  uint64_t bits = value < 0 ? (uint64_t)(int64_t)value : (uint64_t)value;
+  uint8_t *data = tensor->data;
+  size_t size = (size_t)ulna_type_bits(tensor->type) / 8;
+  if (size) memcpy(data + index * size, &bits, size); /* the library is little-endian only */
+  else if (index % 2) data[index / 2] = (uint8_t)((data[index / 2] & 0x0f) | bits << 4);
+  else data[index / 2] = (uint8_t)((data[index / 2] & 0xf0) | (bits & 0x0f));
+}
+
+ulna_status tensor_reals(const ulna_tensor *tensor, reals *result) {
+  size_t count = ulna_tensor_count(tensor);
+  if (tensor->type == ULNA_COMPLEX64) {
+    *result = (reals){tensor->data, 2 * count};
+    return NULL;
+  }
+  *result = (reals){allocate(count, sizeof(float)), count};
+  return count ? ulna_tensor_dequantize(tensor, result->values, count) : NULL;
+}
+
+/* `singles` holds the tensor's values if it is a float type of up to 32 bits. */
+static long double load_exact(const ulna_tensor *tensor, const float *singles, size_t index) {
+  if (singles) return singles[index];
+  if (tensor->type == ULNA_FLOAT64) return ((const double *)tensor->data)[index];
+  return load_whole(tensor, index);
+}
+
+static ulna_status misfit(size_t index, long double value, const ulna_tensor *to) {
+  return bad_input("element %zu is %.*Lg, which does not fit the input's %s%s", index,
+                   value == rintl(value) && fabsl(value) <= 0x1p64L ? 20 : 6, value,
+                   ulna_type_name(to->type),
+                   to->quantization.count ? "; give floats to have them quantised" : "");
+}
+
+ulna_status tensor_convert(const ulna_tensor *from, const ulna_tensor *to) {
+  size_t count = ulna_tensor_count(to);
+  if (from->type == to->type) {
+    memcpy(to->data, from->data, ulna_tensor_size(to));
+    return NULL;
+  }
+  if (from->type == ULNA_COMPLEX64 || to->type == ULNA_COMPLEX64)
+    return bad_input("it holds %s, but the input is %s", ulna_type_name(from->type),
+                     ulna_type_name(to->type));
+  reals singles = {0};
+  if (!type_is_whole(from->type) && from->type != ULNA_FLOAT64) TRY(tensor_reals(from, &singles));
+
+  bool whole = type_is_whole(to->type) && (type_is_whole(from->type) || !to->quantization.count);
+  value_range range = whole ? type_range(to->type) : (value_range){0};
+  float *staged = whole || to->type == ULNA_FLOAT64 ? NULL : allocate(count, sizeof(float));
+  for (size_t i = 0; i < count; i++) {
+    long double value = load_exact(from, singles.values, i);
+    if (whole) {
+      if (value != rintl(value) || value < range.min || value > range.max)
+        return misfit(i, value, to);
+      store_whole(to, i, value);
+    } else if (staged) {
+      staged[i] = (float)value;
+      if (isinf(staged[i]) && !isinf(value)) return misfit(i, value, to);
+    } else {
+      ((double *)to->data)[i] = (double)value;
+    }
+  }
+  return staged && count ? ulna_tensor_quantize(to, staged, count) : NULL;
+}

@@ -1,0 +1,31 @@
+/* Reading and converting the elements of tensors. */
+#pragma once
+
+#include "common.h"
+
+typedef struct value_range {
+  long double min, max;
+} value_range;
+
+/* Integers and bool. */
+bool type_is_whole(ulna_type type);
+value_range type_range(ulna_type type);
+
+/* Gives the tensor zeroed data. Its shape may be too large. */
+ULNA_MUST_CHECK ulna_status tensor_allocate(ulna_tensor *tensor);
+
+/* The stored value of an integer or bool tensor, exactly. */
+long double load_whole(const ulna_tensor *tensor, size_t index);
+/* The value must be in the type's range. */
+void store_whole(const ulna_tensor *tensor, size_t index, long double value);
+
+/* The real values: dequantised, and two to a complex element. */
+typedef struct reals {
+  float *values;
+  size_t count;
+} reals;
+ULNA_MUST_CHECK ulna_status tensor_reals(const ulna_tensor *tensor, reals *result);
+
+/* Fills `to` from as many plain elements, and refuses a value that does not fit. Floats are
+ * quantised if `to` is; integers are stored as they are. */
+ULNA_MUST_CHECK ulna_status tensor_convert(const ulna_tensor *from, const ulna_tensor *to);
