@@ -1,0 +1,1 @@
+"""Ulna beside its peers: `python -m bench --help`."""

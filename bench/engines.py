@@ -1,0 +1,165 @@
+"""Each engine behind one interface. An engine's package is imported only when it is used."""
+
+import importlib
+import os
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+Arrays = Sequence[NDArray[Any]]
+
+# Two of the peers would otherwise report their use over the network.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
+
+
+@dataclass(frozen=True)
+class Job:
+    """A model to load. The names are in the model's order, and the shapes are its inputs'."""
+
+    path: Path
+    threads: int = 1
+    input_names: Sequence[str] = ()
+    output_names: Sequence[str] = ()
+    shapes: Sequence[tuple[int, ...]] = ()
+
+
+class Session(Protocol):
+    def run(self, *inputs: NDArray[Any]) -> Arrays:
+        """The outputs, which the next run may overwrite."""
+
+    def reset(self) -> None:
+        """Forgets recurrent state."""
+
+
+def open_ulna(job: Job) -> Session:
+    import ulna
+
+    return ulna.load(job.path, threads=job.threads)
+
+
+class LiteRt:
+    """`resolver` is AUTO, which uses XNNPACK, BUILTIN_WITHOUT_DEFAULT_DELEGATES or BUILTIN_REF."""
+
+    def __init__(self, job: Job, resolver: str = "AUTO") -> None:
+        self.job, self.resolver = job, resolver
+        self.reset()
+
+    def reset(self) -> None:
+        """Loads again, since the interpreter's own reset leaves resource variables as they are."""
+        from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+        self.interpreter = interpreter = Interpreter(
+            str(self.job.path),
+            num_threads=self.job.threads,
+            experimental_op_resolver_type=OpResolverType[self.resolver],
+        )
+        inputs = interpreter.get_input_details()
+        for detail, shape in zip(inputs, self.job.shapes, strict=False):
+            if tuple(detail["shape"]) != shape:
+                interpreter.resize_tensor_input(detail["index"], shape)
+        interpreter.allocate_tensors()
+        self.inputs = [detail["index"] for detail in inputs]
+        self.outputs = [detail["index"] for detail in interpreter.get_output_details()]
+
+    def run(self, *inputs: NDArray[Any]) -> Arrays:
+        for index, array in zip(self.inputs, inputs, strict=True):
+            self.interpreter.set_tensor(index, array)
+        self.interpreter.invoke()
+        return [self.interpreter.get_tensor(index) for index in self.outputs]
+
+
+class OnnxRuntime:
+    """Unless `exact`, its integer kernels may saturate."""
+
+    def __init__(self, job: Job, exact: bool = False) -> None:
+        import onnxruntime
+
+        onnxruntime.disable_telemetry_events()
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = job.threads
+        options.log_severity_level = 4
+        if exact:
+            options.add_session_config_entry("session.x64quantprecision", "1")
+        self.session = onnxruntime.InferenceSession(job.path, options, ["CPUExecutionProvider"])
+        self.names = [port.name for port in self.session.get_inputs()]
+
+    def reset(self) -> None:
+        """ONNX models have no state."""
+
+    def run(self, *inputs: NDArray[Any]) -> Arrays:
+        outputs: Arrays = self.session.run(None, dict(zip(self.names, inputs, strict=True)))
+        return outputs
+
+
+class OpenVino:
+    def __init__(self, job: Job) -> None:
+        import openvino
+
+        def in_order(ports: Sequence[Any], names: Sequence[str]) -> list[int]:
+            positions = {name: i for i, port in enumerate(ports) for name in port.get_names()}
+            return [positions.get(name, i) for i, name in enumerate(names)]
+
+        core = openvino.Core()
+        model = core.read_model(job.path)
+        self.inputs = in_order(model.inputs, job.input_names)
+        self.outputs = in_order(model.outputs, job.output_names)
+        if model.is_dynamic():
+            model.reshape(
+                dict(zip(self.inputs, map(openvino.PartialShape, job.shapes), strict=True))
+            )
+        settings = {
+            "PERFORMANCE_HINT": "LATENCY",
+            "INFERENCE_PRECISION_HINT": "f32",
+            "INFERENCE_NUM_THREADS": job.threads,
+        }
+        self.request = core.compile_model(model, "CPU", settings).create_infer_request()
+
+    def reset(self) -> None:
+        self.request.reset_state()
+
+    def run(self, *inputs: NDArray[Any]) -> Arrays:
+        named = dict(zip(self.inputs, inputs, strict=True))
+        results = self.request.infer(named, share_inputs=True, share_outputs=True).to_tuple()
+        return [results[index] for index in self.outputs]
+
+
+@dataclass(frozen=True)
+class Engine:
+    title: str
+    module: str
+    suffixes: tuple[str, ...]
+    open: Callable[[Job], Session]
+    integer_only: bool = False
+
+    def version(self) -> str:
+        """Imports the engine."""
+        importlib.import_module(self.module)
+        return str(sys.modules[self.module.split(".")[0]].__version__).split("-")[0]
+
+
+ENGINES = {
+    "ulna": Engine("Ulna", "ulna", (".tflite", ".onnx"), open_ulna),
+    "litert": Engine("LiteRT", "ai_edge_litert.interpreter", (".tflite",), LiteRt),
+    "ort": Engine("ONNX Runtime", "onnxruntime", (".onnx",), OnnxRuntime),
+    "ort-exact": Engine(
+        "ONNX Runtime, exact", "onnxruntime", (".onnx",), partial(OnnxRuntime, exact=True), True
+    ),
+    "openvino": Engine("OpenVINO", "openvino", (".tflite", ".onnx"), OpenVino),
+}
+
+
+def run_afresh(session: Session, samples: Sequence[Arrays]) -> list[Arrays]:
+    """A new session's outputs for each sample, with no state carried from one to the next."""
+    results: list[Arrays] = []
+    for sample in samples:
+        if results:
+            session.reset()
+        results.append([np.array(output) for output in session.run(*sample)])
+    return results

@@ -1,0 +1,147 @@
+"""Whether a whole model's outputs match its oracle: LiteRT's three CPU paths, or ONNX Runtime.
+
+    oracle = consult(path, samples)          # a sample is a list of arrays, in the model's order
+    assert not oracle.mismatches(run_afresh(ulna.load(path), samples))
+
+A float model matches if each output's relative RMS error is under 1e-4. A quantised or hybrid one
+may be as far from the nearest path as 1.5 times the largest gap between the paths, over all
+samples, or one step away in every element. ONNX Runtime has one exact path, and allows 0.07 of the
+output's spread.
+"""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .engines import Arrays, Job, LiteRt, OnnxRuntime, run_afresh
+
+FLOAT_TOLERANCE = 1e-4
+GAP_FACTOR = 1.5
+SINGLE_PATH_TOLERANCE = 0.07
+LITERT_PATHS = ("AUTO", "BUILTIN_WITHOUT_DEFAULT_DELEGATES", "BUILTIN_REF")
+
+
+def differences(actual: NDArray[Any], expected: NDArray[Any]) -> NDArray[np.float64]:
+    """Each element's distance. It is infinite if the shapes, NaNs or infinities disagree."""
+    if actual.shape != expected.shape:
+        return np.array([np.inf])
+    a, e = (array.astype(np.result_type(array, np.float64)).ravel() for array in (actual, expected))
+    same = (a == e) | (np.isnan(a) & np.isnan(e))
+    gaps = np.abs(a[~same] - e[~same])
+    return np.concatenate([np.where(np.isnan(gaps), np.inf, gaps), np.zeros(same.sum())])
+
+
+def rms(values: NDArray[Any]) -> float:
+    return float(np.sqrt(np.mean(np.abs(values).astype(np.float64) ** 2))) if values.size else 0.0
+
+
+def finite(array: NDArray[Any]) -> NDArray[Any]:
+    return array[np.isfinite(array)].astype(np.result_type(array, np.float64))
+
+
+def spread(array: NDArray[Any]) -> float:
+    values = finite(array)
+    return float(values.std()) if values.size else 0.0
+
+
+@dataclass(frozen=True)
+class Oracle:
+    """`paths[path][sample][output]` are the results. A step is 0 for an output that has none."""
+
+    paths: Sequence[Sequence[Arrays]]
+    quantized: bool
+    steps: Sequence[float]
+    spread_allowed: float = 0.0
+
+    def largest_gap(self, output: int) -> float:
+        gaps = (
+            rms(differences(a[output], b[output]))
+            for first, second in itertools.combinations(self.paths, 2)
+            for a, b in zip(first, second, strict=True)
+        )
+        return max((gap for gap in gaps if np.isfinite(gap)), default=0.0)
+
+    def mismatch(self, actual: NDArray[Any], sample: int, output: int) -> str | None:
+        candidates = [path[sample][output] for path in self.paths]
+        expected = min(candidates, key=lambda each: rms(differences(actual, each)))
+        if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
+            return f"{actual.dtype} {actual.shape}, not {expected.dtype} {expected.shape}"
+        allowed = FLOAT_TOLERANCE * rms(finite(expected)) if expected.dtype.kind in "fc" else 0.0
+        if self.quantized:
+            step = self.steps[output] * (1 + FLOAT_TOLERANCE)
+            if any(np.all(differences(actual, each) <= step) for each in candidates):
+                return None
+            allowed = max(
+                allowed,
+                GAP_FACTOR * self.largest_gap(output),
+                self.spread_allowed * spread(expected),
+            )
+        error = rms(differences(actual, expected))
+        return None if error <= allowed else f"RMS error {error:.3g}, over {allowed:.3g}"
+
+    def mismatches(self, results: Sequence[Arrays]) -> list[str]:
+        """What is wrong with an engine's outputs for each sample; nothing if they match."""
+        if any(len(outputs) != len(self.steps) for outputs in results):
+            return [f"it does not give {len(self.steps)} outputs"]
+        return [
+            f"sample {sample}, output {output}: {problem}"
+            for sample, outputs in enumerate(results)
+            for output, actual in enumerate(outputs)
+            if (problem := self.mismatch(np.asarray(actual), sample, output))
+        ]
+
+
+def output_steps(interpreter: Any) -> list[float]:
+    """1 for a quantised output, and the scale for one that is dequantised at the very end."""
+    scales = {each["index"]: each["quantization"][0] for each in interpreter.get_tensor_details()}
+    dequantized = {
+        operator["outputs"][0]: scales[operator["inputs"][0]]
+        for operator in interpreter._get_ops_details()
+        if operator["op_name"] == "DEQUANTIZE"
+    }
+    return [
+        1.0 if scales[each["index"]] else dequantized.get(each["index"], 0.0)
+        for each in interpreter.get_output_details()
+    ]
+
+
+def consult_litert(job: Job, samples: Sequence[Arrays]) -> Oracle:
+    """Leaves out a path that cannot run the model, and the slow reference for a float model."""
+    from ai_edge_litert.interpreter import Interpreter
+
+    interpreter = Interpreter(str(job.path))
+    quantized = any(
+        each["quantization_parameters"]["scales"].size and np.dtype(each["dtype"]).kind != "f"
+        for each in interpreter.get_tensor_details()
+    )
+    paths, failures = [], []
+    for resolver in LITERT_PATHS if quantized else LITERT_PATHS[:2]:
+        try:
+            paths.append(run_afresh(LiteRt(job, resolver), samples))
+        except (RuntimeError, ValueError) as error:
+            failures.append(error)
+    if not paths:
+        raise failures[0]
+    return Oracle(paths, quantized, output_steps(interpreter))
+
+
+def consult_onnx_runtime(job: Job, samples: Sequence[Arrays]) -> Oracle:
+    import onnx
+
+    operators = {node.op_type for node in onnx.load(job.path, load_external_data=False).graph.node}
+    marks = ("uantize", "QLinear", "Integer", "NBits")
+    quantized = any(mark in operator for operator in operators for mark in marks)
+    results = run_afresh(OnnxRuntime(job, exact=True), samples)
+    steps = [float(output.dtype in (np.int8, np.uint8)) for output in results[0]]
+    return Oracle([results], quantized, steps, SINGLE_PATH_TOLERANCE)
+
+
+def consult(path: Path, samples: Sequence[Arrays]) -> Oracle:
+    """Runs the format's oracle on each sample, with fresh state each time."""
+    job = Job(path, shapes=[array.shape for array in samples[0]])
+    return (consult_onnx_runtime if path.suffix == ".onnx" else consult_litert)(job, samples)
