@@ -1,0 +1,66 @@
+# Short commands over the presets in CMakePresets.json. Each installs what it lacks.
+#
+#   make                 build/ulna and build/libulna.so
+#   make demo            classify a picture
+#   make test            the C and Python tests
+#   make test-sanitize   the C tests and the command line's, under ASan and UBSan
+#   make test-arm        the C tests under qemu-user, as each of ARM_CPUS
+#   make lint            formats, clang-tidy, ruff and mypy
+#   make bench           Ulna beside LiteRT, ONNX Runtime and OpenVINO, with BENCH_ARGS
+
+export JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
+export VENV ?= .venv
+ARM_CPUS ?= cortex-a53 cortex-a76 max
+MAKEFLAGS += --no-print-directory
+
+PYTHON = $(abspath $(VENV))/bin/python
+CONFIGURE = cmake --log-level=WARNING $(CMAKE_ARGS) --preset
+BUILD = MAKEFLAGS=-s CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) cmake --build
+CTEST = ctest --parallel $(JOBS) --output-on-failure --no-tests=error --test-dir
+PYTEST = PYTHONPATH=build/python $(PYTHON) -m pytest -q -n $(JOBS)
+
+.PHONY: all demo test test-sanitize test-arm lint bench clean configure-test
+.NOTPARALLEL:
+
+all:
+	@scripts/setup build
+	$(CONFIGURE) default
+	$(BUILD) build --target ulna_cli
+
+demo: all
+	build/ulna run examples/shapes.tflite examples/star.png
+
+configure-test:
+	@scripts/setup build cmocka test
+	$(CONFIGURE) test -DPython_EXECUTABLE="$(PYTHON)"
+
+test: configure-test
+	$(BUILD) build
+	$(CTEST) build
+	$(PYTEST)
+
+test-sanitize: configure-test
+	$(BUILD) build --target ulna_python
+	$(CONFIGURE) sanitize
+	$(BUILD) build-sanitize
+	$(CTEST) build-sanitize
+	ULNA_CLI=build-sanitize/ulna $(PYTEST) tests/python/test_cli.py
+
+test-arm:
+	@scripts/setup build arm
+	$(CONFIGURE) arm
+	$(BUILD) build-arm
+	for cpu in $(ARM_CPUS); do echo "As $$cpu:"; QEMU_CPU=$$cpu $(CTEST) build-arm || exit; done
+
+lint: configure-test
+	@scripts/setup lint
+	scripts/lint
+
+bench:
+	@scripts/setup build cmocka bench
+	$(CONFIGURE) test -DPython_EXECUTABLE="$(PYTHON)"
+	$(BUILD) build --target ulna_python ulna_peaks
+	PYTHONPATH=build/python $(PYTHON) -m bench $(BENCH_ARGS)
+
+clean:
+	rm -rf build build-sanitize build-arm
