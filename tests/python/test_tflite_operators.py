@@ -10,6 +10,9 @@ from support import BACKENDS, assert_same, relative_rms, scaled
 from tflite_cases import MAKERS, Draw
 from tflite_writer import run_litert, write
 
+# The rounding that is left where operands of about 1 cancel, and no relative error makes sense.
+CANCELLATION = 5e-7
+
 
 def check(case):
     model, arrays = write(case.graph), case.graph.arrays
@@ -21,7 +24,7 @@ def check(case):
             assert np.abs(actual.astype(int) - wanted).max(initial=0) <= case.steps
         elif actual.dtype.kind in "biu":
             np.testing.assert_array_equal(actual, wanted)
-        else:
+        elif not np.allclose(actual, wanted, 0, CANCELLATION):
             assert relative_rms(actual, wanted) <= case.tolerance
     assert_same(ulna.load(model, threads=1).run(*arrays), reference, case.tolerance)
 

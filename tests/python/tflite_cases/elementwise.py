@@ -104,9 +104,13 @@ def _(d):
 
 @maker("DIV")
 def _(d):
-    type = d.type("float32", "int32", "quint8")
-    table = options("Div", fusedActivationFunction=d.activation())
-    return d.case(operands(d, type, -20, 20, (1, 5)), d.result(type, -20, 20), table, steps=1)
+    """LiteRT's quantised kernel is wrong for some numerators next to zero."""
+    type, activation = d.type("float32", "int32", *BYTES), d.activation()
+    (a, b), y = operands(d, type, -20, 20, (1, 5)), d.result(type, -20, 20)
+    limits = [(-np.inf, np.inf), (0, np.inf), (-1, 1), (0, 6)][activation]
+    expected = [stored(np.clip(real(a) / real(b), *limits), y)] if y.quantization else None
+    table = options("Div", fusedActivationFunction=activation)
+    return d.case([a, b], y, table, expected=expected, steps=1)
 
 
 @maker("FLOOR_DIV", "FLOOR_MOD")

@@ -124,9 +124,9 @@ def _(d):
 
 @maker("BATCH_MATMUL")
 def _(d):
-    """LiteRT's hybrid kernel is wrong at rank 5."""
+    """LiteRT's hybrid kernel is wrong where weights are shared along two batch axes."""
     form = d.type("float32", "qint8", "qint16", "hybrid")
-    *batch, rows, depth = d.shape(2, 4 if form == "hybrid" else 5)
+    *batch, rows, depth = d.shape(2, 3 if form == "hybrid" else 5)
     table = options("BatchMatMul", adjX=d.flag(), adjY=d.flag(), asymmetricQuantizeInputs=d.flag())
     a = input_for(d, form, [*batch, *[rows, depth][:: -1 if table.adjX else 1]])
     shape = [*d.broadcasting(batch), *[depth, d.pick(64, 1, 7)][:: -1 if table.adjY else 1]]
