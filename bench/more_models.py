@@ -1,4 +1,4 @@
-"""Converts small Keras networks of many kinds, each in every form that the converter offers.
+"""Converts small Keras networks of many kinds, each in the forms that the converter offers.
 
     python bench/more_models.py FOLDER      (needs TensorFlow)
     ULNA_MODELS=FOLDER pytest tests/python/test_tflite_models.py
@@ -147,6 +147,10 @@ NETWORKS: list[Callable[[], keras.Model]] = [
     decoder,
 ]
 FORMS = ["f32", "f16", "hybrid", "i8", "16x8"]
+# The converter's calibration fails on loops and, for 16x8, on integer inputs.
+LACKING = {"bidirectional_lstm": ["i8", "16x8"]} | {
+    name: ["16x8"] for name in ("recommender", "text_encoder", "decoder")
+}
 
 
 def convert(model: keras.Model, saved: str, form: str) -> bytes:
@@ -154,7 +158,9 @@ def convert(model: keras.Model, saved: str, form: str) -> bytes:
         rng = np.random.default_rng(0)
         for _ in range(8):
             yield {
-                port.name: rng.uniform(*(-1, 1) if "float" in port.dtype else (0, TOKENS), port.shape).astype(port.dtype)
+                port.name: rng.uniform(
+                    *(-1, 1) if "float" in port.dtype else (0, TOKENS), port.shape
+                ).astype(port.dtype)
                 for port in model.inputs
             }
 
@@ -185,8 +191,10 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as saved:
             signature = ports if len(ports) == 1 else [ports]
             model.export(saved, verbose=False, input_signature=signature)
-            for form in FORMS:
-                (arguments.folder / f"{name}_{form}.tflite").write_bytes(convert(model, saved, form))
+            for form in (form for form in FORMS if form not in LACKING.get(name, [])):
+                (arguments.folder / f"{name}_{form}.tflite").write_bytes(
+                    convert(model, saved, form)
+                )
 
 
 if __name__ == "__main__":

@@ -6,14 +6,20 @@ import functools
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
+from ai_edge_litert.interpreter import Interpreter
+from bench.match import Oracle, output_steps
 
 import ulna
-from support import BACKENDS, MODELS, assert_same, model_inputs, model_names, relative_rms
+from support import BACKENDS, MODELS, assert_same, model_inputs, model_names
 from tflite_writer import BUILTIN, REFERENCE, XNNPACK, LiteRT, pack
 
 NAMES = model_names("*.tflite")
 QUANTISED = [name for name in NAMES if not name.endswith(("f32.tflite", "f16.tflite"))]
-APPROXIMATED = {"SOFTMAX", "LOGISTIC", "TANH", "EXP", "LOG", "RSQRT", "GELU", "RESIZE_BILINEAR"}
+# What LiteRT computes in int16 with coarse tables, or not at all, and with 16-bit multipliers.
+COARSE = {"SOFTMAX", "LOG_SOFTMAX", "LOGISTIC", "TANH", "EXP", "LOG", "RSQRT", "GELU"}
+COARSE |= {"RESIZE_BILINEAR", "SQUARED_DIFFERENCE"}
+ROUGH = {"CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED"}
+TYPES = {code: name for name, code in vars(schema.TensorType).items() if name.isupper()}
 OPERATORS = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
 
 
@@ -23,22 +29,36 @@ def parsed(name):
 
 
 def in_float(model, operator):
-    """Three operators that do the work of one with a quantised input and output."""
-    tensors, codes = model.subgraphs[0].tensors, model.operatorCodes
-    x, y, code = len(tensors), len(tensors) + 1, len(codes)
-    tensors += [schema.TensorT(tensors[i].shape) for i in (operator.inputs[0], operator.outputs[0])]
-    ends = schema.BuiltinOperator.DEQUANTIZE, schema.BuiltinOperator.QUANTIZE
-    codes += [schema.OperatorCodeT(builtinCode=end) for end in ends]
-    before = schema.OperatorT(code, operator.inputs[:1], [x])
-    after = schema.OperatorT(code + 1, [y], operator.outputs)
-    operator.inputs, operator.outputs = [x, *operator.inputs[1:]], [y]
-    return [before, operator, after]
+    """Operators that do the work of a quantised one in float32, and round its result once."""
+    tensors, codes, added = model.subgraphs[0].tensors, model.operatorCodes, {}
+
+    def convert(name, source, target):
+        codes.append(schema.OperatorCodeT(builtinCode=getattr(schema.BuiltinOperator, name)))
+        added.setdefault(name, []).append(schema.OperatorT(len(codes) - 1, [source], [target]))
+
+    def replace(index, is_input):
+        old, q = tensors[index], tensors[index].quantization
+        if index < 0 or not q or q.scale is None:
+            return index
+        tensors.append(schema.TensorT(old.shape))
+        new, data = len(tensors) - 1, model.buffers[old.buffer].data
+        if data is None:
+            convert(*(("DEQUANTIZE", index, new) if is_input else ("QUANTIZE", new, index)))
+        else:
+            values = np.frombuffer(data, TYPES[old.type].lower()).reshape(old.shape)
+            real = ulna.Quantization(q.scale, q.zeroPoint, q.quantizedDimension).dequantize(values)
+            tensors[new].buffer = len(model.buffers)
+            model.buffers.append(schema.BufferT(real.ravel().view(np.uint8)))
+        return new
+
+    operator.inputs = [replace(index, True) for index in operator.inputs]
+    operator.outputs = [replace(index, False) for index in operator.outputs]
+    return [*added.get("DEQUANTIZE", []), operator, *added.get("QUANTIZE", [])]
 
 
-@functools.cache
-def for_litert(name):
-    """The file, but for two things. LiteRT refuses a bias that names an axis it lacks. And it
-    approximates some 16-bit operators to tens of steps, so it runs those in float."""
+def for_litert(name, exact=()):
+    """The model with the `exact` operators in float wherever they give int16, and with no bias that
+    names an axis it lacks, which LiteRT refuses."""
     if name not in QUANTISED:
         return (MODELS / name).read_bytes()
     model = parsed.__wrapped__(name)
@@ -48,10 +68,11 @@ def for_litert(name):
             tensor.quantization.quantizedDimension = 0
     operators, graph.operators = graph.operators, []
     for op in operators:
-        is_coarse = operator_name(model, op) in APPROXIMATED and (
-            graph.tensors[op.inputs[0]].type == schema.TensorType.INT16
+        moves = (
+            operator_name(model, op) in exact
+            and TYPES[graph.tensors[op.outputs[0]].type] == "INT16"
         )
-        graph.operators += in_float(model, op) if is_coarse else [op]
+        graph.operators += in_float(model, op) if moves else [op]
     return pack(model)
 
 
@@ -60,70 +81,58 @@ def operator_name(model, operator):
     return OPERATORS[max(code.builtinCode, code.deprecatedBuiltinCode)]
 
 
+def is_integer(model):
+    """Whether it computes nothing in float but its inputs' and outputs' conversions."""
+    graph = model.subgraphs[0]
+    return all(
+        operator_name(model, op) in ("QUANTIZE", "DEQUANTIZE")
+        or all(TYPES[graph.tensors[i].type] != "FLOAT32" for i in op.outputs)
+        for op in graph.operators
+    )
+
+
 def has_state(model):
     graph = model.subgraphs[0]
     names = {operator_name(model, operator) for operator in graph.operators}
     return "VAR_HANDLE" in names or any(tensor.isVariable for tensor in graph.tensors)
 
 
-def by_output(model, runs):
-    """For each output, its values in all runs."""
-    return [np.stack(values) for values in zip(*(model.run(*run) for run in runs), strict=True)]
-
-
-def litert_paths(name, runs, kernels):
-    """The results of each set of kernels that can run the model."""
+def oracle_for(name, runs):
+    """LiteRT's paths all share its 16-bit approximations, so a 16x8 model gets a path without."""
+    model, quantised = for_litert(name), name in QUANTISED
+    ways = [(model, kernels) for kernels in (XNNPACK, BUILTIN, REFERENCE)[: 3 if quantised else 1]]
+    if "16x8" in name:
+        ways += [(for_litert(name, exact), BUILTIN) for exact in (COARSE, COARSE | ROUGH)]
     paths = []
-    for each in kernels:
+    for way in ways:
         with contextlib.suppress(RuntimeError):
-            paths.append(by_output(LiteRT(for_litert(name), each), runs))
-    assert paths
-    return paths
-
-
-def rms(a, b):
-    return np.sqrt(np.mean(np.square(a.astype(np.float64) - b)))
+            litert = LiteRT(*way)
+            paths.append([litert.run(*run) for run in runs])
+    return Oracle(paths, quantised, output_steps(Interpreter(model_content=model)))
 
 
 @pytest.mark.parametrize("name", NAMES)
 def test_whole_model(models, name):
-    model, quantised = ulna.load(models / name), name in QUANTISED
-    count = 50 if has_state(parsed(name)) else 4 if quantised else 1
+    model, stateful = ulna.load(models / name), has_state(parsed(name))
+    is_small = (models / name).stat().st_size < 250_000
+    count = 50 if stateful else 1 if name not in QUANTISED else 10 if is_small else 3
     runs = [model_inputs(models / name, model.inputs, seed) for seed in range(count)]
-    outputs = by_output(model, runs)
-    paths = litert_paths(name, runs, [XNNPACK, BUILTIN, REFERENCE] if quantised else [XNNPACK])
-    for i, actual in enumerate(outputs):
-        theirs = [path[i] for path in paths]
-        assert (actual.dtype, actual.shape) == (theirs[0].dtype, theirs[0].shape)
-        if relative_rms(actual, theirs[0]) >= 1e-4:
-            assert quantised
-            gap = max(rms(a, b) for a in theirs for b in theirs)
-            step = output_step(parsed(name), i)
-            assert min(rms(actual, each) for each in theirs) <= max(1.5 * gap, step)
+    oracle, results = oracle_for(name, runs), [model.run(*run) for run in runs]
+    assert not oracle.mismatches(results)
 
-    runs = runs if count == 50 else runs[:1]
-    plain = by_output(ulna.load(models / name, backends=BACKENDS[0]), runs)
-    if not quantised:
-        assert_same(plain, paths[0], 1e-4)
-    elif name.endswith(("i8.tflite", "u8.tflite", "16x8.tflite")):
-        assert_same([output[: len(runs)] for output in outputs], plain, 1e-5)
-
-
-def output_step(model, index):
-    """One step of an output, which may be dequantised just before it leaves the model."""
-    graph = model.subgraphs[0]
-    tensor = graph.outputs[index]
-    for operator in graph.operators:
-        if operator_name(model, operator) == "DEQUANTIZE" and operator.outputs[0] == tensor:
-            return graph.tensors[operator.inputs[0]].quantization.scale[0]
-    return int(graph.tensors[tensor].type != schema.TensorType.FLOAT32)
+    plain = ulna.load(models / name, backends=BACKENDS[0])
+    plain_results = [plain.run(*run) for run in runs[: count if stateful else 1]]
+    assert not oracle.mismatches(plain_results)
+    if is_integer(parsed(name)):
+        for ours, reference in zip(results, plain_results, strict=False):
+            assert_same(ours, reference, 0)
 
 
 @pytest.mark.parametrize("name", [name for name in QUANTISED if "hybrid" not in name])
 def test_layer_by_layer(models, name):
     network, model = ulna.Network.load(models / name), parsed(name)
     graph, arrays = model.subgraphs[0], model_inputs(models / name, ulna.load(models / name).inputs)
-    litert = LiteRT(for_litert(name), REFERENCE, experimental_preserve_all_tensors=True)
+    litert = LiteRT(for_litert(name, COARSE), REFERENCE, experimental_preserve_all_tensors=True)
     litert.run(*arrays)
     made = {i for op in graph.operators if len(op.outputs) for i in op.outputs.tolist()}
     far = {}
@@ -132,7 +141,9 @@ def test_layer_by_layer(models, name):
         outputs = [i for i in operator.outputs if network.tensor(i).quantization]
         if not outputs or kind in ("READ_VARIABLE", "WHILE"):
             continue
-        inputs = {i for i in operator.inputs.tolist() if i in made and network.tensor(i).data is None}
+        inputs = {
+            i for i in operator.inputs.tolist() if i in made and network.tensor(i).data is None
+        }
         network.inputs, network.outputs = [*graph.inputs, *inputs], outputs
         given = [*arrays, *map(litert.get_tensor, inputs)]
         for i, actual in zip(outputs, network.build().run(*given), strict=True):

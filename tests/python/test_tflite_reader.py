@@ -110,7 +110,9 @@ def test_padding_before_a_pool_counts(backends, name, cell, pooled):
 
 def test_swish_far_from_zero(backends):
     x, gate = fed([-7e29] * 40), result()
-    [y] = run(Graph([Operator("LOGISTIC", [x], gate), Operator("MUL", [x, gate], result())]), backends)
+    [y] = run(
+        Graph([Operator("LOGISTIC", [x], gate), Operator("MUL", [x, gate], result())]), backends
+    )
     assert np.signbit(y).all() and not np.any(y)
 
 
@@ -143,7 +145,9 @@ def test_common_cases_take_few_layers():
 
 def test_strided_slice_with_lengths():
     table = options("StridedSlice", offset=True)
-    graph = one_operator("STRIDED_SLICE", [fed(range(9)), fed([2]), [3], [1]], result("int32"), table)
+    graph = one_operator(
+        "STRIDED_SLICE", [fed(range(9)), fed([2]), [3], [1]], result("int32"), table
+    )
     assert run(graph) == [[2, 3, 4]]
 
 
@@ -158,7 +162,9 @@ def test_inputs_resize(name, rng, backends):
 
 def test_an_empty_constant_needs_no_buffer():
     table = options("Concatenation")
-    assert run(one_operator("CONCATENATION", [result(shape=[0]), fed([1.0])], result(), table)) == [[1]]
+    assert run(one_operator("CONCATENATION", [result(shape=[0]), fed([1.0])], result(), table)) == [
+        [1]
+    ]
 
 
 # ---- Wrong and damaged files ----

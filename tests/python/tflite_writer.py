@@ -158,7 +158,9 @@ class _SubgraphWriter:
         codes = self.model.operatorCodes
         version = 2 if op.name == "BROADCAST_TO" else 1  # the oldest that LiteRT has
         written = schema.OperatorT(len(codes), self.tensors(op.inputs), self.tensors(op.outputs))
-        codes.append(schema.OperatorCodeT(min(code, 127), op.name if is_custom else None, version, code))
+        codes.append(
+            schema.OperatorCodeT(min(code, 127), op.name if is_custom else None, version, code)
+        )
         written.intermediates = self.tensors(op.intermediates) or None
         table = type(op.options).__name__.removesuffix("T")
         if is_custom:

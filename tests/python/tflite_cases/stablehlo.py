@@ -111,7 +111,9 @@ def _(d):
 def _(d):
     x = plain(d)
     order = d.rng.permutation(len(x.shape))
-    return judged(d, [x], x.array.transpose(order), options("StablehloTranspose", permutation=order))
+    return judged(
+        d, [x], x.array.transpose(order), options("StablehloTranspose", permutation=order)
+    )
 
 
 @hlo("CONCATENATE")
