@@ -1,0 +1,165 @@
+/* Threads that share a model, cancelling, jobs and forks. */
+#include <pthread.h>
+#include <sched.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "rig.h"
+
+enum { THREADS = 8, LARGE = 1 << 18 };
+
+static void start_doubling(rig *r) {
+  ulna_id x = input(r, r->net, ULNA_FLOAT32, SHAPE(OPEN)), y = binary(r, r->net, "add", x, x);
+  SET_OUTPUTS(r, r->net, y);
+  start(r);
+}
+
+/* Asserts nothing itself, since it runs on other threads and in other processes. */
+static bool doubles(ulna_context *c, float seed, size_t count) {
+  float *x = malloc(count * sizeof *x);
+  for (size_t i = 0; i < count; i++) x[i] = seed + (float)i;
+  bool right = !ulna_context_resize_input(c, 0, &SHAPE((int64_t)count)) &&
+               !ulna_context_bind_input(c, 0, x, count * sizeof *x) && !ulna_context_run(c);
+  const float *y = ulna_context_output(c, 0)->data;
+  for (size_t i = 0; right && i < count; i++) right = y[i] == 2 * x[i];
+  free(x);
+  return right;
+}
+
+static void *keep_doubling(void *model) {
+  ulna_context *c;
+  bool right = !ulna_context_create(model, &c);
+  for (int i = 0; right && i < test_rounds(1000); i++)
+    right =
+        doubles(c, (float)((uintptr_t)c % 4093 + (unsigned)i), i % 500 ? 1 + (size_t)i % 7 : LARGE);
+  ulna_context_destroy(c);
+  return right ? model : NULL;
+}
+
+static void threads_share_a_model(rig *r) {
+  start_doubling(r);
+  pthread_t threads[THREADS];
+  for (int i = 0; i < THREADS; i++)
+    assert_int_equal(pthread_create(&threads[i], NULL, keep_doubling, r->model), 0);
+  for (int i = 0; i < THREADS; i++) {
+    void *result;
+    assert_int_equal(pthread_join(threads[i], &result), 0);
+    assert_non_null(result);
+  }
+}
+
+static bool child_goes_on(rig *r, ulna_queue *queue) {
+  ulna_status refusal = ulna_queue_submit(queue, &(ulna_job){r->context});
+  ulna_queue_destroy(queue);
+  return refusal && doubles(r->context, 2, LARGE);
+}
+
+static void a_forked_child_goes_on(rig *r) {
+#if defined(__SANITIZE_THREAD__)
+  return; /* the sanitizer forbids new threads after a fork */
+#endif
+  start_doubling(r);
+  ulna_queue *queue;
+  assert_ok(ulna_queue_create(NULL, &queue));
+  assert_true(doubles(r->context, 1, LARGE));
+  pid_t child = fork();
+  if (child == 0) _exit(!child_goes_on(r, queue));
+  int status;
+  assert_int_equal(waitpid(child, &status, 0), child);
+  assert_int_equal(status, 0);
+  assert_true(doubles(r->context, 3, LARGE));
+  ulna_queue_destroy(queue);
+}
+
+/* ---- Cancelling and jobs ---- */
+
+static const bool forever = true, at_once = false;
+
+/* A loop that runs for as long as its input is true, with no step in it. */
+static void start_spinning(rig *r) {
+  ulna_network *same = new_body(r);
+  ulna_id inner = input(r, same, ULNA_BOOL, SHAPE(1)), x = input(r, r->net, ULNA_BOOL, SHAPE(1));
+  SET_OUTPUTS(r, same, inner);
+  ulna_id y = ADD(r, r->net, "While", READS(x),
+                  WITH(ULNA_BODY("condition", same), ULNA_BODY("body", same)));
+  SET_OUTPUTS(r, r->net, y);
+  start(r);
+}
+
+typedef struct canceller {
+  ulna_context *context;
+  atomic_bool stop;
+} canceller;
+
+static void *keep_cancelling(void *argument) {
+  for (canceller *c = argument; !c->stop; sched_yield()) ulna_context_cancel(c->context);
+  return NULL;
+}
+
+static void a_run_is_cancelled_and_the_next_is_not(rig *r) {
+  start_spinning(r);
+  feed(r, 0, &forever, 1);
+  canceller c = {r->context};
+  pthread_t thread;
+  assert_int_equal(pthread_create(&thread, NULL, keep_cancelling, &c), 0);
+  assert_error(ulna_context_run(r->context), ULNA_ERROR_CANCELLED, "cancelled");
+  c.stop = true;
+  assert_int_equal(pthread_join(thread, NULL), 0);
+  feed(r, 0, &at_once, 1);
+  run(r);
+  check_output(r, 0, &at_once, 1);
+}
+
+typedef struct ledger {
+  ulna_context *contexts[5];
+  char endings[8]; /* 'a' for the first context, in capitals if it was cancelled */
+  atomic_int count;
+} ledger;
+
+static void note_ending(void *user, ulna_context *context, ulna_status status) {
+  ledger *l = user;
+  int index = 0;
+  while (l->contexts[index] != context) index++;
+  l->endings[l->count++] = (char)((status ? 'A' : 'a') + index);
+}
+
+static ulna_status submit(ulna_queue *queue, ledger *l, int index, ulna_priority priority) {
+  return ulna_queue_submit(queue, &(ulna_job){l->contexts[index], priority, note_ending, l});
+}
+
+static void jobs_run_by_priority(rig *r) {
+  start_spinning(r);
+  ledger l = {0};
+  for (size_t i = 0; i < COUNT_OF(l.contexts); i++) {
+    assert_ok(ulna_context_create(r->model, &l.contexts[i]));
+    assert_ok(ulna_context_bind_input(l.contexts[i], 0, i ? &at_once : &forever, 1));
+  }
+  ulna_queue *queue;
+  assert_ok(ulna_queue_create(&(ulna_queue_options){r->options.runtime, .capacity = 3}, &queue));
+  assert_ok(submit(queue, &l, 0, ULNA_PRIORITY_HIGH));
+  assert_error(submit(queue, &l, 0, ULNA_PRIORITY_HIGH), ULNA_ERROR_ARGUMENT, "has not ended");
+  assert_ok(submit(queue, &l, 1, ULNA_PRIORITY_LOW));
+  assert_ok(submit(queue, &l, 2, ULNA_PRIORITY_NORMAL));
+  /* There is room for a third once the endless job has begun. */
+  for (ulna_status full; (full = submit(queue, &l, 3, ULNA_PRIORITY_HIGH)); sched_yield())
+    assert_error(full, ULNA_ERROR_LIMIT, "full");
+  assert_error(submit(queue, &l, 4, ULNA_PRIORITY_HIGH), ULNA_ERROR_LIMIT, "full");
+  ulna_queue_cancel(queue, l.contexts[2]);
+  assert_ok(submit(queue, &l, 4, ULNA_PRIORITY_NORMAL));
+  ulna_queue_cancel(queue, l.contexts[0]);
+  assert_ok(ulna_queue_wait(queue, l.contexts[1]));
+  assert_error(ulna_queue_wait(queue, l.contexts[0]), ULNA_ERROR_CANCELLED, "cancelled");
+  ulna_queue_destroy(queue);
+  assert_string_equal(l.endings, "CAdeb");
+  for (size_t i = 0; i < COUNT_OF(l.contexts); i++) ulna_context_destroy(l.contexts[i]);
+}
+
+int main(void) {
+  const struct CMUnitTest tests[] = {
+      SCENARIO(threads_share_a_model),
+      SCENARIO(a_forked_child_goes_on),
+      SCENARIO(a_run_is_cancelled_and_the_next_is_not),
+      SCENARIO(jobs_run_by_priority),
+  };
+  return cmocka_run_group_tests(tests, NULL, NULL);
+}
