@@ -1,16 +1,18 @@
 """A maker of random one-operator models for each TFLite operator, for tests and benchmarks."""
 
-from . import elementwise, indexing, movement, products, reduction, stablehlo
+from . import custom, elementwise, indexing, movement, products, reduction, sequence, stablehlo
 from .draw import MAKERS, Case, Draw
 
 __all__ = [
     "MAKERS",
     "Case",
     "Draw",
+    "custom",
     "elementwise",
     "indexing",
     "movement",
     "products",
     "reduction",
+    "sequence",
     "stablehlo",
 ]
