@@ -38,7 +38,7 @@ float softmax_log_total(float total) { return (float)exact_log(total / (1 << SOF
 static void softmax_of_steps(const layer_call *call, size_t start, size_t end, size_t stride) {
   const tensor *input = input_of(call, 0);
   int64_t sign = call->params->softmax.beta < 0 ? -1 : 1, top = INT32_MIN, high = 0, low = 0;
-  float rate = softmax_rate(call), unit = softmax_unit(call);
+  float rate = softmax_rate(call), unit = steps_in_one(call);
   for (size_t i = start; i < end; i += stride) top = MAX(top, sign * load_int(input, i));
   for (size_t i = start; i < end; i += stride) {
     int32_t weight = softmax_weight((float)(sign * load_int(input, i) - top) * rate);
@@ -135,8 +135,7 @@ static void store_normalized(const layer_call *call, normalizer n, size_t index)
   double bias = input_of(call, 2) ? load_broadcast(input_of(call, 2), &input->shape, index) : 0;
   if (works_in_steps(call)) {
     float x = ((float)load_steps(input, index) - (float)n.mean) * (float)n.gain;
-    store_steps(output, index,
-                (x * (float)scale + (float)bias) * rescale_factor(1, scale_of(output, 0)));
+    store_steps(output, index, (x * (float)scale + (float)bias) * steps_in_one(call));
   } else {
     store_real(output, index, (load_real(input, index) - n.mean) * n.gain * scale + bias);
   }

@@ -20,6 +20,11 @@ static inline float steps_factor(const layer_call *call, double divisor) {
                         scale_of(output_of(call, 0), 0));
 }
 
+/* How many of the output's steps make 1. */
+static inline float steps_in_one(const layer_call *call) {
+  return rescale_factor(1, scale_of(output_of(call, 0), 0));
+}
+
 /* Checks the first input and output: both float or quantised or, if `plain`, both plain integers or
  * bool. */
 ULNA_MUST_CHECK ulna_status reduction_check_types(layer_call *call, bool plain);
@@ -58,7 +63,7 @@ bool element_wins(const tensor *t, size_t index, size_t best, bool smallest);
  *
  * An element d steps below the largest weighs softmax_weight(d * -rate), a fixed-point number. The
  * high and low halves of the weights are summed apart, so that no order of summation overflows or
- * rounds. The output is round_into(weight * (softmax_unit / total)). */
+ * rounds. The output is round_into(weight * (steps_in_one / total)). */
 
 #define SOFTMAX_POINT 30
 #define SOFTMAX_HALF_BITS 15
@@ -72,17 +77,15 @@ static inline float softmax_rate(const layer_call *call) {
   return rescale_factor(fabs(call->params->softmax.beta * M_LOG2E) * scale_of(input_of(call, 0), 0),
                         1);
 }
-static inline float softmax_unit(const layer_call *call) {
-  return rescale_factor(1, scale_of(output_of(call, 0), 0));
-}
+
 /* The natural logarithm of a total of weights. With `log`, the output is
- * round_into((d * -rate * (float)M_LN2 - this) * softmax_unit). */
+ * round_into((d * -rate * (float)M_LN2 - this) * steps_in_one). */
 float softmax_log_total(float total);
 
 /* ---- Normalize ---- */
 
 /* Normalising is (x - mean) * gain. An integer layer rounds both to float32, and so each step
- * after: the product with `scale`, the sum with `bias`, and the product with 1 / output scale. */
+ * after: the product with `scale`, the sum with `bias`, and the product with steps_in_one. */
 typedef struct normalizer {
   double mean, gain;
 } normalizer;

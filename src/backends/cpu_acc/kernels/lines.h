@@ -1,0 +1,40 @@
+/* Kernels that work on each line of a tensor along one axis: Softmax, ArgMax and Cumulate. */
+#pragma once
+
+#include "backends/cpu_acc/kernels/dispatch.h"
+#include "layers/reduction.h"
+
+typedef struct line_options {
+  layer_params params;
+  bool integers;    /* the lanes hold int32 */
+  bool in_steps;    /* they hold a quantised tensor's steps, as floats */
+  float rate, unit; /* of a softmax in steps */
+} line_options;
+
+/* `count` lines of `length` 32-bit elements. `y` may be `x`. ArgMax writes an int32 for each line.
+ */
+typedef struct line_job {
+  const line_options *options;
+  const float *x;
+  const void *end; /* of what may be read */
+  float *y;
+  size_t count, length;
+  size_t x_stride, y_stride; /* between a line's elements, for `across` */
+} line_job;
+
+#define MOST_LINES_ACROSS ((size_t)1024)
+/* Beyond this the sums of a softmax in steps could overflow. */
+#define LONGEST_INTEGER_SOFTMAX ((size_t)65535)
+
+typedef struct line_kernel {
+  void (*along)(const line_job *job);  /* each line is contiguous, and follows the one before */
+  void (*across)(const line_job *job); /* the lines lie side by side */
+} line_kernel;
+
+typedef struct line_kernels {
+  line_kernel softmax, arg_max, cumulate;
+  /* Turns attention's scores into score * scale + mask. The mask's `step` is 1 or 0. */
+  void (*add_mask)(float *scores, size_t count, float scale, const float *mask, size_t step);
+} line_kernels;
+
+KERNEL_TABLE(line_kernels)

@@ -1,0 +1,55 @@
+/* Kernels for Normalize and LocalResponseNorm, on float32 lanes. */
+#pragma once
+
+#include "backends/cpu_acc/kernels/dispatch.h"
+#include "layers/reduction.h"
+
+/* Element i of the tensor takes scale[k] and bias[k], where k = i / repeat % period. */
+typedef struct affine {
+  const float *scale, *bias;
+  size_t repeat, period;
+} affine;
+
+/* The squares of this many 8-bit steps sum exactly in an int32. */
+#define LONGEST_NORMALIZED_ROW ((size_t)32768)
+
+/* `count` whole rows of a tensor, from its element `first` on. `y` may be `x`. */
+typedef struct normalize_job {
+  const normalize_params *params;
+  const affine *affine;
+  bool in_steps;
+  double unit;
+  const float *x;
+  const void *end;
+  float *y;
+  size_t first, count, length;
+} normalize_job;
+
+/* Three rows of values, one for each column, with slack. */
+typedef struct column_values {
+  float *origin;
+  float *first, *second; /* sums and sums of squares; or gains and shifts */
+} column_values;
+
+typedef struct response_job {
+  local_response_norm_params params; /* `before` and `after` are below `channels` */
+  const float *x;
+  const void *end;
+  float *y;
+  size_t pixels, channels;
+  float *squares; /* zeros: `pitch` for each pixel */
+  size_t pitch;   /* at least `channels` in whole vectors, plus `before` and `after` */
+} response_job;
+
+typedef struct normalize_kernels {
+  void (*rows)(const normalize_job *job);
+  /* Adds each x - origin, and its square, to its column's sums. */
+  void (*measure)(const float *x, size_t count, const column_values *sums);
+  /* (x - origin) * gain + shift. */
+  void (*apply)(const float *x, float *y, size_t count, const column_values *columns);
+  /* Scales and shifts, in place, the tensor's elements from `first` on. */
+  void (*scale)(const affine *a, float *y, size_t first, size_t count);
+  void (*response)(const response_job *job);
+} normalize_kernels;
+
+KERNEL_TABLE(normalize_kernels)

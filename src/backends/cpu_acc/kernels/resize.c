@@ -1,0 +1,109 @@
+/* Resize: blending rows, and resampling along one. */
+#include "backends/cpu_acc/kernels/resize.h"
+
+#include "backends/cpu_acc/kernels/vec_lines.h"
+
+#define GROUP 4
+
+/* ---- Blending ---- */
+
+typedef struct blending {
+  element_source kind;
+  bool bytes;
+  const char *const *rows;
+  const float *weights;
+  size_t taps;
+} blending;
+
+KERNEL_INLINE vf load_row(const blending *b, size_t tap, size_t at, size_t n) {
+  if (!b->bytes) return vf_load_part(b->rows[tap] + 4 * at, n, b->kind.end);
+  return vf_from_int(vi_load_bytes(b->rows[tap] + at, n, b->kind.end, b->kind.flip) -
+                     b->kind.zero_point);
+}
+
+KERNEL_INLINE void blend_group(const blending *b, size_t at, size_t group, size_t n, float *out) {
+  vf sums[GROUP];
+  UNROLLED for (size_t i = 0; i < group; i++) {
+    sums[i] = load_row(b, 0, at + i * LANES, n) * b->weights[0];
+  }
+  for (size_t tap = 1; tap < b->taps; tap++) {
+    UNROLLED for (size_t i = 0; i < group; i++) {
+      sums[i] += load_row(b, tap, at + i * LANES, n) * b->weights[tap];
+    }
+  }
+  UNROLLED for (size_t i = 0; i < group; i++) vf_store_part(out + at + i * LANES, sums[i], n);
+}
+
+KERNEL_INLINE void blend_rows(blending b, size_t count, float *out) {
+  /* Stores that straddle cache lines cost more than loads that do. */
+  size_t at = MIN(count, -(uintptr_t)out % VEC_BYTES / sizeof *out);
+  if (at) blend_group(&b, 0, 1, at, out);
+  for (; at + GROUP * LANES <= count; at += GROUP * LANES) blend_group(&b, at, GROUP, LANES, out);
+  for (; at < count; at += LANES) blend_group(&b, at, 1, MIN(LANES, count - at), out);
+}
+
+static void blend(const element_source *kind, const char *const *rows, const float *weights,
+                  size_t taps, size_t count, float *out) {
+  if (kind->size == 1) blend_rows((blending){*kind, true, rows, weights, taps}, count, out);
+  else if (taps != 2) blend_rows((blending){*kind, false, rows, weights, taps}, count, out);
+  else
+    blend_rows((blending){*kind, false, (const char *[]){rows[0], rows[1]},
+                          (float[]){weights[0], weights[1]}, 2},
+               count, out);
+}
+
+/* ---- Resampling ---- */
+
+/* A pixel's last vector spills into the next pixel, which is written afterwards. */
+KERNEL_INLINE void resample_pixel(const float *x, const void *end, const float *restrict weights,
+                                  size_t taps, size_t channels, size_t vectors, bool near_end,
+                                  float *out) {
+  for (size_t v = 0; v < vectors; v++, x += LANES, out += LANES) {
+    size_t n = near_end ? MIN(LANES, channels - v * LANES) : LANES;
+    vf sum = vf_load_part(x, n, end) * weights[0];
+    for (size_t tap = 1; tap < taps; tap++)
+      sum += vf_load_part(x + tap * channels, n, end) * weights[tap];
+    vf_store(out, sum);
+  }
+}
+
+KERNEL_INLINE void resample_row(resize_table t, const float *x, const void *end, size_t channels,
+                                size_t taps, size_t vectors, bool near_end, float *out) {
+  for (size_t cell = 0; cell < t.output; cell++, out += channels) {
+    const float *weights = t.weights + cell * taps, *pixel = x + t.first[cell] * channels;
+    resample_pixel(pixel, end, weights, taps, channels, vectors, near_end, out);
+  }
+}
+
+static void resample(const resize_table *table, const float *x, const void *end, size_t channels,
+                     float *out) {
+  size_t vectors = divide_up(channels, LANES), taps = table->taps;
+  if (channels % LANES && !has_room(x + table->input * channels, end))
+    resample_row(*table, x, end, channels, taps, vectors, true, out);
+  else if (taps != 2) resample_row(*table, x, end, channels, taps, vectors, false, out);
+  else if (vectors > 1) resample_row(*table, x, end, channels, 2, vectors, false, out);
+  else resample_row(*table, x, end, channels, 2, 1, false, out);
+}
+
+/* ---- Picking ---- */
+
+/* Moves each pixel as `pieces` pieces, the last of which may spill. */
+KERNEL_INLINE void pick_row(resize_table t, const char *x, size_t size, size_t piece, size_t pieces,
+                            char *out) {
+  for (size_t cell = 0; cell < t.output; cell++, out += size) {
+    const char *pixel = x + t.first[cell] * size;
+    for (size_t i = 0; i < pieces; i++) memcpy(out + i * piece, pixel + i * piece, piece);
+  }
+}
+
+static void pick(const resize_table *table, const char *x, const void *end, size_t size,
+                 char *out) {
+  if (size == 1) pick_row(*table, x, 1, 1, 1, out);
+  else if (size == 4) pick_row(*table, x, 4, 4, 1, out);
+  else if (size % VEC_BYTES && !has_room(x + table->input * size, end))
+    pick_row(*table, x, size, size, 1, out);
+  else if (size <= 16) pick_row(*table, x, size, 16, 1, out);
+  else pick_row(*table, x, size, VEC_BYTES, divide_up(size, VEC_BYTES), out);
+}
+
+const resize_kernels PER_ISA(resize_kernels) = {blend, resample, pick};

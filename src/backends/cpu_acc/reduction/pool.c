@@ -1,0 +1,184 @@
+/* Pool, an output row at a time: window by window, or down the rows first and then along them. */
+#include "backends/cpu_acc/reduction/family.h"
+
+enum { DEPTH, HEIGHT, WIDTH };
+
+/* Neighbouring windows along the width that have the same shape and lie a stride apart. */
+typedef struct window_run {
+  size_t output, count;
+  pool_span span; /* of the first */
+} window_run;
+
+typedef struct pool_args {
+  const fold_kernels *kernels;
+  const lane_kernels *movers;
+  folding_plan plan;
+  element_source source;
+  element_sink sink;
+  fold_job job;
+  window_geometry geometry;
+  const pool_span *spans[WIDTH];
+  const window_run *runs;
+  size_t run_count, channels, rows, tasks;
+  bool is_separable;
+  bool is_final; /* folding leaves the output's elements, with nothing to finish */
+} pool_args;
+
+static size_t state_size(const pool_args *a) { return a->job.format == FOLD_PACKED_BYTES ? 1 : 4; }
+
+/* Folds each window of a run, from the rows that `job` starts at and has as its outer taps. */
+static void fold_run(const pool_args *a, fold_job job, size_t size, const window_run *run) {
+  const window_axis *axis = &a->geometry.axes[WIDTH];
+  size_t pixel = a->channels * size;
+  job.x += (size_t)run->span.first * pixel;
+  job.counts[1] = (size_t)run->span.count;
+  job.strides[1] = (size_t)axis->dilation * pixel;
+  job.repeats = axis->stride > 1 ? run->count : 1;
+  job.width = axis->stride > 1 ? a->channels : run->count * a->channels;
+  job.step = (size_t)axis->stride * pixel;
+  a->kernels->rows(&job);
+}
+
+static void pool_row(const pool_args *a, size_t index, void *scratch) {
+  const window_axis *axes = a->geometry.axes;
+  size_t heights = (size_t)axes[HEIGHT].output, depths = (size_t)axes[DEPTH].output;
+  const pool_span *z = &a->spans[DEPTH][index / heights % depths];
+  const pool_span *y = &a->spans[HEIGHT][index % heights];
+  size_t row = (size_t)axes[WIDTH].input * a->channels, size = a->source.size;
+  size_t plane = (size_t)axes[HEIGHT].input * row;
+  size_t first_plane = index / heights / depths * (size_t)axes[DEPTH].input + (size_t)z->first;
+  fold_job job = a->job;
+  job.x = a->source.data + (first_plane * plane + (size_t)y->first * row) * size;
+  job.end = a->source.end;
+  job.counts[0] = (size_t)y->count;
+  job.strides[0] = (size_t)axes[HEIGHT].dilation * row * size;
+  if (a->is_separable) {
+    char *folded = job.out = take_lanes(&scratch, row);
+    job.counts[1] = (size_t)z->count;
+    job.strides[1] = (size_t)axes[DEPTH].dilation * plane * size;
+    job.width = row;
+    a->kernels->rows(&job);
+    job = fold_job_after(&job);
+    job.x = folded;
+    job.end = scratch;
+    size = state_size(a);
+  }
+  for (const window_run *run = a->runs; run < a->runs + a->run_count; run++) {
+    size_t first = (index * (size_t)axes[WIDTH].output + run->output) * a->channels;
+    lane_finish finish =
+        fold_finish(&a->plan, &a->source, (size_t)(z->count * y->count * run->span.count),
+                    (double)z->divisor * (double)y->divisor * (double)run->span.divisor);
+    job.out = a->is_final ? a->sink.data + first * a->sink.size : scratch;
+    job.factor = a->is_final ? finish.factor : 1;
+    fold_run(a, job, size, run);
+    if (!a->is_final)
+      a->movers->narrow(&a->sink, &finish, scratch, first, run->count * a->channels);
+  }
+}
+
+static void windows_task(const void *args, size_t task, void *scratch) {
+  const pool_args *a = args;
+  size_t end = part_start(a->rows, a->tasks, task + 1);
+  for (size_t row = part_start(a->rows, a->tasks, task); row < end; row++)
+    pool_row(a, row, scratch);
+}
+
+/* ---- Planning ---- */
+
+/* Lists the windows along each axis. Multiplies `*taps` by the most input cells that one has on
+ * each, or by 0 if one has none. */
+static ulna_status list_windows(schedule *s, pool_args *a, bool count_padding, double *taps) {
+  pool_span *spans = NULL;
+  for (int i = DEPTH; i <= WIDTH; i++) {
+    const window_axis *axis = &a->geometry.axes[i];
+    spans = SCHEDULE_NEW(s, pool_span, (size_t)axis->output);
+    if (!spans) return out_of_memory();
+    for (int64_t o = 0; o < axis->output; o++) {
+      spans[o] = pool_span_at(axis, o, count_padding);
+      if (!spans[o].count) *taps = 0;
+    }
+    *taps *= (double)MIN(axis->size, axis->input);
+    if (i < WIDTH) a->spans[i] = spans;
+  }
+  const window_axis *axis = &a->geometry.axes[WIDTH];
+  window_run *runs = SCHEDULE_NEW(s, window_run, (size_t)axis->output);
+  if (!runs) return out_of_memory();
+  for (size_t o = 0; o < (size_t)axis->output; o++) {
+    bool follows = o && spans[o].count == spans[o - 1].count &&
+                   spans[o].divisor == spans[o - 1].divisor &&
+                   spans[o].first == spans[o - 1].first + axis->stride;
+    if (!follows) runs[a->run_count++] = (window_run){o, 0, spans[o]};
+    runs[a->run_count - 1].count++;
+  }
+  a->runs = runs;
+  return NULL;
+}
+
+/* The divisor if one window covers each whole picture; else 0. */
+static double global_divisor(const window_geometry *geometry, bool count_padding) {
+  double divisor = 1;
+  for (const window_axis *a = geometry->axes; a < geometry->axes + MAX_SPATIAL_RANK; a++) {
+    pool_span span = pool_span_at(a, 0, count_padding);
+    divisor *= a->output == 1 && span.count == a->input ? (double)span.divisor : 0;
+  }
+  return divisor;
+}
+
+/* Chooses the form with fewer vector loads and stores, and returns that number for a window. */
+static double choose_form(pool_args *a) {
+  const window_axis *axes = a->geometry.axes;
+  double size[MAX_SPATIAL_RANK];
+  for (int i = DEPTH; i <= WIDTH; i++) size[i] = (double)MIN(axes[i].size, axes[i].input);
+  double dense = (double)(a->channels * state_size(a)) / (double)(4 * a->movers->lanes);
+  double vectors = axes[WIDTH].stride > 1 ? ceil(dense) : dense;
+  double direct = (size[HEIGHT] * size[WIDTH] + 2) * vectors;
+  double separable = (size[DEPTH] * size[HEIGHT] + 2) * dense * (double)axes[WIDTH].stride +
+                     (size[WIDTH] + 2) * vectors;
+  a->is_separable = size[DEPTH] > 1 || separable < direct;
+  return a->is_separable ? separable : direct;
+}
+
+static bool needs_no_finish(const layer_call *call, const operand *x) {
+  const pool_params *p = &call->params->pool;
+  const tensor *output = output_of(call, 0);
+  if (output->type == ULNA_FLOAT32)
+    return p->op != POOL_L2 && p->range.min == -INFINITY && p->range.max == INFINITY;
+  int_range range = quantized_range(output, p->range.min, p->range.max);
+  return p->op == POOL_MAX && x->source.size == 1 && same_encoding(input_of(call, 0), output) &&
+         range.min == type_min(output->type) && range.max == type_max(output->type);
+}
+
+ulna_status plan_pool(planner *p, const layer_call *call, const void *packed) {
+  (void)packed;
+  const pool_params *params = &call->params->pool;
+  const ulna_shape *shape = &output_of(call, 0)->shape;
+  pool_args pool = {fold_kernels_for(p->isa),
+                    lane_kernels_for(p->isa),
+                    folding_plan_of(call),
+                    .sink = sink_of(output_of(call, 0), params->range),
+                    .channels = (size_t)shape_last(shape),
+                    .rows = (size_t)shape_product(shape, 0, shape->rank - 2)};
+  TRY(pool_geometry(call, &pool.geometry));
+  double divisor = global_divisor(&pool.geometry, params->count_padding), taps = 1;
+  if (divisor > 0) return plan_fold(p, call, (1U << (shape->rank - 1)) - 2, divisor);
+  TRY(list_windows(p->s, &pool, params->count_padding, &taps));
+  if (!folds_in_lanes(call, taps)) return schedule_reference(p->s, call->layer);
+
+  operand x = operand_of(p->s, call->layer->inputs[0]);
+  widen_halves(p, &x, true);
+  pool.job = fold_job_for(&x.source, pool.plan.op);
+  pool.is_final = needs_no_finish(call, &x);
+  if (pool.is_final && x.source.size == 1) pool.job.format = FOLD_PACKED_BYTES;
+  const window_axis *width = &pool.geometry.axes[WIDTH];
+  double windows = (double)pool.rows * (double)width->output;
+  pool.tasks = schedule_tasks(p->s, 0.3 * choose_form(&pool) * windows, pool.rows);
+  size_t scratch = (pool.is_separable ? lanes_size((size_t)width->input * pool.channels) : 0) +
+                   (pool.is_final ? 0 : lanes_size((size_t)width->output * pool.channels));
+  pool_args *a = schedule_step(
+      p->s, (step){"pool", windows_task, .tasks = pool.tasks, .scratch_size = scratch}, sizeof *a);
+  if (!a) return out_of_memory();
+  *a = pool;
+  use_operand(p->s, &a->source, &x);
+  schedule_use(p->s, &a->sink.data, call->layer->outputs[0]);
+  return NULL;
+}
