@@ -46,3 +46,5 @@ foreach(library ulna ulna_static)
   target_include_directories(${library} INTERFACE ${PROJECT_SOURCE_DIR}/include)
   target_link_libraries(${library} PRIVATE Threads::Threads m)
 endforeach()
+target_link_options(ulna_static INTERFACE
+                    "LINKER:--whole-archive,$<TARGET_FILE:ulna_static>,--no-whole-archive")
