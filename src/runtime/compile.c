@@ -41,16 +41,17 @@ static ulna_status make_programs(compiler *c, const network_facts *facts) {
   module *m = c->model->module;
   if (!(c->model->programs = REGION_NEW(&m->region, program, m->networks.count)))
     return out_of_memory();
+  layer_place **places;
+  TRY(module_order(m, facts, c->scratch, &places));
   for (size_t n = 0; n < m->networks.count; n++) {
     network *net = m->networks.items[n];
-    layer_place *places;
-    TRY(network_order(net, facts, c->scratch, &places));
     for (size_t i = 0; i < net->layers.count; i++) {
       layer *l = &net->layers.items[i];
       l->backend = l->fallback = NULL;
-      if (places[i].role == ROLE_BACKEND) TRY(assign_layer(c, net, l));
+      if (places[n][i].role == ROLE_BACKEND) TRY(assign_layer(c, net, l));
     }
-    TRY(program_build(net, places, c->model->observe != NULL, c->scratch, &c->model->programs[n]));
+    TRY(program_build(net, places[n], c->model->observe != NULL, c->scratch,
+                      &c->model->programs[n]));
   }
   if (!c->refused) return NULL;
   return unsupported("the chosen backends cannot run %zu layer%s; add CpuRef to the list%s%s",

@@ -15,17 +15,18 @@ typedef struct tensor_facts {
 } tensor_facts;
 
 /* The latest levels at which something was written, and at which it was used in any way. */
-typedef struct access {
+typedef struct access_levels {
+  const network *net; /* that the levels are in */
   int32_t written, used;
-} access;
+} access_levels;
 
 typedef struct orderer {
   const network *net;
   const network_facts *facts;
   tensor_facts *tensors;
-  access *variables;
-  access any;      /* of all variables */
-  int32_t barrier; /* the level of the latest body that may use any of them */
+  access_levels *variables;
+  access_levels any; /* of all variables */
+  int32_t barrier;   /* the level of the latest body that may use any of them */
 } orderer;
 
 static bool is_sizing(const layer *l, int index) {
@@ -92,7 +93,7 @@ static void plan_what_sizes(orderer *o, const layer *l, layer_place *place) {
 /* The earliest level from `level` on that keeps the order in which variables are used. */
 static int32_t after_accesses(orderer *o, const layer *l, int32_t level) {
   bool reads = l->kind == LAYER_READ_VARIABLE, writes = layer_has(l, HAS_EFFECT);
-  access *target = &o->any;
+  access_levels *target = &o->any;
   if (reads) target = &o->variables[l->params.read_variable.variable];
   if (l->kind == LAYER_WRITE_VARIABLE) target = &o->variables[l->params.write_variable.variable];
   int32_t bodies[MAX_BODIES];
@@ -101,9 +102,10 @@ static int32_t after_accesses(orderer *o, const layer *l, int32_t level) {
     writes |= o->facts[bodies[i]].writes;
   }
   if (!reads && !writes) return level;
+  if (target != &o->any && target->net != o->net) *target = (access_levels){o->net};
   level = MAX(MAX(level, o->barrier), writes ? target->used : target->written);
   if (target == &o->any) o->barrier = level;
-  access *updated[] = {target, &o->any};
+  access_levels *updated[] = {target, &o->any};
   for (size_t i = 0; i < COUNT_OF(updated); i++) {
     updated[i]->used = MAX(updated[i]->used, level);
     if (writes) updated[i]->written = MAX(updated[i]->written, level);
@@ -141,14 +143,13 @@ static ulna_status sort_by_level(network *net, layer_place *places, int32_t top,
   return NULL;
 }
 
-ulna_status network_order(network *net, const network_facts *facts, region *scratch,
-                          layer_place **result) {
+static ulna_status order_network(orderer o, network *net, region *scratch, layer_place **result) {
   const layer *layers = net->layers.items;
   size_t count = net->layers.count;
-  orderer o = {net, facts, REGION_NEW(scratch, tensor_facts, net->tensors.count),
-               REGION_NEW(scratch, access, net->module->variables.count)};
+  o.net = net;
+  o.tensors = REGION_NEW(scratch, tensor_facts, net->tensors.count);
   layer_place *places = *result = REGION_NEW(scratch, layer_place, count);
-  if (!o.tensors || !o.variables || !places) return out_of_memory();
+  if (!o.tensors || !places) return out_of_memory();
   for (size_t i = 0; i < net->tensors.count; i++)
     o.tensors[i].from_shapes = net->tensors.items[i].data != NULL;
   for (size_t i = 0; i < count; i++) places[i].role = first_role(&o, &layers[i]);
@@ -161,4 +162,14 @@ ulna_status network_order(network *net, const network_facts *facts, region *scra
     top = MAX(top, places[i].level);
   }
   return sorted ? NULL : sort_by_level(net, places, top, scratch);
+}
+
+ulna_status module_order(module *m, const network_facts *facts, region *scratch,
+                         layer_place ***places) {
+  orderer o = {.facts = facts, .variables = REGION_NEW(scratch, access_levels, m->variables.count)};
+  *places = REGION_NEW(scratch, layer_place *, m->networks.count);
+  if (!o.variables || !*places) return out_of_memory();
+  for (size_t i = 0; i < m->networks.count; i++)
+    TRY(order_network(o, m->networks.items[i], scratch, &(*places)[i]));
+  return NULL;
 }

@@ -66,9 +66,9 @@ typedef struct layer_place {
   int32_t level;
 } layer_place;
 
-/* Puts a network's layers in an order with few cuts, and gives the place of each. */
-ULNA_MUST_CHECK ulna_status network_order(network *net, const network_facts *facts, region *scratch,
-                                          layer_place **places);
+/* Puts each network's layers in an order with few cuts, and gives their places by network. */
+ULNA_MUST_CHECK ulna_status module_order(module *m, const network_facts *facts, region *scratch,
+                                         layer_place ***places);
 
 /* Makes the stages of an ordered network, in its module's region. With `apart`, each layer is one,
  * and all its outputs have slots. */
