@@ -40,7 +40,9 @@ def draw(rng: np.random.Generator, name: str, side: int) -> Image.Image:
     radii = np.array(OUTLINES[name]) * rng.uniform(0.25, 0.47)
     angles = 2 * np.pi * (np.arange(len(radii)) / len(radii) + rng.random())
     centre = rng.uniform(radii.max(), 1 - radii.max(), 2)
-    corners = centre + radii[:, None] * np.stack([np.cos(angles), np.sin(angles)], 1)
+    corners = centre + radii[:, None] * np.stack([np.cos(angles), np.sin(angles)], 1) * rng.uniform(
+        0.8, 1, 2
+    )
     large = Image.new("RGB", (3 * side, 3 * side), tuple(paper))
     ImageDraw.Draw(large).polygon((3 * side * corners).ravel().tolist(), tuple(ink))
     return large.reduce(3)
@@ -121,8 +123,8 @@ def with_metadata(flatbuffer: bytes) -> bytes:
 def main() -> None:
     keras.utils.set_random_seed(0)
     rng = np.random.default_rng(0)
-    pictures, classes = dataset(rng, 8000)
-    epochs, batch = 10, 32
+    pictures, classes = dataset(rng, 12000)
+    epochs, batch = 20, 32
     model = classifier()
     rate = keras.optimizers.schedules.CosineDecay(4e-3, epochs * len(classes) // batch)
     model.compile(keras.optimizers.Adam(rate), "sparse_categorical_crossentropy", metrics=["acc"])
