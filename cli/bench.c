@@ -150,14 +150,16 @@ static void print_timings(const timings *t, int threads) {
 
 /* ---- JSON ---- */
 
+static json_t *step_json(const ulna_step_profile *step) {
+  return json_pack("{so ss ss ss sf sI sI}", "layer", json_text(step->layer), "type",
+                   step->layer_type, "backend", step->backend, "kernel", step->kernel, "ms",
+                   step_milliseconds(step), "multiply_adds", (json_int_t)step->multiply_adds,
+                   "bytes", (json_int_t)step->bytes);
+}
+
 static json_t *profile_json(const profile *p) {
   json_t *steps = json_array();
-  for (const ulna_step_profile *step = p->steps; step < p->steps + p->count; step++)
-    json_array_append_new(
-        steps, json_pack("{so ss ss ss sf sI sI}", "layer", json_text(step->layer), "type",
-                         step->layer_type, "backend", step->backend, "kernel", step->kernel, "ms",
-                         step_milliseconds(step), "multiply_adds", (json_int_t)step->multiply_adds,
-                         "bytes", (json_int_t)step->bytes));
+  for (size_t i = 0; i < p->count; i++) json_array_append_new(steps, step_json(&p->steps[i]));
   return steps;
 }
 
@@ -167,6 +169,23 @@ static json_t *bench_json(const session *s, const timings *t, const profile *p) 
                    t->first_run, "min_ms", t->min, "median_ms", t->median, "p90_ms", t->p90, "runs",
                    (json_int_t)t->runs, "peak_rss_bytes", (json_int_t)t->peak_rss, "steps",
                    p->steps ? profile_json(p) : NULL);
+}
+
+/* Chrome's trace format, which Perfetto opens. Its times are in microseconds. */
+static ulna_status write_trace(const char *path, const profile *p) {
+  json_t *events = json_array();
+  double start = 0;
+  for (const ulna_step_profile *step = p->steps; step < p->steps + p->count; step++) {
+    double duration = step_milliseconds(step) * 1e3;
+    json_array_append_new(events, json_pack("{ss ss si si sf sf so}", "ph", "X", "name",
+                                            step->layer_type, "pid", 1, "tid", 1, "ts", start,
+                                            "dur", duration, "args", step_json(step)));
+    start += duration;
+  }
+  json_t *trace = json_pack("{so}", "traceEvents", events);
+  ulna_status status = json_dump_file(trace, path, 0) ? file_error(path) : NULL;
+  json_decref(trace);
+  return status;
 }
 
 ulna_status command_bench(const options *o, session *s) {
@@ -186,7 +205,8 @@ ulna_status command_bench(const options *o, session *s) {
   TRY(time_runs(s, o->seconds, &t));
   t.peak_rss = peak_rss();
   profile p = {0};
-  if (GIVEN(o, PROFILE)) TRY(time_steps(s, o->seconds, &p));
+  if (GIVEN(o, PROFILE) || o->trace) TRY(time_steps(s, o->seconds, &p));
+  if (o->trace) TRY(write_trace(o->trace, &p));
 
   if (GIVEN(o, JSON)) return print_json(bench_json(s, &t, &p));
   if (p.steps) print_profile(&p);

@@ -38,8 +38,8 @@ void *allocate(size_t count, size_t size) {
   return fresh->data;
 }
 
-void release_all(void) {
-  while (blocks) {
+void release_after(const void *mark) {
+  while (blocks && blocks->data != mark) {
     block *next = blocks->next;
     free(blocks);
     blocks = next;
@@ -74,6 +74,11 @@ ulna_status read_file(const char *path, bytes *contents) {
   ulna_status status = ferror(file) ? file_error(path) : NULL;
   fclose(file);
   return status;
+}
+
+bool is_folder(const char *path) {
+  struct stat info;
+  return stat(path, &info) == 0 && S_ISDIR(info.st_mode);
 }
 
 bool starts_with(bytes contents, const char *prefix) {

@@ -22,9 +22,10 @@ ULNA_MUST_CHECK ulna_status blame(ulna_status status, const char *subject);
 /* The error for the current errno. */
 ULNA_MUST_CHECK ulna_status file_error(const char *path) __attribute__((returns_nonnull));
 
-/* Zeroed memory that lasts until release_all. The program ends if there is none. */
+/* Zeroed memory that lasts until it is released. The program ends if there is none. */
 void *allocate(size_t count, size_t size) __attribute__((returns_nonnull));
-void release_all(void);
+/* Releases everything allocated after `mark`, which `allocate` gave; with NULL, everything. */
+void release_after(const void *mark);
 char *text_format(const char *format, ...) __attribute__((format(printf, 1, 2), returns_nonnull));
 
 typedef struct bytes {
@@ -34,6 +35,7 @@ typedef struct bytes {
 
 /* Reads a file or a pipe to its end. */
 ULNA_MUST_CHECK ulna_status read_file(const char *path, bytes *contents);
+bool is_folder(const char *path);
 bool starts_with(bytes contents, const char *prefix);
 
 /* Text from a model, made safe for one line of a terminal. NULL gives "". */

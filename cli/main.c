@@ -27,10 +27,11 @@ typedef struct command {
 } command;
 
 static const command commands[] = {
-    {"run", "MODEL [INPUT...]", "Run a model and print or save its outputs", command_run, SIZE_MAX,
-     RUNS | TAKES(OUTPUT_DIR) | TAKES(LABELS) | TAKES(TOP)},
+    {"run", "MODEL [INPUT...]", "Run a model on its inputs, or on each file in a folder",
+     command_run, SIZE_MAX,
+     RUNS | TAKES(OUTPUT_DIR) | TAKES(DUMP_DIR) | TAKES(LABELS) | TAKES(TOP)},
     {"bench", "MODEL [INPUT...]", "Time a model; inputs that are left out are random",
-     command_bench, SIZE_MAX, RUNS | TAKES(SECONDS) | TAKES(PROFILE) | TAKES(JSON)},
+     command_bench, SIZE_MAX, RUNS | TAKES(SECONDS) | TAKES(PROFILE) | TAKES(TRACE) | TAKES(JSON)},
     {"inspect", "MODEL", "Show a model's inputs, outputs and layers, and where each runs",
      command_inspect, 1, LOADS | TAKES(ORIGINAL) | TAKES(JSON) | TAKES(DOT)},
     {"compare", "MODEL [INPUT...] --against A,B", "Find where two lists of backends part",
@@ -89,7 +90,7 @@ int main(int argc, char **argv) {
   }
   ulna_status status = dispatch(argc - 1, argv + 1);
   if ((fflush(stdout) || ferror(stdout)) && !status) status = file_error("standard output");
-  release_all();
+  release_after(NULL);
   if (!status) return 0;
   bool usage = ulna_status_code(status) == ULNA_ERROR_ARGUMENT;
   fprintf(stderr, "ulna: %s\n%s", ulna_status_message(status), usage ? "Try 'ulna --help'.\n" : "");

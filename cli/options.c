@@ -20,10 +20,12 @@ static const struct {
     [OPTION_MEAN] = {"mean", "M[,M,M]", "a pixel becomes (pixel - mean) / std"},
     [OPTION_STD] = {"std", "S[,S,S]", "with --mean; pixels run from 0 to 255"},
     [OPTION_OUTPUT_DIR] = {"output-dir", "DIR", "write output_0.npy, output_1.npy, ... there"},
+    [OPTION_DUMP_DIR] = {"dump-dir", "DIR", "write every layer's results there, as .npy"},
     [OPTION_LABELS] = {"labels", "FILE", "one to a line (default: the model's own)"},
     [OPTION_TOP] = {"top", "K", "how many classes or detections to print (default 5)"},
     [OPTION_SECONDS] = {"seconds", "S", "how long to measure (default 1)"},
     [OPTION_PROFILE] = {"profile", NULL, "then time each step, for as long again"},
+    [OPTION_TRACE] = {"trace", "FILE", "write the steps' mean times as a Chrome trace"},
     [OPTION_AGAINST] = {"against", "A,B", "the backends that give the expected result"},
     [OPTION_TOLERANCE] = {"tolerance", "T", "relative RMS error allowed in floats (default 1e-4)"},
     [OPTION_ORIGINAL] = {"original", NULL, "show the layers as read, before optimising"},
@@ -96,6 +98,8 @@ static ulna_status parse_value(int id, const char *text, options *o) {
   case OPTION_BACKENDS: o->backends = text; break;
   case OPTION_SIGNATURE: o->signature = text; break;
   case OPTION_OUTPUT_DIR: o->output_dir = text; break;
+  case OPTION_DUMP_DIR: o->dump_dir = text; break;
+  case OPTION_TRACE: o->trace = text; break;
   case OPTION_LABELS: o->labels = text; break;
   case OPTION_AGAINST: o->against = text; break;
   default: return NULL;

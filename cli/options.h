@@ -13,10 +13,12 @@ enum option_id {
   OPTION_MEAN,
   OPTION_STD,
   OPTION_OUTPUT_DIR,
+  OPTION_DUMP_DIR,
   OPTION_LABELS,
   OPTION_TOP,
   OPTION_SECONDS,
   OPTION_PROFILE,
+  OPTION_TRACE,
   OPTION_AGAINST,
   OPTION_TOLERANCE,
   OPTION_ORIGINAL,
@@ -35,12 +37,13 @@ typedef struct options {
   unsigned given;
   char **operands; /* the model, then the inputs */
   size_t operand_count;
-  const char *backends, *signature, *output_dir, *labels, *against;
+  const char *backends, *signature, *output_dir, *dump_dir, *labels, *trace, *against;
   int threads, top;
   double seconds, tolerance;
   ulna_pixel_scaling scaling;
   shape_option *shapes;
   size_t shape_count;
+  bool scaling_reported; /* for an earlier picture */
 } options;
 
 #define GIVEN(options, name) (((options)->given & TAKES(name)) != 0)

@@ -67,6 +67,7 @@ ulna_status input_from_picture(const options *o, const ulna_port *port, bytes fi
 
   scaling_choice choice = choose_scaling(o, port, shape, channels_first);
   TRY(ulna_tensor_set_frame(tensor, &frame, &choice.scaling));
+  if (o->scaling_reported) return NULL;
   fprintf(stderr, "%s: %dx%d picture to %s, scaled with --mean %s --std %s (%s)\n", port_name(port),
           frame.width, frame.height, shape_text(shape), channels_text(choice.scaling.mean),
           channels_text(choice.scaling.std), choice.source);

@@ -1,163 +1,16 @@
-/* `ulna run`: runs a model once, and prints or saves its outputs. */
+/* `ulna run`: runs a model on its inputs or on each file of a folder, and saves what is asked. */
+#include <ctype.h>
+#include <dirent.h>
 #include <errno.h>
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "commands.h"
 #include "inputs.h"
-#include "labels.h"
 #include "npy.h"
-#include "values.h"
-
-enum { MOST_VALUES_SHOWN = 12, MOST_ROWS_RANKED = 32 };
-
-typedef struct output {
-  const ulna_port *port;
-  const ulna_tensor *tensor;
-  reals real;
-  labels labels;
-} output;
-
-/* ---- Classes ---- */
-
-typedef struct ranked {
-  float score;
-  size_t index;
-} ranked;
-
-/* Best first and NaN last; ties keep their order. */
-static int compare_ranked(const void *left, const void *right) {
-  const ranked *a = left, *b = right;
-  if (!isnan(a->score) != !isnan(b->score)) return isnan(a->score) ? 1 : -1;
-  if (islessgreater(a->score, b->score)) return a->score > b->score ? -1 : 1;
-  return a->index < b->index ? -1 : 1;
-}
-
-static void print_top(const float *scores, size_t classes, labels names, size_t top) {
-  ranked *order = allocate(classes, sizeof *order);
-  for (size_t i = 0; i < classes; i++) order[i] = (ranked){scores[i], i};
-  qsort(order, classes, sizeof *order, compare_ranked);
-  for (const ranked *r = order; r < order + classes && r < order + top; r++)
-    printf("  %9.4f  %4zu%s%s\n", r->score, r->index, names.count ? "  " : "",
-           names.count ? names.names[r->index] : "");
-}
-
-/* How many scores each batch entry has, or 0 if the output is no list of scores. */
-static size_t class_count(const ulna_tensor *tensor) {
-  const ulna_shape *shape = &tensor->shape;
-  size_t count = ulna_tensor_count(tensor);
-  bool scores = !type_is_whole(tensor->type) || tensor->quantization.count ||
-                ulna_type_bits(tensor->type) == 8;
-  if (!scores || tensor->type == ULNA_COMPLEX64 || tensor->type == ULNA_BOOL || !count) return 0;
-  if (shape->rank < 2) return count;
-  size_t rows = (size_t)shape->dims[0];
-  for (int axis = 1; axis < shape->rank && rows <= MOST_ROWS_RANKED; axis++)
-    if (rows * (size_t)shape->dims[axis] == count) return count / rows;
-  return 0;
-}
-
-/* ---- Detections ---- */
-
-typedef struct detections {
-  const output *boxes, *classes, *scores, *count;
-} detections;
-
-static bool all_whole(reals real) {
-  for (size_t i = 0; i < real.count; i++)
-    if (real.values[i] != rintf(real.values[i])) return false;
-  return true;
-}
-
-/* The four outputs of TFLite's detection post-processing, which converters order differently. */
-static bool find_detections(const output *outputs, size_t count, detections *found) {
-  if (count != 4) return false;
-  const detections orders[] = {{&outputs[0], &outputs[1], &outputs[2], &outputs[3]},
-                               {&outputs[1], &outputs[3], &outputs[0], &outputs[2]}};
-  for (const detections *d = orders; d < orders + COUNT_OF(orders); d++) {
-    int64_t most = (int64_t)d->scores->real.count;
-    if (shapes_equal(&d->boxes->tensor->shape, &(ulna_shape){3, {1, most, 4}}) &&
-        d->classes->real.count == (size_t)most && all_whole(d->classes->real) &&
-        d->count->real.count == 1 && all_whole(d->count->real)) {
-      *found = *d;
-      return true;
-    }
-  }
-  return false;
-}
-
-static void print_detections(const detections *d, size_t top) {
-  labels names = labels_without_background(d->classes->labels);
-  puts("detections: score, class, box as top, left, bottom, right");
-  for (size_t i = 0; i < top && i < d->scores->real.count; i++) {
-    if ((float)i >= d->count->real.values[0]) break;
-    float class = d->classes->real.values[i];
-    const float *box = &d->boxes->real.values[4 * i];
-    printf("  %9.4f  %4.0f  %6.3f %6.3f %6.3f %6.3f  %s\n", d->scores->real.values[i], class,
-           box[0], box[1], box[2], box[3],
-           class >= 0 && class < (float)names.count ? names.names[(size_t) class] : "");
-  }
-}
-
-/* ---- Any output ---- */
-
-static void print_values(const output *out) {
-  if (!out->real.count) return;
-  if (out->real.count <= MOST_VALUES_SHOWN) {
-    bool exact = type_is_whole(out->tensor->type) && !out->tensor->quantization.count;
-    for (size_t i = 0; i < out->real.count; i++)
-      printf("  %.*Lg", exact ? 20 : 6, exact ? load_whole(out->tensor, i) : out->real.values[i]);
-    putchar('\n');
-    return;
-  }
-  double min = INFINITY, max = -INFINITY, sum = 0;
-  for (size_t i = 0; i < out->real.count; i++) {
-    min = fmin(min, out->real.values[i]);
-    max = fmax(max, out->real.values[i]);
-    sum += out->real.values[i];
-  }
-  printf("  min %g, mean %g, max %g\n", min, sum / (double)out->real.count, max);
-}
-
-/* Returns whether the labels named its classes. */
-static bool print_output(const options *o, const output *out, bool may_rank, bool alone) {
-  size_t classes = may_rank ? class_count(out->tensor) : 0;
-  labels names = classes ? labels_for_classes(out->labels, classes) : (labels){0};
-  if (!names.count && (classes < 2 || !(alone || GIVEN(o, TOP)))) {
-    print_values(out);
-    return false;
-  }
-  for (size_t start = 0; start < out->real.count; start += classes) {
-    if (classes < out->real.count) printf(" batch entry %zu\n", start / classes);
-    print_top(out->real.values + start, classes, names, (size_t)o->top);
-  }
-  return names.count > 0;
-}
-
-static ulna_status print_outputs(const options *o, const session *s, labels given) {
-  size_t count = s->signature->output_count;
-  output *outputs = allocate(count, sizeof *outputs);
-  for (size_t i = 0; i < count; i++) {
-    output *out = &outputs[i];
-    *out = (output){&s->signature->outputs[i], ulna_context_output(s->context, i)};
-    out->labels = given.count ? given : labels_parse(out->port->labels);
-    TRY(tensor_reals(out->tensor, &out->real));
-  }
-  detections found;
-  bool detector = find_detections(outputs, count, &found), labelled = detector;
-  for (size_t i = 0; i < count; i++) {
-    printf("output %zu, %s: %s\n", i, port_name(outputs[i].port), tensor_text(outputs[i].tensor));
-    labelled |= print_output(o, &outputs[i], !detector, count == 1);
-  }
-  if (detector) print_detections(&found, (size_t)o->top);
-  if (given.count && !labelled)
-    fprintf(stderr, "warning: %s has %zu labels, and no output has that many classes\n", o->labels,
-            given.count);
-  return NULL;
-}
-
-/* ---- Saving ---- */
+#include "outputs.h"
 
 static ulna_status make_folders(const char *path) {
   for (size_t end = 1; end <= strlen(path); end++) {
@@ -175,14 +28,85 @@ static ulna_status save_outputs(const session *s, const char *folder) {
   return NULL;
 }
 
-ulna_status command_run(const options *o, session *s) {
-  labels given = {0};
-  if (o->labels) TRY(labels_read(o->labels, &given));
-  TRY(session_open(s, o, o->backends, NULL));
+typedef struct dump {
+  const char *folder;
+  size_t count;
+} dump;
+
+/* Files are numbered in the order of the run, and named after the end of the tensor's name. */
+static ulna_status dump_tensor(void *user, const ulna_observation *seen) {
+  enum { LONGEST_NAME = 80 };
+  dump *d = user;
+  char *name = text_format("%s", printable(seen->output->name));
+  if (strlen(name) > LONGEST_NAME) name += strlen(name) - LONGEST_NAME;
+  for (char *c = name; *c; c++)
+    if (!isalnum((unsigned char)*c)) *c = '_';
+  const char *path =
+      text_format("%s/%04zu_%s_%s.npy", d->folder, d->count++, seen->layer_type, name);
+  return npy_write(path, seen->output);
+}
+
+static ulna_status run_once(const options *o, session *s, labels given) {
   ulna_tensor *inputs;
   TRY(inputs_read(o, s->signature, MISSING_REFUSED, &inputs));
   TRY(session_bind(s, inputs));
+  if (o->dump_dir) TRY(make_folders(o->dump_dir));
   TRY(session_run(s));
   if (o->output_dir) TRY(save_outputs(s, o->output_dir));
-  return print_outputs(o, s, given);
+  return outputs_print(o, s, given);
+}
+
+/* ---- A folder of inputs ---- */
+
+static int is_visible_file(const struct dirent *entry) {
+  return entry->d_name[0] != '.' && entry->d_type != DT_DIR;
+}
+
+/* Each file starts from fresh state. A bad one is reported, and gives false. */
+static bool run_file(const options *o, session *s, labels given, const char *name, bool reported) {
+  const void *mark = allocate(1, 1);
+  options one = *o;
+  one.operands = (char *[]){o->operands[0], text_format("%s/%s", o->operands[1], name)};
+  one.output_dir = o->output_dir ? text_format("%s/%s", o->output_dir, name) : NULL;
+  one.scaling_reported = reported;
+  printf("%s\n", printable(one.operands[1]));
+  ulna_context_reset(s->context);
+  ulna_status status = run_once(&one, s, given);
+  bool done = !status;
+  if (status) fprintf(stderr, "ulna: %s\n", ulna_status_message(status));
+  ulna_status_free(status);
+  release_after(mark);
+  return done;
+}
+
+static ulna_status run_folder(const options *o, session *s, labels given) {
+  const char *folder = o->operands[1];
+  if (o->dump_dir) return bad_usage("--dump-dir takes one run, not a folder of inputs");
+  if (s->signature->input_count != 1)
+    return bad_input("%s is a folder, which suits only a model with one input", folder);
+  struct dirent **entries;
+  int count = scandir(folder, &entries, is_visible_file, versionsort), done = 0;
+  if (count < 0) return file_error(folder);
+  bool show_progress = isatty(STDERR_FILENO) && !isatty(STDOUT_FILENO);
+  for (int i = 0; i < count; i++) {
+    done += run_file(o, s, given, entries[i]->d_name, done > 0);
+    if (show_progress) fprintf(stderr, "%d of %d%c", i + 1, count, i + 1 < count ? '\r' : '\n');
+    free(entries[i]);
+  }
+  free(entries);
+  if (!count) return bad_input("%s has no files", folder);
+  return done < count ? bad_input("%d of %d files failed", count - done, count) : NULL;
+}
+
+ulna_status command_run(const options *o, session *s) {
+  labels given = {0};
+  if (o->labels) TRY(labels_read(o->labels, &given));
+  if (o->dump_dir) {
+    dump *d = allocate(1, sizeof *d);
+    d->folder = o->dump_dir;
+    s->settings = (ulna_options){.observe = dump_tensor, .observe_user = d};
+  }
+  TRY(session_open(s, o, o->backends, NULL));
+  bool folder = o->operand_count == 2 && is_folder(o->operands[1]);
+  return (folder ? run_folder : run_once)(o, s, given);
 }

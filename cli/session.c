@@ -22,9 +22,11 @@ ulna_status session_open(session *s, const options *o, const char *backends,
                          const ulna_network *network) {
   s->path = o->operands[0];
   TRY(ulna_runtime_create(&(ulna_runtime_options){.threads = o->threads}, &s->runtime));
-  ulna_options settings = {.runtime = s->runtime, .backends = backends};
-  TRY(network ? ulna_model_create(network, &settings, &s->model)
-              : ulna_model_load(s->path, &settings, &s->model));
+  s->settings.runtime = s->runtime;
+  s->settings.backends = backends;
+  if (is_folder(s->path)) return bad_input("%s: it is a directory, not a model", s->path);
+  TRY(network ? ulna_model_create(network, &s->settings, &s->model)
+              : ulna_model_load(s->path, &s->settings, &s->model));
   TRY(find_signature(s->model, o->signature, &s->signature_index));
   s->signature = ulna_model_signature(s->model, s->signature_index);
   TRY(ulna_context_create(s->model, &s->context));
@@ -37,6 +39,7 @@ static ulna_status explain(const session *s, ulna_status status) {
 }
 
 ulna_status session_bind(session *s, const ulna_tensor *inputs) {
+  s->resized = NULL;
   for (size_t i = 0; i < s->signature->input_count; i++) {
     const ulna_port *port = &s->signature->inputs[i];
     const ulna_shape *shape = &inputs[i].shape;
@@ -44,8 +47,8 @@ ulna_status session_bind(session *s, const ulna_tensor *inputs) {
       s->resized = text_format("%s%sinput '%s' has shape %s where the model declares %s",
                                s->resized ? s->resized : "", s->resized ? "; " : "",
                                port_name(port), shape_text(shape), shape_text(&port->tensor.shape));
-      TRY(explain(s, ulna_context_resize_input(s->context, i, shape)));
     }
+    TRY(explain(s, ulna_context_resize_input(s->context, i, shape)));
     TRY(explain(
         s, ulna_context_bind_input(s->context, i, inputs[i].data, ulna_tensor_size(&inputs[i]))));
   }

@@ -1,0 +1,153 @@
+/* Prints a model's outputs as ranked classes, detections, values or a summary. */
+#include "outputs.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "values.h"
+
+enum { MOST_VALUES_SHOWN = 12, MOST_ROWS_RANKED = 32 };
+
+typedef struct output {
+  const ulna_port *port;
+  const ulna_tensor *tensor;
+  reals real;
+  labels labels;
+} output;
+
+/* ---- Classes ---- */
+
+typedef struct ranked {
+  float score;
+  size_t index;
+} ranked;
+
+/* Best first and NaN last; ties keep their order. */
+static int compare_ranked(const void *left, const void *right) {
+  const ranked *a = left, *b = right;
+  if (!isnan(a->score) != !isnan(b->score)) return isnan(a->score) ? 1 : -1;
+  if (islessgreater(a->score, b->score)) return a->score > b->score ? -1 : 1;
+  return a->index < b->index ? -1 : 1;
+}
+
+static void print_top(const float *scores, size_t classes, labels names, size_t top) {
+  ranked *order = allocate(classes, sizeof *order);
+  for (size_t i = 0; i < classes; i++) order[i] = (ranked){scores[i], i};
+  qsort(order, classes, sizeof *order, compare_ranked);
+  for (const ranked *r = order; r < order + classes && r < order + top; r++)
+    printf("  %9.4f  %4zu%s%s\n", r->score, r->index, names.count ? "  " : "",
+           names.count ? names.names[r->index] : "");
+}
+
+/* How many scores each batch entry has, or 0 if the output is no list of scores. */
+static size_t class_count(const ulna_tensor *tensor) {
+  const ulna_shape *shape = &tensor->shape;
+  size_t count = ulna_tensor_count(tensor);
+  bool scores = !type_is_whole(tensor->type) || tensor->quantization.count ||
+                ulna_type_bits(tensor->type) == 8;
+  if (!scores || tensor->type == ULNA_COMPLEX64 || tensor->type == ULNA_BOOL || !count) return 0;
+  if (shape->rank < 2) return count;
+  size_t rows = (size_t)shape->dims[0];
+  for (int axis = 1; axis < shape->rank && rows <= MOST_ROWS_RANKED; axis++)
+    if (rows * (size_t)shape->dims[axis] == count) return count / rows;
+  return 0;
+}
+
+/* ---- Detections ---- */
+
+typedef struct detections {
+  const output *boxes, *classes, *scores, *count;
+} detections;
+
+static bool all_whole(reals real) {
+  for (size_t i = 0; i < real.count; i++)
+    if (real.values[i] != rintf(real.values[i])) return false;
+  return true;
+}
+
+/* The four outputs of TFLite's detection post-processing, which converters order differently. */
+static bool find_detections(const output *outputs, size_t count, detections *found) {
+  if (count != 4) return false;
+  const detections orders[] = {{&outputs[0], &outputs[1], &outputs[2], &outputs[3]},
+                               {&outputs[1], &outputs[3], &outputs[0], &outputs[2]}};
+  for (const detections *d = orders; d < orders + COUNT_OF(orders); d++) {
+    int64_t most = (int64_t)d->scores->real.count;
+    if (shapes_equal(&d->boxes->tensor->shape, &(ulna_shape){3, {1, most, 4}}) &&
+        d->classes->real.count == (size_t)most && all_whole(d->classes->real) &&
+        d->count->real.count == 1 && all_whole(d->count->real)) {
+      *found = *d;
+      return true;
+    }
+  }
+  return false;
+}
+
+static void print_detections(const detections *d, size_t top) {
+  labels names = labels_without_background(d->classes->labels);
+  puts("detections: score, class, box as top, left, bottom, right");
+  for (size_t i = 0; i < top && i < d->scores->real.count; i++) {
+    if ((float)i >= d->count->real.values[0]) break;
+    float class = d->classes->real.values[i];
+    const float *box = &d->boxes->real.values[4 * i];
+    printf("  %9.4f  %4.0f  %6.3f %6.3f %6.3f %6.3f  %s\n", d->scores->real.values[i], class,
+           box[0], box[1], box[2], box[3],
+           class >= 0 && class < (float)names.count ? names.names[(size_t) class] : "");
+  }
+}
+
+/* ---- Any output ---- */
+
+static void print_values(const output *out) {
+  if (!out->real.count) return;
+  if (out->real.count <= MOST_VALUES_SHOWN) {
+    bool exact = type_is_whole(out->tensor->type) && !out->tensor->quantization.count;
+    for (size_t i = 0; i < out->real.count; i++)
+      printf("  %.*Lg", exact ? 20 : 6, exact ? load_whole(out->tensor, i) : out->real.values[i]);
+    putchar('\n');
+    return;
+  }
+  double min = INFINITY, max = -INFINITY, sum = 0;
+  for (size_t i = 0; i < out->real.count; i++) {
+    min = fmin(min, out->real.values[i]);
+    max = fmax(max, out->real.values[i]);
+    sum += out->real.values[i];
+  }
+  printf("  min %g, mean %g, max %g\n", min, sum / (double)out->real.count, max);
+}
+
+/* Returns whether the labels named its classes. */
+static bool print_output(const options *o, const output *out, bool may_rank, bool alone) {
+  size_t classes = may_rank ? class_count(out->tensor) : 0;
+  labels names = classes ? labels_for_classes(out->labels, classes) : (labels){0};
+  if (!names.count && (classes < 2 || !(alone || GIVEN(o, TOP)))) {
+    print_values(out);
+    return false;
+  }
+  for (size_t start = 0; start < out->real.count; start += classes) {
+    if (classes < out->real.count) printf(" batch entry %zu\n", start / classes);
+    print_top(out->real.values + start, classes, names, (size_t)o->top);
+  }
+  return names.count > 0;
+}
+
+ulna_status outputs_print(const options *o, const session *s, labels given) {
+  size_t count = s->signature->output_count;
+  output *outputs = allocate(count, sizeof *outputs);
+  for (size_t i = 0; i < count; i++) {
+    output *out = &outputs[i];
+    *out = (output){&s->signature->outputs[i], ulna_context_output(s->context, i)};
+    out->labels = given.count ? given : labels_parse(out->port->labels);
+    TRY(tensor_reals(out->tensor, &out->real));
+  }
+  detections found;
+  bool detector = find_detections(outputs, count, &found), labelled = detector;
+  for (size_t i = 0; i < count; i++) {
+    printf("output %zu, %s: %s\n", i, port_name(outputs[i].port), tensor_text(outputs[i].tensor));
+    labelled |= print_output(o, &outputs[i], !detector, count == 1);
+  }
+  if (detector) print_detections(&found, (size_t)o->top);
+  if (given.count && !labelled)
+    fprintf(stderr, "warning: %s has %zu labels, and no output has that many classes\n", o->labels,
+            given.count);
+  return NULL;
+}

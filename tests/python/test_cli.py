@@ -1,0 +1,473 @@
+"""The command line, run as a user runs it. ULNA_CLI names the program (default build/ulna)."""
+
+import io
+import json
+import os
+import struct
+import subprocess
+import zlib
+
+import numpy as np
+import pytest
+from PIL import Image, ImageOps
+
+from support import ROOT
+from tflite_writer import Graph, Operator, constant, fed, one_operator, options, result, write
+
+PROGRAM = ROOT / os.environ.get("ULNA_CLI", "build/ulna")
+SHAPES = ROOT / "examples" / "shapes.tflite"
+STAR = ROOT / "examples" / "star.png"
+AS_IS = ("--mean", "0", "--std", "1")
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def ulna(*arguments, status=0, **settings):
+    done = subprocess.run([PROGRAM, *map(str, arguments)], capture_output=True, **settings)
+    done.stdout, done.stderr = (
+        text.decode(errors="replace") for text in (done.stdout, done.stderr)
+    )
+    assert "Sanitizer" not in done.stderr and "runtime error" not in done.stderr, done.stderr
+    assert done.returncode == status, done.stderr
+    return done
+
+
+def refusal(*arguments, status=1):
+    return ulna(*arguments, status=status).stderr
+
+
+def saved(name, contents):
+    if isinstance(contents, Image.Image):
+        contents.save(name)
+    elif isinstance(contents, bytes):
+        with open(name, "wb") as file:
+            file.write(contents)
+    else:
+        np.save(name, contents)
+    return name
+
+
+def model(graph):
+    return saved("model.tflite", write(graph))
+
+
+def identity(shape, dtype="float32", quantization=None, **fields):
+    """A model that gives back its input, at any shape."""
+    x = fed(np.zeros(shape, dtype), quantization, **fields)
+    order = np.arange(len(shape), dtype="int32")
+    return model(one_operator("TRANSPOSE", [x, order], result(dtype, quantization, shape)))
+
+
+def difference():
+    a, b = (fed(np.zeros(2, "float32"), name=name) for name in "ab")
+    return model(one_operator("SUB", [a, b], result(shape=[2]), options("Sub")))
+
+
+def output(*arguments, **settings):
+    ulna("run", *arguments, "--output-dir", "out/deep", **settings)
+    return np.load("out/deep/output_0.npy")
+
+
+def assert_equal(actual, expected):
+    np.testing.assert_array_equal(actual, expected, strict=True)
+
+
+# ---- Usage ----
+
+
+def test_help_and_version():
+    assert ulna("--version").stdout.startswith("ulna 0.")
+    for command in "run", "bench", "inspect", "compare", "backends":
+        assert f"ulna {command}" in ulna("--help").stdout
+        assert f"Usage: ulna {command}" in ulna(command, "--help").stdout
+    assert {"CpuAcc", "CpuRef"} <= set(ulna("backends").stdout.split())
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ([], "ulna run"),
+        (["walk"], "no command 'walk'"),
+        (["run"], "needs a model"),
+        (["run", SHAPES, "--json"], "no option --json"),
+        (["run", SHAPES, "-xy"], "no option -x"),
+        (["run", SHAPES, "--top"], "--top needs a value"),
+        (["run", SHAPES, "--threads", "0"], "--threads takes a whole number"),
+        (["run", SHAPES, "--std", "0"], "other than 0"),
+        (["run", SHAPES, "--mean", "1,2"], "one number or three"),
+        (["run", SHAPES, "--output-dir", ""], "--output-dir takes"),
+        (["run", SHAPES, STAR, "--backends", "Npu"], "Npu"),
+        (["run", SHAPES, STAR, "--signature", "encode"], "it has 'serving_default'"),
+        (["bench", SHAPES, "--seconds", "nan"], "--seconds takes"),
+        (["bench", SHAPES, "--shape", "1x-3"], "--shape takes"),
+        (["inspect", SHAPES, STAR], "no use for"),
+        (["inspect", SHAPES, "--json", "--dot"], "not both"),
+        (["compare", SHAPES], "--against"),
+    ],
+)
+def test_bad_usage(arguments, words):
+    assert words in refusal(*arguments, status=2)
+
+
+def test_bad_models():
+    assert "No such file" in refusal("inspect", "absent")
+    assert "empty" in refusal("inspect", saved("m", b""))
+    assert "cut.tflite" in refusal("inspect", saved("cut.tflite", SHAPES.read_bytes()[:9000]))
+    assert "star.png" in refusal("inspect", STAR)
+    assert "director" in refusal("inspect", ".")
+
+
+def test_unwritable_outputs():
+    assert "file/" in refusal("run", SHAPES, STAR, "--output-dir", saved("file", b""))
+    with open("/dev/full", "w") as full:
+        done = subprocess.run([PROGRAM, "backends"], stdout=full, stderr=subprocess.PIPE)
+    assert done.returncode == 1 and b"No space left" in done.stderr
+
+
+# ---- Arrays ----
+
+
+@pytest.mark.parametrize("version", [(1, 0), (2, 0), (3, 0)])
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("dtype", ["<f4", ">f4", ">f8", "<f2", ">i8", "u1"])
+def test_npy_forms(version, order, dtype):
+    values = np.arange(24).reshape(2, 3, 4)
+    file = io.BytesIO()
+    np.lib.format.write_array(file, values.astype(dtype, order=order), version)
+    assert_equal(output(identity((2, 3, 4)), saved("x", file.getvalue())), values.astype("f4"))
+
+
+@pytest.mark.parametrize(
+    ("values", "dtype"),
+    [
+        ([2**62 + 1, -(2**63)], "int64"),
+        ([2**31 - 1, -(2**31)], "int32"),
+        ([3.0, -128.0], "int8"),
+        ([0, 1], "bool"),
+        ([0.5, np.inf], "float16"),
+        ([np.nan, 1e-50], "float32"),
+        ([1 + 2j, -3j], "complex64"),
+    ],
+)
+def test_numpy_defaults_convert(values, dtype):
+    assert_equal(output(identity([2], dtype), saved("x.npy", values)), np.array(values, dtype))
+
+
+@pytest.mark.parametrize(
+    ("values", "dtype", "words"),
+    [
+        ([1, 2**31], "int32", "element 1 is 2147483648"),
+        ([1, -1], "uint8", "element 1 is -1"),
+        ([0.5, 1], "int32", "element 0 is 0.5"),
+        ([np.nan, 1], "int32", "element 0 is nan"),
+        ([1, 1e300], "float32", "element 1 is 1e+300"),
+        ([1, 2], "bool", "element 1 is 2"),
+        ([1j, 2], "float32", "holds complex64"),
+        (["a", "b"], "float32", "'U1'"),
+        (np.zeros([1] * 9), "float32", "more than 8 dimensions"),
+    ],
+)
+def test_values_that_do_not_fit(values, dtype, words):
+    assert words in refusal("run", identity([2], dtype), saved("x.npy", values))
+
+
+def test_floats_are_quantised_and_integers_stored():
+    path = identity([3], "int8", (0.5, 3))
+    assert_equal(output(path, saved("x.npy", [1.0, -2.2, 500])), np.int8([5, -1, 127]))
+    assert_equal(output(path, saved("x.npy", [1, -2, 100])), np.int8([1, -2, 100]))
+
+
+@pytest.mark.parametrize("shape", [(3, 5), (0, 2), (1, 1)])
+def test_npy_resizes_the_input(shape, rng):
+    values = rng.random(shape, "float32")
+    assert_equal(output(identity((1, 4)), saved("x.npy", values)), values)
+
+
+def test_npy_gains_a_missing_batch():
+    assert output(identity((1, 4)), saved("x.npy", np.ones(4))).shape == (1, 4)
+
+
+def test_wrong_shape_names_both_shapes():
+    message = refusal("run", SHAPES, saved("x.npy", np.zeros((1, 3, 48, 48))))
+    assert "[1, 3, 48, 48]" in message and "[1, 48, 48, 3]" in message
+
+
+def test_damaged_npy():
+    path = identity([2])
+    with open(saved("x.npy", np.ones(2, "f4")), "rb") as file:
+        whole = file.read()
+    for size in 6, 9, 40, len(whole) - 1:
+        assert "cut off" in refusal("run", path, saved("cut", whole[:size]))
+    for shape, words in (b"(99999999999999,)", "cut off"), (b"(0,99999999999999999999)", "large"):
+        huge = whole.replace(b"(2,), }".ljust(40), (shape + b"}").ljust(40))
+        assert words in refusal("run", path, saved("x", huge))
+    assert "malformed" in refusal("run", path, saved("x", whole.replace(b"(2,)", b"(-2)")))
+
+
+def test_raw_bytes():
+    values = np.float32([[1, 2], [3, 4]])
+    path = identity((2, 2))
+    assert_equal(output(path, "/dev/stdin", input=values.tobytes()), values)
+    assert_equal(output(path, saved("x", values.tobytes()), "--shape", "4x1"), values.reshape(4, 1))
+    assert "has 3 bytes" in refusal("run", path, saved("x", b"abc"))
+    assert "is empty" in refusal("run", path, saved("x", b""))
+
+
+def test_inputs_by_order_and_name():
+    path, five, two = difference(), saved("five.npy", [5, 5]), saved("b=two.npy", [2, 2])
+    for inputs in [five, two], [f"b={two}", f"a={five}"], [two, f"a={five}"], [f"1={two}", five]:
+        assert_equal(output(path, *inputs), np.float32([3, 3]))
+    assert "needs a file for input 'b'" in refusal("run", path, five)
+    assert "no input left" in refusal("run", path, five, five, five)
+    assert "no input 'c'" in refusal("run", path, f"c={five}")
+    assert "given twice" in refusal("run", path, f"a={five}", f"a={five}")
+    assert "absent.npy: No such file" in refusal("run", path, five, "absent.npy")
+
+
+# ---- Pictures ----
+
+
+@pytest.fixture
+def picture(rng):
+    return Image.fromarray(rng.integers(0, 256, (5, 7, 3), "uint8")).resize((28, 20))
+
+
+def pixels_of(path, height=20, width=28):
+    return output(identity((1, height, width, 3), "uint8"), path)[0]
+
+
+@pytest.mark.parametrize(
+    ("suffix", "mode", "settings"),
+    [
+        *(("png", mode, {}) for mode in ("RGB", "RGBA", "L", "LA", "P", "1")),
+        ("png", "P", {"transparency": 0}),
+        *(("jpg", mode, {}) for mode in ("RGB", "L", "CMYK")),
+        ("jpg", "RGB", {"progressive": True}),
+    ],
+)
+def test_picture_forms(picture, suffix, mode, settings):
+    picture.convert(mode).save(f"p.{suffix}", **settings)
+    expected = np.asarray(Image.open(f"p.{suffix}").convert("RGBA"))[..., :3].astype(int)
+    assert np.abs(pixels_of(f"p.{suffix}") - expected).max() <= (2 if suffix == "jpg" else 0)
+
+
+def png_bytes(width, height, depth, interlaced, rows):
+    header = struct.pack(">IIBBBBB", width, height, depth, 2, 0, 0, interlaced)
+    data = zlib.compress(b"".join(b"\0" + row.tobytes() for row in rows))
+    return b"\x89PNG\r\n\x1a\n" + b"".join(
+        struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk))
+        for chunk in (b"IHDR" + header, b"IDAT" + data, b"IEND")
+    )
+
+
+def test_interlaced_16_bit_png(picture):
+    deep = (np.asarray(picture).astype("u2") * 257).astype(">u2")
+    adam7 = (0, 0, 8, 8), (0, 4, 8, 8), (4, 0, 8, 4), (0, 2, 4, 4), (2, 0, 4, 2), (0, 1, 2, 2)
+    rows = [row for y, x, dy, dx in (*adam7, (1, 0, 2, 1)) for row in deep[y::dy, x::dx]]
+    assert_equal(pixels_of(saved("p", png_bytes(28, 20, 16, 1, rows))), np.asarray(picture))
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_pictures_are_turned_upright(picture, suffix, orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    picture.save(f"p.{suffix}", exif=exif)
+    expected = np.asarray(ImageOps.exif_transpose(Image.open(f"p.{suffix}"))).astype(int)
+    assert np.abs(pixels_of(f"p.{suffix}", *expected.shape[:2]) - expected).max() <= 2
+
+
+@pytest.mark.parametrize("size", [(9, 6), (50, 33), (5, 40), (1, 1)])
+def test_resizing_is_pillows_bilinear(picture, size):
+    expected = np.asarray(picture.resize(size, Image.Resampling.BILINEAR)).astype(int)
+    assert np.abs(pixels_of(saved("p.png", picture), *size[::-1]) - expected).max() <= 1
+
+
+def test_default_scaling(picture):
+    path, pixels = saved("p.png", picture), np.asarray(picture)[None]
+    np.testing.assert_allclose(output(identity(pixels.shape), path), pixels / 127.5 - 1, atol=1e-6)
+    assert "--mean 127.5 --std 127.5 (the default" in ulna("run", "model.tflite", path).stderr
+    assert_equal(output(identity(pixels.shape, "uint8", (0.02, 99)), path), pixels)
+    assert_equal(output(identity(pixels.shape, "int8", (0.3, -7)), path), (pixels ^ 128).view("i1"))
+    assert_equal(output(identity(pixels.shape, "int32"), path), pixels.astype("int32"))
+    imagenet = (pixels / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
+    planes = output(identity((1, 3, 20, 28)), path)
+    np.testing.assert_allclose(planes, imagenet.transpose(0, 3, 1, 2), atol=1e-5)
+
+
+def test_given_scaling_and_grey_inputs(picture):
+    path, pixels = saved("p.png", picture), np.asarray(picture, "float32")[None]
+    scaled = output(identity(pixels.shape), path, "--mean", "1,2,3", "--std", "4")
+    assert_equal(scaled, (pixels - np.float32([1, 2, 3])) / 4)
+    grey = output(identity((1, 20, 28, 1)), path, *AS_IS)
+    assert_equal(grey[0, ..., 0], np.asarray(picture.convert("L"), "float32"))
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png"])
+def test_cut_off_pictures(picture, suffix):
+    with open(saved(f"p.{suffix}", picture), "rb") as file:
+        whole = file.read()
+    for size in 12, len(whole) // 2, len(whole) - 30:
+        assert "cut off" in refusal("run", SHAPES, saved("cut", whole[:size]))
+
+
+def test_unusable_pictures():
+    assert "million pixels" in refusal("run", SHAPES, saved("p", png_bytes(10**5, 10**5, 8, 0, [])))
+    assert "it is a picture, but input" in refusal("run", identity([4]), STAR)
+    assert "1 or 3 channels" in refusal("run", identity((1, 8, 8, 5)), STAR)
+
+
+# ---- What run prints ----
+
+
+def ranking(done):
+    return [line.split(maxsplit=2)[1:] for line in done.stdout.splitlines()[1:]]
+
+
+def test_demo_uses_the_models_metadata():
+    done = ulna("run", SHAPES, STAR, "--top", 1)
+    assert ranking(done) == [["3", "star"]]
+    assert "from the model's metadata" in done.stderr
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "é a\nb\nc",
+        "\ufeffé a\r\nb\r\nc\r\n\r\n",
+        "é a\rb\rc\r",
+        " é a \nb\t\nc\n",
+        "background\né a\nb\nc\n",
+    ],
+)
+def test_label_files(text):
+    labels = saved("labels", text.encode())
+    done = ulna("run", identity((1, 3)), saved("x.npy", [[2, np.nan, 3]]), "--labels", labels)
+    assert ranking(done) == [["2", "c"], ["0", "é a"], ["1", "b"]]
+
+
+def test_a_thousand_labels_skip_a_models_background():
+    labels = saved("labels", "\n".join(f"class {i}" for i in range(1000)).encode())
+    scores = saved("x.npy", np.arange(1001) == 286)
+    done = ulna("run", identity((1, 1001)), scores, "--labels", labels, "--top", 2)
+    assert ranking(done) == [["286", "class 285"], ["0", "background"]]
+
+
+def test_labels_that_do_not_fit():
+    done = ulna("run", SHAPES, STAR, "--labels", saved("labels", b"a\nb\n"), "--top", 1)
+    assert ranking(done) == [["3"]] and "has 2 labels" in done.stderr
+    assert "no labels" in refusal("run", SHAPES, STAR, "--labels", saved("labels", b"\n"))
+    assert "UTF-16" in refusal("run", SHAPES, STAR, "--labels", saved("l", "a".encode("utf-16")))
+
+
+def test_integers_print_exactly():
+    done = ulna("run", identity([2], "int64"), saved("x.npy", [2**62 + 1, -5]))
+    assert done.stdout.split()[-2:] == [str(2**62 + 1), "-5"]
+
+
+def test_a_folder_of_inputs():
+    os.makedirs("in/inner")
+    for name, values in ("10", [1, 2, 3]), ("9", [4, 5]), (".hidden", [6]), ("11", [7, 8]):
+        saved(f"in/{name}.npy", values)
+    saved("in/notes.txt", b"?")
+    done = ulna("run", identity([2], "int32"), "in", "--output-dir", "out", status=1)
+    assert done.stdout.index("in/9.npy") < done.stdout.index("in/10.npy")
+    assert "in/notes.txt: " in done.stderr and "1 of 4 files failed" in done.stderr
+    assert [np.load(f"out/{n}.npy/output_0.npy").sum() for n in (9, 10, 11)] == [9, 6, 15]
+    assert "has no files" in refusal("run", "model.tflite", "in/inner")
+
+
+def test_dump_names_stay_in_the_folder():
+    x, negated = fed(np.zeros(2, "float32")), result(name="../a/b\n")
+    path = model(Graph([Operator("NEG", [x], negated), Operator("TILE", [negated, [2]], result())]))
+    ulna("run", path, saved("x.npy", [1, 2]), "--dump-dir", "dump")
+    first, _ = sorted(os.listdir("dump"))
+    assert first == "0000_Unary____a_b_.npy"
+    assert_equal(np.load(f"dump/{first}"), np.float32([-1, -2]))
+
+
+# ---- Other commands ----
+
+
+def test_bench():
+    figures = json.loads(ulna("bench", SHAPES, "--seconds", 0.01, "--threads", 3, "--json").stdout)
+    assert 0 < figures["min_ms"] <= figures["median_ms"] <= figures["p90_ms"]
+    assert min(figures[key] for key in ("load_ms", "first_run_ms", "peak_rss_bytes")) > 0
+    assert figures["threads"] == 3
+
+
+def test_bench_profile_and_shapes():
+    def multiply_adds(*arguments):
+        done = ulna("bench", SHAPES, "--seconds", 0, "--profile", "--json", *arguments)
+        return sum(step["multiply_adds"] for step in json.loads(done.stdout)["steps"])
+
+    assert multiply_adds("--shape", "picture=2x48x48x3") == 2 * multiply_adds() > 0
+    assert "GMAC/s" in ulna("bench", SHAPES, "--seconds", 0, "--profile").stdout
+    assert "too large" in refusal("bench", SHAPES, "--shape", "99999999x99999999x3")
+
+
+def test_trace():
+    ulna("bench", SHAPES, "--seconds", 0, "--trace", "trace.json")
+    with open("trace.json") as file:
+        first, second, *_ = json.load(file)["traceEvents"]
+    assert first["ph"] == "X" and second["ts"] == first["dur"] > 0
+    assert "absent/t" in refusal("bench", SHAPES, "--seconds", 0, "--trace", "absent/t")
+
+
+def test_random_indices_are_valid():
+    table = constant(np.ones((2, 3), "float32"))
+    graph = one_operator(
+        "GATHER", [table, fed(np.zeros(500, "int32"))], result(), options("Gather")
+    )
+    assert "median" in ulna("bench", model(graph), "--seconds", 0).stdout
+
+
+def test_inspect():
+    text = ulna("inspect", SHAPES).stdout
+    assert "input 0, picture: int8 [1, 48, 48, 3]" in text and "has 5 labels" in text
+    described = json.loads(ulna("inspect", SHAPES, "--json", "--backends", "CpuRef").stdout)
+    assert described["inputs"][0]["shape"] == [1, 48, 48, 3]
+    assert {layer["backend"] for layer in described["layers"]} == {"CpuRef"}
+    first = json.loads(ulna("inspect", SHAPES, "--json", "--original").stdout)["layers"][0]
+    assert (first["type"], first["backend"], first["params"]["strides"][0]) == ("Conv", None, 2)
+
+
+def test_odd_names_stay_text():
+    path = identity([2], name=b'a"\\\n\x1b\xff')
+    assert json.loads(ulna("inspect", path, "--json").stdout)["inputs"][0]["name"] == 'a"\\\n\x1b?'
+    assert 'label="a\\"\\\\  ' in ulna("inspect", path, "--dot").stdout
+    assert "\x1b" not in ulna("inspect", path).stdout
+
+
+def test_compare(rng):
+    assert "identical" in ulna("compare", SHAPES, STAR, "--against", "CpuRef").stdout
+    x, negated, y = fed(np.zeros((4, 999), "float32")), result(), result(name="sums")
+    dense = [negated, constant(rng.standard_normal((9, 999), "float32")), None]
+    layers = [Operator("NEG", [x], negated), Operator("FULLY_CONNECTED", dense, y)]
+    arguments = "compare", model(Graph(layers)), "--against", "CpuRef"
+    assert "the backends agree" in ulna(*arguments).stdout
+    assert "MatMul 'sums'" in ulna(*arguments, "--tolerance", 0, status=1).stdout
+
+
+# ---- Real models ----
+
+
+@pytest.mark.parametrize("name", ["mobilenet_v1_025_224_f32", "mobilenet_v2_i8", "mobilenet_v2_u8"])
+@pytest.mark.parametrize(("photo", "label"), [("cat", "Egyptian cat"), ("coffee", "espresso")])
+def test_mobilenets(models, name, photo, label):
+    files = models / f"{name}.tflite", models / f"photo_{photo}.png"
+    done = ulna("run", *files, "--labels", models / "imagenet_labels.txt")
+    assert ranking(done)[0][1] == label
+
+
+def test_detections(models):
+    done = ulna("run", models / "ssd_mobilenet_v1_coco_u8.tflite", models / "photo_cat.png")
+    assert done.stdout.split("right\n")[1].splitlines()[0].endswith(" cat")
+
+
+def test_wrong_files(models):
+    for path in models.glob("wrong_*"):
+        assert path.name in refusal("inspect", path)
