@@ -29,7 +29,7 @@ def random_array(
     if dtype.kind == "b":
         return np.asarray(rng.random(shape) < 0.5)
     if dtype.kind in "iu":
-        info = np.iinfo(dtype)
+        info = np.iinfo(dtype.name)
         low, high = bounds or ((info.min, info.max) if dtype.itemsize <= 2 else (0, 9))
         return np.asarray(rng.integers(low, high, shape, dtype, endpoint=True))
     low, high = bounds or (-1, 1)

@@ -41,7 +41,7 @@ def rms(values: NDArray[Any]) -> float:
 
 
 def finite(array: NDArray[Any]) -> NDArray[Any]:
-    return array[np.isfinite(array)].astype(np.result_type(array, np.float64))
+    return np.asarray(array[np.isfinite(array)], np.result_type(array, np.float64))
 
 
 def spread(array: NDArray[Any]) -> float:
