@@ -125,6 +125,22 @@ static void pool(void **state) {
   }
 }
 
+static void arg_max_pool(void **state) {
+  (void)state;
+  for (int seed = 0; seed < test_rounds(30); seed++) {
+    test_net *net = net_create(seed);
+    ulna_shape shape = SHAPE(2, net_pick(net, 3, 20), net_pick(net, 3, 20), pick_size(net, 70));
+    ulna_tensor x = plain_tensor(seed % 4 ? ULNA_FLOAT32 : ULNA_FLOAT16, shape);
+    NET_LAYER(net, "ArgMaxPool", READS(add_input(net, x, true)),
+              WITH(ULNA_INTS("size", net_pick(net, 1, 3), 2),
+                   ULNA_INTS("strides", 2, net_pick(net, 1, 2)),
+                   ULNA_INTS("dilations", 1, net_pick(net, 1, 2)),
+                   ULNA_CHOICE("padding", COIN(net) ? "same" : "explicit")),
+              GIVES(x, plain_tensor(COIN(net) ? ULNA_INT32 : ULNA_INT64, NO_SHAPE)));
+    net_check(net, 0);
+  }
+}
+
 static void arg_max(void **state) {
   (void)state;
   for (int seed = 0; seed < test_rounds(150); seed++) {
@@ -243,6 +259,7 @@ int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(reduce),
       cmocka_unit_test(pool),
+      cmocka_unit_test(arg_max_pool),
       cmocka_unit_test(arg_max),
       cmocka_unit_test(cumulate),
       cmocka_unit_test(softmax),

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from support import evaluate, random_array, relative_rms, scaled
 
 import ulna
+from support import evaluate, random_array, relative_rms, scaled
 
 
 def taps(x_shape, y_shape, size, strides, dilations, before):

@@ -7,9 +7,9 @@ import onnx.helper
 import onnx.reference
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
-from support import evaluate, random_array, relative_rms, scaled
 
 import ulna
+from support import evaluate, random_array, relative_rms, scaled
 
 REDUCERS = {"sum": np.sum, "mean": np.mean, "product": np.prod, "min": np.min, "max": np.max}
 

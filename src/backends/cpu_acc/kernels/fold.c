@@ -119,9 +119,28 @@ KERNEL_INLINE void sum_byte_rows(const fold_job *j) {
 
 /* ---- Along rows ---- */
 
+/* Folds whole vectors of bytes, and then the four bytes in each lane. */
+KERNEL_INLINE vf fold_byte_vectors(folding f, const fold_job *j, const char *x, size_t vectors) {
+  vu state = (vu)(f.op == FOLD_MIN ? vb_splat(UINT8_MAX) : (vb){0});
+  for (; vectors; vectors--, x += VEC_BYTES) {
+    vb v = vb_load(x) ^ j->flip;
+    if (f.op == FOLD_SUM) state += ((vu)v & 0xff00ff) + ((vu)v >> 8 & 0xff00ff);
+    else state = (vu)(f.op == FOLD_MIN ? vb_min((vb)state, v) : vb_max((vb)state, v));
+  }
+  if (f.op == FOLD_SUM) return (vf)((state & 0xffff) + (state >> 16));
+  return combine(f, combine(f, (vf)(state & 0xff), (vf)(state >> 8 & 0xff)),
+                 combine(f, (vf)(state >> 16 & 0xff), (vf)(state >> 24)));
+}
+
 KERNEL_INLINE vf fold_run(folding f, const fold_job *j, const char *x) {
   size_t left = j->width, vector = LANES * input_size(f);
   vf state = identity(f);
+  while (f.format == FOLD_BYTES && left >= VEC_BYTES) {
+    size_t vectors = MIN(left / VEC_BYTES, UINT16_MAX / (2 * UINT8_MAX));
+    state = combine(f, state, fold_byte_vectors(f, j, x, vectors));
+    x += vectors * VEC_BYTES;
+    left -= vectors * VEC_BYTES;
+  }
   if (left >= GROUP * LANES) {
     vf states[GROUP] = {state, state, state, state};
     for (; left >= GROUP * LANES; left -= GROUP * LANES, x += GROUP * vector) {

@@ -113,7 +113,7 @@ static void narrow(const element_sink *sink, const lane_finish *f, const void *l
                    size_t count) {
   char *out = sink->data + first * sink->size;
   if (sink->size == 8) extend(lanes, out, count);
-  else if (sink->type == ULNA_INT32) memcpy(out, lanes, count * sink->size);
+  else if (sink->size == 4 && sink->type != ULNA_FLOAT32) memcpy(out, lanes, count * sink->size);
   else if (sink->type == ULNA_FLOAT32 && !f->from_integers)
     narrow_as(*sink, ULNA_FLOAT32, *f, false, lanes, out, count);
   else if (sink->size > 1) narrow_as(*sink, sink->type, *f, f->from_integers, lanes, out, count);

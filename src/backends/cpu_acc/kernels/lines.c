@@ -247,6 +247,22 @@ static void arg_max_across(const line_job *job) {
   else arg_max_lines(*job, false, false);
 }
 
+static void arg_max_window(const window_job *job, float *maxima, int32_t *positions) {
+  window_job j = *job;
+  for (size_t c = 0; c < j.channels; c += LANES) {
+    leader l = {vi_splat(INT32_MIN)};
+    vf top = vf_splat(-INFINITY);
+    for (const int32_t *cell = j.cells; cell < j.cells + j.count; cell++) {
+      vf x = vf_load_part(j.picture + (size_t)*cell * j.channels + c, MIN(LANES, j.channels - c),
+                          j.end);
+      challenge(&l, false, merit_of((contest){0}, x), vi_splat(*cell));
+      top = vf_max(top, x);
+    }
+    vf_store(maxima + c, top);
+    vi_store(positions + c, l.index);
+  }
+}
+
 /* ---- Cumulate ---- */
 
 typedef struct running {
@@ -322,4 +338,5 @@ static void cumulate_across(const line_job *job) {
 const line_kernels PER_ISA(line_kernels) = {{softmax_along, softmax_across},
                                             {arg_max_along, arg_max_across},
                                             {cumulate_along, cumulate_across},
+                                            arg_max_window,
                                             add_mask};

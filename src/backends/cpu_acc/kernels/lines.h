@@ -26,6 +26,15 @@ typedef struct line_job {
 /* Beyond this the sums of a softmax in steps could overflow. */
 #define LONGEST_INTEGER_SOFTMAX ((size_t)65535)
 
+/* One window of an ArgMaxPool: a line for each channel, through the listed cells of a picture. */
+typedef struct window_job {
+  const float *picture;
+  const void *end;
+  size_t channels;
+  const int32_t *cells;
+  size_t count;
+} window_job;
+
 typedef struct line_kernel {
   void (*along)(const line_job *job);  /* each line is contiguous, and follows the one before */
   void (*across)(const line_job *job); /* the lines lie side by side */
@@ -33,6 +42,8 @@ typedef struct line_kernel {
 
 typedef struct line_kernels {
   line_kernel softmax, arg_max, cumulate;
+  /* The results have slack, which is overwritten. */
+  void (*arg_max_window)(const window_job *job, float *maxima, int32_t *positions);
   /* Turns attention's scores into score * scale + mask. The mask's `step` is 1 or 0. */
   void (*add_mask)(float *scores, size_t count, float scale, const float *mask, size_t step);
 } line_kernels;

@@ -49,6 +49,10 @@ static const char *arg_max_declines(const layer_call *call) {
                 type_size(output_of(call, 0)->type) >= 4);
 }
 
+static const char *arg_max_pool_declines(const layer_call *call) {
+  return unless(has_floats(call) && type_size(output_of(call, 1)->type) >= 4);
+}
+
 static const char *cumulate_declines(const layer_call *call) {
   return unless(has_floats(call) || is_plain_int32(input_of(call, 0)));
 }
@@ -80,6 +84,7 @@ static const char *resize_declines(const layer_call *call) {
 const acc_layer acc_reduction_layers[] = {
     {LAYER_REDUCE, plan_reduce, reduce_declines},
     {LAYER_POOL, plan_pool, pool_declines},
+    {LAYER_ARG_MAX_POOL, plan_arg_max_pool, arg_max_pool_declines},
     {LAYER_ARG_MAX, plan_lines, arg_max_declines},
     {LAYER_CUMULATE, plan_lines, cumulate_declines},
     {LAYER_SOFTMAX, plan_lines, softmax_declines},

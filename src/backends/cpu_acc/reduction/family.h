@@ -7,7 +7,8 @@
 #include "layers/reduction.h"
 
 typedef ulna_status reduction_planner(planner *p, const layer_call *call, const void *packed);
-reduction_planner plan_reduce, plan_pool, plan_lines, plan_normalize, plan_response, plan_resize;
+reduction_planner plan_reduce, plan_pool, plan_arg_max_pool, plan_lines, plan_normalize,
+    plan_response, plan_resize;
 
 /* ---- Operands ---- */
 
@@ -104,7 +105,7 @@ typedef struct folding_plan {
 folding_plan folding_plan_of(const layer_call *call);
 
 /* Whether 32-bit lanes hold the fold of `count` elements as the reference would. */
-bool folds_in_lanes(const layer_call *call, double count);
+bool folds_in_lanes(const layer_call *call, size_t count);
 /* A job for elements like these, with no taps or addresses. */
 fold_job fold_job_for(const element_source *source, fold_op op);
 /* The job that goes on folding what `job` leaves. */
@@ -113,3 +114,8 @@ lane_finish fold_finish(const folding_plan *f, const element_source *source, siz
                         double divisor);
 /* Folds the first input over the axes in `mask`. */
 ulna_status plan_fold(planner *p, const layer_call *call, unsigned mask, double divisor);
+
+/* Lists the windows along each axis. `*taps` is at least the input cells under any of them, but 0
+ * if one has none. */
+ulna_status list_spans(schedule *s, const window_geometry *geometry, bool count_padding,
+                       const pool_span *spans[MAX_SPATIAL_RANK], size_t *taps);

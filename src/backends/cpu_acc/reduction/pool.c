@@ -17,7 +17,7 @@ typedef struct pool_args {
   element_sink sink;
   fold_job job;
   window_geometry geometry;
-  const pool_span *spans[WIDTH];
+  const pool_span *spans[MAX_SPATIAL_RANK];
   const window_run *runs;
   size_t run_count, channels, rows, tasks;
   bool is_separable;
@@ -85,22 +85,26 @@ static void windows_task(const void *args, size_t task, void *scratch) {
 
 /* ---- Planning ---- */
 
-/* Lists the windows along each axis. Multiplies `*taps` by the most input cells that one has on
- * each, or by 0 if one has none. */
-static ulna_status list_windows(schedule *s, pool_args *a, bool count_padding, double *taps) {
-  pool_span *spans = NULL;
+ulna_status list_spans(schedule *s, const window_geometry *geometry, bool count_padding,
+                       const pool_span *spans[MAX_SPATIAL_RANK], size_t *taps) {
+  *taps = 1;
   for (int i = DEPTH; i <= WIDTH; i++) {
-    const window_axis *axis = &a->geometry.axes[i];
-    spans = SCHEDULE_NEW(s, pool_span, (size_t)axis->output);
-    if (!spans) return out_of_memory();
+    const window_axis *axis = &geometry->axes[i];
+    pool_span *list = SCHEDULE_NEW(s, pool_span, (size_t)axis->output);
+    if (!list) return out_of_memory();
     for (int64_t o = 0; o < axis->output; o++) {
-      spans[o] = pool_span_at(axis, o, count_padding);
-      if (!spans[o].count) *taps = 0;
+      list[o] = pool_span_at(axis, o, count_padding);
+      if (!list[o].count) *taps = 0;
     }
-    *taps *= (double)MIN(axis->size, axis->input);
-    if (i < WIDTH) a->spans[i] = spans;
+    *taps *= (size_t)MIN(axis->size, axis->input);
+    spans[i] = list;
   }
+  return NULL;
+}
+
+static ulna_status list_runs(schedule *s, pool_args *a) {
   const window_axis *axis = &a->geometry.axes[WIDTH];
+  const pool_span *spans = a->spans[WIDTH];
   window_run *runs = SCHEDULE_NEW(s, window_run, (size_t)axis->output);
   if (!runs) return out_of_memory();
   for (size_t o = 0; o < (size_t)axis->output; o++) {
@@ -134,7 +138,8 @@ static double choose_form(pool_args *a) {
   double direct = (size[HEIGHT] * size[WIDTH] + 2) * vectors;
   double separable = (size[DEPTH] * size[HEIGHT] + 2) * dense * (double)axes[WIDTH].stride +
                      (size[WIDTH] + 2) * vectors;
-  a->is_separable = size[DEPTH] > 1 || separable < direct;
+  /* The direct form reads and writes memory at the same time, which is worth a few more loads. */
+  a->is_separable = size[DEPTH] > 1 || separable < (a->plan.op == FOLD_SUM ? 0.8 : 1) * direct;
   return a->is_separable ? separable : direct;
 }
 
@@ -159,9 +164,11 @@ ulna_status plan_pool(planner *p, const layer_call *call, const void *packed) {
                     .channels = (size_t)shape_last(shape),
                     .rows = (size_t)shape_product(shape, 0, shape->rank - 2)};
   TRY(pool_geometry(call, &pool.geometry));
-  double divisor = global_divisor(&pool.geometry, params->count_padding), taps = 1;
+  double divisor = global_divisor(&pool.geometry, params->count_padding);
   if (divisor > 0) return plan_fold(p, call, (1U << (shape->rank - 1)) - 2, divisor);
-  TRY(list_windows(p->s, &pool, params->count_padding, &taps));
+  size_t taps;
+  TRY(list_spans(p->s, &pool.geometry, params->count_padding, pool.spans, &taps));
+  TRY(list_runs(p->s, &pool));
   if (!folds_in_lanes(call, taps)) return schedule_reference(p->s, call->layer);
 
   operand x = operand_of(p->s, call->layer->inputs[0]);

@@ -28,11 +28,11 @@ folding_plan folding_plan_of(const layer_call *call) {
   return (folding_plan){reduce_ops[op], op == REDUCE_MEAN, WHOLE_RANGE, input, output};
 }
 
-bool folds_in_lanes(const layer_call *call, double count) {
+bool folds_in_lanes(const layer_call *call, size_t count) {
   const tensor *input = input_of(call, 0);
   if (count == 0) return false;
   if (folding_plan_of(call).op != FOLD_SUM || !is_quantized(input)) return true;
-  return count * (double)(type_max(input->type) - type_min(input->type)) <= INT32_MAX;
+  return (int64_t)count <= INT32_MAX / (type_max(input->type) - type_min(input->type));
 }
 
 fold_job fold_job_for(const element_source *source, fold_op op) {
@@ -154,7 +154,8 @@ static size_t rows_to_merge(const block_grid *g) {
 
 /* Adds a step that folds `x`, whose sink is yet to be set. */
 static fold_args *add_pass(planner *p, const operand *x, fold_op op, const block_grid *grid) {
-  size_t merged = rows_to_merge(grid);
+  bool is_byte_run = x->source.size == 1 && grid->split.inner == 1;
+  size_t merged = is_byte_run ? 1 : rows_to_merge(grid);
   size_t scratch = lanes_size(BLOCK_RESULTS) + lanes_size(merged * grid->columns);
   fold_args *a = schedule_step(
       p->s, (step){"reduce", fold_task, .tasks = grid->tasks, .scratch_size = scratch}, sizeof *a);
@@ -193,7 +194,7 @@ ulna_status plan_fold(planner *p, const layer_call *call, unsigned mask, double 
   ulna_shape shape = input_of(call, 0)->shape;
   operand x = operand_of(p->s, call->layer->inputs[0]);
   size_t results = ulna_tensor_count(output), count = x.count / results;
-  if (!folds_in_lanes(call, (double)count)) return schedule_reference(p->s, call->layer);
+  if (!folds_in_lanes(call, count)) return schedule_reference(p->s, call->layer);
   widen_halves(p, &x, true);
   if (p->s->failed) return out_of_memory();
   lane_finish finish = fold_finish(&f, &x.source, count, divisor);
