@@ -1,4 +1,4 @@
-/* Quickselect and partial quicksort, free of the branches that random data would mispredict. */
+/* Quickselect, partial quicksort and a heap, with few branches for random data to mispredict. */
 #include "layers/ranking.h"
 
 #define FEW 12
@@ -69,4 +69,25 @@ void rank_sort(uint64_t *entries, size_t count, size_t k) {
     }
   }
   if (k) sort_few(entries, count);
+}
+
+static void sink_entry(const rank_queue *q, size_t at, uint64_t entry) {
+  uint64_t *entries = q->entries;
+  for (size_t child, count = q->count; (child = 2 * at + 1) < count; at = child) {
+    if (child + 1 < count) child += entries[child + 1] > entries[child];
+    if (entries[child] < entry) break;
+    entries[at] = entries[child];
+  }
+  entries[at] = entry;
+}
+
+void rank_queue_start(rank_queue *q) {
+  for (size_t at = q->count / 2; at-- > 0;) sink_entry(q, at, q->entries[at]);
+}
+
+void rank_queue_replace(rank_queue *q, uint64_t entry) { sink_entry(q, 0, entry); }
+
+void rank_queue_pop(rank_queue *q) {
+  q->count--;
+  sink_entry(q, 0, q->entries[q->count]);
 }

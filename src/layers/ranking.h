@@ -29,3 +29,15 @@ static inline size_t ranked_position(uint64_t entry) { return (uint32_t)~entry; 
 uint64_t rank_select(uint64_t *entries, size_t count, size_t k);
 /* Moves the best k, or all if there are fewer, to the front in order. */
 void rank_sort(uint64_t *entries, size_t count, size_t k);
+
+/* A heap, for taking the best entries one at a time when few of them will be needed. */
+typedef struct rank_queue {
+  uint64_t *entries; /* the best is first */
+  size_t count;
+} rank_queue;
+
+/* Orders entries that were appended freely. */
+void rank_queue_start(rank_queue *q);
+/* Replace the best entry, or remove it. */
+void rank_queue_replace(rank_queue *q, uint64_t entry);
+void rank_queue_pop(rank_queue *q);

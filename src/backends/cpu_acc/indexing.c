@@ -90,7 +90,8 @@ static bool plan_as_slice(planner *p, const layer_call *call, const lookup *l) {
 static ulna_status plan_gather(planner *p, const layer_call *call, const void *packed) {
   if (!is_common(call, 1)) return plan_reference(p, call, packed);
   lookup l = lookup_of(call);
-  if (!plan_as_slice(p, call, &l)) add_gather(p, call, &l, plan_lookup_rows(p, call, &l));
+  if (!plan_as_slice(p, call, &l))
+    add_gather(p, call, &l, plan_lookup_rows(p, call->layer->inputs[1], &l));
   return NULL;
 }
 
@@ -153,7 +154,7 @@ static ulna_status plan_scatter_nd(planner *p, const layer_call *call, const voi
   if (!can_scatter(call, op)) return plan_reference(p, call, packed);
   lookup l = lookup_of(call);
   plan_whole_output(p, call, call->layer->inputs[0], NULL, 1);
-  add_scatter(p, call, op, 2, l.inner, plan_lookup_rows(p, call, &l));
+  add_scatter(p, call, op, 2, l.inner, plan_lookup_rows(p, call->layer->inputs[1], &l));
   return NULL;
 }
 

@@ -74,21 +74,21 @@ static ulna_status find_segment_rows(void *args, void *scratch) {
   return NULL;
 }
 
-static buffer_id plan_rows(planner *p, const layer_call *call, step_checked *find, rows_args args) {
+static buffer_id plan_rows(planner *p, ulna_id indices, step_checked *find, rows_args args) {
   buffer_id rows = schedule_temporary(p->s, size_multiply(args.count, sizeof(size_t)));
   rows_args *a = schedule_step(p->s, (step){"check_indices", .checked = find}, sizeof *a);
   if (!a) return ULNA_NONE;
   *a = args;
-  a->indices = *input_of(call, 1);
-  schedule_use(p->s, &a->indices.data, call->layer->inputs[1]);
+  a->indices = p->s->tensors[indices];
+  schedule_use(p->s, &a->indices.data, indices);
   schedule_use(p->s, &a->rows, rows);
   return rows;
 }
 
-buffer_id plan_lookup_rows(planner *p, const layer_call *call, const lookup *l) {
+buffer_id plan_lookup_rows(planner *p, ulna_id indices, const lookup *l) {
   rows_args a = {.count = l->batches * l->count, .depth = l->depth, .stride = 1};
   memcpy(a.lengths, l->lengths, sizeof a.lengths);
-  return plan_rows(p, call, find_lookup_rows, a);
+  return plan_rows(p, indices, find_lookup_rows, a);
 }
 
 buffer_id plan_element_rows(planner *p, const layer_call *call, int32_t axis) {
@@ -99,11 +99,11 @@ buffer_id plan_element_rows(planner *p, const layer_call *call, int32_t axis) {
   a.lengths[0] = table->shape.dims[along];
   a.stride = a.paces[along];
   a.paces[along] = 0;
-  return plan_rows(p, call, find_element_rows, a);
+  return plan_rows(p, call->layer->inputs[1], find_element_rows, a);
 }
 
 buffer_id plan_segment_rows(planner *p, const layer_call *call) {
-  return plan_rows(p, call, find_segment_rows,
+  return plan_rows(p, call->layer->inputs[1], find_segment_rows,
                    (rows_args){.count = ulna_tensor_count(input_of(call, 1)),
                                .lengths = {output_of(call, 0)->shape.dims[0]}});
 }

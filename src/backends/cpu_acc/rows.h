@@ -4,10 +4,10 @@
 #include "backends/cpu_acc/acc.h"
 #include "layers/indexing.h"
 
-/* Each adds a step that fills the returned temporary with a size_t for each tuple or index of the
- * layer's second input, and fails on one that is out of range. */
+/* Each adds a step that fills the returned temporary with a size_t for each tuple or index,
+ * and fails on one that is out of range. */
 /* The rows that lookup_row gives. */
-buffer_id plan_lookup_rows(planner *p, const layer_call *call, const lookup *l);
+buffer_id plan_lookup_rows(planner *p, ulna_id indices, const lookup *l);
 /* The positions that element_position gives. */
 buffer_id plan_element_rows(planner *p, const layer_call *call, int32_t axis);
 /* Segments of the output, with SIZE_MAX for a negative id. */
