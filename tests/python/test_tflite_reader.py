@@ -1,6 +1,7 @@
 """What the TFLite reader makes of unusual, wrong and damaged files."""
 
 import contextlib
+import copy
 import re
 
 import flatbuffers
@@ -235,17 +236,47 @@ def test_one_large_table_named_many_times_is_refused():
         ulna.load(pack(model))
 
 
+ODD_NUMBERS = [0, 1, 2, 3, 9, 40, -1, -2, -9, 2**31 - 1, -(2**31)]
+
+
+def with_a_bad_byte(rng, whole):
+    damaged = np.frombuffer(whole, "uint8").copy()
+    words = rng.integers(2, min(len(whole), 800) // 4, rng.integers(1, 3))
+    damaged[4 * words + rng.choice([0, 0, 2, 3])] = rng.choice([0, 1, 2, 3, 8, 127, 255])
+    return damaged.tobytes()
+
+
+def with_a_bad_field(rng, graph):
+    """A well-formed FlatBuffer, with an odd number or a list of the wrong length somewhere."""
+    model = to_schema(copy.deepcopy(graph))
+    [operator], tensors = model.subgraphs[0].operators, model.subgraphs[0].tensors
+    table, tensor = operator.builtinOptions or operator.builtinOptions2, rng.choice(tensors)
+    fields = [(operator, "inputs"), (operator, "outputs"), (tensor, "shape"), (tensor, "type")]
+    fields += [(table, name) for name in getattr(table, "__dict__", ()) if name != "name"]
+    owner, name = fields[rng.integers(len(fields))]
+    value, odd = getattr(owner, name), int(rng.choice(ODD_NUMBERS))
+    if np.ndim(value):
+        at = rng.integers(len(value) + 1)
+        value = [*value[:at], *[odd] * rng.choice([0, 1, 1, 9]), *value[at + rng.integers(2) :]]
+    elif value is not None:
+        value = int(rng.integers(23)) if name == "type" else odd
+    setattr(owner, name, value)
+    try:
+        return pack(model)
+    except TypeError:  # the field cannot hold that number
+        return write(graph)
+
+
 @pytest.mark.parametrize("name", sorted(MAKERS))
 def test_damage_gives_an_error_or_a_model(name, rng):
-    graph = MAKERS[name](Draw(name, rng)).graph
-    whole = write(graph)
-    assert ulna.load(whole, threads=1).outputs
-    for _ in range(scaled(30)):
-        damaged = np.frombuffer(whole, "uint8").copy()
-        words = rng.integers(2, min(len(whole), 800) // 4, rng.integers(1, 3))
-        damaged[4 * words + rng.choice([0, 0, 2, 3])] = rng.choice([0, 1, 2, 3, 8, 127, 255])
-        with contextlib.suppress(ulna.Error):
-            ulna.Network.load(damaged.tobytes())
+    for _ in range(scaled(2)):
+        graph = MAKERS[name](Draw(name, rng)).graph
+        whole = write(graph)
+        assert ulna.Network.load(whole).outputs
+        for _ in range(8):
+            for damaged in with_a_bad_byte(rng, whole), with_a_bad_field(rng, graph):
+                with contextlib.suppress(ulna.Error):
+                    ulna.Network.load(damaged)
 
 
 # ---- The tables ----

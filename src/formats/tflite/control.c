@@ -115,7 +115,8 @@ static void lower_read_variable(tflite_node *n) {
   if (n->e->status) return;
   /* Assignments may differ in shape, so the first read says what all of them have in common. */
   ulna_shape *shape = &n->e->net->module->variables.items[n->input_notes[0].variable].shape;
-  if (shape->rank == ULNA_OPEN && n->output_notes[0].shape.rank) *shape = n->output_notes[0].open_shape;
+  if (shape->rank == ULNA_OPEN && n->output_notes[0].shape.rank)
+    *shape = n->output_notes[0].open_shape;
   tensor from = emitted(n->e, stored), to = emitted(n->e, out);
   bool relabels = from.type == to.type && !same_encoding(&from, &to);
   layer_params p = {.read_variable = {n->input_notes[0].variable}};

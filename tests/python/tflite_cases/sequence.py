@@ -76,7 +76,9 @@ def _(d):
     (x, units), rank, memory = sequence(d, False), d.pick(1, 2), d.pick(8, 3)
     weights = [matrix(d, units * rank, size) for size in (x.shape[1], memory)]
     inputs = [x, *weights, vector(d, units), *states(x, units * rank * memory, 1)]
-    return d.case(inputs, result(), options("SVDF", rank=rank, fusedActivationFunction=d.pick(1, 0)))
+    return d.case(
+        inputs, result(), options("SVDF", rank=rank, fusedActivationFunction=d.pick(1, 0))
+    )
 
 
 @maker("RFFT2D")
