@@ -69,7 +69,9 @@ def test_the_larger_code_counts(unset):
     assert ulna.load(pack(model)).run([[[[3.0]]]])[0].item() == 6
 
 
-@pytest.mark.parametrize("shape", [[], [constant([2, 1])], [fed([2, 1])], [constant(0)]])
+@pytest.mark.parametrize(
+    "shape", [[], [constant([2, 1])], [fed([2, 1])], [constant(0)], [result("int32")]]
+)
 def test_each_source_of_a_shape(backends, shape):
     table = None if shape and shape[0].shape else options("Reshape", newShape=[2, 1])
     graph = one_operator("RESHAPE", [fed([1.0, 2.0]), *shape], result(), table)
@@ -159,6 +161,14 @@ def test_inputs_resize(name, rng, backends):
     assert model.inputs[0].shape == x.shape
     larger = random_array(rng, [size + 2 for size in x.shape[:-1]] + [x.shape[-1]])
     assert_same(model.run(larger, *others), run_litert(write(graph), [larger, *others]))
+
+
+def test_channels_that_the_converter_left_open(rng, backends):
+    x, weights = random_array(rng, (1, 2, 2, 3)), random_array(rng, (1, 1, 1, 3))
+    table = options("DepthwiseConv2D", strideW=1, strideH=1, depthMultiplier=1)
+    open_input = fed(x[..., :1], shapeSignature=[1, 2, 2, -1])
+    graph = one_operator("DEPTHWISE_CONV_2D", [open_input, weights], result(), table)
+    assert_same(ulna.load(write(graph), backends=backends).run(x), [x * weights])
 
 
 def test_an_empty_constant_needs_no_buffer():

@@ -14,6 +14,13 @@ static ulna_id bias_of(tflite_node *n, int index) {
   return emit_reshape(n->e, bias, INT64S(-1), NEW);
 }
 
+/* The channels of a picture, or 0 if the converter left them open and nothing here implies them. */
+static int64_t input_channels(const tflite_node *n) {
+  ulna_shape inferred = input_tensor(n, 0).shape, declared = n->input_notes[0].open_shape;
+  if (inferred.rank == 4 && inferred.dims[3] != ULNA_OPEN) return inferred.dims[3];
+  return declared.rank == 4 ? MAX(declared.dims[3], 0) : 0;
+}
+
 static void emit_conv(tflite_node *n, int rank, ulna_id weights, int64_t groups) {
   NODE_REQUIRE(n, groups > 0 && groups <= INT32_MAX, "the channels of input and weights differ");
   layer_params p = layer_defaults(LAYER_CONV);
@@ -25,7 +32,7 @@ static void emit_conv(tflite_node *n, int rank, ulna_id weights, int64_t groups)
 }
 
 static void lower_conv(tflite_node *n) {
-  int64_t channels = tflite_dim(n, 0, 3), per_group = tflite_dim(n, 1, 3);
+  int64_t channels = input_channels(n), per_group = tflite_dim(n, 1, 3);
   /* Convolutions have no such option: LiteRT decides by the weights. */
   n->options.asymmetric_quantize_inputs = input_tensor(n, 1).quantization.count > 1;
   emit_conv(n, 2, weights_of(n, 1, 0), per_group > 0 ? MAX(channels / per_group, 1) : 1);
@@ -33,7 +40,7 @@ static void lower_conv(tflite_node *n) {
 
 static void lower_depthwise(tflite_node *n) {
   /* Converters have written wrong multipliers, so the input's channels count where known. */
-  int64_t groups = tflite_dim(n, 0, 3);
+  int64_t groups = input_channels(n);
   if (groups <= 0) groups = tflite_dim(n, 1, 3) / MAX(n->options.depth_multiplier, 1);
   n->options.asymmetric_quantize_inputs = true;
   emit_conv(n, 2, emit_transpose(n->e, weights_of(n, 1, 0), INT64S(3, 1, 2, 0), NEW), groups);

@@ -40,7 +40,8 @@ static ulna_id value_of(emitter *e, file_tensor *t) {
   return emit_constant(e, &empty, &data);
 }
 
-typedef enum operand_role { READ, WRITTEN, DESCRIBED } operand_role;
+/* Old converters gave RESHAPE a second input that has no value and is no list. */
+typedef enum operand_role { READ, READ_BY_RESHAPE, WRITTEN, DESCRIBED } operand_role;
 
 static ulna_status read_operands(const file_subgraph *g, emitter *e, flat_vector indices,
                                  operand_role role, ulna_id **ids, operand_note **notes) {
@@ -53,8 +54,9 @@ static ulna_status read_operands(const file_subgraph *g, emitter *e, flat_vector
     if (role != WRITTEN && flat_int32_at(indices, i) == -1) continue;
     file_tensor *t;
     TRY(find_tensor(g, indices, i, &t));
+    if (role == READ_BY_RESHAPE && i == 1 && !t->is_made && t->note.shape.rank != 1) continue;
     (*notes)[i] = t->note;
-    (*ids)[i] = role == READ ? value_of(e, t) : t->id;
+    (*ids)[i] = role == WRITTEN || role == DESCRIBED ? t->id : value_of(e, t);
     TRY(emit_finish(e));
     if (role != WRITTEN) continue;
     REQUIRE(!t->is_made, "its output '%s' already has a value", tensor_at(g->net, t->id)->name);
@@ -91,7 +93,8 @@ static ulna_status read_node(file_subgraph *g, flat_table op, tflite_node *n) {
   n->intermediate_count = (int)intermediates.count;
   operand_note *unused;
   TRY(tflite_read_options(op, n));
-  TRY(read_operands(g, n->e, inputs, READ, &n->inputs, &n->input_notes));
+  operand_role reading = n->def->options == RESHAPE_OPTIONS ? READ_BY_RESHAPE : READ;
+  TRY(read_operands(g, n->e, inputs, reading, &n->inputs, &n->input_notes));
   TRY(read_operands(g, n->e, outputs, WRITTEN, &n->outputs, &n->output_notes));
   TRY(read_operands(g, n->e, intermediates, DESCRIBED, &n->intermediates, &unused));
   n->e->name = outputs.count ? output_tensor(n, 0).name : n->def->name;
