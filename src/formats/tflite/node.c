@@ -17,10 +17,6 @@ static const tflite_operator refused[] = {
     {"HASHTABLE_FIND", 137},
     {"HASHTABLE_IMPORT", 138},
     {"HASHTABLE_SIZE", 139},
-    {"STABLEHLO_CONVOLUTION", 171},
-    {"STABLEHLO_CUSTOM_CALL", 173},
-    {"STABLEHLO_DOT_GENERAL", 197},
-    {"STABLEHLO_SORT", 199},
     {0},
 };
 

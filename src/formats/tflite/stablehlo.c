@@ -242,5 +242,10 @@ const tflite_operator tflite_stablehlo[] = {
     {"STABLEHLO_REDUCE", 174, 2, lower_reduce, 0, HLO_REDUCE_OPTIONS},
     {"STABLEHLO_REDUCE_WINDOW", 198, 2, lower_reduce_window, 0, HLO_REDUCE_WINDOW_OPTIONS},
     {"REDUCE_WINDOW", 205, 5, lower_builtin_reduce_window, 0, REDUCE_WINDOW_OPTIONS},
+    /* Known by name only. */
+    {"STABLEHLO_CONVOLUTION", 171},
+    {"STABLEHLO_CUSTOM_CALL", 173},
+    {"STABLEHLO_DOT_GENERAL", 197},
+    {"STABLEHLO_SORT", 199},
     {0},
 };
