@@ -95,6 +95,8 @@ static const struct layout {
     {HLO_PAD_OPTIONS, {LONGS(pad_low), LONGS(pad_high), LONGS(pad_interior)}},
     {HLO_IOTA_OPTIONS, {LONG(axis)}},
     {HLO_COMPARE_OPTIONS, {INT(function), INT(compare_type)}},
+    {HLO_DOT_OPTIONS, {LONGS(batching_dims[0]), LONGS(batching_dims[1]), LONGS(contracting_dims[0]),
+                       LONGS(contracting_dims[1]), IGNORED /* the least precision wanted */}},
     {HLO_REDUCE_OPTIONS, {LONGS(axes), INT(body)}},
     {HLO_REDUCE_WINDOW_OPTIONS, {LONGS(sizes), LONGS(steps), LONGS(base_dilations),
                                  LONGS(window_dilations), LONGS(pad_pairs), INT(body)}},

@@ -65,6 +65,7 @@ typedef enum options_kind {
   HLO_DYNAMIC_SLICE_OPTIONS = SECOND_UNION + 9,
   HLO_PAD_OPTIONS = SECOND_UNION + 10,
   HLO_IOTA_OPTIONS = SECOND_UNION + 11,
+  HLO_DOT_OPTIONS = SECOND_UNION + 12,
   HLO_REDUCE_WINDOW_OPTIONS = SECOND_UNION + 13,
   HLO_WHILE_OPTIONS = SECOND_UNION + 15,
   HLO_GATHER_OPTIONS = SECOND_UNION + 16,
@@ -116,6 +117,7 @@ typedef struct tflite_options {
   int32_t index_vector_dim, compare_type;
   option_list starts, limits, steps, sizes, pad_low, pad_high, pad_interior, pad_pairs;
   option_list base_dilations, window_dilations, window_dims, collapsed_dims, index_map;
+  option_list batching_dims[2], contracting_dims[2]; /* of the left and right operands */
 } tflite_options;
 
 typedef enum option_form {

@@ -1,5 +1,5 @@
-/* StableHLO's movement, comparisons and reductions. An output's declared shape is, for some of
- * these, the only statement of what they do. */
+/* StableHLO's movement, comparisons, products and reductions. An output's declared shape is, for
+ * some of these, the only statement of what they do. */
 #include "formats/tflite/stablehlo.h"
 
 unsigned stablehlo_axes(tflite_node *n, option_list list, int rank, int64_t *axes) {
@@ -141,6 +141,35 @@ static void lower_clamp(tflite_node *n) {
   emit_binary(n->e, BINARY_MINIMUM, raised, input_id(n, 2), output_id(n, 0));
 }
 
+/* ---- Products ---- */
+
+/* An operand as [batch, free, contracted]. */
+static ulna_id as_matrices(tflite_node *n, int side) {
+  int64_t order[ULNA_MAX_RANK], contracted[ULNA_MAX_RANK], sizes[3] = {1, 1, 1};
+  int rank = tflite_rank(n, side);
+  unsigned batch = stablehlo_axes(n, n->options.batching_dims[side], rank, order);
+  unsigned summed = stablehlo_axes(n, n->options.contracting_dims[side], rank, contracted);
+  if (batch & summed) return emit_fail(n->e, bad_model("an axis is both shared and contracted"));
+  int count = __builtin_popcount(batch);
+  for (int axis = 0; axis < rank; axis++) {
+    int group = batch >> axis & 1 ? 0 : 1 + (int)(summed >> axis & 1);
+    if (__builtin_mul_overflow(sizes[group], tflite_dim(n, side, axis), &sizes[group]))
+      return emit_fail(n->e, over_limit("its operands are too large"));
+    if (group == 1) order[count++] = axis;
+  }
+  for (int i = 0; count < rank; i++) order[count++] = contracted[i];
+  ulna_id x = emit_transpose(n->e, input_id(n, side), order, rank, NEW);
+  return emit_reshape(n->e, x, sizes, 3, NEW);
+}
+
+static void lower_dot(tflite_node *n) {
+  layer_params p = layer_defaults(LAYER_MAT_MUL);
+  p.mat_mul.transpose_b = true;
+  ulna_id left = as_matrices(n, 0), right = as_matrices(n, 1), out = output_id(n, 0);
+  ulna_id product = emit(n->e, LAYER_MAT_MUL, &p, IDS(left, right), emit_like(n->e, out));
+  emit(n->e, LAYER_RESHAPE, NULL, IDS(product, result_dims(n)), out);
+}
+
 /* ---- Reductions ---- */
 
 typedef struct reducer {
@@ -239,13 +268,13 @@ const tflite_operator tflite_stablehlo[] = {
     {"STABLEHLO_PAD", 195, 2, lower_pad, 0, HLO_PAD_OPTIONS},
     {"STABLEHLO_COMPARE", 191, 2, lower_compare, 0, HLO_COMPARE_OPTIONS},
     {"STABLEHLO_CLAMP", 168, 3, lower_clamp},
+    {"STABLEHLO_DOT_GENERAL", 197, 2, lower_dot, 0, HLO_DOT_OPTIONS},
     {"STABLEHLO_REDUCE", 174, 2, lower_reduce, 0, HLO_REDUCE_OPTIONS},
     {"STABLEHLO_REDUCE_WINDOW", 198, 2, lower_reduce_window, 0, HLO_REDUCE_WINDOW_OPTIONS},
     {"REDUCE_WINDOW", 205, 5, lower_builtin_reduce_window, 0, REDUCE_WINDOW_OPTIONS},
     /* Known by name only. */
     {"STABLEHLO_CONVOLUTION", 171},
     {"STABLEHLO_CUSTOM_CALL", 173},
-    {"STABLEHLO_DOT_GENERAL", 197},
     {"STABLEHLO_SORT", 199},
     {0},
 };

@@ -177,6 +177,25 @@ def _(d):
     return d.case([x, d.input_like(x, [], role=constant)], like(x), table)
 
 
+@hlo("DOT_GENERAL")
+def _(d):
+    sizes = {letter: d.int(1, 5) for letter in "abijkmn"}
+    batch, summed, left_free = "ab"[: d.int(0, 2)], "ij"[: d.int(1, 2)], "km"[: d.int(0, 2)]
+    left, right = (
+        "".join(d.rng.permutation([*batch, *summed, *free])) for free in (left_free, "n")
+    )
+    a, b = (d.input("float32", [sizes[letter] for letter in side], -1, 1) for side in (left, right))
+    kept = batch + "".join(letter for letter in left if letter in left_free) + "n"
+    table = options(
+        "StablehloDotGeneral",
+        lhsBatchingDimensions=[*map(left.index, batch)],
+        rhsBatchingDimensions=[*map(right.index, batch)],
+        lhsContractingDimensions=[*map(left.index, summed)],
+        rhsContractingDimensions=[*map(right.index, summed)],
+    )
+    return judged(d, [a, b], np.einsum(f"{left},{right}->{kept}", a.array, b.array), table)
+
+
 @hlo("REDUCE")
 def _(d):
     x, (name, function) = plain(d), d.pick(("ADD", np.add), ("MAXIMUM", np.maximum))
