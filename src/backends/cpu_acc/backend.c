@@ -56,13 +56,15 @@ static ulna_status compile(const compile_request *request, void **compiled) {
       request->isa, REGION_NEW(r, const acc_layer *, count), REGION_NEW(r, void *, count),
       REGION_NEW(r, int32_t, net->tensors.count), REGION_NEW(r, int32_t, net->tensors.count)};
   if (!c->rows || !c->packed || !c->maker || !c->first_reader) return out_of_memory();
+  compile_request own = *request;
+  if (!(own.memos = REGION_NEW(r, const void *, net->tensors.count))) return out_of_memory();
   index_tensors(part, c);
   for (size_t i = 0; i < count; i++) {
     const layer *l = &net->layers.items[part->first + i];
     layer_call call = network_call(net, l);
     call.tensors = (tensor *)request->hints;
     c->rows[i] = find_row(l->kind);
-    if (c->rows[i]->pack) TRY(layer_blame(l, c->rows[i]->pack(request, &call, &c->packed[i])));
+    if (c->rows[i]->pack) TRY(layer_blame(l, c->rows[i]->pack(&own, &call, &c->packed[i])));
   }
   *compiled = c;
   return NULL;

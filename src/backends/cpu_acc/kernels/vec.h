@@ -5,6 +5,8 @@
  * One header for each instruction set adds:
  *
  *   vb_load_n, vb_store_n        the first n bytes, touching no others; the rest load as 0
+ *   vf_load_n, vf_store_n        the same for the first n lanes
+ *   vf_max, vf_min               NaN if either is
  *   vf_fma(a, b, c)              a * b + c, fused where the CPU can: not for integer layers
  *   vf_above(x, low), vf_below   max and min that keep a NaN in x
  *   vf_sqrt, vf_round, vf_floor  vf_round takes halves to even
@@ -78,18 +80,7 @@ KERNEL_INLINE vf vf_abs(vf x) { return (vf)((vi)x & INT32_MAX); }
 #include "backends/cpu_acc/kernels/vec_portable.h"
 #endif
 
-/* The first n lanes, for n up to LANES. */
-KERNEL_INLINE vf vf_load_n(const void *p, size_t n) { return (vf)vb_load_n(p, 4 * n); }
-KERNEL_INLINE void vf_store_n(void *p, vf v, size_t n) { vb_store_n(p, (vb)v, 4 * n); }
-
 KERNEL_INLINE vf vf_clamp(vf x, vf low, vf high) { return vf_below(vf_above(x, low), high); }
-/* NaN if either is. */
-KERNEL_INLINE vf vf_max(vf a, vf b) {
-  return vf_select(b != b, b, vf_above(a, b));
-} /* NOLINT(misc-redundant-expression) */
-KERNEL_INLINE vf vf_min(vf a, vf b) {
-  return vf_select(b != b, b, vf_below(a, b));
-} /* NOLINT(misc-redundant-expression) */
 
 /* A byte_output, ready for use. */
 typedef struct vector_output {

@@ -5,9 +5,22 @@
 
 #include "backends/cpu_acc/kernels/vec_partial.h"
 
+KERNEL_INLINE vf vf_load_n(const void *p, size_t n) {
+  if (n == LANES) return vf_load(p);
+  return _mm256_maskload_ps(p, (__m256i)((vi){0, 1, 2, 3, 4, 5, 6, 7} < (int32_t)n));
+}
+/* A masked store takes dozens of cycles on AMD's cores. */
+KERNEL_INLINE void vf_store_n(void *p, vf v, size_t n) { vb_store_n(p, (vb)v, 4 * n); }
+
 KERNEL_INLINE vf vf_fma(vf a, vf b, vf c) { return _mm256_fmadd_ps(a, b, c); }
 KERNEL_INLINE vf vf_above(vf x, vf low) { return _mm256_max_ps(low, x); }
 KERNEL_INLINE vf vf_below(vf x, vf high) { return _mm256_min_ps(high, x); }
+KERNEL_INLINE vf vf_max(vf a, vf b) {
+  return _mm256_or_ps(vf_above(a, b), _mm256_cmp_ps(b, b, _CMP_UNORD_Q));
+}
+KERNEL_INLINE vf vf_min(vf a, vf b) {
+  return _mm256_or_ps(vf_below(a, b), _mm256_cmp_ps(b, b, _CMP_UNORD_Q));
+}
 KERNEL_INLINE vf vf_sqrt(vf x) { return _mm256_sqrt_ps(x); }
 KERNEL_INLINE vf vf_round(vf x) {
   return _mm256_round_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);

@@ -11,9 +11,18 @@ KERNEL_INLINE void vb_store_n(void *p, vb v, size_t n) {
   _mm512_mask_storeu_epi8(p, first_bytes(n), (__m512i)v);
 }
 
+KERNEL_INLINE vf vf_load_n(const void *p, size_t n) { return (vf)vb_load_n(p, 4 * n); }
+KERNEL_INLINE void vf_store_n(void *p, vf v, size_t n) { vb_store_n(p, (vb)v, 4 * n); }
+
 KERNEL_INLINE vf vf_fma(vf a, vf b, vf c) { return _mm512_fmadd_ps(a, b, c); }
 KERNEL_INLINE vf vf_above(vf x, vf low) { return _mm512_max_ps(low, x); }
 KERNEL_INLINE vf vf_below(vf x, vf high) { return _mm512_min_ps(high, x); }
+KERNEL_INLINE vf vf_max(vf a, vf b) {
+  return _mm512_mask_max_ps(b, _mm512_cmp_ps_mask(b, b, _CMP_ORD_Q), b, a);
+}
+KERNEL_INLINE vf vf_min(vf a, vf b) {
+  return _mm512_mask_min_ps(b, _mm512_cmp_ps_mask(b, b, _CMP_ORD_Q), b, a);
+}
 KERNEL_INLINE vf vf_sqrt(vf x) { return _mm512_sqrt_ps(x); }
 KERNEL_INLINE vf vf_round(vf x) {
   return _mm512_roundscale_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);

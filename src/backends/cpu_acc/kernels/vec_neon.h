@@ -5,9 +5,14 @@
 
 #include "backends/cpu_acc/kernels/vec_partial.h"
 
+KERNEL_INLINE vf vf_load_n(const void *p, size_t n) { return (vf)vb_load_n(p, 4 * n); }
+KERNEL_INLINE void vf_store_n(void *p, vf v, size_t n) { vb_store_n(p, (vb)v, 4 * n); }
+
 KERNEL_INLINE vf vf_fma(vf a, vf b, vf c) { return vfmaq_f32(c, a, b); }
 KERNEL_INLINE vf vf_above(vf x, vf low) { return vmaxq_f32(x, low); }
 KERNEL_INLINE vf vf_below(vf x, vf high) { return vminq_f32(x, high); }
+KERNEL_INLINE vf vf_max(vf a, vf b) { return vmaxq_f32(a, b); }
+KERNEL_INLINE vf vf_min(vf a, vf b) { return vminq_f32(a, b); }
 KERNEL_INLINE vf vf_sqrt(vf x) { return vsqrtq_f32(x); }
 KERNEL_INLINE vf vf_round(vf x) { return vrndnq_f32(x); }
 KERNEL_INLINE vf vf_floor(vf x) { return vrndmq_f32(x); }

@@ -4,10 +4,16 @@
 #include "backends/cpu_acc/kernels/vec_partial.h"
 #include "base/half.h"
 
+KERNEL_INLINE vf vf_load_n(const void *p, size_t n) { return (vf)vb_load_n(p, 4 * n); }
+KERNEL_INLINE void vf_store_n(void *p, vf v, size_t n) { vb_store_n(p, (vb)v, 4 * n); }
+
 KERNEL_INLINE vf vf_fma(vf a, vf b, vf c) { return a * b + c; }
 KERNEL_INLINE vf vf_above(vf x, vf low) { return vf_select(x < low, low, x); }
 KERNEL_INLINE vf vf_below(vf x, vf high) { return vf_select(x > high, high, x); }
 
+KERNEL_INLINE vi nan_lanes(vf x) { return (vi)vf_abs(x) > (vi)vf_splat(INFINITY); }
+KERNEL_INLINE vf vf_max(vf a, vf b) { return vf_select(nan_lanes(b), b, vf_above(a, b)); }
+KERNEL_INLINE vf vf_min(vf a, vf b) { return vf_select(nan_lanes(b), b, vf_below(a, b)); }
 KERNEL_INLINE vf vf_sqrt(vf x) { return (vf){sqrtf(x[0]), sqrtf(x[1]), sqrtf(x[2]), sqrtf(x[3])}; }
 
 /* Adding 2^23 pushes the fraction out of the mantissa. Larger values have none. */

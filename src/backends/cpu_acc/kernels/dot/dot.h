@@ -1,0 +1,122 @@
+/* The integer inner products and shuffles, where instruction sets really differ. */
+#pragma once
+
+#include "backends/cpu_acc/kernels/vec.h"
+
+#if defined(KERNEL_AVX512)
+#define X86(name) _mm512_##name
+typedef __m512i x86_vector;
+#elif defined(KERNEL_AVX2)
+#define X86(name) _mm256_##name
+typedef __m256i x86_vector;
+#elif defined(__SSE2__)
+#include <emmintrin.h>
+#define X86(name) _mm_##name
+typedef __m128i x86_vector;
+#endif
+
+/* Sums wrap. */
+KERNEL_INLINE vi vi_add(vi a, vi b) { return (vi)((vu)a + (vu)b); }
+
+KERNEL_INLINE vi vi_load_splat(const void *p) {
+  int32_t word;
+  memcpy(&word, p, sizeof word);
+  return vi_splat(word);
+}
+
+/* Adds to each lane the two products of its int16 halves. `a` is the same in every lane, and
+ * `weights` went through pairs_arrange. */
+KERNEL_INLINE vi dot_pairs(vi sum, vi a, vi weights) {
+#if defined(X86) && defined(KERNEL_DOT)
+  return (vi)X86(dpwssd_epi32)((x86_vector)sum, (x86_vector)a, (x86_vector)weights);
+#elif defined(X86)
+  return vi_add(sum, (vi)X86(madd_epi16)((x86_vector)a, (x86_vector)weights));
+#elif defined(KERNEL_NEON)
+  sum = vmlal_laneq_s16(sum, vget_low_s16((vs)weights), (vs)a, 0);
+  return vmlal_high_laneq_s16(sum, (vs)weights, (vs)a, 1);
+#else
+  vi low = ((vi)((vu)a << 16) >> 16) * ((vi)((vu)weights << 16) >> 16);
+  return vi_add(vi_add(sum, low), (a >> 16) * (weights >> 16));
+#endif
+}
+
+KERNEL_INLINE vi pairs_arrange(vi pairs) {
+#if defined(KERNEL_NEON)
+  return (vi)__builtin_shufflevector((vs)pairs, (vs)pairs, 0, 2, 4, 6, 1, 3, 5, 7);
+#else
+  return pairs;
+#endif
+}
+
+#if defined(KERNEL_DOT)
+#if defined(X86)
+#define QUAD_TYPE ULNA_UINT8
+#else
+#define QUAD_TYPE ULNA_INT8
+#endif
+
+/* Adds to each lane the four products of its bytes. */
+KERNEL_INLINE vi dot_quads(vi sum, vi a, vi weights) {
+#if defined(X86)
+  return (vi)X86(dpbusd_epi32)((x86_vector)sum, (x86_vector)a, (x86_vector)weights);
+#else
+  return vdotq_s32(sum, (int8x16_t)weights, (int8x16_t)a);
+#endif
+}
+
+/* Makes a word of the four bytes at each position, in the order that vb_round_shuffled undoes. */
+KERNEL_INLINE void gather_quads(vb a, vb b, vb c, vb d, vi quads[4]) {
+#if defined(X86)
+  x86_vector ab[] = {X86(unpacklo_epi8)((x86_vector)a, (x86_vector)b),
+                     X86(unpackhi_epi8)((x86_vector)a, (x86_vector)b)};
+  x86_vector cd[] = {X86(unpacklo_epi8)((x86_vector)c, (x86_vector)d),
+                     X86(unpackhi_epi8)((x86_vector)c, (x86_vector)d)};
+  UNROLLED for (size_t i = 0; i < 2; i++) {
+    quads[2 * i] = (vi)X86(unpacklo_epi16)(ab[i], cd[i]);
+    quads[2 * i + 1] = (vi)X86(unpackhi_epi16)(ab[i], cd[i]);
+  }
+#else
+  vs ab[] = {(vs)vzip1q_u8(a, b), (vs)vzip2q_u8(a, b)},
+     cd[] = {(vs)vzip1q_u8(c, d), (vs)vzip2q_u8(c, d)};
+  UNROLLED for (size_t i = 0; i < 2; i++) {
+    quads[2 * i] = (vi)vzip1q_s16(ab[i], cd[i]);
+    quads[2 * i + 1] = (vi)vzip2q_s16(ab[i], cd[i]);
+  }
+#endif
+}
+#endif
+
+/* The lanes of a and b in turn: those of their first halves, or of their second. */
+#if VEC_BYTES == 64
+#define ZIP_FROM(i)                                                                                \
+  i, i + 16, i + 1, i + 17, i + 2, i + 18, i + 3, i + 19, i + 4, i + 20, i + 5, i + 21, i + 6,     \
+      i + 22, i + 7, i + 23
+#elif VEC_BYTES == 32
+#define ZIP_FROM(i) i, i + 8, i + 1, i + 9, i + 2, i + 10, i + 3, i + 11
+#else
+#define ZIP_FROM(i) i, i + 4, i + 1, i + 5
+#endif
+
+/* Transposes a square of words: each round of zips moves one bit of a position between its halves.
+ */
+KERNEL_INLINE void transpose_words(vi square[LANES]) {
+  UNROLLED for (size_t round = 1; round < LANES; round *= 2) {
+    vi zipped[LANES];
+    UNROLLED for (size_t i = 0; i < LANES / 2; i++) {
+      zipped[2 * i] = __builtin_shufflevector(square[i], square[i + LANES / 2], ZIP_FROM(0));
+      zipped[2 * i + 1] =
+          __builtin_shufflevector(square[i], square[i + LANES / 2], ZIP_FROM(VEC_BYTES / 8));
+    }
+    UNROLLED for (size_t i = 0; i < LANES; i++) square[i] = zipped[i];
+  }
+}
+
+KERNEL_INLINE int32_t vi_total(vi v) {
+#if defined(KERNEL_AVX512)
+  return _mm512_reduce_add_epi32((__m512i)v);
+#else
+  int32_t total = 0;
+  UNROLLED for (size_t i = 0; i < LANES; i++) total += v[i];
+  return total;
+#endif
+}

@@ -1,0 +1,188 @@
+/* The kernels behind Conv, TransposedConv and MatMul. */
+#pragma once
+
+#include "backends/cpu_acc/kernels/byte_output.h"
+#include "backends/cpu_acc/kernels/dispatch.h"
+#include "layers/products.h"
+
+/* Pixels in memory. Channels are adjacent, and the strides are in bytes. */
+typedef struct grid {
+  char *data;
+  ptrdiff_t pixel, line;
+} grid;
+
+/* ---- Matrix products ----
+ *
+ * A step multiplies one 32-bit word of each input pixel with one word of each column of weights.
+ *
+ * Weights are packed in panels of `panel_vectors` vectors of columns, the last as narrow as it can
+ * be. A panel holds one row of words for each step. A header holds a few more words for each
+ * column. */
+
+typedef enum word_format {
+  WORD_FLOAT,
+  WORD_PAIR, /* two int16 */
+  WORD_QUAD, /* four bytes: int8 weights, and activations of the table's `quad_type` */
+  WORD_FORMATS
+} word_format;
+
+/* The rows of a header. Sums start from the first. */
+enum { HEADER_START, HEADER_FACTOR, HEADER_THIRD, HEADER_FOURTH };
+
+/* What becomes of the sums. */
+typedef enum finish_kind {
+  FINISH_FLOATS, /* float sums, clamped */
+  FINISH_BYTES,  /* requantised to 8 bits */
+  FINISH_SUMS,   /* int32 sums as they are */
+  FINISH_SCALED, /* floats; the third row is a float bias and the fourth the sum of the weights */
+  FINISH_WIDE,   /* requantised to 8 or 16 bits, with a bias of third * 2^20 + fourth */
+} finish_kind;
+
+#define WIDE_BIAS_SHIFT 20
+
+typedef struct finish {
+  finish_kind kind;
+  output_range range; /* of floats */
+  byte_output bytes;  /* of 8-bit outputs */
+  int_range words;    /* of 16-bit outputs, less their zero point */
+  int32_t word_zero_point;
+  bool in_double;      /* FINISH_WIDE is requantize_wide, not requantize */
+  size_t element_size; /* of the output */
+} finish;
+
+static inline size_t header_rows(finish_kind kind) {
+  return kind == FINISH_FLOATS || kind == FINISH_SUMS ? 1 : kind == FINISH_BYTES ? 2 : 4;
+}
+
+/* Multiplies `pixels` pixels, in lines of `width`, by some panels. */
+typedef struct gemm_call {
+  grid input, output;
+  size_t width, pixels;
+  /* A pixel's words lie in runs of `steps`, at these offsets from it. */
+  const ptrdiff_t *offsets;
+  size_t runs, steps;
+  const char *panels;
+  size_t columns;
+  const char *header;   /* at the first column; NULL for float sums that start from 0 */
+  size_t header_stride; /* between its rows */
+  const finish *finish;
+  bool cold; /* the weights are not in cache yet */
+  /* Up to two blocks of floats laid out as the output, added before the clamp; then NULL. One may
+   * be the output itself, to go on with an earlier sum. */
+  const char *addends[3];
+  const int32_t *pixel_terms; /* one for each pixel, added to its integer sums; or NULL */
+  /* For FINISH_SCALED: how the input was rounded, as one entry or one for each pixel. */
+  const input_encoding *encodings;
+  bool encoding_per_pixel;
+} gemm_call;
+
+typedef struct gemm_kernels {
+  size_t lanes, panel_vectors, tile_rows;
+  ulna_type quad_type;
+  void (*multiply[WORD_FORMATS])(const gemm_call *call); /* WORD_QUAD may be NULL */
+  /* For WORD_QUAD: `factor` times the sum of each pixel's runs of `length` bytes. */
+  void (*sum_pixels)(const gemm_call *call, size_t length, int32_t factor, int32_t *terms);
+  /* Turns `lanes` columns of `words` words, `from_stride` bytes apart, into rows of one vector,
+   * `to_stride` bytes apart. Stores each column's sum if they are integers. */
+  void (*interleave)(word_format format, const char *from, size_t from_stride, size_t words,
+                     char *to, size_t to_stride, int32_t *sums);
+} gemm_kernels;
+DOT_KERNEL_TABLE(gemm_kernels)
+
+/* ---- Depthwise convolutions ----
+ *
+ * An output line is `runs` runs of `length` elements: pixels and their channels or, where pixels
+ * follow each other with no gap, one run for the whole line. Weights come in a block for each
+ * vector of a run, and start again after `period` blocks. Kernels read whole vectors. */
+
+typedef struct depthwise_call {
+  grid input, output; /* the input's line is that of the tensor, whatever the stride */
+  size_t rows, runs, length;
+  size_t stride; /* between the lines of two output rows */
+  /* The window's taps, column by column, as offsets from its corner. */
+  const ptrdiff_t *offsets;
+  size_t taps;
+  size_t height; /* of a column if its taps are on adjacent lines; else 0 */
+  const char *blocks;
+  size_t period;
+  size_t planes; /* byte weights are the sum of this many int8 values */
+  const finish *finish;
+} depthwise_call;
+
+/* A block is a header, and a vector of floats for each tap. With FINISH_BYTES the floats hold
+ * integers, and the header an int32 bias and a factor. */
+typedef struct depthwise_kernels {
+  void (*convolve)(const depthwise_call *call);
+} depthwise_kernels;
+KERNEL_TABLE(depthwise_kernels)
+
+/* A block covers a vector of bytes, with four vectors for each of: the bias, the factor, and each
+ * plane of each quad of taps. Lane l of vector v is channel l / 4 * 16 + v * 4 + l % 4. */
+typedef struct quad_depthwise_kernels {
+  void (*convolve)(const depthwise_call *call); /* NULL without dot products */
+} quad_depthwise_kernels;
+DOT_KERNEL_TABLE(quad_depthwise_kernels)
+
+/* If so, quad q holds line q of the window. Otherwise it holds taps 4q to 4q + 3. */
+static inline bool quads_are_lines(size_t height, size_t taps, size_t stride) {
+  return height == 3 && taps == 9 && stride <= 2;
+}
+
+/* ---- Winograd's 3 by 3 convolution ----
+ *
+ * A square of `side` + 2 input pixels becomes that many positions. Each position is one matrix
+ * product over all tiles, and the results become `side` by `side` output pixels. */
+
+typedef struct winograd_call {
+  size_t side;        /* 2 or 4 */
+  grid pixels;        /* whole tiles of the input, or the output */
+  size_t rows, width; /* of the output */
+  size_t channels;
+  grid positions; /* its lines are positions and its pixels are tiles, padded to whole vectors */
+  /* For the output. */
+  const float *bias;
+  const char *addend;
+  output_range range;
+} winograd_call;
+
+typedef struct winograd_kernels {
+  void (*from_pixels)(const winograd_call *call);
+  void (*to_pixels)(const winograd_call *call);
+  /* Takes [9, channels] vectors of weights, and writes one for each position and channel. */
+  void (*from_weights)(size_t side, const char *weights, size_t channels, char *to,
+                       size_t to_stride);
+} winograd_kernels;
+KERNEL_TABLE(winograd_kernels)
+
+/* ---- Staging ---- */
+
+typedef enum conversion {
+  CONVERT_COPY, /* counts bytes */
+  CONVERT_FLIP,
+  CONVERT_BYTES_TO_INT16,
+  CONVERT_BYTES_TO_FLOATS,
+  CONVERT_HALVES_TO_FLOATS,
+  CONVERSIONS
+} conversion;
+
+/* Converts `lines` lines of `runs` runs of `length` elements, and touches nothing else. Bytes are
+ * flipped and then count as unsigned; a wider result is less `zero`, and a float times `scale`. */
+typedef struct convert_call {
+  grid input, output;
+  size_t lines, runs, length;
+  uint8_t flip, zero;
+  float scale;
+} convert_call;
+
+typedef struct staging_kernels {
+  void (*convert[CONVERSIONS])(const convert_call *call);
+  /* Repeats a word over `size` bytes of each line. */
+  void (*fill)(char *data, ptrdiff_t line, size_t lines, size_t size, uint32_t word);
+  /* Widens `*min` and `*max` to cover the values. A NaN counts as infinity. */
+  void (*measure)(const float *values, size_t count, float *min, float *max);
+  /* Rounds floats to flipped bytes, or to the floats that those bytes stand for. */
+  void (*round_to_bytes)(const float *values, size_t count, input_encoding e, uint8_t flip,
+                         uint8_t *to);
+  void (*round_to_floats)(const float *values, size_t count, input_encoding e, float *to);
+} staging_kernels;
+KERNEL_TABLE(staging_kernels)

@@ -1,0 +1,121 @@
+/* Copying, converting, padding and rounding the inputs of products. */
+#include "backends/cpu_acc/kernels/product.h"
+#include "backends/cpu_acc/kernels/vec.h"
+
+typedef uint8_t half_bytes __attribute__((vector_size(VEC_BYTES / 2)));
+
+/* Bytes in an input and an output element. */
+static const struct {
+  size_t from, to;
+} sizes[CONVERSIONS] = {[CONVERT_COPY] = {1, 1},
+                        [CONVERT_FLIP] = {1, 1},
+                        [CONVERT_BYTES_TO_INT16] = {1, 2},
+                        [CONVERT_BYTES_TO_FLOATS] = {1, 4},
+                        [CONVERT_HALVES_TO_FLOATS] = {2, 4}};
+
+KERNEL_INLINE vb convert_vector(conversion kind, const char *from, const convert_call *c) {
+  switch (kind) {
+  case CONVERT_FLIP: return vb_load(from) ^ c->flip;
+  case CONVERT_BYTES_TO_INT16: {
+    half_bytes bytes;
+    memcpy(&bytes, from, sizeof bytes);
+    return (vb)(__builtin_convertvector(bytes ^ c->flip, vs) - (int16_t)c->zero);
+  }
+  case CONVERT_BYTES_TO_FLOATS:
+    return (vb)(vf_from_int((vi_load_u8(from) ^ c->flip) - c->zero) * c->scale);
+  case CONVERT_HALVES_TO_FLOATS: return (vb)vf_load_f16(from);
+  default: return vb_load(from);
+  }
+}
+
+KERNEL_INLINE void convert_run(conversion kind, const char *from, char *to, const convert_call *c) {
+  size_t length = c->length, in = sizes[kind].from, out = sizes[kind].to, width = VEC_BYTES / out;
+  if (length < width) {
+    vb part = vb_load_n(from, length * in);
+    vb_store_n(to, convert_vector(kind, (const char *)&part, c), length * out);
+    return;
+  }
+  size_t last = length - width; /* the last vector may overlap the one before */
+  for (size_t at = 0; at < last; at += width)
+    vb_store(to + at * out, convert_vector(kind, from + at * in, c));
+  vb_store(to + last * out, convert_vector(kind, from + last * in, c));
+}
+
+KERNEL_INLINE void convert(conversion kind, const convert_call *call) {
+  const convert_call c = *call;
+  for (ptrdiff_t y = 0; y < (ptrdiff_t)c.lines; y++)
+    for (ptrdiff_t x = 0; x < (ptrdiff_t)c.runs; x++)
+      convert_run(kind, c.input.data + y * c.input.line + x * c.input.pixel,
+                  c.output.data + y * c.output.line + x * c.output.pixel, &c);
+}
+
+static void copy(const convert_call *c) { convert(CONVERT_COPY, c); }
+static void flip(const convert_call *c) { convert(CONVERT_FLIP, c); }
+static void bytes_to_int16(const convert_call *c) { convert(CONVERT_BYTES_TO_INT16, c); }
+static void bytes_to_floats(const convert_call *c) { convert(CONVERT_BYTES_TO_FLOATS, c); }
+static void halves_to_floats(const convert_call *c) { convert(CONVERT_HALVES_TO_FLOATS, c); }
+
+static void fill(char *data, ptrdiff_t line, size_t lines, size_t size, uint32_t word) {
+  vb pattern = (vb)vi_splat((int32_t)word);
+  size_t whole = size / VEC_BYTES * VEC_BYTES;
+  for (; lines; lines--, data += line) {
+    for (size_t at = 0; at < whole; at += VEC_BYTES) vb_store(data + at, pattern);
+    if (whole < size) vb_store_n(data + whole, pattern, size - whole);
+  }
+}
+
+static void measure(const float *values, size_t count, float *min, float *max) {
+  /* The padding of the last vector is 0, which every range includes anyway. */
+  vf low[2] = {vf_splat(*min), vf_splat(*min)}, high[2] = {vf_splat(*max), vf_splat(*max)};
+  vi magnitude = {0};
+  for (size_t at = 0; at < count; at += 2 * LANES) {
+    UNROLLED for (size_t i = 0; i < 2; i++) {
+      size_t start = MIN(at + i * LANES, count);
+      vf x = vf_load_n(values + start, MIN(count - start, LANES));
+      low[i] = vf_below(low[i], x);
+      high[i] = vf_above(high[i], x);
+      magnitude = vi_max(magnitude, (vi)vf_abs(x));
+    }
+  }
+  low[0] = vf_below(low[0], low[1]);
+  high[0] = vf_above(high[0], high[1]);
+  high[0] = vf_select(magnitude > (vi)vf_splat(INFINITY), vf_splat(INFINITY), high[0]);
+  float least = *min, most = *max;
+  for (size_t i = 0; i < LANES; i++) {
+    least = MIN(least, low[0][i]);
+    most = MAX(most, high[0][i]);
+  }
+  *min = least;
+  *max = most;
+}
+
+static void round_to_bytes(const float *values, size_t count, input_encoding e, uint8_t flip_mask,
+                           uint8_t *to) {
+  vector_output o = vector_output_of(&(byte_output){e.zero_point, 0, UINT8_MAX, flip_mask});
+  for (size_t at = 0; at < count; at += VEC_BYTES) {
+    vf steps[4];
+    UNROLLED for (size_t i = 0; i < 4; i++) {
+      size_t start = MIN(at + i * LANES, count);
+      steps[i] =
+          isnan(e.scale) ? (vf){0} : vf_load_n(values + start, MIN(count - start, LANES)) / e.scale;
+    }
+    vb_store_n(to + at, vb_round(&o, steps[0], steps[1], steps[2], steps[3]),
+               MIN(count - at, VEC_BYTES));
+  }
+}
+
+static void round_to_floats(const float *values, size_t count, input_encoding e, float *to) {
+  vf low = vf_splat((float)-e.zero_point), high = vf_splat((float)(UINT8_MAX - e.zero_point));
+  for (size_t at = 0; at < count; at += LANES) {
+    size_t n = MIN(count - at, LANES);
+    vf_store_n(to + at,
+               vf_clamp(vf_round(vf_load_n(values + at, n) / e.scale), low, high) * e.scale, n);
+  }
+}
+
+const staging_kernels PER_ISA(staging_kernels) = {
+    {copy, flip, bytes_to_int16, bytes_to_floats, halves_to_floats},
+    fill,
+    measure,
+    round_to_bytes,
+    round_to_floats};

@@ -1,0 +1,94 @@
+/* A filter: how the weights of one Conv, TransposedConv or MatMul are laid out and applied.
+ *
+ * All three run as a two-dimensional convolution. A MatMul has a window of one pixel. A window's
+ * depth goes into the channels. A packed pixel may have several phases, each a pixel of the layer's
+ * output: that is how a TransposedConv runs, and how a Conv with few outputs fills its vectors. */
+#pragma once
+
+#include "backends/cpu_acc/kernels/product.h"
+
+typedef enum filter_method {
+  METHOD_DENSE,
+  METHOD_WINOGRAD,
+  METHOD_DEPTHWISE,
+  METHOD_QUAD_DEPTHWISE,
+} filter_method;
+
+enum { DEPTH, HEIGHT, WIDTH };
+
+/* One spatial axis. Packed tap t of phase p is the layer's tap
+ * (origin + t * tap_step + p * phase_step) / divisor, or zero if there is no such tap. */
+typedef struct tap_map {
+  size_t size; /* the layer's taps */
+  size_t taps, phases;
+  size_t stride, dilation; /* of the packed window, in input pixels */
+  ptrdiff_t origin, tap_step, phase_step, divisor;
+} tap_map;
+
+/* All that decides the bytes of the packed weights, so that layers can share them. */
+typedef struct filter_layout {
+  filter_method method;
+  word_format format;
+  tap_map axes[MAX_SPATIAL_RANK];
+  size_t inputs, outputs;                /* of each of the layer's groups */
+  size_t element_stride, channel_stride; /* in the layer's weights */
+  /* A matrix serves one group, several that are `merged`, or one entry of a MatMul's batch. */
+  size_t matrices, merged;
+  size_t channels, columns; /* that a matrix reads of each pixel, and that it makes */
+  size_t runs, run_length, steps;
+  size_t side;                  /* of Winograd's tiles */
+  size_t width, period, planes; /* of depthwise blocks */
+  size_t matrix_size;           /* in bytes; the columns' sums follow integer panels */
+} filter_layout;
+
+typedef struct filter {
+  filter_layout layout;
+  isa isa;
+  product_arithmetic arithmetic;
+  finish finish;
+  size_t groups;       /* of a pixel's channels, each with its matrix */
+  size_t fold;         /* a Conv's phases along the width */
+  int32_t weight_zero; /* that WORD_QUAD weights still carry */
+  /* The input, after any rounding, and what the kernels want it turned into. */
+  size_t input_size, staged_size;
+  conversion conversion;
+  uint8_t flip;
+  int32_t input_zero; /* as staged; that of a rounded input is known only when running */
+  size_t header_stride, weights_size, headers_size;
+  const char *weights, *headers; /* NULL unless they are constant */
+} filter;
+
+static inline bool filter_is_depthwise(const filter *f) {
+  return f->layout.method >= METHOD_DEPTHWISE;
+}
+
+static inline output_range product_range(const layer_call *call) {
+  const layer_params *p = call->params;
+  if (call->layer->kind == LAYER_MAT_MUL) return p->mat_mul.range;
+  return call->layer->kind == LAYER_CONV ? p->conv.range : p->transposed_conv.range;
+}
+
+static inline input_rounding product_rounding(const layer_call *call) {
+  return call->layer->kind == LAYER_CONV ? call->params->conv.rounding
+                                         : call->params->transposed_conv.rounding;
+}
+
+/* Why CpuAcc cannot run the layer, or NULL. It may find a reason only once the shapes are known. */
+const char *filter_declines(const layer_call *call);
+
+/* The weights' shape is known and not empty. Only `constant` weights take the layouts that cost
+ * more to pack. The input's shape is a hint. */
+ULNA_MUST_CHECK ulna_status filter_choose(const layer_call *call, isa level, bool constant,
+                                          filter *f);
+
+/* A job for filter_pack, which has filter_pack_tasks tasks. */
+typedef struct packing {
+  const filter *filter;
+  const layer_call *call; /* with the data of the weights and bias */
+  char *weights, *headers;
+  bool has_weights; /* they are packed already, and only the headers are not */
+} packing;
+
+size_t filter_pack_tasks(const filter *f);
+size_t filter_pack_scratch(const filter *f);
+void filter_pack(const packing *job, size_t task, void *scratch);

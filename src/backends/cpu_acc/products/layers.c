@@ -1,0 +1,164 @@
+/* Planning Conv, TransposedConv and MatMul as pipelines, with what follows them fused in. */
+#include "backends/cpu_acc/copy.h"
+#include "backends/cpu_acc/products/operands.h"
+
+/* The filter that was packed for the model, or one to pack in each run. NULL, with no error, if a
+ * step of the reference was added instead. */
+static ulna_status find_filter(planner *p, const layer_call *call, const filter **f) {
+  if (*f) return NULL;
+  if (!ulna_tensor_count(input_of(call, 1)) || filter_declines(call))
+    return schedule_reference(p->s, call->layer);
+  filter *chosen = SCHEDULE_NEW(p->s, filter, 1);
+  *f = chosen;
+  return chosen ? filter_choose(call, p->isa, false, chosen) : out_of_memory();
+}
+
+/* A float sum takes one more tensor, and that layer's clamp, while it is still in registers. */
+static void absorb_addend(planner *p, stage *s) {
+  const layer *add = planner_only_reader(p, s->output_id);
+  if (s->finish.kind != FINISH_FLOATS || filter_is_depthwise(s->filter) ||
+      !isinf(s->finish.range.min) || !isinf(s->finish.range.max) || !add ||
+      add->kind != LAYER_BINARY || add->params.binary.op != BINARY_ADD)
+    return;
+  ulna_id other = add->inputs[add->inputs[0] == s->output_id];
+  const tensor *t = p->s->tensors;
+  if (t[add->outputs[0]].type != ULNA_FLOAT32 || !planner_is_ready(p, other) ||
+      !shape_equal(&t[other].shape, &t[s->output_id].shape) ||
+      !shape_equal(&t[other].shape, &t[add->outputs[0]].shape))
+    return;
+  planner_absorb(p, add);
+  s->addend_id = other;
+  s->finish.range = add->params.binary.range;
+  s->output_id = add->outputs[0];
+}
+
+static void absorb_followers(planner *p, stage *s) {
+  absorb_addend(p, s);
+  if ((size_t)shape_last(&p->s->tensors[s->output_id].shape) == s->channels)
+    s->chain = chain_absorb(p, &s->output_id);
+}
+
+static stage begin_stage(planner *p, const layer_call *call, const filter *f, const window_axis *y,
+                         const window_axis *x) {
+  stage s = stage_for(f, y, x);
+  s.layer = call->layer;
+  s.output_id = call->layer->outputs[0];
+  if (!f->weights) schedule_packing(p->s, call, &s);
+  return s;
+}
+
+static image_source convolution_source(planner *p, const layer_call *call, const filter *f,
+                                       const window_geometry *geometry) {
+  const tensor *input = input_of(call, 0);
+  image_source source = {call->layer->inputs[0], (size_t)input->shape.dims[0],
+                         .encodings_id = ULNA_NONE};
+  if (f->arithmetic == PRODUCT_ROUNDED) {
+    input_rounding rounding = product_rounding(call);
+    source.encodings_per_image = rounding != ROUND_INPUT_WHOLE;
+    schedule_rounding(p->s, f, rounding, ulna_tensor_count(input),
+                      source.encodings_per_image ? source.images : 1, &source);
+  }
+  schedule_depth(p->s, f, geometry, &source);
+  return source;
+}
+
+/* The Conv that alone reads this tensor, if it can join the pipelines that make it. */
+static const layer *next_convolution(const planner *p, ulna_id id) {
+  const layer *l = planner_only_reader(p, id);
+  if (!l || l->kind != LAYER_CONV || l->inputs[0] != id || layer_is_empty(p->s, l)) return NULL;
+  const filter *f = planner_packed(p, l);
+  return f && f->arithmetic != PRODUCT_ROUNDED && p->s->tensors[id].shape.rank <= 4 ? l : NULL;
+}
+
+static ulna_status plan_conv(planner *p, const layer_call *call, const void *packed) {
+  const filter *f = packed;
+  TRY(find_filter(p, call, &f));
+  if (!f) return NULL;
+  window_geometry geometry;
+  TRY(conv_geometry(call, &geometry));
+  image_source source = convolution_source(p, call, f, &geometry);
+  stage run[MOST_IN_A_RUN];
+  size_t count = 0;
+  for (layer_call current = *call;;) {
+    stage *s = &run[count++];
+    *s = begin_stage(p, &current, f, &geometry.axes[HEIGHT], &geometry.axes[WIDTH]);
+    absorb_followers(p, s);
+    const layer *next = count < MOST_IN_A_RUN ? next_convolution(p, s->output_id) : NULL;
+    if (!next) break;
+    planner_absorb(p, next);
+    current = schedule_call(p->s, next);
+    f = planner_packed(p, next);
+    TRY(conv_geometry(&current, &geometry));
+  }
+  pipeline_schedule(p->s, source, run, count);
+  return NULL;
+}
+
+static ulna_status plan_transposed_conv(planner *p, const layer_call *call, const void *packed) {
+  const filter *f = packed;
+  TRY(find_filter(p, call, &f));
+  if (!f) return NULL;
+  window_geometry own;
+  TRY(conv_geometry(call, &own));
+  window_geometry geometry = transposed_window(f, &own);
+  image_source source = convolution_source(p, call, f, &geometry);
+  stage s = begin_stage(p, call, f, &geometry.axes[HEIGHT], &geometry.axes[WIDTH]);
+  ulna_id output = s.output_id;
+  bool has_phases = s.channels != (size_t)shape_last(&output_of(call, 0)->shape);
+  if (has_phases)
+    s.output_id = schedule_temporary(p->s, size_multiply(source.images * s.y.output * s.x.output,
+                                                         s.channels * s.finish.element_size));
+  else absorb_followers(p, &s);
+  pipeline_schedule(p->s, source, &s, 1);
+  if (!has_phases) return NULL;
+  chain *then = chain_absorb(p, &output);
+  schedule_spreading(p->s, f, &own, (size_t)input_of(call, 0)->shape.dims[0], s.output_id, then,
+                     output);
+  return NULL;
+}
+
+static const size_t *batch_indices(schedule *s, const tensor *operand, const ulna_shape *batch,
+                                   size_t count) {
+  size_t *indices = SCHEDULE_NEW(s, size_t, count);
+  for (size_t i = 0; indices && i < count; i++)
+    indices[i] = matrix_index(&operand->shape, batch, i);
+  return indices;
+}
+
+static ulna_status plan_mat_mul(planner *p, const layer_call *call, const void *packed) {
+  const filter *f = packed;
+  TRY(find_filter(p, call, &f));
+  if (!f) return NULL;
+  mat_mul_geometry g;
+  TRY(mat_mul_geometry_of(call, &g));
+  const tensor *a = input_of(call, 0);
+  image_source source = {call->layer->inputs[0], (size_t)shape_product(&g.batch, 0, g.batch.rank),
+                         .encodings_id = ULNA_NONE};
+  if (g.transpose_a) {
+    ulna_shape stack = {3, {shape_product(&a->shape, 0, a->shape.rank - 2), g.depth, g.rows}};
+    source.id = plan_transposed(p, source.id, type_size(a->type), &stack, (int[]){0, 2, 1});
+  }
+  window_axis rows = {g.rows, g.rows}, one = {1, 1};
+  if (f->layout.matrices > 1) {
+    source.image_of = batch_indices(p->s, a, &g.batch, source.images);
+    source.matrix_of = batch_indices(p->s, input_of(call, 1), &g.batch, source.images);
+  }
+  if (f->arithmetic == PRODUCT_ROUNDED) {
+    size_t count = ulna_tensor_count(a);
+    source.encoding_per_row = call->params->mat_mul.rounding != ROUND_INPUT_WHOLE;
+    source.encodings_per_image = source.encoding_per_row && source.matrix_of ? (size_t)g.rows : 0;
+    schedule_rounding(p->s, f, call->params->mat_mul.rounding, count,
+                      source.encoding_per_row ? count / (size_t)g.depth : 1, &source);
+  }
+  stage s = begin_stage(p, call, f, &rows, &one);
+  absorb_followers(p, &s);
+  pipeline_schedule(p->s, source, &s, 1);
+  return NULL;
+}
+
+const acc_layer acc_product_layers[] = {
+    {LAYER_CONV, plan_conv, filter_declines, pack_constants},
+    {LAYER_TRANSPOSED_CONV, plan_transposed_conv, filter_declines, pack_constants},
+    {LAYER_MAT_MUL, plan_mat_mul, filter_declines, pack_constants},
+    {0},
+};

@@ -1,0 +1,31 @@
+/* The steps around a pipeline: those that prepare its operands, and the one that spreads its
+ * phases. */
+#pragma once
+
+#include "backends/cpu_acc/products/pipeline.h"
+
+/* Packs constant weights for the model, or shares those of an earlier layer. Leaves `*packed` NULL
+ * if they are not constant. */
+ULNA_MUST_CHECK ulna_status pack_constants(const compile_request *request, const layer_call *call,
+                                           void **packed);
+
+/* Adds a step that packs the layer's weights and bias in each run, and tells the stage where. */
+void schedule_packing(schedule *s, const layer_call *call, stage *into);
+
+/* Adds a step that rounds a float source in `units` equal parts, and makes the result the source.
+ */
+void schedule_rounding(schedule *s, const filter *f, input_rounding rounding, size_t count,
+                       size_t units, image_source *source);
+
+/* Adds a step that puts the planes of each window side by side in the channels, and makes the
+ * result the source. `geometry` is the packed one. */
+void schedule_depth(schedule *s, const filter *f, const window_geometry *geometry,
+                    image_source *source);
+
+/* The packed window of a TransposedConv. Its outputs cover the layer's. */
+window_geometry transposed_window(const filter *f, const window_geometry *layer_window);
+
+/* Adds a step that moves each phase of the packed pixels to its pixel of the output, and then
+ * applies the chain, if there is one. */
+void schedule_spreading(schedule *s, const filter *f, const window_geometry *layer_window,
+                        size_t batch, buffer_id phases, chain *then, ulna_id output);

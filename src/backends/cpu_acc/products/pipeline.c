@@ -1,0 +1,250 @@
+/* Running pipelines, and cutting a run of convolutions into them. */
+#include "backends/cpu_acc/products/pipeline.h"
+
+/* ---- Running ---- */
+
+typedef struct interval {
+  ptrdiff_t first, end;
+} interval;
+
+static interval clip(interval i, size_t size) {
+  i.first = CLAMP(i.first, 0, (ptrdiff_t)size);
+  i.end = CLAMP(i.end, i.first, (ptrdiff_t)size);
+  return i;
+}
+
+static size_t length(interval i) { return (size_t)(i.end - i.first); }
+
+static interval reached(const reach *r, interval outputs) {
+  ptrdiff_t first = outputs.first * (ptrdiff_t)r->stride - r->before;
+  return (interval){first,
+                    first + (length(outputs) ? (ptrdiff_t)reach_inputs(r, length(outputs)) : 0)};
+}
+
+static interval part_of(size_t total, size_t unit, size_t parts, size_t index) {
+  if (parts == 1) return (interval){0, (ptrdiff_t)total};
+  size_t units = divide_up(total, unit);
+  return (interval){(ptrdiff_t)(part_start(units, parts, index) * unit),
+                    (ptrdiff_t)MIN(part_start(units, parts, index + 1) * unit, total)};
+}
+
+typedef struct task_state {
+  const pipeline *p;
+  char *scratch;
+  size_t image, source_image;
+  interval channels;
+  bool cold;
+  /* For each stage: the columns that it makes, and the columns and lines in its buffer. */
+  interval made[MOST_STAGES], columns[MOST_STAGES], lines[MOST_STAGES];
+} task_state;
+
+static void produce(task_state *t, size_t index, interval rows, grid output);
+
+/* Fills the lines and columns of a new part of the buffer that lie outside the input. */
+static void pad(const task_state *t, size_t index, char *data, interval lines, interval real) {
+  const pipeline *p = t->p;
+  const stage *s = &p->stages[index];
+  const filter *f = s->filter;
+  interval all = t->columns[index], inside = t->made[index - 1];
+  if (length(real) == length(lines) && length(inside) == length(all)) return;
+  bool rounded = s->finish.kind == FINISH_SCALED && p->encodings;
+  uint32_t word =
+      padding_word(f, rounded ? p->encodings[t->image * p->source.encodings_per_image].zero_point
+                              : f->input_zero);
+  void (*fill)(char *, ptrdiff_t, size_t, size_t, uint32_t) = staging_kernels_for(f->isa)->fill;
+  size_t size = length(all) * (size_t)s->pixel;
+  if (!length(real) || !length(inside)) {
+    fill(data, s->line, length(lines), size, word);
+    return;
+  }
+  char *middle = data + (real.first - lines.first) * s->line;
+  size_t left = (size_t)((inside.first - all.first) * s->pixel),
+         right = (size_t)((all.end - inside.end) * s->pixel);
+  if (real.first > lines.first) fill(data, s->line, (size_t)(real.first - lines.first), size, word);
+  if (left) fill(middle, s->line, length(real), left, word);
+  if (right) fill(middle + size - right, s->line, length(real), right, word);
+  if (real.end < lines.end)
+    fill(data + (real.end - lines.first) * s->line, s->line, (size_t)(lines.end - real.end), size,
+         word);
+}
+
+/* Makes a stage's buffer hold these lines, keeping those that it has, and returns the first. */
+static char *supply(task_state *t, size_t index, interval wanted) {
+  const stage *s = &t->p->stages[index];
+  char *start = t->scratch + s->buffer;
+  interval *held = &t->lines[index];
+  if (wanted.first >= held->end) {
+    *held = (interval){wanted.first, wanted.first};
+  } else if ((size_t)(wanted.end - held->first) > s->capacity) {
+    memmove(start, start + (wanted.first - held->first) * s->line,
+            (size_t)((held->end - wanted.first) * s->line));
+    held->first = wanted.first;
+  }
+  if (wanted.end > held->end) {
+    interval fresh = {held->end, wanted.end}, real = clip(fresh, s->y.input),
+             inside = t->made[index - 1];
+    pad(t, index, start + (fresh.first - held->first) * s->line, fresh, real);
+    if (length(real) && length(inside))
+      produce(t, index - 1, real,
+              (grid){start + (real.first - held->first) * s->line +
+                         (inside.first - t->columns[index].first) * s->pixel,
+                     s->pixel, s->line});
+    held->end = wanted.end;
+  }
+  return start + (wanted.first - held->first) * s->line;
+}
+
+static void produce(task_state *t, size_t index, interval rows, grid output) {
+  const pipeline *p = t->p;
+  const stage *s = &p->stages[index];
+  bool sliced = p->tiling.slices > 1 && (s->reads_slice || !s->converts);
+  interval lines = reached(&s->y, rows),
+           channels = sliced ? t->channels : (interval){0, (ptrdiff_t)s->channels};
+  grid input = {NULL, s->pixel, s->line};
+  if (index > 0) {
+    input.data = supply(t, index, lines);
+  } else {
+    size_t element = s->converts ? s->filter->input_size : s->filter->staged_size;
+    input.data =
+        (char *)p->input + ((ptrdiff_t)(t->source_image * s->y.input) + lines.first) * s->line +
+        t->columns[0].first * s->pixel + (s->reads_slice ? (size_t)channels.first * element : 0);
+  }
+  stage_run(p, s,
+            &(stage_job){input, output, t->image, (size_t)rows.first, (size_t)t->made[index].first,
+                         length(rows), length(t->made[index]), (size_t)channels.first,
+                         length(channels), t->cold, t->scratch + p->work});
+}
+
+static size_t take_index(size_t *task, size_t count) {
+  if (count == 1) return 0;
+  size_t index = *task % count;
+  *task /= count;
+  return index;
+}
+
+static void run_task(const void *args, size_t task, void *scratch) {
+  const pipeline *p = args;
+  const tiling *cut = &p->tiling;
+  const stage *last = &p->stages[p->count - 1];
+  task_state t;
+  t.p = p;
+  t.scratch = scratch;
+  t.cold = true;
+  t.channels = part_of(last->channels, p->slice_unit, cut->slices, take_index(&task, cut->slices));
+  interval strip =
+      part_of(last->x.output, last->x.align, cut->strips, take_index(&task, cut->strips));
+  interval rows = part_of(last->y.output, last->y.align, cut->parts, take_index(&task, cut->parts));
+  t.image = task;
+  t.source_image = p->source.image_of ? p->source.image_of[task] : task;
+  for (size_t i = p->count; i-- > 0;) {
+    t.made[i] = i + 1 == p->count ? strip : clip(t.columns[i + 1], p->stages[i].x.output);
+    t.columns[i] = reached(&p->stages[i].x, t.made[i]);
+    t.lines[i] = (interval){PTRDIFF_MIN, PTRDIFF_MIN};
+  }
+
+  ptrdiff_t element = (ptrdiff_t)last->finish.element_size,
+            pixel = (ptrdiff_t)last->channels * element;
+  ptrdiff_t line = (ptrdiff_t)last->x.output * pixel, band = (ptrdiff_t)cut->band;
+  char *corner = p->output + (ptrdiff_t)(t.image * last->y.output) * line + strip.first * pixel +
+                 t.channels.first * element;
+  for (ptrdiff_t y = rows.first; y < rows.end; y += band, t.cold = cut->cold_bands)
+    produce(&t, p->count - 1, (interval){y, MIN(y + band, rows.end)},
+            (grid){corner + y * line, pixel, line});
+}
+
+/* ---- Scheduling ---- */
+
+/* Whether a stage that reads the tensor itself may read past its last element. */
+static bool reads_ahead(const stage *s) {
+  return !s->converts && (filter_is_depthwise(s->filter) ||
+                          s->filter->layout.run_length * s->filter->staged_size % 4);
+}
+
+/* Such as "depthwise.i8+dense.i8". */
+static const char *describe(schedule *s, const pipeline *p) {
+  static const char *const methods[] = {"dense", "winograd", "depthwise", "depthwise"},
+                           *const formats[] = {"f32", "i16", "i8"};
+  char *name = SCHEDULE_NEW(s, char, p->count * sizeof "depthwise.f32+"), *end = name;
+  for (const stage *at = p->stages; name && at < p->stages + p->count; at++) {
+    if (at->converts) continue;
+    const filter_layout *l = &at->filter->layout;
+    end = stpcpy(stpcpy(end, end > name ? "+" : ""), methods[l->method]);
+    end = stpcpy(stpcpy(end, "."),
+                 formats[l->method == METHOD_QUAD_DEPTHWISE ? WORD_QUAD : l->format]);
+  }
+  return name;
+}
+
+static uint64_t multiply_adds(const pipeline *p) {
+  uint64_t total = 0;
+  for (const stage *s = p->stages; s < p->stages + p->count; s++) {
+    const filter_layout *l = &s->filter->layout;
+    uint64_t taps = l->axes[DEPTH].size * l->axes[HEIGHT].size * l->axes[WIDTH].size;
+    if (!s->converts)
+      total +=
+          taps * l->inputs * l->outputs * l->merged * s->filter->groups * s->y.output * s->x.output;
+  }
+  return total * p->source.images;
+}
+
+static void add_step(schedule *s, const pipeline *planned) {
+  const tiling *t = &planned->tiling;
+  buffer_id input = reads_ahead(planned->stages) ? schedule_with_slack(s, planned->source.id)
+                                                 : planned->source.id;
+  size_t size = offsetof(pipeline, stages) + planned->count * sizeof(stage);
+  s->layer = planned->stages[planned->stages[0].converts].layer;
+  pipeline *p =
+      schedule_step(s,
+                    (step){describe(s, planned), run_task,
+                           .tasks = planned->source.images * t->parts * t->strips * t->slices,
+                           planned->scratch_size, multiply_adds(planned)},
+                    size);
+  if (!p) return;
+  memcpy(p, planned, size);
+  schedule_use(s, &p->input, input);
+  schedule_use(s, &p->encodings, p->source.encodings_id);
+  schedule_use(s, &p->output, p->stages[p->count - 1].output_id);
+  for (stage *at = p->stages; at < p->stages + p->count; at++) {
+    if (at->converts) continue;
+    at->offsets = stage_offsets(at, s);
+    at->weights = at->filter->weights;
+    at->headers = at->filter->headers;
+    if (at->weights) schedule_last(s)->bytes += at->filter->weights_size;
+    schedule_use(s, &at->weights, at->weights_id);
+    schedule_use(s, &at->headers, at->headers_id);
+    schedule_use(s, &at->addend, at->addend_id);
+    if (at->chain) chain_use(at->chain, s);
+  }
+}
+
+/* Winograd's tiles stay on one grid, whatever the bands, only if nothing follows them. */
+static bool ends_pipeline(const stage *s) {
+  return s->addend_id != ULNA_NONE || s->filter->layout.side;
+}
+
+void pipeline_schedule(schedule *s, image_source source, const stage *convolutions, size_t count) {
+  image_source later = {.images = source.images, .encodings_id = ULNA_NONE};
+  /* For each convolution: the least time from there on, and the length of the pipeline that gives
+   * it. */
+  struct route {
+    double nanoseconds;
+    size_t length;
+  } best[MOST_IN_A_RUN + 1];
+  pipeline p;
+  best[count].nanoseconds = 0;
+  for (size_t i = count; i-- > 0;) {
+    best[i] = (struct route){INFINITY, 1};
+    for (size_t n = 1; count > 1 && n <= MIN(count - i, MOST_FUSED); n++) {
+      double ns = pipeline_tile(&p, i ? &later : &source, convolutions + i, n, s->threads) +
+                  best[i + n].nanoseconds;
+      if (ns < best[i].nanoseconds) best[i] = (struct route){ns, n};
+      if (ends_pipeline(&convolutions[i + n - 1])) break;
+    }
+  }
+  for (size_t i = 0; i < count; i += best[i].length) {
+    if (i) later.id = convolutions[i - 1].output_id;
+    pipeline_tile(&p, i ? &later : &source, convolutions + i, best[i].length, s->threads);
+    pipeline_place_buffers(&p);
+    add_step(s, &p);
+  }
+}

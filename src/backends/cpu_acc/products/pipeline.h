@@ -1,0 +1,118 @@
+/* Pipelines: a few convolutions run depth first, a band of rows at a time, as one step.
+ *
+ * Each stage but the first reads from a buffer in the thread's scratch, which the stage before
+ * fills and which holds the padding too. So no kernel knows about edges, and what passes between
+ * stages stays in cache. Where the first convolution needs padding or another type, a stage that
+ * copies goes in front of it. */
+#pragma once
+
+#include "backends/cpu_acc/chain.h"
+#include "backends/cpu_acc/products/filter.h"
+
+#define MOST_IN_A_RUN 64
+#define MOST_FUSED 4
+#define MOST_STAGES (2 * MOST_FUSED)
+
+/* Along one axis, output i reads `span` inputs from i * stride - before. Outputs are made `align`
+ * at a time, so the inputs of those that round a range up must be there too. */
+typedef struct reach {
+  size_t input, output;
+  size_t stride, span, align;
+  ptrdiff_t before;
+} reach;
+
+/* How many inputs a range of outputs reads. */
+static inline size_t reach_inputs(const reach *r, size_t outputs) {
+  return ((r->align > 1 ? round_up(outputs, r->align) : outputs) - 1) * r->stride + r->span;
+}
+
+typedef struct stage {
+  const filter *filter;
+  bool converts; /* it only brings the input of the filter, which the next stage applies */
+  reach y, x;
+  size_t channels;                  /* of an output pixel */
+  finish finish;                    /* the filter's, with any clamp that was fused while planning */
+  chain *chain;                     /* or NULL */
+  buffer_id weights_id, headers_id; /* if they are packed while running */
+  ulna_id addend_id;                /* a float tensor to add before the clamp, or ULNA_NONE */
+  ulna_id output_id;
+  const layer *layer;
+
+  /* Set by pipeline_tile. */
+  bool reads_slice;        /* its input holds only the task's channels */
+  size_t buffer, capacity; /* where its input lies in the scratch, and how many lines fit there */
+  ptrdiff_t pixel, line;   /* the strides of its input */
+  /* Set by pipeline_schedule. */
+  const ptrdiff_t *offsets;
+  const char *weights, *headers, *addend;
+} stage;
+
+/* A task makes a rectangle of one image, for a slice of the channels. */
+typedef struct tiling {
+  size_t parts, strips, slices; /* of the rows, the width and the channels */
+  size_t band;                  /* the rows that pass through the stages together */
+  bool cold_bands;              /* the weights do not stay in cache from one band to the next */
+} tiling;
+
+/* The input of a pipeline: images of equal size, one after the other. */
+typedef struct image_source {
+  buffer_id id;
+  size_t images;
+  /* For a MatMul with several matrices: the input image and the matrix for each output image. */
+  const size_t *image_of, *matrix_of;
+  /* For a rounded input: its encodings, and whether there is one for each image, or row, or all. */
+  buffer_id encodings_id;
+  size_t encodings_per_image;
+  bool encoding_per_row;
+} image_source;
+
+typedef struct pipeline {
+  image_source source;
+  size_t count;
+  tiling tiling;
+  size_t slice_unit;         /* slices are multiples of this many channels */
+  size_t work, scratch_size; /* where the kernels' working memory starts, after the buffers */
+  const char *input;
+  char *output;
+  const input_encoding *encodings;
+  stage stages[MOST_STAGES];
+} pipeline;
+
+/* What a stage is to make: a rectangle of one image. */
+typedef struct stage_job {
+  grid input, output; /* at the corner of the first window, and at the first output */
+  size_t image, y, x, rows, width;
+  size_t first_channel, channels;
+  bool cold;
+  char *work;
+} stage_job;
+
+/* ---- stages.c ---- */
+
+/* The stage that applies a filter to inputs of this size, padded by `before`, for outputs of that.
+ */
+stage stage_for(const filter *f, const window_axis *y, const window_axis *x);
+void stage_run(const pipeline *p, const stage *s, const stage_job *job);
+/* The working memory that a job of this size needs. */
+size_t stage_work_size(const stage *s, size_t rows, size_t width);
+/* About how long one core takes for an output pixel. */
+double stage_nanoseconds(const stage *s);
+/* Where the filter's runs or taps lie, given the strides of the stage's input. */
+const ptrdiff_t *stage_offsets(const stage *s, schedule *into);
+/* The word that pads a filter's staged input, which has this zero point. */
+uint32_t padding_word(const filter *f, int32_t zero_point);
+
+/* ---- tiling.c ---- */
+
+/* Makes a pipeline of these convolutions, chooses its tiling, and returns about how long it takes.
+ */
+double pipeline_tile(pipeline *p, const image_source *source, const stage *convolutions,
+                     size_t count, int threads);
+/* Lays out the scratch for that tiling. */
+void pipeline_place_buffers(pipeline *p);
+
+/* ---- pipeline.c ---- */
+
+/* Appends the steps for convolutions that each feed the next, cut into pipelines where that is
+ * best. */
+void pipeline_schedule(schedule *s, image_source source, const stage *convolutions, size_t count);

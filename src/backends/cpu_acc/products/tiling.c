@@ -1,0 +1,238 @@
+/* Choosing how a pipeline is cut into tasks and bands, by a rough model of its time. */
+#include "backends/cpu_acc/products/pipeline.h"
+
+/* What a band's data should fit in, and what a core can keep from one band to the next. */
+#define BAND_BYTES 192e3
+#define CACHE_BYTES 640e3
+/* Fewer pixels than this leave the multipliers waiting for weights. */
+#define FEWEST_BAND_PIXELS 48
+
+#define CALL_NS 40.0
+#define TASK_NS 120.0
+#define SHARING_NS 900.0
+/* For a byte that comes from this core's cache, from further away, and from another core. */
+#define NEAR_NS 0.006
+#define FAR_NS 0.016
+#define REMOTE_NS 0.04
+/* The share of a task for which the other threads wait at the end. */
+#define UNEVENNESS 0.04
+
+static size_t input_channels(const stage *s) {
+  return s->filter->groups * s->filter->layout.channels;
+}
+static size_t input_element(const stage *s) {
+  return s->converts ? s->filter->input_size : s->filter->staged_size;
+}
+static const stage *last_stage(const pipeline *p) { return &p->stages[p->count - 1]; }
+
+static bool reads_inside(const reach *r) {
+  return r->align == 1 && r->before <= 0 &&
+         reach_inputs(r, r->output) + (size_t)-r->before <= r->input;
+}
+
+static bool is_identity(const reach *r) {
+  return r->span == 1 && r->stride == 1 && r->before == 0 && r->input == r->output;
+}
+
+static stage conversion_for(const stage *s) {
+  return (stage){.filter = s->filter,
+                 .converts = true,
+                 .y = {s->y.input, s->y.input, 1, 1, 1},
+                 .x = {s->x.input, s->x.input, 1, 1, 1},
+                 .channels = input_channels(s),
+                 .finish.element_size = s->filter->staged_size,
+                 .weights_id = ULNA_NONE,
+                 .headers_id = ULNA_NONE,
+                 .addend_id = ULNA_NONE};
+}
+
+/* Slices of channels stay apart if all stages after the first product are depthwise. */
+static void find_slices(pipeline *p) {
+  const gemm_kernels *kernels = gemm_kernels_for(p->stages[0].filter->isa);
+  bool sliced = filter_is_depthwise(p->stages[0].filter), possible = true;
+  size_t unit = kernels->panel_vectors * kernels->lanes;
+  for (stage *s = p->stages; s < p->stages + p->count; s++) {
+    s->reads_slice = sliced;
+    if (filter_is_depthwise(s->filter)) unit = MAX(unit, s->filter->layout.width);
+    else if (sliced || s->filter->groups > 1) possible = false;
+    sliced |= !s->converts;
+  }
+  p->slice_unit = possible ? unit : last_stage(p)->channels;
+}
+
+static void assemble(pipeline *p, const image_source *source, const stage *convolutions,
+                     size_t count) {
+  memset(p, 0, offsetof(pipeline, stages));
+  p->source = *source;
+  for (size_t i = 0; i < count; i++) {
+    stage s = convolutions[i];
+    if (count == 1 && is_identity(&s.y) && is_identity(&s.x) && !source->matrix_of &&
+        !source->encodings_per_image) {
+      size_t pixels = source->images * s.y.output * s.x.output; /* all images are one long column */
+      s.y.input = s.y.output = pixels;
+      s.x.input = s.x.output = p->source.images = 1;
+    }
+    if (s.filter->conversion != CONVERT_COPY ||
+        (i == 0 && !(reads_inside(&s.y) && reads_inside(&s.x))))
+      p->stages[p->count++] = conversion_for(&s);
+    p->stages[p->count++] = s;
+  }
+  find_slices(p);
+}
+
+/* The most that one task makes. */
+typedef struct extent {
+  size_t rows, width, channels;
+} extent;
+
+static size_t largest_part(size_t total, size_t unit, size_t parts) {
+  return parts == 1 ? total : MIN(divide_up(divide_up(total, unit), parts) * unit, total);
+}
+
+static extent task_extent(const pipeline *p, tiling t) {
+  const stage *last = last_stage(p);
+  return (extent){largest_part(last->y.output, last->y.align, t.parts),
+                  largest_part(last->x.output, last->x.align, t.strips),
+                  largest_part(last->channels, p->slice_unit, t.slices)};
+}
+
+/* What a stage reads to make `e`, padding included. */
+static extent inputs_of(const stage *s, extent e, bool sliced) {
+  e.rows = reach_inputs(&s->y, MAX(MIN(e.rows, s->y.output), 1));
+  e.width = reach_inputs(&s->x, MAX(MIN(e.width, s->x.output), 1));
+  if (!sliced || !s->reads_slice) e.channels = input_channels(s);
+  return e;
+}
+
+static double volume(extent e) { return (double)e.rows * (double)e.width * (double)e.channels; }
+
+/* The memory that a band keeps busy. What only streams past does not count. */
+static double band_bytes(const pipeline *p, extent e, bool sliced) {
+  double bytes = last_stage(p)->chain ? volume(e) * (double)last_stage(p)->finish.element_size : 0;
+  for (const stage *s = last_stage(p); s >= p->stages + p->stages[0].converts; s--) {
+    bytes += (double)stage_work_size(s, MIN(e.rows, s->y.output), MIN(e.width, s->x.output));
+    e = inputs_of(s, e, sliced);
+    bytes += volume(e) * (double)input_element(s);
+  }
+  return bytes;
+}
+
+static double weight_bytes(const pipeline *p) {
+  double bytes = 0;
+  for (const stage *s = p->stages; s < p->stages + p->count; s++)
+    if (!s->converts)
+      bytes +=
+          (double)(p->source.matrix_of ? s->filter->layout.matrix_size : s->filter->weights_size);
+  return bytes;
+}
+
+/* Sets the band, and cuts lines that are too long for the cache into strips. */
+static void fit_bands(const pipeline *p, tiling *t) {
+  const stage *last = last_stage(p);
+  bool sliced = t->slices > 1, windowed = false;
+  for (const stage *s = p->stages; s <= last; s++) windowed |= s->y.span > 1;
+  /* Weights that cannot stay in cache are fetched again for each band, so bands should be few. */
+  t->cold_bands = weight_bytes(p) / (double)t->slices > CACHE_BYTES;
+  double budget = t->cold_bands ? CACHE_BYTES : BAND_BYTES;
+  extent task = task_extent(p, *t);
+  t->band = task.rows;
+  double all = band_bytes(p, task, sliced);
+  if (all <= budget) return;
+
+  size_t unit = windowed ? 4 : 1,
+         pixels = FEWEST_BAND_PIXELS * (last->y.align > 1 ? last->y.align * last->y.align / 3 : 1);
+  size_t fewest = MIN(round_up(divide_up(pixels, task.width), unit), task.rows);
+  double least = band_bytes(p, (extent){fewest, task.width, task.channels}, sliced);
+  if (least > CACHE_BYTES) {
+    size_t most = divide_up(last->x.output, MAX(pixels / fewest, 16 * last->x.align));
+    t->strips = MAX(t->strips, MIN(t->strips * (size_t)(least / CACHE_BYTES * 2), most));
+  }
+  size_t band =
+      fewest + (least < budget
+                    ? (size_t)((budget - least) / (all - least) * (double)(task.rows - fewest))
+                    : 0);
+  size_t bands = MAX((task.rows + band / 2) / band, 1);
+  t->band = MIN(round_up(divide_up(task.rows, bands), windowed          ? unit
+                                                      : task.width == 1 ? 6
+                                                                        : 1),
+                task.rows);
+}
+
+static double transfer_nanoseconds(double bytes, double whole) {
+  return bytes * (whole > CACHE_BYTES ? FAR_NS : NEAR_NS);
+}
+
+static double estimate(const pipeline *p, tiling t, const double *pixel_ns, size_t threads) {
+  extent e = task_extent(p, t);
+  size_t tasks = p->source.images * t.parts * t.strips * t.slices,
+         rounds = divide_up(tasks, threads);
+  double bands = (double)divide_up(e.rows, t.band),
+         weights = weight_bytes(p) * (double)e.channels / (double)last_stage(p)->channels;
+  double written = volume(e) * (double)last_stage(p)->finish.element_size;
+  double ns = TASK_NS + bands * (double)p->count * CALL_NS +
+              transfer_nanoseconds(written, written * (double)rounds);
+  ns += weights * FAR_NS * (t.cold_bands ? bands : t.slices > 1 ? 1 : 1 / (double)rounds);
+  for (size_t i = p->count; i-- > 0;) {
+    const stage *s = &p->stages[i];
+    e.rows = MIN(round_up(e.rows, s->y.align), s->y.output);
+    e.width = MIN(e.width, s->x.output);
+    ns += pixel_ns[i] * volume(e) / (double)s->channels;
+    e = inputs_of(s, e, t.slices > 1);
+  }
+  double read = volume(e) * (double)input_element(p->stages);
+  ns += transfer_nanoseconds(read, t.slices > 1 ? read : read * (double)rounds);
+  if (tasks == 1 || threads == 1) return ns * (double)tasks;
+  /* Slices cut across the rows that each core made before, and that the next step will want. */
+  double crossing = t.slices > 1 ? (read + written * (double)rounds) / 2 * REMOTE_NS : 0;
+  return ns * ((double)rounds + UNEVENNESS) + crossing + SHARING_NS;
+}
+
+double pipeline_tile(pipeline *p, const image_source *source, const stage *convolutions,
+                     size_t count, int threads) {
+  assemble(p, source, convolutions, count);
+  double pixel_ns[MOST_STAGES], best = INFINITY;
+  for (size_t i = 0; i < p->count; i++) pixel_ns[i] = stage_nanoseconds(&p->stages[i]);
+  const stage *last = last_stage(p);
+  size_t rows = divide_up(last->y.output, last->y.align),
+         width = divide_up(last->x.output, last->x.align);
+  size_t units = divide_up(last->channels, p->slice_unit);
+  for (size_t cuts = 1; cuts <= 4 * (size_t)threads;
+       cuts = cuts == 1 && threads > 1 ? (size_t)threads : 2 * cuts) {
+    size_t parts = MIN(cuts, rows), slices = MIN(cuts, units);
+    tiling choices[] = {{parts, MIN(cuts / parts, width), 1},
+                        {MIN(cuts / slices, rows), 1, slices}};
+    for (size_t i = threads == 1 && cuts > 1; i < (slices > 1 ? 2 : 1); i++) {
+      fit_bands(p, &choices[i]);
+      double ns = estimate(p, choices[i], pixel_ns, (size_t)threads);
+      if (ns >= best) continue;
+      best = ns;
+      p->tiling = choices[i];
+    }
+    if (best < SHARING_NS) break;
+  }
+  return best;
+}
+
+void pipeline_place_buffers(pipeline *p) {
+  extent e = task_extent(p, p->tiling);
+  e.rows = p->tiling.band;
+  size_t work = 0;
+  p->work = 0;
+  for (stage *s = p->stages + p->count - 1; s >= p->stages; s--) {
+    work = MAX(work, stage_work_size(s, MIN(e.rows, s->y.output), MIN(e.width, s->x.output)));
+    s->reads_slice &= p->tiling.slices > 1;
+    e = inputs_of(s, e, s->reads_slice);
+    bool buffered = s > p->stages;
+    s->pixel = (ptrdiff_t)((buffered ? e.channels : input_channels(s)) * input_element(s));
+    s->line = (ptrdiff_t)size_multiply((size_t)s->pixel, buffered ? e.width : s->x.input);
+    if (!buffered) break;
+    /* The lines of a window should start on cache lines, and on different sets of them. */
+    if (s->y.span > 1 && e.width > 1)
+      s->line = (ptrdiff_t)(round_up((size_t)s->line, CACHE_LINE) | CACHE_LINE);
+    s->buffer = p->work;
+    s->capacity = e.rows;
+    p->work = size_add(p->work, size_add(size_multiply(e.rows, (size_t)s->line), 2 * SLACK - 1) /
+                                    CACHE_LINE * CACHE_LINE);
+  }
+  p->scratch_size = size_add(p->work, work);
+}

@@ -1,0 +1,149 @@
+/* What turns 3-D and transposed convolutions into plain 2-D ones: moving pixels before and after.
+ */
+#include "backends/cpu_acc/products/operands.h"
+
+#define COPIED_BYTES_PER_NS 10.0
+
+/* ---- Depth into channels ---- */
+
+typedef struct depth_args {
+  const filter *filter;
+  window_axis depth;
+  size_t pixels, images, tasks;
+  const char *input;
+  char *output;
+} depth_args;
+
+static void depth_task(const void *args, size_t task, void *scratch) {
+  (void)scratch;
+  const depth_args *a = args;
+  const filter *f = a->filter;
+  const tap_map *taps = &f->layout.axes[DEPTH];
+  const staging_kernels *kernels = staging_kernels_for(f->isa);
+  size_t run = f->layout.inputs * f->input_size, runs = a->pixels * f->groups * f->layout.merged;
+  /* The zero point, back in the input's own encoding. */
+  uint32_t padding = f->input_size == 1 ? (uint8_t)(f->input_zero ^ f->flip) * 0x01010101U : 0;
+  for (size_t image = part_start(a->images, a->tasks, task);
+       image < part_start(a->images, a->tasks, task + 1); image++) {
+    size_t entry = image / (size_t)a->depth.output, z = image % (size_t)a->depth.output;
+    for (size_t tap = 0; tap < taps->taps; tap++) {
+      int64_t plane = (int64_t)(z * taps->stride + tap * taps->dilation) - a->depth.before;
+      grid to = {a->output + (image * runs * taps->taps + tap) * run,
+                 (ptrdiff_t)(taps->taps * run)};
+      if (plane < 0 || plane >= a->depth.input) {
+        kernels->fill(to.data, to.pixel, runs, run, padding);
+        continue;
+      }
+      grid from = {(char *)a->input + (entry * (size_t)a->depth.input + (size_t)plane) * runs * run,
+                   (ptrdiff_t)run};
+      kernels->convert[CONVERT_COPY](&(convert_call){from, to, 1, runs, run});
+    }
+  }
+}
+
+void schedule_depth(schedule *s, const filter *f, const window_geometry *geometry,
+                    image_source *source) {
+  const window_axis *depth = &geometry->axes[DEPTH];
+  source->images *= (size_t)depth->output;
+  if (f->layout.axes[DEPTH].taps == 1 && f->layout.axes[DEPTH].stride == 1 && !depth->before &&
+      depth->input == depth->output)
+    return;
+  size_t pixels = (size_t)(geometry->axes[HEIGHT].input * geometry->axes[WIDTH].input);
+  size_t size = size_multiply(size_multiply(source->images, pixels),
+                              f->groups * f->layout.channels * f->input_size);
+  size_t tasks = schedule_tasks(s, (double)size / COPIED_BYTES_PER_NS, source->images);
+  depth_args *a = schedule_step(s, (step){"gather_depth", depth_task, .tasks = tasks}, sizeof *a);
+  if (!a) return;
+  *a = (depth_args){f, *depth, pixels, source->images, tasks};
+  schedule_use(s, &a->input, source->id);
+  source->id = schedule_temporary(s, size);
+  schedule_use(s, &a->output, source->id);
+}
+
+/* ---- Phases into pixels ---- */
+
+static int64_t divide_down(int64_t n, int64_t by) { return n / by - (n % by < 0); }
+
+window_geometry transposed_window(const filter *f, const window_geometry *layer_window) {
+  window_geometry packed = *layer_window;
+  for (int i = DEPTH; i <= WIDTH; i++) {
+    const window_axis *axis = &layer_window->axes[i];
+    const tap_map *taps = &f->layout.axes[i];
+    int64_t first = divide_down(axis->before, axis->stride);
+    packed.axes[i].output = divide_down(axis->before + axis->output - 1, axis->stride) - first + 1;
+    packed.axes[i].before = (int64_t)((taps->taps - 1) * taps->dilation) - first;
+  }
+  return packed;
+}
+
+typedef struct spreading_args {
+  const filter *filter;
+  struct spread_axis {
+    size_t output, packed, phases;
+    size_t skipped; /* the phases before the first output */
+  } axes[MAX_SPATIAL_RANK];
+  size_t lines, tasks;
+  const char *input;
+  char *output;
+  const chain *chain;
+} spreading_args;
+
+static void spread_line(const spreading_args *a, size_t line) {
+  const filter *f = a->filter;
+  const struct spread_axis *z = &a->axes[DEPTH], *y = &a->axes[HEIGHT], *x = &a->axes[WIDTH];
+  size_t at_y = line % y->output + y->skipped, at_z = line / y->output % z->output + z->skipped,
+         entry = line / y->output / z->output;
+  size_t groups = f->groups * f->layout.merged, run = f->layout.outputs * f->finish.element_size,
+         pixel = groups * run;
+  size_t group_size = z->phases * y->phases * x->phases * run, packed_pixel = groups * group_size;
+  const char *from = a->input +
+                     ((entry * z->packed + at_z / z->phases) * y->packed + at_y / y->phases) *
+                         x->packed * packed_pixel +
+                     (at_z % z->phases * y->phases + at_y % y->phases) * x->phases * run;
+  char *to = a->output + line * x->output * pixel;
+  /* With one group and no phase cut off, a packed pixel's phases are neighbours in the output too.
+   */
+  size_t together = groups == 1 && !x->skipped && x->output % x->phases == 0 ? x->phases : 1;
+  for (size_t first = 0; first < MIN(x->phases, x->output); first += together) {
+    size_t at_x = first + x->skipped;
+    staging_kernels_for(f->isa)->convert[CONVERT_COPY](
+        &(convert_call){{(char *)from + at_x / x->phases * packed_pixel + at_x % x->phases * run,
+                         (ptrdiff_t)packed_pixel, (ptrdiff_t)group_size},
+                        {to + first * pixel, (ptrdiff_t)(x->phases * pixel), (ptrdiff_t)run},
+                        groups,
+                        divide_up(x->output - first, x->phases),
+                        together * run});
+  }
+  if (a->chain)
+    chain_run(a->chain, to, pixel, line * x->output, x->output, 0, groups * f->layout.outputs);
+}
+
+static void spreading_task(const void *args, size_t task, void *scratch) {
+  (void)scratch;
+  const spreading_args *a = args;
+  for (size_t line = part_start(a->lines, a->tasks, task);
+       line < part_start(a->lines, a->tasks, task + 1); line++)
+    spread_line(a, line);
+}
+
+void schedule_spreading(schedule *s, const filter *f, const window_geometry *layer_window,
+                        size_t batch, buffer_id phases, chain *then, ulna_id output) {
+  window_geometry packed = transposed_window(f, layer_window);
+  size_t lines =
+      batch * (size_t)(layer_window->axes[DEPTH].output * layer_window->axes[HEIGHT].output);
+  size_t tasks =
+      schedule_tasks(s, (double)ulna_tensor_size(&s->tensors[output]) / COPIED_BYTES_PER_NS, lines);
+  spreading_args *a =
+      schedule_step(s, (step){"spread_phases", spreading_task, .tasks = tasks}, sizeof *a);
+  if (!a) return;
+  *a = (spreading_args){f, .lines = lines, tasks, .chain = then};
+  for (int i = DEPTH; i <= WIDTH; i++) {
+    const window_axis *axis = &layer_window->axes[i];
+    a->axes[i] = (struct spread_axis){
+        (size_t)axis->output, (size_t)packed.axes[i].output, (size_t)axis->stride,
+        (size_t)(axis->before - divide_down(axis->before, axis->stride) * axis->stride)};
+  }
+  schedule_use(s, &a->input, phases);
+  schedule_use(s, &a->output, output);
+  if (then) chain_use(then, s);
+}

@@ -1,0 +1,94 @@
+/* When weights are packed: once for the model if they are constant, and otherwise in each run. */
+#include "backends/cpu_acc/products/operands.h"
+
+/* Below this, packing is over before another thread has woken. */
+#define FEWEST_SHARED_BYTES ((size_t)64 << 10)
+#define PACKED_BYTES_PER_NS 8.0
+
+typedef struct constant_packing {
+  packing job;
+  char *scratch;
+  size_t scratch_size;
+} constant_packing;
+
+static void pack_constant_task(void *user, size_t task, int thread) {
+  const constant_packing *c = user;
+  filter_pack(&c->job, task, c->scratch + (size_t)thread * c->scratch_size);
+}
+
+static ulna_status pack_now(const compile_request *request, packing job) {
+  const ulna_allocator *allocator = &request->region->allocator;
+  thread_pool *pool = job.filter->weights_size < FEWEST_SHARED_BYTES ? NULL : request->pool;
+  constant_packing c = {job, NULL, filter_pack_scratch(job.filter)};
+  c.scratch = memory_allocate(allocator, size_multiply(c.scratch_size, (size_t)pool_threads(pool)));
+  if (!c.scratch) return out_of_memory();
+  pool_for(pool, pack_constant_task, &c, filter_pack_tasks(job.filter));
+  memory_release(allocator, c.scratch);
+  return NULL;
+}
+
+ulna_status pack_constants(const compile_request *request, const layer_call *call, void **packed) {
+  const tensor *weights = input_of(call, 1), *bias = input_of(call, 2);
+  if (!weights->data || !ulna_tensor_count(weights) || (bias && !bias->data)) return NULL;
+  filter *f = *packed = REGION_NEW(request->region, filter, 1);
+  if (!f) return out_of_memory();
+  TRY(filter_choose(call, request->isa, true, f));
+  REQUIRE(!bias || ulna_tensor_count(bias) == f->groups * f->layout.merged * f->layout.outputs,
+          "the bias has shape %s, which does not fit the weights", shape_text(&bias->shape).text);
+
+  /* An unrolled recurrence uses the same weights at every step. Depthwise blocks hold their
+   * headers. */
+  const void **memo = &request->memos[call->layer->inputs[1]];
+  const filter *earlier = *memo;
+  bool shared = earlier && !filter_is_depthwise(f) &&
+                memcmp(&earlier->layout, &f->layout, sizeof f->layout) == 0;
+  f->weights = shared ? earlier->weights : region_data(request->region, f->weights_size);
+  f->headers = region_data(request->region, f->headers_size);
+  if (!f->weights || !f->headers) return out_of_memory();
+  TRY(pack_now(request, (packing){f, call, (char *)f->weights, (char *)f->headers, shared}));
+  *memo = f;
+  request->consumed(request->user, call->layer->inputs[1]);
+  if (bias) request->consumed(request->user, call->layer->inputs[2]);
+  return NULL;
+}
+
+typedef struct packing_args {
+  packing job;
+  size_t units, tasks;
+  layer_call call;
+  layer layer;
+  ulna_id ids[4];
+  tensor operands[4]; /* the three inputs and the output */
+} packing_args;
+
+static void packing_task(const void *args, size_t task, void *scratch) {
+  const packing_args *a = args;
+  for (size_t i = part_start(a->units, a->tasks, task);
+       i < part_start(a->units, a->tasks, task + 1); i++)
+    filter_pack(&a->job, i, scratch);
+}
+
+void schedule_packing(schedule *s, const layer_call *call, stage *into) {
+  const filter *f = into->filter;
+  size_t units = filter_pack_tasks(f),
+         tasks = schedule_tasks(s, (double)f->weights_size / PACKED_BYTES_PER_NS, units);
+  packing_args *a = schedule_step(
+      s, (step){"pack", packing_task, .tasks = tasks, filter_pack_scratch(f)}, sizeof *a);
+  if (!a) return;
+  bool has_bias = input_of(call, 2);
+  *a = (packing_args){{f, &a->call}, units,
+                      tasks,         {&a->layer, &a->layer.params, call->network, a->operands},
+                      *call->layer,  {0, 1, has_bias ? 2 : ULNA_NONE, 3}};
+  a->layer.inputs = a->ids;
+  a->layer.outputs = a->ids + 3;
+  a->layer.input_count = 3;
+  a->operands[3] = *output_of(call, 0);
+  for (int i = 0; i < 2 + has_bias; i++) {
+    a->operands[i] = *input_of(call, i);
+    if (i > 0) schedule_use(s, &a->operands[i].data, call->layer->inputs[i]);
+  }
+  into->weights_id = schedule_temporary(s, f->weights_size);
+  into->headers_id = schedule_temporary(s, f->headers_size);
+  schedule_use(s, &a->job.weights, into->weights_id);
+  schedule_use(s, &a->job.headers, into->headers_id);
+}

@@ -1,0 +1,285 @@
+/* CpuAcc's convolutions and matrix products against their references. */
+#include <math.h>
+
+#include "support.h"
+
+#define TOLERANCE 1e-4
+
+/* How a layer's numbers are stored. */
+typedef enum numerics {
+  FLOATS,
+  HALF_WEIGHTS,
+  BYTE_WEIGHTS,
+  NIBBLE_WEIGHTS,
+  ROUNDED_INPUT,
+  PER_CHANNEL,
+  ASYMMETRIC,
+  CHANNEL_ZERO_POINTS,
+  HUGE_BIAS,
+  WIDE_INPUT,
+  FLOAT_OUTPUT,
+  PLAIN_SUMS,
+  NUMERICS
+} numerics;
+
+typedef struct product_case {
+  test_net *net;
+  numerics kind;
+  bool constant; /* the weights and bias */
+  ulna_param params[12];
+  size_t param_count;
+} product_case;
+
+static void add_param(product_case *c, ulna_param param) { c->params[c->param_count++] = param; }
+
+static product_case start_case(int seed) {
+  product_case c = {net_create((uint64_t)seed), (numerics)(seed % NUMERICS)};
+  c.constant = net_pick(c.net, 0, 4) > 0;
+  return c;
+}
+
+static ulna_tensor activations(const product_case *c, ulna_shape shape) {
+  test_net *net = c->net;
+  if (c->kind <= ROUNDED_INPUT) return plain_tensor(ULNA_FLOAT32, shape);
+  if (c->kind == WIDE_INPUT) return net_quantized(net, ULNA_INT16, shape, 4.0F / 32768, 0);
+  bool is_signed = net_pick(net, 0, 1);
+  return net_quantized(net, is_signed ? ULNA_INT8 : ULNA_UINT8, shape, 4.0F / 128,
+                       (int32_t)net_pick(net, 80, 170) - (is_signed ? 128 : 0));
+}
+
+/* Weights whose sums over `depth` products stay near 1. */
+static ulna_tensor make_weights(const product_case *c, ulna_shape shape, int axis, int64_t depth) {
+  test_net *net = c->net;
+  float size = 1 / sqrtf((float)depth);
+  switch (c->kind) {
+  case FLOATS: return net_fill(net, plain_tensor(ULNA_FLOAT32, shape), -size, size);
+  case HALF_WEIGHTS:
+    return net_fill(net, plain_tensor(net_pick(net, 0, 3) ? ULNA_FLOAT16 : ULNA_BFLOAT16, shape),
+                    -size, size);
+  case BYTE_WEIGHTS:
+    return net_per_axis(net, ULNA_INT8, shape, (int)net_pick(net, 0, shape.rank - 1), size / 128);
+  case NIBBLE_WEIGHTS: {
+    ulna_tensor t = plain_tensor(net_pick(net, 0, 1) ? ULNA_INT4 : ULNA_UINT4, shape);
+    int along = (int)net_pick(net, 0, shape.rank - 1), block = (int)NET_ONE_OF(net, 4, 32);
+    shape.dims[along] = (shape.dims[along] + block - 1) / block;
+    ulna_tensor scales = net_fill(net, plain_tensor(ULNA_FLOAT32, shape), size / 16, size / 8);
+    t.quantization = (ulna_quantization){ulna_tensor_count(&scales), scales.data,
+                                         net_fill(net, plain_tensor(ULNA_INT32, shape), 0, 7).data,
+                                         along, block};
+    return t;
+  }
+  case ASYMMETRIC:
+    return net_quantized(net, ULNA_UINT8, shape, size / 128,
+                         (int32_t)NET_ONE_OF(net, 0, 100, 128, 140, 255));
+  case CHANNEL_ZERO_POINTS: {
+    ulna_tensor t = net_per_axis(net, ULNA_UINT8, shape, axis, size / 128);
+    t.quantization.zero_points =
+        net_fill(net, plain_tensor(ULNA_INT32, SHAPE(shape.dims[axis])), 110, 150).data;
+    return t;
+  }
+  default:
+    if (net_pick(net, 0, 5) == 0) return net_quantized(net, ULNA_UINT8, shape, size / 128, 120);
+    return net_pick(net, 0, 5) ? net_per_axis(net, ULNA_INT8, shape, axis, size / 128)
+                               : net_per_axis(net, ULNA_INT4, shape, axis, size / 8);
+  }
+}
+
+static ulna_id add_operand(const product_case *c, ulna_tensor t) {
+  return c->constant ? net_constant(c->net, t) : net_input(c->net, t);
+}
+
+static ulna_id add_bias(const product_case *c, int64_t channels) {
+  test_net *net = c->net;
+  if (net_pick(net, 0, 5) == 0 || (c->kind == FLOAT_OUTPUT && !c->constant)) return ULNA_NONE;
+  if (c->kind <= ROUNDED_INPUT) return add_operand(c, plain_tensor(ULNA_FLOAT32, SHAPE(channels)));
+  ulna_tensor t = plain_tensor(c->kind == WIDE_INPUT ? ULNA_INT64 : ULNA_INT32, SHAPE(channels));
+  t = net_fill(net, t, c->kind == WIDE_INPUT ? -5e6 : -5e3, c->kind == WIDE_INPUT ? 5e6 : 5e3);
+  if (c->kind == HUGE_BIAS) ((int32_t *)t.data)[0] = net_pick(net, 0, 1) ? INT32_MAX : INT32_MIN;
+  return add_operand(c, t);
+}
+
+static ulna_id add_product(product_case *c, const char *type, ulna_id x, ulna_tensor weights,
+                           int64_t channels) {
+  test_net *net = c->net;
+  static const char *const roundings[] = {"symmetric", "asymmetric", "whole"};
+  if (c->kind == ROUNDED_INPUT)
+    add_param(c, (ulna_param)ULNA_CHOICE("rounding", roundings[net_pick(net, 0, 2)]));
+  if (c->kind != PLAIN_SUMS && net_pick(net, 0, 1)) {
+    add_param(c, (ulna_param)ULNA_FLOAT("min", -0.5F));
+    add_param(c, (ulna_param)ULNA_FLOAT("max", 1.5F));
+  }
+  ulna_tensor output = c->kind == PLAIN_SUMS     ? plain_tensor(ULNA_INT32, NO_SHAPE)
+                       : c->kind == FLOAT_OUTPUT ? plain_tensor(ULNA_FLOAT32, NO_SHAPE)
+                                                 : activations(c, NO_SHAPE);
+  ulna_id w = add_operand(c, weights), bias = add_bias(c, channels);
+  size_t param_count = c->param_count;
+  c->param_count = 0;
+  return NET_LAYER(net, type, READS(x, w, bias), .params = c->params, .param_count = param_count,
+                   GIVES(output));
+}
+
+static ulna_param pick_ints(test_net *net, const char *name, int count, int64_t low, int64_t high) {
+  ulna_param param = {name, ULNA_PARAM_INTS, .count = (size_t)count};
+  for (int i = 0; i < count; i++)
+    param.ints[i] = net_pick(net, 0, 2) ? low : net_pick(net, low, high);
+  return param;
+}
+
+/* `size` is that of a square window, or 0 for any. */
+static ulna_id add_convolution(product_case *c, const char *type, ulna_id x, int64_t groups,
+                               int64_t outputs, int64_t size) {
+  test_net *net = c->net;
+  ulna_shape input = ulna_network_tensor(net->network, x)->shape, shape = input;
+  int spatial = input.rank - 2;
+  ulna_param dilations = pick_ints(net, "dilations", spatial, 1, size ? 1 : 3);
+  ulna_param before = pick_ints(net, "pad_before", spatial, 0, 3),
+             after = pick_ints(net, "pad_after", spatial, 0, 3);
+  bool fits = true, forward = type[0] == 'C';
+  int64_t depth = shape.dims[spatial + 1] /= groups;
+  shape.dims[0] = outputs;
+  for (int i = 0; i < spatial; i++) {
+    depth *= shape.dims[i + 1] =
+        size ? size : NET_ONE_OF(net, 1, 2, 3, 3, 3, 5, spatial < 3 ? 7 : 1);
+    int64_t span = (shape.dims[i + 1] - 1) * dilations.ints[i] + 1,
+            padding = before.ints[i] + after.ints[i];
+    fits &= forward ? span <= input.dims[i + 1] + padding : padding < span + input.dims[i + 1] - 1;
+  }
+  add_param(c, dilations);
+  add_param(c, pick_ints(net, "strides", spatial, 1, size ? 2 : 3));
+  add_param(c, (ulna_param)ULNA_INT("groups", groups));
+  if (fits && net_pick(net, 0, 1)) {
+    add_param(c, before);
+    add_param(c, after);
+  } else {
+    add_param(c, (ulna_param)ULNA_CHOICE("padding", "same"));
+  }
+  return add_product(c, type, x, make_weights(c, shape, 0, depth), outputs);
+}
+
+static void check_convolutions(const char *type, int rounds) {
+  for (int seed = 0; seed < test_rounds(rounds); seed++) {
+    product_case c = start_case(seed);
+    test_net *net = c.net;
+    int spatial = (int)NET_ONE_OF(net, 1, 2, 2, 2, 2, c.kind == ROUNDED_INPUT ? 2 : 3);
+    int64_t groups = 1, inputs = NET_ONE_OF(net, 1, 3, 5, 16, 24),
+            outputs = NET_ONE_OF(net, 1, 3, 8, 17, 40, 70);
+    int64_t style = net_pick(net, 0, 3);
+    if (style == 0) {
+      groups = NET_ONE_OF(net, 2, 3, 16, 24, 35, 64, 130);
+      inputs = outputs = 1;
+    } else if (style == 1) {
+      groups = net_pick(net, 2, 6);
+      inputs = net_pick(net, 1, 5);
+      outputs = NET_ONE_OF(net, 1, 2, 4, 18);
+    }
+    ulna_shape shape = {spatial + 2, {net_pick(net, 1, 2)}};
+    for (int i = 1; i <= spatial; i++)
+      shape.dims[i] = net_pick(net, 1, (type[0] == 'C' ? 24 : 12) / spatial);
+    shape.dims[spatial + 1] = groups * inputs;
+    add_convolution(&c, type, net_input(net, activations(&c, shape)), groups, groups * outputs,
+                    spatial < 3 ? NET_ONE_OF(net, 0, 0, 3, 5) : 0);
+    net_check(net, TOLERANCE);
+  }
+}
+
+static void convolutions(void **state) {
+  (void)state;
+  check_convolutions("Conv", 480);
+}
+
+static void transposed_convolutions(void **state) {
+  (void)state;
+  check_convolutions("TransposedConv", 180);
+}
+
+static void matrix_products(void **state) {
+  (void)state;
+  for (int seed = 0; seed < test_rounds(300); seed++) {
+    product_case c = start_case(seed);
+    test_net *net = c.net;
+    int64_t rows = NET_ONE_OF(net, 1, 2, 7, 13, 30),
+            columns = NET_ONE_OF(net, 1, 5, 16, 50, 64, 100);
+    int64_t depth = NET_ONE_OF(net, 1, 3, 16, 37, c.kind == FLOATS ? 4100 : 130),
+            batch = net_pick(net, 1, 3);
+    bool transpose_a = net_pick(net, 0, 3) == 0, transpose_b = net_pick(net, 0, 1),
+         batched = net_pick(net, 0, 2) == 0;
+    ulna_shape a = SHAPE(net_pick(net, 1, 2), net_pick(net, 0, 1) ? batch : 1,
+                         transpose_a ? depth : rows, transpose_a ? rows : depth);
+    ulna_shape b =
+        SHAPE(batched ? batch : 1, transpose_b ? columns : depth, transpose_b ? depth : columns);
+    add_param(&c, (ulna_param)ULNA_FLAG("transpose_a", transpose_a));
+    add_param(&c, (ulna_param)ULNA_FLAG("transpose_b", transpose_b));
+    add_product(&c, "MatMul", net_input(net, activations(&c, a)),
+                make_weights(&c, b, transpose_b ? 1 : 2, depth), columns);
+    net_check(net, TOLERANCE);
+  }
+}
+
+static ulna_id add_follower(const product_case *c, ulna_id x, ulna_id earlier) {
+  test_net *net = c->net;
+  ulna_shape shape = ulna_network_tensor(net->network, x)->shape;
+  const ulna_shape *other = &ulna_network_tensor(net->network, earlier)->shape;
+  bool alike = other->dims[1] == shape.dims[1] && other->dims[2] == shape.dims[2] &&
+               other->dims[3] == shape.dims[3];
+  switch (net_pick(net, 0, 5)) {
+  case 0: return NET_LAYER(net, "Unary", READS(x), WITH(ULNA_CHOICE("op", "hard_swish")));
+  case 1:
+    return NET_LAYER(net, "Binary",
+                     READS(x, alike ? earlier : net_input(net, activations(c, shape))),
+                     WITH(ULNA_FLOAT("min", 0)));
+  case 2:
+    return NET_LAYER(net, "Binary",
+                     READS(x, net_constant(net, activations(c, SHAPE(shape.dims[3])))),
+                     WITH(ULNA_CHOICE("op", "prelu")));
+  default: return x;
+  }
+}
+
+/* Maps that are large enough for bands, strips, slices, Winograd's tiles and several threads. */
+static void fused_blocks(void **state) {
+  (void)state;
+  for (int seed = 0; seed < test_rounds(48); seed++) {
+    product_case c = start_case(seed);
+    test_net *net = c.net;
+    c.kind = (numerics[]){FLOATS, PER_CHANNEL, FLOATS, ASYMMETRIC}[seed % 4];
+    c.constant = true;
+    const ulna_shape shapes[] = {SHAPE(1, 45, 38, 24), SHAPE(2, 7, 9, 140), SHAPE(1, 5, 1500, 16),
+                                 SHAPE(1, 13, 14, 32)};
+    ulna_shape shape = shapes[seed / 4 % 4];
+    ulna_id first = net_input(net, activations(&c, shape)), x = first;
+    for (int64_t layers = net_pick(net, 2, 4), channels = shape.dims[3]; layers > 0; layers--) {
+      int64_t style = net_pick(net, 0, 4);
+      if (style < 2)
+        x = add_convolution(&c, "Conv", x, channels, channels, NET_ONE_OF(net, 0, 3, 3, 5));
+      else
+        x = add_convolution(&c, "Conv", x, 1,
+                            channels =
+                                shape.dims[3] * (style == 2 && channels == shape.dims[3] ? 2 : 1),
+                            style == 4 ? 3 : 1);
+      x = add_follower(&c, x, first);
+    }
+    net_check(net, TOLERANCE);
+  }
+}
+
+/* Layers that share weights each keep their own bias and scales. */
+static void shared_weights(void **state) {
+  (void)state;
+  product_case c = start_case(PER_CHANNEL);
+  c.constant = true;
+  test_net *net = c.net;
+  ulna_id x = net_input(net, activations(&c, SHAPE(3, 20))),
+          w = net_constant(net, make_weights(&c, SHAPE(20, 20), 0, 20));
+  for (int i = 0; i < 4; i++)
+    x = NET_LAYER(net, "MatMul", READS(x, w, add_bias(&c, 20)),
+                  WITH(ULNA_FLAG("transpose_b", true)), GIVES(activations(&c, NO_SHAPE)));
+  net_check(net, 0);
+}
+
+int main(void) {
+  const struct CMUnitTest tests[] = {
+      cmocka_unit_test(convolutions), cmocka_unit_test(transposed_convolutions),
+      cmocka_unit_test(matrix_products), cmocka_unit_test(fused_blocks),
+      cmocka_unit_test(shared_weights)};
+  return cmocka_run_group_tests(tests, NULL, NULL);
+}
