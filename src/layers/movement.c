@@ -21,6 +21,14 @@ ulna_status int_list_read_exactly(const tensor *t, int count, int_list *list) {
   return NULL;
 }
 
+ulna_status size_read(const tensor *t, int64_t *size) {
+  ulna_shape shape;
+  TRY(require_one_element(t));
+  TRY(shape_read(t, &shape));
+  *size = shape.rank == 1 ? shape.dims[0] : ULNA_OPEN;
+  return NULL;
+}
+
 ulna_status dims_multiply(int64_t a, int64_t b, int64_t *product) {
   if (a == ULNA_OPEN || b == ULNA_OPEN) *product = a && b ? ULNA_OPEN : 0;
   else if (__builtin_mul_overflow(a, b, product) || *product > MAX_ELEMENTS)
@@ -64,6 +72,7 @@ ulna_status layer_moves(const layer_call *call, mover *m) {
       [LAYER_SPACE_TO_DEPTH] = space_to_depth_moves,
       [LAYER_DEPTH_TO_SPACE] = depth_to_space_moves,
       [LAYER_CHANNEL_SHUFFLE] = channel_shuffle_moves,
+      [LAYER_FRAME] = frame_moves,
   };
   return functions[call->layer->kind](call, m);
 }
@@ -93,3 +102,4 @@ ulna_status batch_to_space_reference(layer_call *call) { return run_moves(call);
 ulna_status space_to_depth_reference(layer_call *call) { return run_moves(call); }
 ulna_status depth_to_space_reference(layer_call *call) { return run_moves(call); }
 ulna_status channel_shuffle_reference(layer_call *call) { return run_moves(call); }
+ulna_status frame_reference(layer_call *call) { return run_moves(call); }

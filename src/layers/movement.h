@@ -22,7 +22,8 @@ uint64_t zero_element(const tensor *t);
 typedef ulna_status move_function(const layer_call *call, mover *m);
 move_function transpose_moves, slice_moves, reverse_moves, broadcast_to_moves, split_moves,
     concat_moves, tile_moves, fill_moves, pad_moves, dilate_moves, space_to_batch_moves,
-    batch_to_space_moves, space_to_depth_moves, depth_to_space_moves, channel_shuffle_moves;
+    batch_to_space_moves, space_to_depth_moves, depth_to_space_moves, channel_shuffle_moves,
+    frame_moves;
 
 /* Requires index types of inputs `first` to `end` - 1. */
 ULNA_MUST_CHECK ulna_status require_index_inputs(const layer_call *call, int first, int end);
@@ -30,6 +31,8 @@ ULNA_MUST_CHECK ulna_status require_index_inputs(const layer_call *call, int fir
 ULNA_MUST_CHECK ulna_status check_plain_move(layer_call *call);
 /* Reads a list that must have `count` values. */
 ULNA_MUST_CHECK ulna_status int_list_read_exactly(const tensor *t, int count, int_list *list);
+/* Reads one integer that is not negative, or ULNA_OPEN if it is not known yet. */
+ULNA_MUST_CHECK ulna_status size_read(const tensor *t, int64_t *size);
 /* The product of two dimensions, either of which may be open. */
 ULNA_MUST_CHECK ulna_status dims_multiply(int64_t a, int64_t b, int64_t *product);
 ULNA_MUST_CHECK ulna_status shape_insert(ulna_shape *shape, int axis, int64_t dim);

@@ -65,13 +65,11 @@ ulna_status top_k_check(layer_call *call) {
 }
 
 ulna_status top_k_shape(layer_call *call) {
-  ulna_shape shape = input_of(call, 0)->shape, k;
+  ulna_shape shape = input_of(call, 0)->shape;
   int axis;
   TRY(axis_resolve(call->params->top_k.axis, shape.rank, &axis));
-  TRY(require_one_element(input_of(call, 1)));
-  TRY(shape_read(input_of(call, 1), &k));
   int64_t length = shape.dims[axis];
-  shape.dims[axis] = k.rank == 1 ? k.dims[0] : ULNA_OPEN;
+  TRY(size_read(input_of(call, 1), &shape.dims[axis]));
   REQUIRE(length == ULNA_OPEN || shape.dims[axis] <= length,
           "it cannot take %" PRId64 " of %" PRId64 " elements", shape.dims[axis], length);
   output_of(call, 0)->shape = output_of(call, 1)->shape = shape;

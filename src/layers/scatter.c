@@ -125,14 +125,14 @@ ulna_status segment_reduce_check(layer_call *call) {
 
 ulna_status segment_reduce_shape(layer_call *call) {
   const ulna_shape *input = &input_of(call, 0)->shape;
-  ulna_shape *output = &output_of(call, 0)->shape, leading = *input, count;
+  ulna_shape *output = &output_of(call, 0)->shape, leading = *input;
+  int64_t count;
   leading.rank = MIN(input->rank, input_of(call, 1)->shape.rank);
   TRY(require_shape(input_of(call, 1), &leading));
-  TRY(require_one_element(input_of(call, 2)));
-  TRY(shape_read(input_of(call, 2), &count));
+  TRY(size_read(input_of(call, 2), &count));
   *output = *input;
   for (int i = 0; i < leading.rank; i++) shape_remove(output, 0);
-  return shape_insert(output, 0, count.rank == 1 ? count.dims[0] : ULNA_OPEN);
+  return shape_insert(output, 0, count);
 }
 
 static double largest_finite(ulna_type type) {
@@ -206,13 +206,14 @@ ulna_status one_hot_check(layer_call *call) {
 }
 
 ulna_status one_hot_shape(layer_call *call) {
-  ulna_shape *output = &output_of(call, 0)->shape, depth;
-  for (int i = 1; i < 4; i++) TRY(require_one_element(input_of(call, i)));
-  TRY(shape_read(input_of(call, 1), &depth));
+  ulna_shape *output = &output_of(call, 0)->shape;
+  int64_t depth;
+  for (int i = 2; i < 4; i++) TRY(require_one_element(input_of(call, i)));
+  TRY(size_read(input_of(call, 1), &depth));
   *output = input_of(call, 0)->shape;
   int axis;
   TRY(axis_resolve(call->params->one_hot.axis, output->rank + 1, &axis));
-  return shape_insert(output, axis, depth.rank == 1 ? depth.dims[0] : ULNA_OPEN);
+  return shape_insert(output, axis, depth);
 }
 
 ulna_status one_hot_reference(layer_call *call) {

@@ -82,6 +82,7 @@ const acc_layer acc_movement_layers[] = {
     {LAYER_SPACE_TO_BATCH, plan_moves},
     {LAYER_BATCH_TO_SPACE, plan_moves},
     {LAYER_CHANNEL_SHUFFLE, plan_moves},
+    {LAYER_FRAME, plan_moves},
     {LAYER_SHAPE, plan_reference},
     {0},
 };

@@ -1,6 +1,162 @@
 /* Fourier transforms, windows and random numbers. */
+#include <math.h>
+#include <string.h>
+
 #include "formats/onnx/node.h"
+#include "layers/random.h"
+
+static ulna_id lower_dft(onnx_node *n) {
+  layer_params p = {.fourier = {onnx_flag(n, "inverse", false), onnx_flag(n, "onesided", false)}};
+  ulna_id x = onnx_input(n, 0), length = onnx_input(n, 1);
+  ulna_id axis = n->opset < 20 ? emit_int(n->e, onnx_int(n, "axis", 1)) : onnx_input(n, 2);
+  return emit(n->e, LAYER_FOURIER, &p, IDS(x, length, axis), NEW);
+}
+
+static ulna_id lower_stft(onnx_node *n) {
+  emitter *e = n->e;
+  layer_params p = {.fourier.one_sided = onnx_flag(n, "onesided", true)};
+  ulna_id x = onnx_input(n, 0), step = onnx_input(n, 1), taper = onnx_input(n, 2);
+  /* PyTorch's exporters leave out the last axis of a real signal. */
+  if (emitted(e, x).shape.rank == 2) x = emit_unsqueeze(e, x, -1, NEW);
+  ulna_id length = onnx_input(n, 3);
+  if (length == ULNA_NONE) length = taper == ULNA_NONE ? emit_dim(e, x, 1) : emit_dim(e, taper, 0);
+  x = emit(e, LAYER_FRAME, &(layer_params){.frame.axis = 1}, IDS(x, length, step), NEW);
+  if (taper != ULNA_NONE) x = emit_binary(e, BINARY_MUL, x, emit_unsqueeze(e, taper, 1, NEW), NEW);
+  return emit(e, LAYER_FOURIER, &p, IDS(x), NEW);
+}
+
+/* ---- Windows and filters, which are computed in float64 ---- */
+
+/* Casts to the type that an attribute names. */
+static ulna_id cast_as_named(onnx_node *n, ulna_id x, const char *name, ulna_type absent) {
+  n->float_type = ULNA_FLOAT32;
+  return emit_cast(n->e, x, onnx_type(n, name, absent));
+}
+
+static ulna_id real_input(onnx_node *n, int index) {
+  return emit_cast(n->e, onnx_input(n, index), ULNA_FLOAT64);
+}
+
+static ulna_id with_number(emitter *e, binary_op op, ulna_id x, double number) {
+  return emit_binary(e, op, x, emit_scalar(e, x, number), NEW);
+}
+
+static ulna_id count_up_to(emitter *e, ulna_id limit) {
+  ulna_id zero = emit_scalar(e, limit, 0), one = emit_scalar(e, limit, 1);
+  return emit(e, LAYER_RANGE, NULL, IDS(zero, limit, one), NEW);
+}
+
+enum { HANN, HAMMING, BLACKMAN };
+
+/* Each window is a sum of cosines of 0, 1 and 2 turns over its length. */
+static ulna_id lower_window(onnx_node *n) {
+  emitter *e = n->e;
+  static const double weights[][3] = {
+      [HANN] = {0.5, -0.5}, [HAMMING] = {25.0 / 46, -21.0 / 46}, [BLACKMAN] = {0.42, -0.5, 0.08}};
+  double w[3];
+  memcpy(w, weights[n->variant], sizeof w);
+  if (n->variant == HAMMING && n->opset >= 29) {
+    w[0] = onnx_float(n, "alpha", 0.54F);
+    w[1] = -onnx_float(n, "beta", 0.46F);
+  }
+  ulna_id size = real_input(n, 0);
+  ulna_id period = with_number(e, BINARY_SUB, size, !onnx_flag(n, "periodic", true));
+  ulna_id turns = emit_binary(e, BINARY_DIV, count_up_to(e, size), period, NEW);
+  ulna_id sum = emit_scalar(e, size, w[0]);
+  for (int i = 1; i < 3 && (i == 1 || w[i] != 0); i++) {
+    ulna_id wave = emit_unary(e, UNARY_COS, with_number(e, BINARY_MUL, turns, 2 * M_PI * i), NEW);
+    sum = emit_binary(e, BINARY_ADD, sum, with_number(e, BINARY_MUL, wave, w[i]), NEW);
+  }
+  return cast_as_named(n, sum, "output_datatype", ULNA_FLOAT32);
+}
+
+/* The spectrum's bins at the triangles' corners. Even steps in mels are even ratios of 700 + hertz.
+ */
+static ulna_id mel_corners(onnx_node *n, ulna_id length) {
+  emitter *e = n->e;
+  ulna_id count = with_number(e, BINARY_ADD, real_input(n, 0), 2), lowest = real_input(n, 3);
+  ulna_id low = with_number(e, BINARY_ADD, lowest, 700);
+  ulna_id ratio =
+      emit_binary(e, BINARY_DIV, with_number(e, BINARY_ADD, real_input(n, 4), 700), low, NEW);
+  ulna_id steps = emit_binary(e, BINARY_DIV, count_up_to(e, count), count, NEW);
+  ulna_id hertz =
+      emit_binary(e, BINARY_MUL, emit_binary(e, BINARY_POW, ratio, steps, NEW), low, NEW);
+  hertz = with_number(e, BINARY_SUB, hertz, 700);
+  ulna_id scaled = emit_binary(e, BINARY_MUL, hertz, with_number(e, BINARY_ADD, length, 1), NEW);
+  return emit_binary(e, BINARY_FLOOR_DIV, scaled, real_input(n, 2), NEW);
+}
+
+/* The line that is 0 at `foot` and 1 at `peak`. */
+static ulna_id slope(emitter *e, ulna_id bins, ulna_id foot, ulna_id peak) {
+  ulna_id width = emit_unary(e, UNARY_ABS, emit_binary(e, BINARY_SUB, peak, foot, NEW), NEW);
+  ulna_id distance = emit_unary(e, UNARY_ABS, emit_binary(e, BINARY_SUB, bins, peak, NEW), NEW);
+  ulna_id drop =
+      emit_binary(e, BINARY_DIV, distance, with_number(e, BINARY_MAXIMUM, width, 1), NEW);
+  return emit_unary_with(e, UNARY_LINEAR, -1, 1, drop, NEW);
+}
+
+static ulna_id lower_mel_matrix(onnx_node *n) {
+  emitter *e = n->e;
+  ulna_id length = real_input(n, 1), corners = mel_corners(n, length);
+  ulna_id count = with_number(e, BINARY_ADD, with_number(e, BINARY_FLOOR_DIV, length, 2), 1);
+  ulna_id bins = emit_unsqueeze(e, count_up_to(e, count), 1, NEW);
+  ulna_id left = emit_slice(e, corners, 0, 0, -2, NEW),
+          peak = emit_slice(e, corners, 0, 1, -1, NEW);
+  ulna_id right = emit_slice(e, corners, 0, 2, INT64_MAX, NEW);
+  ulna_id rising = emit_binary(e, BINARY_LESS, bins, peak, NEW);
+  ulna_id foot = emit(e, LAYER_SELECT, NULL, IDS(rising, left, right), NEW);
+  ulna_id weights = with_number(e, BINARY_MAXIMUM, slope(e, bins, foot, peak), 0);
+  return cast_as_named(n, weights, "output_datatype", ULNA_FLOAT32);
+}
+
+/* ---- Random numbers. ONNX leaves the generator open. ---- */
+
+static ulna_id draw(onnx_node *n, layer_kind kind, const layer_params *p, const ulna_id *inputs,
+                    int input_count) {
+  float seed = onnx_float(n, "seed", NAN);
+  uint32_t key = 0;
+  if (!isnan(seed)) memcpy(&key, &seed, sizeof key);
+  return emit_seeded(n->e, key, !isnan(seed), kind, p, inputs, input_count, NEW);
+}
+
+static ulna_id draw_values(onnx_node *n, distribution from) {
+  ulna_id shape =
+      onnx_has_input(n, 0) ? emit_shape(n->e, onnx_held_input(n, 0)) : onnx_list(n, "shape");
+  return draw(n, LAYER_RANDOM, &(layer_params){.random_values = {from}}, IDS(shape));
+}
+
+static ulna_id lower_random(onnx_node *n) {
+  bool normal = n->variant == RANDOM_NORMAL;
+  float shift = onnx_float(n, normal ? "mean" : "low", 0);
+  float scale = normal ? onnx_float(n, "scale", 1) : onnx_float(n, "high", 1) - shift;
+  ulna_id x = emit_unary_with(n->e, UNARY_LINEAR, scale, shift, draw_values(n, n->variant), NEW);
+  return cast_as_named(n, x, "dtype", onnx_has_input(n, 0) ? onnx_input_type(n, 0) : ULNA_FLOAT32);
+}
+
+static ulna_id lower_bernoulli(onnx_node *n) {
+  ulna_id chances = emit_cast(n->e, onnx_input(n, 0), ULNA_FLOAT32);
+  ulna_id hits = emit_binary(n->e, BINARY_LESS, draw_values(n, RANDOM_UNIFORM), chances, NEW);
+  return cast_as_named(n, hits, "dtype", onnx_input_type(n, 0));
+}
+
+static ulna_id lower_multinomial(onnx_node *n) {
+  ulna_id logits = onnx_input(n, 0), count = emit_int(n->e, onnx_int(n, "sample_size", 1));
+  return cast_as_named(n, draw(n, LAYER_MULTINOMIAL, NULL, IDS(logits, count)), "dtype",
+                       ULNA_INT32);
+}
 
 const onnx_operator onnx_signal_operators[] = {
+    {"DFT", lower_dft, 1, 3},
+    {"STFT", lower_stft, 2, 4},
+    {"HannWindow", lower_window, 1, 1, HANN},
+    {"HammingWindow", lower_window, 1, 1, HAMMING},
+    {"BlackmanWindow", lower_window, 1, 1, BLACKMAN},
+    {"MelWeightMatrix", lower_mel_matrix, 5, 5},
+    {"RandomUniform", lower_random, 0, 0, RANDOM_UNIFORM},
+    {"RandomNormal", lower_random, 0, 0, RANDOM_NORMAL},
+    {"RandomUniformLike", lower_random, 1, 1, RANDOM_UNIFORM},
+    {"RandomNormalLike", lower_random, 1, 1, RANDOM_NORMAL},
+    {"Bernoulli", lower_bernoulli, 1, 1},
+    {"Multinomial", lower_multinomial, 1, 1},
     {0},
 };
