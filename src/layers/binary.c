@@ -61,7 +61,8 @@ static bool compare(binary_op op, bool less, bool equal, bool greater) {
   }
 }
 
-static double binary_real(binary_op op, double a, double b, bool quantized) {
+double binary_real(binary_op op, double a, double b, bool quantized) {
+  double difference = quantized ? (float)(a - b) : a - b;
   switch (op) {
   case BINARY_ADD: return a + b;
   case BINARY_SUB: return a - b;
@@ -73,7 +74,7 @@ static double binary_real(binary_op op, double a, double b, bool quantized) {
   case BINARY_MINIMUM: return isnan(b) || b < a ? b : a;
   case BINARY_MAXIMUM: return isnan(b) || b > a ? b : a;
   case BINARY_POW: return quantized ? exact_pow(a, b) : pow(a, b);
-  case BINARY_SQUARED_DIFFERENCE: return (a - b) * (a - b);
+  case BINARY_SQUARED_DIFFERENCE: return difference * difference;
   case BINARY_PRELU: return a < 0 ? a * b : a;
   case BINARY_ATAN2: return exact_atan2(a, b);
   default: return compare(op, a < b, a == b, b < a);

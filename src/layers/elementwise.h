@@ -33,6 +33,8 @@ void store_complex(const tensor *t, size_t index, double _Complex value);
 
 /* The function of a real value, with the same bits on every platform. */
 double unary_real(const unary_params *p, double x);
+/* The same for two, where the bits are promised only if the operands are quantised. */
+double binary_real(binary_op op, double a, double b, bool quantized);
 
 /* A quantised add, sub or mul works on the operands less their zero points, as float32 values x and
  * y. The output's steps are x * a + y * b, or for mul (x * y) * a. */

@@ -1,0 +1,102 @@
+/* Chains that another layer's step applies to its output, tile by tile. */
+#include "backends/cpu_acc/chain.h"
+
+#include "backends/cpu_acc/group.h"
+
+struct chain {
+  program program;
+  ulna_id source, result; /* both lie in the tile */
+  map_place *places;      /* of the whole operands */
+};
+
+/* True if the layer carries on from the group, with other operands that a tile can find. */
+static bool continues(group *g, const layer *l) {
+  const tensor *tensors = g->planner->s->tensors;
+  int64_t whole = shape_product(g->shape, 0, g->shape->rank), columns = shape_last(g->shape);
+  bool connected = false;
+  for (int i = 0; i < lower_operand_count(l); i++) {
+    const group_tensor *known = group_find(g, l->inputs[i]);
+    connected |= known && known->inner;
+    if (known) continue;
+    const tensor *t = &tensors[l->inputs[i]];
+    int64_t count = (int64_t)ulna_tensor_count(t);
+    bool is_row = count == columns && shape_last(&t->shape) == columns;
+    if (!planner_is_ready(g->planner, l->inputs[i]) || !(count == 1 || count == whole || is_row))
+      return false;
+  }
+  return connected;
+}
+
+/* True if the newest tensor could take the place of all the group's others. */
+static bool is_closed(const group *g, size_t size) {
+  for (size_t i = 0; i + 1 < g->tensor_count; i++)
+    if (g->tensors[i].inner && g->tensors[i].unread > 0) return false;
+  return g->draft.values[g->tensors[g->tensor_count - 1].value].size == size;
+}
+
+/* Grows the group as far as it goes. Returns how many of its members make the longest chain. */
+static size_t grow(group *g, size_t position, size_t size) {
+  size_t length = 0, skipped = 0;
+  for (; position < g->planner->partition->end && skipped < MOST_SKIPPED; position++) {
+    const layer *l = group_candidate(g, position);
+    if (l && group_fits(g, l) && continues(g, l)) {
+      group_add(g, l);
+      if (is_closed(g, size)) length = g->member_count;
+    } else {
+      skipped++;
+    }
+  }
+  return length;
+}
+
+chain *chain_absorb(planner *p, ulna_id *id) {
+  const layer *first = planner_first_reader(p, *id);
+  if (!first || !lower_operand_count(first)) return NULL;
+  const tensor *source = &p->s->tensors[*id];
+  group g;
+  group_start(&g, p, &source->shape);
+  group_read(&g, *id)->inner = true;
+  size_t length = grow(&g, (size_t)(first - p->s->network->layers.items), type_size(source->type));
+  chain *c = length ? SCHEDULE_NEW(p->s, chain, 1) : NULL;
+  if (!c) return NULL;
+  c->source = *id;
+  c->result = g.members[length - 1]->outputs[0];
+  draft_store(&g.draft, group_find(&g, c->result)->value, c->result);
+  if (!program_link(&g.draft, p->s, &c->program)) return NULL;
+  c->places = SCHEDULE_NEW(p->s, map_place, c->program.operand_count);
+  if (!c->places) return NULL;
+  for (size_t i = 0; i < length; i++) planner_absorb(p, g.members[i]);
+  *id = c->result;
+  return c;
+}
+
+static bool is_in_tile(const chain *c, size_t operand) {
+  ulna_id id = c->program.operands[operand].tensor;
+  return id == c->source || id == c->result;
+}
+
+void chain_use(chain *c, schedule *s) {
+  size_t columns = (size_t)shape_last(&s->tensors[c->result].shape);
+  for (size_t i = 0; i < c->program.operand_count; i++) {
+    const program_operand *operand = &c->program.operands[i];
+    if (is_in_tile(c, i)) continue;
+    size_t count =
+        operand->tensor == ULNA_NONE ? 1 : ulna_tensor_count(&s->tensors[operand->tensor]);
+    c->places[i].stride = count > columns ? columns * operand->size : 0;
+    c->places[i].single = count == 1;
+    program_use(&c->program, i, s, &c->places[i]);
+  }
+}
+
+void chain_run(const chain *c, void *data, size_t stride, size_t first_row, size_t rows,
+               size_t first_column, size_t columns) {
+  map_place places[MOST_VALUES];
+  if (!rows || !columns) return;
+  for (size_t i = 0; i < c->program.operand_count; i++)
+    places[i] = is_in_tile(c, i) ? (map_place){data, stride}
+                                 : place_from(c->places[i], c->program.operands[i].size, first_row,
+                                              first_column);
+  program_run(&c->program, places, rows, columns);
+}
+
+double chain_nanoseconds(const chain *c) { return c->program.nanoseconds; }

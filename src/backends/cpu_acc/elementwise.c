@@ -1,0 +1,172 @@
+/* CpuAcc's elementwise layers. Neighbours over one shape share a step, which broadcasts for them.
+ */
+#include "backends/cpu_acc/group.h"
+
+/* From this size on, a pass over memory costs more than a step of its own does. */
+#define LARGE_GROUP 4096
+/* Tasks that share a row meet at a multiple of this many elements. */
+#define TASK_ALIGNMENT 64
+
+/* ---- Running ---- */
+
+typedef size_t axis_strides[ULNA_MAX_RANK];
+
+/* The output is seen with its axes innermost first, merged where every operand allows it: columns,
+ * rows, and those of which each index is a matrix. */
+typedef struct elementwise_args {
+  program program;
+  map_place *places;     /* of each operand's first matrix */
+  axis_strides *strides; /* of each operand, in bytes */
+  size_t dims[ULNA_MAX_RANK];
+  int rank;
+  size_t count, tasks, unit; /* tasks are cut at multiples of `unit` elements */
+} elementwise_args;
+
+static void run_whole(const void *args, size_t task, void *scratch) {
+  (void)task, (void)scratch;
+  const elementwise_args *a = args;
+  program_run(&a->program, a->places, a->dims[1], a->dims[0]);
+}
+
+/* Runs from element `start` to the end of its row or matrix, or to `end`. Says where it stopped. */
+static size_t run_piece(const elementwise_args *a, size_t start, size_t end) {
+  size_t index[ULNA_MAX_RANK] = {0}, rest = start;
+  for (int axis = 0; axis < a->rank; axis++) {
+    index[axis] = rest % a->dims[axis];
+    rest /= a->dims[axis];
+  }
+  map_place places[MOST_VALUES];
+  for (size_t i = 0; i < a->program.operand_count; i++) {
+    places[i] = a->places[i];
+    for (int axis = 0; axis < a->rank; axis++) places[i].data += index[axis] * a->strides[i][axis];
+  }
+  size_t columns = MIN(a->dims[0] - index[0], end - start);
+  size_t rows = columns < a->dims[0] ? 1 : MIN(a->dims[1] - index[1], (end - start) / columns);
+  program_run(&a->program, places, rows, columns);
+  return start + rows * columns;
+}
+
+static void run_part(const void *args, size_t task, void *scratch) {
+  (void)scratch;
+  const elementwise_args *a = args;
+  size_t units = divide_up(a->count, a->unit);
+  size_t start = part_start(units, a->tasks, task) * a->unit;
+  size_t end = MIN(part_start(units, a->tasks, task + 1) * a->unit, a->count);
+  while (start < end) start = run_piece(a, start, end);
+}
+
+/* ---- Planning a step ---- */
+
+static void find_strides(const schedule *s, const program_operand *operand, axis_strides strides) {
+  if (operand->tensor == ULNA_NONE) return;
+  int64_t outer_first[ULNA_MAX_RANK];
+  shape_broadcast_strides(&s->tensors[operand->tensor].shape, ULNA_MAX_RANK, outer_first);
+  for (int axis = 0; axis < ULNA_MAX_RANK; axis++)
+    strides[axis] = (size_t)outer_first[ULNA_MAX_RANK - 1 - axis] * operand->size;
+}
+
+static void merge_axes(elementwise_args *a, const ulna_shape *shape) {
+  size_t operands = a->program.operand_count;
+  for (int axis = 0; axis < ULNA_MAX_RANK; axis++) a->dims[axis] = 1;
+  for (int axis = 0; axis < shape->rank; axis++) {
+    size_t length = (size_t)shape->dims[shape->rank - 1 - axis];
+    if (length == 1) continue;
+    int last = a->rank - 1;
+    bool merges = last >= 0;
+    for (size_t i = 0; merges && i < operands; i++)
+      merges = a->strides[i][axis] == a->strides[i][last] * a->dims[last];
+    if (!merges) last = a->rank++;
+    for (size_t i = 0; !merges && i < operands; i++) a->strides[i][last] = a->strides[i][axis];
+    a->dims[last] *= length;
+  }
+}
+
+static void share_work(schedule *s, elementwise_args *a) {
+  double nanoseconds = a->program.nanoseconds * (double)a->count;
+  a->tasks = schedule_tasks(s, nanoseconds, divide_up(a->count, TASK_ALIGNMENT));
+  a->unit = a->count / a->dims[0] >= 8 * a->tasks ? a->dims[0] : TASK_ALIGNMENT;
+  schedule_last(s)->tasks = a->tasks;
+  if (a->tasks == 1 && a->rank <= 2) schedule_last(s)->run = run_whole;
+}
+
+static ulna_status plan_group(group *g) {
+  schedule *s = g->planner->s;
+  for (const group_tensor *t = g->tensors; t < g->tensors + g->tensor_count; t++)
+    if (t->inner && t->unread > 0) draft_store(&g->draft, t->value, t->id);
+  elementwise_args *a = schedule_step(s, (step){"elementwise", run_part}, sizeof *a);
+  if (!a || !program_link(&g->draft, s, &a->program)) return out_of_memory();
+  size_t operands = a->program.operand_count;
+  a->places = SCHEDULE_NEW(s, map_place, operands);
+  a->strides = SCHEDULE_NEW(s, axis_strides, operands);
+  if (!a->places || !a->strides) return out_of_memory();
+  for (size_t i = 0; i < operands; i++) find_strides(s, &a->program.operands[i], a->strides[i]);
+  merge_axes(a, g->shape);
+  for (size_t i = 0; i < operands; i++) {
+    a->places[i] = (map_place){NULL, a->strides[i][1], a->rank > 0 && a->strides[i][0] == 0};
+    program_use(&a->program, i, s, &a->places[i]);
+  }
+  a->count = (size_t)shape_product(g->shape, 0, g->shape->rank);
+  share_work(s, a);
+  return NULL;
+}
+
+/* ---- Choosing a step's layers ---- */
+
+typedef struct operand_survey {
+  bool available; /* all are ready or in the group */
+  bool shared;    /* some are in the group */
+} operand_survey;
+
+/* Whatever the current layer has absorbed is either in the group or has had its step already. */
+static operand_survey survey(group *g, const layer *l) {
+  const planner *p = g->planner;
+  operand_survey found = {.available = true};
+  for (int i = 0; i < lower_operand_count(l); i++) {
+    ulna_id id = l->inputs[i];
+    const group_tensor *known = group_find(g, id);
+    found.shared |= known && !p->s->tensors[id].data;
+    found.available &= known || planner_is_ready(p, id) ||
+                       p->absorber[(size_t)p->maker[id] - p->partition->first] == g->members[0];
+  }
+  return found;
+}
+
+static ulna_status plan_alone(planner *p, const layer *l) {
+  group g;
+  group_start(&g, p, &p->s->tensors[l->outputs[0]].shape);
+  group_add(&g, l);
+  return plan_group(&g);
+}
+
+static ulna_status plan_elementwise(planner *p, const layer_call *call, const void *packed) {
+  (void)packed;
+  size_t count = ulna_tensor_count(output_of(call, 0)), skipped = 0;
+  group g;
+  group_start(&g, p, &output_of(call, 0)->shape);
+  group_add(&g, call->layer);
+  for (size_t at = p->position + 1; at < p->partition->end && skipped < MOST_SKIPPED; at++) {
+    const layer *l = group_candidate(&g, at);
+    operand_survey operands = l ? survey(&g, l) : (operand_survey){0};
+    size_t its_count = l ? ulna_tensor_count(&call->tensors[l->outputs[0]]) : 0;
+    if (operands.available && (operands.shared || !skipped) && group_fits(&g, l)) {
+      group_add(&g, l);
+      planner_absorb(p, l);
+    } else if (operands.available && !operands.shared && count >= LARGE_GROUP && its_count &&
+               its_count < count) {
+      /* A small layer runs ahead of the group, which can then go on with its result. */
+      TRY(plan_alone(p, l));
+      planner_absorb(p, l);
+    } else {
+      skipped++;
+    }
+  }
+  return plan_group(&g);
+}
+
+const acc_layer acc_elementwise_layers[] = {{LAYER_UNARY, plan_elementwise, lower_declines},
+                                            {LAYER_BINARY, plan_elementwise, lower_declines},
+                                            {LAYER_SELECT, plan_elementwise, lower_declines},
+                                            {LAYER_CONVERT, plan_elementwise, lower_declines},
+                                            {LAYER_CAST, plan_elementwise, lower_declines},
+                                            {LAYER_FAKE_QUANTIZE, plan_elementwise, lower_declines},
+                                            {0}};

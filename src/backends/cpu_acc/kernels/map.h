@@ -1,0 +1,87 @@
+/* Map kernels: one operation on each element of a block. A chain is a program of them. */
+#pragma once
+
+#include "backends/cpu_acc/kernels/byte_output.h"
+#include "backends/cpu_acc/kernels/dispatch.h"
+#include "graph/layer.h"
+
+#define MAP_INPUTS 3
+
+/* Where an operand's block lies. */
+typedef struct map_place {
+  char *data;
+  size_t stride; /* bytes from one row to the next */
+  bool single;   /* one element stands for its whole row */
+} map_place;
+
+typedef struct byte_table {
+  uint8_t values[256];
+  /* Each value xor the one 16 before it in its half, for CPUs that look up 16 entries at a time. */
+  uint8_t changes[256];
+} byte_table;
+
+typedef struct map_constants {
+  int op;                 /* the unary_op or binary_op, where one kernel serves many */
+  float alpha, beta;      /* a function's parameters, or two scales */
+  output_range range;     /* of a float result */
+  int32_t zero_points[2]; /* of the inputs, after `flips` has made them unsigned */
+  uint16_t flips[2];
+  byte_output output; /* also serves 16 bits, with no flip */
+  const byte_table *table;
+} map_constants;
+
+typedef struct map_instruction map_instruction;
+
+/* Touches nothing outside the block. The output may be an input with the same element size. */
+typedef void map_kernel(const map_instruction *instruction, const map_place *places, size_t rows,
+                        size_t columns);
+
+struct map_instruction {
+  map_kernel *kernel;
+  uint8_t out, in[MAP_INPUTS]; /* among the places */
+  map_constants constants;
+};
+
+#define UNARY_OP_COUNT (UNARY_IMAG + 1)
+#define BINARY_OP_COUNT (BINARY_GREATER_EQUAL + 1)
+
+/* In these tables a test gives 0 or 1 in its operands' width, and NULL marks a missing kernel. */
+
+typedef struct map_unary_kernels {
+  map_kernel *floats[UNARY_OP_COUNT];
+  map_kernel *exact; /* unary_real on each element */
+  /* Takes y, close to f(x), and x. It calls unary_real where y's error could change its rounding to
+   * steps of `range.max`. The error is at most 2^-20 of |y| + `range.min`. */
+  map_kernel *mend;
+} map_unary_kernels;
+KERNEL_TABLE(map_unary_kernels)
+
+typedef struct map_binary_kernels {
+  map_kernel *floats[BINARY_OP_COUNT]; /* add, sub, mul and div clamp to `range` */
+  map_kernel *exact;                   /* binary_real on each element, as for quantised operands */
+  map_kernel *int32[BINARY_OP_COUNT], *int64[BINARY_OP_COUNT];
+  map_kernel *select8, *select32, *select64;
+} map_binary_kernels;
+KERNEL_TABLE(map_binary_kernels)
+
+typedef struct map_byte_kernels {
+  map_kernel *add, *mul; /* on steps, with step_factors in alpha and beta */
+  map_kernel *minimum, *maximum;
+  map_kernel *clamp; /* flips, clamps and flips again */
+  map_kernel *look_up, *look_up_vbmi;
+} map_byte_kernels;
+KERNEL_TABLE(map_byte_kernels)
+
+typedef struct map_convert_kernels {
+  map_kernel *copy8, *copy16, *copy32, *copy64;
+  map_kernel *decode8, *decode16, *decode32; /* (x - zero point) * alpha */
+  map_kernel *encode8, *encode16;            /* quantises with scale alpha */
+  map_kernel *widen8, *widen16, *widen32;    /* x - zero point: to int32, int32 and int64 */
+  map_kernel *narrow8, *narrow16, *narrow32; /* their converses, which wrap */
+  map_kernel *to_float32[ULNA_FLOAT64 + 1], *from_float32[ULNA_FLOAT64 + 1];
+  map_kernel *truncate32, *truncate64; /* float to the integer of its width, saturating */
+  map_kernel *int64_to_float64;
+  /* Lays a block's rows end to end, and may write a vector past them. */
+  void (*spread)(char *to, const map_place *from, size_t size, size_t rows, size_t columns);
+} map_convert_kernels;
+KERNEL_TABLE(map_convert_kernels)

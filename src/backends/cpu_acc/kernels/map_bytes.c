@@ -1,0 +1,130 @@
+/* Map kernels from bytes to bytes: quantised arithmetic and tables. */
+#include "backends/cpu_acc/kernels/map_loop.h"
+
+/* ---- Arithmetic ---- */
+
+/* Widens one quarter of each 128-bit block: the order that vb_round_shuffled takes. */
+KERNEL_INLINE vi vb_quarter(vb bytes, int quarter) {
+  vi order;
+  UNROLLED for (int i = 0; i < (int)LANES; i++) order[i] = (4 * quarter + i % 4) | ~0xff;
+#if defined(KERNEL_AVX512)
+  return (vi)_mm512_shuffle_epi8((__m512i)bytes, (__m512i)order);
+#elif defined(KERNEL_AVX2)
+  return (vi)_mm256_shuffle_epi8((__m256i)bytes, (__m256i)order);
+#elif defined(KERNEL_NEON)
+  return (vi)vqtbl1q_u8(bytes, (vb)order);
+#else
+  return (vi)((vu)vi_splat(((vi)bytes)[quarter]) >> (vu)(order & 3) * 8) & 0xff;
+#endif
+}
+
+KERNEL_INLINE vb flipped(const map_constants *k, vb x, int operand) {
+  return x ^ (uint8_t)k->flips[operand];
+}
+
+KERNEL_INLINE vb on_steps(const map_constants *k, binary_op op, vb x, vb y) {
+  vf steps[4];
+  UNROLLED for (int i = 0; i < 4; i++) {
+    vf a = vf_from_int(vb_quarter(flipped(k, x, 0), i) - k->zero_points[0]);
+    vf b = vf_from_int(vb_quarter(flipped(k, y, 1), i) - k->zero_points[1]);
+    steps[i] = op == BINARY_MUL ? a * b * k->alpha : a * k->alpha + b * k->beta;
+  }
+  vector_output output = vector_output_of(&k->output);
+  return vb_round_shuffled(&output, steps[0], steps[1], steps[2], steps[3]);
+}
+
+KERNEL_INLINE vb finished(const map_constants *k, vb x) {
+  vb low = vb_splat((uint8_t)k->output.min), high = vb_splat((uint8_t)k->output.max);
+  return vb_min(vb_max(x, low), high) ^ k->output.flip;
+}
+
+BINARY_KERNEL(add, vb, on_steps(k, BINARY_ADD, x, y))
+BINARY_KERNEL(multiply, vb, on_steps(k, BINARY_MUL, x, y))
+BINARY_KERNEL(minimum, vb, finished(k, vb_min(flipped(k, x, 0), flipped(k, y, 1))))
+BINARY_KERNEL(maximum, vb, finished(k, vb_max(flipped(k, x, 0), flipped(k, y, 1))))
+UNARY_KERNEL(clamp, vb, finished(k, flipped(k, x, 0)))
+
+/* ---- Tables ---- */
+
+#if defined(KERNEL_AVX512)
+
+/* The table is 128 pairs of bytes. Finds the pair for the index in the low 7 bits of each lane. */
+KERNEL_INLINE vus look_up_pairs(const byte_table *table, vus index) {
+  const __m512i_u *pairs = (const __m512i_u *)table->values;
+  __m512i low = _mm512_permutex2var_epi16(pairs[0], (__m512i)index, pairs[1]);
+  __m512i high = _mm512_permutex2var_epi16(pairs[2], (__m512i)index, pairs[3]);
+  return (vus)_mm512_mask_blend_epi16(_mm512_movepi16_mask((__m512i)(index << 9)), low, high);
+}
+
+KERNEL_INLINE vb vb_look_up(const byte_table *table, vb x) {
+  vus both = (vus)x;
+  vus even = look_up_pairs(table, both >> 1) >> (both << 3 & 8);
+  vus odd = look_up_pairs(table, both >> 9) << (~both >> 5 & 8);
+  return (vb)((even & 0xff) | (odd & 0xff00));
+}
+
+#define WITH_VBMI __attribute__((target("avx512vbmi")))
+
+KERNEL_INLINE WITH_VBMI void permute_group(const map_constants *k, char *out,
+                                           const char *const *in) {
+  const __m512i_u *quarters = (const __m512i_u *)k->table->values;
+  __m512i x = (__m512i)vb_load(in[0]);
+  __m512i low = _mm512_permutex2var_epi8(quarters[0], x, quarters[1]);
+  __m512i high = _mm512_permutex2var_epi8(quarters[2], x, quarters[3]);
+  vb_store(out, (vb)_mm512_mask_blend_epi8(_mm512_movepi8_mask(x), low, high));
+}
+
+static WITH_VBMI void look_up_vbmi(const map_instruction *instruction, const map_place *places,
+                                   size_t rows, size_t columns) {
+  map_rows(instruction, places, rows, columns, (map_form){VEC_BYTES, 1, {1}}, permute_group);
+}
+
+#elif defined(KERNEL_AVX2)
+
+KERNEL_INLINE vb look_up_sixteen(const uint8_t *entries, vb index) {
+  __m256i row = _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)entries));
+  return (vb)_mm256_shuffle_epi8(row, (__m256i)index);
+}
+
+/* A shuffle gives 0 once the index has gone negative, so the changes add up as far as its row. */
+KERNEL_INLINE vb vb_look_up(const byte_table *table, vb x) {
+  vb index = x & 0x7f, low = {0}, high = {0};
+  UNROLLED for (size_t row = 0; row < 128; row += 16, index -= 16) {
+    low ^= look_up_sixteen(table->changes + row, index);
+    high ^= look_up_sixteen(table->changes + 128 + row, index);
+  }
+  return (vb)_mm256_blendv_epi8((__m256i)low, (__m256i)high, (__m256i)x);
+}
+
+#elif defined(KERNEL_NEON)
+
+KERNEL_INLINE vb vb_look_up(const byte_table *table, vb x) {
+  vb found = {0};
+  UNROLLED for (size_t first = 0; first < 256; first += 64, x -= 64) {
+    found |= vqtbl4q_u8(vld1q_u8_x4(table->values + first), x);
+  }
+  return found;
+}
+
+#else
+
+KERNEL_INLINE vb vb_look_up(const byte_table *table, vb x) {
+  UNROLLED for (size_t i = 0; i < VEC_BYTES; i++) x[i] = table->values[x[i]];
+  return x;
+}
+
+#endif
+
+UNARY_KERNEL(look_up, vb, vb_look_up(k->table, x))
+
+const map_byte_kernels PER_ISA(map_byte_kernels) = {
+    .add = add,
+    .mul = multiply,
+    .minimum = minimum,
+    .maximum = maximum,
+    .clamp = clamp,
+    .look_up = look_up,
+#if defined(KERNEL_AVX512)
+    .look_up_vbmi = look_up_vbmi,
+#endif
+};

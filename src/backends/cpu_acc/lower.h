@@ -1,0 +1,14 @@
+/* Turning elementwise layers into map kernels. */
+#pragma once
+
+#include "backends/cpu_acc/program.h"
+
+/* How many of a layer's inputs hold its elements; 0 if it is not an elementwise layer. */
+int lower_operand_count(const layer *l);
+
+/* NULL, or the reason that no kernels compute this layer. */
+const char *lower_declines(const layer_call *call);
+
+/* Drafts a layer that was not declined, from the values of its operands. Integer results have the
+ * reference's bits. */
+value_id lower_layer(draft *d, const layer_call *call, const value_id *operands);

@@ -1,0 +1,293 @@
+/* CpuAcc's elementwise layers and their chains, against CpuRef. */
+#include <math.h>
+
+#include "graph/element.h"
+#include "graph/layer.h"
+#include "support.h"
+
+static const char *op_name(layer_kind kind, int64_t op) {
+  return layer_def_of(kind)->params[0].choices[op];
+}
+
+/* Sometimes small, sometimes past a block, with short rows and long ones. */
+static ulna_shape random_shape(test_net *net) {
+  ulna_shape shape = {.rank = (int)net_pick(net, 0, 5)};
+  int64_t room = NET_ONE_OF(net, 40, 300, 6000);
+  for (int axis = shape.rank - 1; axis >= 0; axis--) {
+    shape.dims[axis] = MIN(NET_ONE_OF(net, 1, 2, 3, 7, 16, 24, 40, 64, 131, 1500), room);
+    room /= shape.dims[axis];
+  }
+  return shape;
+}
+
+static ulna_shape broadcasts_to(test_net *net, ulna_shape whole) {
+  if (net_pick(net, 0, 2) == 0) return whole;
+  ulna_shape part = {.rank = (int)net_pick(net, 0, whole.rank)};
+  for (int axis = 0; axis < part.rank; axis++)
+    part.dims[axis] = net_pick(net, 0, 2) ? whole.dims[whole.rank - part.rank + axis] : 1;
+  return part;
+}
+
+/* A quantised tensor that spans a few units. */
+static ulna_tensor quantized(test_net *net, int64_t type, ulna_shape shape) {
+  int64_t min = type_min((ulna_type)type), max = type_max((ulna_type)type);
+  return net_quantized(net, (ulna_type)type, shape, net_real(net, 1, 16) / (float)(max - min),
+                       (int32_t)net_pick(net, min, max));
+}
+
+static int64_t narrow_type(test_net *net) {
+  return NET_ONE_OF(net, ULNA_INT8, ULNA_INT8, ULNA_UINT8, ULNA_UINT8, ULNA_INT16, ULNA_UINT16);
+}
+
+static ulna_type integer_type(test_net *net) {
+  return (ulna_type)net_pick(net, ULNA_INT8, ULNA_INT64);
+}
+
+static ulna_tensor floats(test_net *net, int64_t type, ulna_shape shape, double size) {
+  return net_add_specials(net, net_fill(net, plain_tensor((ulna_type)type, shape), -size, size));
+}
+
+/* Half the time they are small, so that equal values and short shifts occur. */
+static ulna_tensor integers(test_net *net, ulna_type type, ulna_shape shape) {
+  ulna_tensor t = plain_tensor(type, shape);
+  if (net_pick(net, 0, 1)) return t;
+  return net_fill(net, t, (double)MAX(type_min(type), -3), (double)MIN(type_max(type), 70));
+}
+
+static ulna_id operand(test_net *net, ulna_tensor t) {
+  return net_pick(net, 0, 2) ? net_input(net, t) : net_constant(net, t);
+}
+
+static ulna_id unary(test_net *net, int64_t op, ulna_id x, ulna_tensor output) {
+  return NET_LAYER(net, "Unary", READS(x), GIVES(output),
+                   WITH(ULNA_CHOICE("op", op_name(LAYER_UNARY, op)),
+                        ULNA_FLOAT("alpha", net_real(net, -2, 1)),
+                        ULNA_FLOAT("beta", net_real(net, 1, 3))));
+}
+
+static ulna_id binary(test_net *net, int64_t op, ulna_id a, ulna_id b, ulna_tensor output) {
+  bool gives_bool = op >= BINARY_EQUAL || ulna_network_tensor(net->network, a)->type == ULNA_BOOL;
+  bool clamps = !gives_bool && net_pick(net, 0, 2) == 0;
+  return NET_LAYER(net, "Binary", READS(a, b), GIVES(gives_bool ? (ulna_tensor){0} : output),
+                   WITH(ULNA_CHOICE("op", op_name(LAYER_BINARY, op)),
+                        ULNA_FLOAT("min", clamps ? net_real(net, -3, 1) : -INFINITY),
+                        ULNA_FLOAT("max", clamps ? net_real(net, 1, 6) : INFINITY)));
+}
+
+static int64_t real_binary_op(test_net *net) {
+  int64_t choice = net_pick(net, 0, 3);
+  if (choice == 0) return net_pick(net, BINARY_EQUAL, BINARY_GREATER_EQUAL);
+  return net_pick(net, BINARY_ADD, choice == 1 ? BINARY_MUL : BINARY_ATAN2);
+}
+
+static void float_functions(void **state) {
+  (void)state;
+  const double sizes[] = {1, 12, 100, 1e5, 7e29};
+  for (int seed = 0; seed < test_rounds(5 * (UNARY_IS_INF + 1)); seed++) {
+    int op = seed / 5 % (UNARY_IS_INF + 1);
+    if (op == UNARY_NOT) continue;
+    test_net *net = net_create(seed);
+    ulna_tensor x = floats(net, ULNA_FLOAT32, SHAPE(net_pick(net, 200, 300)), sizes[seed % 5]);
+    unary(net, op, net_input(net, x), (ulna_tensor){0});
+    net_check(net, 2e-6);
+  }
+}
+
+static void quantized_functions(void **state) {
+  (void)state;
+  for (int seed = 0; seed < test_rounds(4 * UNARY_NOT); seed++) {
+    test_net *net = net_create(seed);
+    ulna_tensor x = quantized(net, narrow_type(net), SHAPE(net_pick(net, 1000, 3000)));
+    unary(net, seed % UNARY_NOT, net_input(net, x), quantized(net, narrow_type(net), NO_SHAPE));
+    net_check(net, 0);
+  }
+}
+
+static void float_pairs(void **state) {
+  (void)state;
+  for (int seed = 0; seed < test_rounds(300); seed++) {
+    test_net *net = net_create(seed);
+    ulna_shape shape = random_shape(net);
+    int64_t op = real_binary_op(net),
+            type = NET_ONE_OF(net, ULNA_FLOAT32, ULNA_FLOAT16, ULNA_BFLOAT16);
+    bool inexact = op == BINARY_POW || op == BINARY_ATAN2 || op == BINARY_SQUARED_DIFFERENCE;
+    if (inexact || seed % 2) type = ULNA_FLOAT32;
+    ulna_id a = net_input(net, floats(net, type, broadcasts_to(net, shape), seed % 5 ? 4 : 1e9));
+    ulna_id b = operand(net, floats(net, type, broadcasts_to(net, shape), 4));
+    binary(net, op, a, b, (ulna_tensor){0});
+    net_check(net, inexact ? 3e-6 : 0);
+  }
+}
+
+static void small_powers(void **state) {
+  (void)state;
+  for (int exponent = 1; exponent <= 8; exponent++) {
+    for (int whole = 0; whole < 2; whole++) {
+      test_net *net = net_create(exponent);
+      ulna_type type = whole ? integer_type(net) : ULNA_FLOAT32;
+      ulna_id x = net_input(net, net_fill(net, plain_tensor(type, SHAPE(70)), whole ? 0 : -9, 99));
+      ulna_tensor power = net_fill(net, plain_tensor(type, NO_SHAPE), exponent, exponent);
+      binary(net, BINARY_POW, x, net_constant(net, power), (ulna_tensor){0});
+      net_check(net, 1e-6);
+    }
+  }
+}
+
+static void quantized_pairs(void **state) {
+  (void)state;
+  for (int seed = 0; seed < test_rounds(300); seed++) {
+    test_net *net = net_create(seed);
+    ulna_shape shape = random_shape(net);
+    ulna_tensor a = quantized(net, narrow_type(net), broadcasts_to(net, shape)), b = a, output = a;
+    if (seed % 4) {
+      b = quantized(net, narrow_type(net), shape);
+      output = quantized(net, narrow_type(net), NO_SHAPE);
+    }
+    b.shape = broadcasts_to(net, shape);
+    ulna_id first = net_input(net, a);
+    binary(net, real_binary_op(net), first, operand(net, b), output);
+    net_check(net, 0);
+  }
+}
+
+static void plain_integers(void **state) {
+  (void)state;
+  for (int seed = 0; seed < test_rounds(300); seed++) {
+    test_net *net = net_create(seed);
+    ulna_shape shape = random_shape(net);
+    ulna_type type = integer_type(net);
+    ulna_id a = net_input(net, integers(net, type, broadcasts_to(net, shape)));
+    ulna_tensor b = integers(net, type, broadcasts_to(net, shape));
+    int op = seed % (BINARY_GREATER_EQUAL + 1);
+    if (op == BINARY_POW || op == BINARY_ATAN2) {
+      unary(net,
+            NET_ONE_OF(net, UNARY_CLAMP, UNARY_ABS, UNARY_NEG, UNARY_SIGN, UNARY_SQUARE, UNARY_NOT),
+            a, (ulna_tensor){0});
+    } else if (op >= BINARY_DIV && op <= BINARY_REMAINDER) {
+      b = net_fill(net, b, (double)MAX(type_min(type), -9), 9);
+      for (size_t i = 0; i < ulna_tensor_count(&b); i++)
+        if (!load_int(&b, i)) store_int(&b, i, -1);
+      binary(net, op, a, net_constant(net, b), (ulna_tensor){0});
+    } else {
+      binary(net, op, a, operand(net, b), (ulna_tensor){0});
+    }
+    net_check(net, 0);
+  }
+}
+
+static void bools_and_select(void **state) {
+  (void)state;
+  for (int seed = 0; seed < test_rounds(100); seed++) {
+    test_net *net = net_create(seed);
+    ulna_shape shape = random_shape(net);
+    ulna_id p = net_input(net, plain_tensor(ULNA_BOOL, broadcasts_to(net, shape)));
+    ulna_id q = operand(net, plain_tensor(ULNA_BOOL, broadcasts_to(net, shape)));
+    int64_t op = NET_ONE_OF(net, BINARY_AND, BINARY_OR, BINARY_XOR, BINARY_ADD, BINARY_LESS);
+    ulna_id condition =
+        binary(net, op, unary(net, UNARY_NOT, p, (ulna_tensor){0}), q, (ulna_tensor){0});
+    int64_t type = NET_ONE_OF(net, ULNA_FLOAT32, ULNA_FLOAT16, ULNA_FLOAT64, integer_type(net));
+    ulna_id sides[2];
+    for (int i = 0; i < 2; i++) {
+      ulna_shape part = broadcasts_to(net, shape);
+      sides[i] = operand(net, seed % 3 ? plain_tensor((ulna_type)type, part)
+                                       : quantized(net, narrow_type(net), part));
+    }
+    NET_LAYER(net, "Select", READS(condition, sides[0], sides[1]));
+    net_check(net, 0);
+  }
+}
+
+static ulna_tensor any_real(test_net *net, ulna_shape shape) {
+  if (net_pick(net, 0, 1)) return quantized(net, narrow_type(net), shape);
+  return plain_tensor((ulna_type)net_pick(net, ULNA_FLOAT32, ULNA_BFLOAT16), shape);
+}
+
+static void conversions(void **state) {
+  (void)state;
+  for (int seed = 0; seed < test_rounds(100); seed++) {
+    test_net *net = net_create(seed);
+    ulna_tensor x = any_real(net, random_shape(net));
+    ulna_id id = net_input(net, is_quantized(&x) ? x : floats(net, x.type, x.shape, 9));
+    if (!is_quantized(&x) && seed % 3 == 0)
+      NET_LAYER(net, "FakeQuantize", READS(id),
+                WITH(ULNA_FLOAT("min", -3.3F), ULNA_FLOAT("max", 5)));
+    else NET_LAYER(net, "Convert", READS(id), GIVES(any_real(net, NO_SHAPE)));
+    net_check(net, 0);
+  }
+}
+
+static void casts(void **state) {
+  (void)state;
+  const ulna_type types[] = {ULNA_FLOAT32, ULNA_FLOAT16, ULNA_BFLOAT16, ULNA_FLOAT64,
+                             ULNA_INT8,    ULNA_UINT8,   ULNA_INT16,    ULNA_UINT16,
+                             ULNA_INT32,   ULNA_UINT32,  ULNA_INT64,    ULNA_BOOL};
+  for (size_t pair = 0; pair < COUNT_OF(types) * COUNT_OF(types); pair++) {
+    ulna_type from = types[pair / COUNT_OF(types)], to = types[pair % COUNT_OF(types)];
+    if (from == ULNA_FLOAT64 && !type_is_float(to)) continue;
+    test_net *net = net_create(pair);
+    ulna_tensor x = plain_tensor(from, SHAPE(net_pick(net, 100, 200)));
+    if (type_is_float(from))
+      x = floats(net, from, x.shape, type_is_integer(to) ? 2 * (double)type_max(to) : 7e4);
+    NET_LAYER(net, "Cast", READS(net_input(net, x)), GIVES(plain_tensor(to, NO_SHAPE)));
+    net_check(net, 0);
+  }
+}
+
+/* Adds a layer that gives the reference's bits, and reads any of the tensors made so far. */
+static ulna_id random_layer(test_net *net, const ulna_id *made, int count, ulna_shape shape) {
+  ulna_id x = made[net_pick(net, 0, 2) ? count - 1 : net_pick(net, 0, count - 1)];
+  ulna_id y = made[net_pick(net, 0, count - 1)];
+  bool is_float = ulna_network_tensor(net->network, x)->type == ULNA_FLOAT32;
+  ulna_tensor real = plain_tensor(ULNA_FLOAT32, NO_SHAPE),
+              steps = quantized(net, narrow_type(net), NO_SHAPE);
+  ulna_tensor output = is_float ? real : steps;
+  switch (net_pick(net, 0, 5)) {
+  case 0: return NET_LAYER(net, "Convert", READS(x), GIVES(net_pick(net, 0, 1) ? real : steps));
+  case 1: return unary(net, is_float ? UNARY_LEAKY_RELU : UNARY_SIGMOID, x, output);
+  default: break;
+  }
+  if (net_pick(net, 0, 1) ||
+      is_float != (ulna_network_tensor(net->network, y)->type == ULNA_FLOAT32)) {
+    ulna_shape part = broadcasts_to(net, shape);
+    y = operand(net, is_float ? plain_tensor(ULNA_FLOAT32, part) : quantized(net, ULNA_INT8, part));
+    if (net_pick(net, 0, 2) == 0) y = unary(net, UNARY_NEG, y, (ulna_tensor){0});
+  }
+  return binary(net, NET_ONE_OF(net, BINARY_ADD, BINARY_SUB, BINARY_MUL, BINARY_MINIMUM), x, y,
+                output);
+}
+
+static void add_random_layers(test_net *net, ulna_id first, int count) {
+  ulna_shape shape = ulna_network_tensor(net->network, first)->shape;
+  ulna_id made[64] = {first};
+  for (int i = 1; i <= count; i++) {
+    made[i] = random_layer(net, made, i, shape);
+    if (i == count || net_pick(net, 0, 7) == 0) net_output(net, made[i]);
+  }
+  net->keep_layers = true;
+}
+
+static void chains(void **state) {
+  (void)state;
+  for (int seed = 0; seed < test_rounds(150); seed++) {
+    test_net *net = net_create(seed);
+    ulna_shape shape = random_shape(net);
+    ulna_id x = net_input(net, seed % 3 ? quantized(net, narrow_type(net), shape)
+                                        : plain_tensor(ULNA_FLOAT32, shape));
+    add_random_layers(net, x, (int)net_pick(net, 2, seed % 10 ? 8 : 60));
+    net_check(net, 0);
+  }
+}
+
+int main(void) {
+  const struct CMUnitTest tests[] = {cmocka_unit_test(float_functions),
+                                     cmocka_unit_test(quantized_functions),
+                                     cmocka_unit_test(float_pairs),
+                                     cmocka_unit_test(small_powers),
+                                     cmocka_unit_test(quantized_pairs),
+                                     cmocka_unit_test(plain_integers),
+                                     cmocka_unit_test(bools_and_select),
+                                     cmocka_unit_test(conversions),
+                                     cmocka_unit_test(casts),
+                                     cmocka_unit_test(chains)};
+  return cmocka_run_group_tests(tests, NULL, NULL);
+}
