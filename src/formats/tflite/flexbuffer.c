@@ -85,7 +85,7 @@ flex_value flex_find(const uint8_t *bytes, size_t size, const char *key) {
     return absent;
   flex_value map = read_value(s, bytes + size - 2 - root_width, root_width, bytes[size - 2]);
   /* Before a map's length stand the offset of its keys and their width. */
-  if (!map.kind || (size_t)(map.items - bytes) < 3 * map.width) return absent;
+  if (map.kind != FLEX_VECTOR || (size_t)(map.items - bytes) < 3 * map.width) return absent;
   uint64_t key_width = read_bits(map.items - 2 * map.width, map.width);
   if (!is_width(key_width)) return absent;
   flex_value keys = read_vector(s, map.items - 3 * map.width, map.width, key_width, key_width);

@@ -145,7 +145,7 @@ static void lower_clamp(tflite_node *n) {
 
 /* An operand as [batch, free, contracted]. */
 static ulna_id as_matrices(tflite_node *n, int side) {
-  int64_t order[ULNA_MAX_RANK], contracted[ULNA_MAX_RANK], sizes[3] = {1, 1, 1};
+  int64_t order[ULNA_MAX_RANK], contracted[ULNA_MAX_RANK] = {0}, sizes[3] = {1, 1, 1};
   int rank = tflite_rank(n, side);
   unsigned batch = stablehlo_axes(n, n->options.batching_dims[side], rank, order);
   unsigned summed = stablehlo_axes(n, n->options.contracting_dims[side], rank, contracted);

@@ -35,7 +35,7 @@ static void plan_windows(tflite_node *n, int packed_input, window_plan *p) {
                      .batch_rank = index_rank - (o->index_vector_dim < index_rank)};
   NODE_REQUIRE(n, o->index_vector_dim >= 0 && o->index_vector_dim <= index_rank,
                "index_vector_dim is outside the indices");
-  int64_t collapsed_axes[ULNA_MAX_RANK], window_axes[ULNA_MAX_RANK];
+  int64_t collapsed_axes[ULNA_MAX_RANK], window_axes[ULNA_MAX_RANK] = {0};
   unsigned collapsed = stablehlo_axes(n, o->collapsed_dims, p->rank, collapsed_axes);
   p->packed_rank = p->batch_rank + p->rank - __builtin_popcount(collapsed);
   unsigned in_window = stablehlo_axes(n, o->window_dims, p->packed_rank, window_axes);
@@ -44,7 +44,7 @@ static void plan_windows(tflite_node *n, int packed_input, window_plan *p) {
                    __builtin_popcount(in_window) == p->packed_rank - p->batch_rank,
                "its window's axes do not add up to the operand's rank");
 
-  int64_t sizes[ULNA_MAX_RANK], packed_axis[ULNA_MAX_RANK];
+  int64_t sizes[ULNA_MAX_RANK] = {0}, packed_axis[ULNA_MAX_RANK];
   for (int axis = 0, next = 0; axis < p->rank; axis++) {
     packed_axis[axis] = collapsed >> axis & 1 ? -1 : window_axes[next++];
     if (packed_axis[axis] < 0) sizes[axis] = 1;

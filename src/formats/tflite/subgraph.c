@@ -18,6 +18,7 @@ static int32_t find_variable(tflite_node *n);
 static ulna_status find_tensor(const file_subgraph *g, flat_vector indices, size_t i,
                                file_tensor **found) {
   int32_t index = flat_int32_at(indices, i);
+  *found = g->tensors;
   REQUIRE(index >= 0 && (size_t)index < g->tensor_tables.count, "tensor %d does not exist",
           (int)index);
   *found = &g->tensors[index];
