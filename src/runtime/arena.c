@@ -37,10 +37,7 @@ void ulna_context_trim(ulna_context *c) {
   const module *m = c->model->module;
   for (size_t n = 0; n < m->networks.count; n++) {
     const activation *a = c->activations[n];
-    for (size_t i = 0; a && i < a->program->stages.count; i++) {
-      plan_destroy(a->stages[i].plans);
-      a->stages[i].plans = NULL;
-    }
+    for (size_t i = 0; a && i < a->program->stages.count; i++) cache_clear(&a->stages[i].plans);
   }
   for (size_t i = 0; i < m->signatures.count; i++) c->signatures[i].prepared = false;
   block_pool_trim(&c->blocks);

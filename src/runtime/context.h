@@ -4,7 +4,7 @@
 #include <stdatomic.h>
 
 #include "base/jobs.h"
-#include "runtime/plan.h"
+#include "runtime/cache.h"
 #include "runtime/profile.h"
 
 /* The caller's memory. */
@@ -14,8 +14,8 @@ typedef struct span {
 } span;
 
 typedef struct stage_state {
-  plan *plans;     /* of a segment, the latest first */
-  tensor *tensors; /* of a direct layer */
+  plan_cache plans; /* of a segment */
+  tensor *tensors;  /* of a direct layer */
   uint64_t profile_epoch;
   size_t record; /* of a direct layer, in the profile of that epoch */
 } stage_state;

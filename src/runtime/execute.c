@@ -113,8 +113,8 @@ static ulna_status bind_plan(ulna_context *c, activation *a, const stage *st, pl
 
 static ulna_status run_segment(ulna_context *c, activation *a, const stage *st,
                                stage_state *state) {
-  TRY(plan_find(c->model, st, a->slots, &state->plans));
-  plan *p = state->plans;
+  TRY(cache_select(&state->plans, c->model, st, a->slots));
+  plan *p = state->plans.current;
   TRY(bind_plan(c, a, st, p));
   if (p->shares_work && !c->asked_for_pool) {
     c->pool = pool_enter(c->model->runtime->pool);
@@ -211,8 +211,8 @@ ulna_status activation_plan(ulna_context *c, activation *a, bool *complete) {
       if (!shape_is_known(&tensor_at(a->program->net, st->layer->outputs[0])->shape)) return NULL;
       TRY(run_control(c, a, st));
     } else if (st->role == ROLE_BACKEND && !needs_data(st)) {
-      TRY(plan_find(c->model, st, a->slots, &a->stages[i].plans));
-      TRY(bind_plan(c, a, st, a->stages[i].plans));
+      TRY(cache_select(&a->stages[i].plans, c->model, st, a->slots));
+      TRY(bind_plan(c, a, st, a->stages[i].plans.current));
     } else if (st->outputs.count) {
       return NULL;
     }

@@ -66,21 +66,21 @@ static ulna_status is_true(const activation *a, ulna_id slot, bool *result) {
   return NULL;
 }
 
-static ulna_status pass_input(ulna_context *c, activation *body, size_t index, const value *given) {
-  const program *p = body->program;
-  const tensor *declared = tensor_at(p->net, p->net->inputs.items[index]);
-  if (!shape_fits(&given->shape, &declared->shape))
-    return shape_misfit("the body's input", declared, &given->shape);
-  if (p->inputs.items[index] != ULNA_NONE)
-    value_share(&c->blocks, &body->slots[p->inputs.items[index]], given);
-  return NULL;
+static inline ulna_status check_input(const activation *body, size_t index, const value *given) {
+  const network *net = body->program->net;
+  const tensor *declared = tensor_at(net, net->inputs.items[index]);
+  return shape_fits(&given->shape, &declared->shape)
+             ? NULL
+             : shape_misfit("the body's input", declared, &given->shape);
 }
 
-static void take_outputs(ulna_context *c, activation *a, const stage *st, activation *body) {
-  for (size_t i = 0, count = unstacked_outputs(st->layer); i < count; i++)
-    value_share(&c->blocks, &a->slots[st->outputs.items[i]],
-                &body->slots[body->program->outputs.items[i]]);
-  activation_finish(c, body);
+static inline void pass_input(ulna_context *c, activation *body, size_t index, const value *given) {
+  ulna_id slot = body->program->inputs.items[index];
+  if (slot != ULNA_NONE) value_share(&c->blocks, &body->slots[slot], given);
+}
+
+static inline const value *output_value(const activation *body, size_t index) {
+  return &body->slots[body->program->outputs.items[index]];
 }
 
 static ulna_status run_branch(ulna_context *c, activation *a, const stage *st) {
@@ -90,21 +90,44 @@ static ulna_status run_branch(ulna_context *c, activation *a, const stage *st) {
   TRY(is_true(a, st->inputs.items[0], &condition));
   activation *body;
   TRY(activation_get(c, condition ? params->then_body : params->else_body, &body));
-  for (size_t i = 1; i < st->inputs.count; i++)
-    TRY(pass_input(c, body, i - 1, &a->slots[st->inputs.items[i]]));
+  for (size_t i = 1; i < st->inputs.count; i++) {
+    TRY(check_input(body, i - 1, &a->slots[st->inputs.items[i]]));
+    pass_input(c, body, i - 1, &a->slots[st->inputs.items[i]]);
+  }
   for (size_t i = 0; i < st->outputs.count; i++)
     body->destinations[body->program->outputs.items[i]] = a->destinations[st->outputs.items[i]];
   TRY(activation_run(c, body));
-  take_outputs(c, a, st, body);
+  for (size_t i = 0; i < st->outputs.count; i++)
+    value_share(&c->blocks, &a->slots[st->outputs.items[i]], output_value(body, i));
+  activation_finish(c, body);
   return NULL;
 }
 
-/* The values that change wait in the loop's output slots. */
-static ulna_status run_on_loop_values(ulna_context *c, activation *a, const stage *st,
-                                      activation *body) {
-  for (size_t i = 0, changing = unstacked_outputs(st->layer); i < st->inputs.count; i++) {
-    const id_list *slots = i < changing ? &st->outputs : &st->inputs;
-    TRY(pass_input(c, body, i, &a->slots[slots->items[i]]));
+static ulna_status run_once(ulna_context *c, const stage *st) {
+  activation *body;
+  TRY(activation_get(c, st->layer->params.once.body, &body));
+  if (body->era == c->era) return NULL;
+  TRY(activation_run(c, body));
+  body->era = c->era;
+  return NULL;
+}
+
+/* ---- Loops ---- */
+
+typedef struct loop {
+  value *slots; /* of the network that holds it; the values that change wait in its outputs' */
+  const stage *stage;
+  size_t changing;
+  activation *test, *body;
+  bool reshaped; /* no pass has yet had the values' present shapes */
+} loop;
+
+static ulna_status run_on_values(ulna_context *c, const loop *l, activation *body) {
+  const stage *st = l->stage;
+  for (size_t i = 0; i < st->inputs.count; i++) {
+    const value *v = &l->slots[i < l->changing ? st->outputs.items[i] : st->inputs.items[i]];
+    if (l->reshaped) TRY(check_input(body, i, v));
+    pass_input(c, body, i, v);
   }
   return activation_run(c, body);
 }
@@ -131,34 +154,41 @@ static ulna_status push_entry(ulna_context *c, value *stack, const value *entry)
   return value_append(&c->blocks, stack, entry);
 }
 
+static ulna_status take_results(ulna_context *c, loop *l) {
+  const program *p = l->body->program;
+  l->reshaped = false;
+  for (size_t i = 0; i < p->outputs.count; i++) {
+    value *v = &l->slots[l->stage->outputs.items[i]];
+    const value *result = output_value(l->body, i);
+    if (i >= l->changing) {
+      TRY(push_entry(c, v, result));
+    } else if (p->outputs.items[i] != p->inputs.items[i]) {
+      l->reshaped |= !shape_equal(&v->shape, &result->shape);
+      value_share(&c->blocks, v, result);
+    }
+  }
+  activation_finish(c, l->body);
+  return NULL;
+}
+
 static ulna_status run_loop(ulna_context *c, activation *a, const stage *st) {
-  activation *test, *body;
-  TRY(activation_get(c, st->layer->params.loop.condition, &test));
-  TRY(activation_get(c, st->layer->params.loop.body, &body));
+  loop l = {a->slots, st, unstacked_outputs(st->layer), .reshaped = true};
+  TRY(activation_get(c, st->layer->params.loop.condition, &l.test));
+  TRY(activation_get(c, st->layer->params.loop.body, &l.body));
   TRY(start_loop(c, a, st));
   for (;;) {
     TRY(check_cancelled(c));
-    TRY(run_on_loop_values(c, a, st, test));
+    TRY(run_on_values(c, &l, l.test));
     bool goes_on = false;
-    TRY(is_true(test, test->program->outputs.items[0], &goes_on));
-    activation_finish(c, test);
+    TRY(is_true(l.test, l.test->program->outputs.items[0], &goes_on));
+    activation_finish(c, l.test);
     if (!goes_on) return NULL;
-    TRY(run_on_loop_values(c, a, st, body));
-    for (size_t i = unstacked_outputs(st->layer); i < st->outputs.count; i++)
-      TRY(push_entry(c, &a->slots[st->outputs.items[i]],
-                     &body->slots[body->program->outputs.items[i]]));
-    take_outputs(c, a, st, body);
+    TRY(run_on_values(c, &l, l.body));
+    TRY(take_results(c, &l));
   }
 }
 
-static ulna_status run_once(ulna_context *c, const stage *st) {
-  activation *body;
-  TRY(activation_get(c, st->layer->params.once.body, &body));
-  if (body->era == c->era) return NULL;
-  TRY(activation_run(c, body));
-  body->era = c->era;
-  return NULL;
-}
+/* ---- Any of them ---- */
 
 ulna_status run_control(ulna_context *c, activation *a, const stage *st) {
   const layer *l = st->layer;

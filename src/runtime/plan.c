@@ -1,12 +1,10 @@
-/* Making plans, and keeping the recent ones. */
+/* Making plans. */
 #include "runtime/plan.h"
 
 #include <string.h>
 
 #include "runtime/infer.h"
 #include "runtime/placement.h"
-
-enum { PLANS_KEPT = 16 };
 
 typedef struct drafter {
   const segment *segment;
@@ -172,8 +170,8 @@ static ulna_status draft(drafter *d, const stage *st, const value *slots, int th
   return lay_out(d);
 }
 
-static ulna_status plan_create(const ulna_model *model, const stage *st, const value *slots,
-                               plan **created) {
+ulna_status plan_create(const ulna_model *model, const stage *st, const value *slots,
+                        plan **created) {
   region r = {.allocator = model->allocator};
   plan *p = REGION_NEW(&r, plan, 1);
   if (!p) return out_of_memory();
@@ -188,40 +186,5 @@ static ulna_status plan_create(const ulna_model *model, const stage *st, const v
   runtime_log(model->runtime, ULNA_LOG_DEBUG, "planned %zu steps in an arena of %zu bytes",
               p->step_count, p->arena->value.size);
   *created = p;
-  return NULL;
-}
-
-void plan_destroy(plan *p) {
-  while (p) {
-    plan *older = p->older;
-    region_clear(&p->region);
-    p = older;
-  }
-}
-
-/* ---- The cache ---- */
-
-static bool plan_serves(const plan *p, const stage *st, const value *slots) {
-  for (size_t i = 0; i < st->inputs.count; i++) {
-    const value *given = &slots[st->inputs.items[i]], *planned = &p->inputs[i].value;
-    if (planned->has_slack > given->has_slack || !shape_equal(&given->shape, &planned->shape))
-      return false;
-    if (planned->data && memcmp(planned->data, given->data, given->size) != 0) return false;
-  }
-  return true;
-}
-
-ulna_status plan_find(const ulna_model *model, const stage *st, const value *slots, plan **cache) {
-  plan **link = cache, *found = NULL;
-  for (int passed = 0; *link && !plan_serves(*link, st, slots); link = &(*link)->older) {
-    if (++passed < PLANS_KEPT) continue;
-    plan_destroy(*link);
-    *link = NULL;
-    break;
-  }
-  if ((found = *link)) *link = found->older;
-  else TRY(plan_create(model, st, slots, &found));
-  found->older = *cache;
-  *cache = found;
   return NULL;
 }

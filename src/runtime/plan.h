@@ -21,7 +21,8 @@ typedef struct binding {
 } binding;
 
 typedef struct plan {
-  struct plan *older; /* in its segment's cache */
+  struct plan *next; /* in its cache's ring */
+  uint64_t left_at;  /* when it was last in use, by the cache's clock */
   const step *steps;
   size_t step_count;
   binding *inputs, *outputs, *arena;
@@ -32,11 +33,10 @@ typedef struct plan {
   region region;       /* holds the plan */
 } plan;
 
-/* Finds the plan for a segment's inputs, or makes it, and puts it first in the cache. */
-ULNA_MUST_CHECK ulna_status plan_find(const ulna_model *model, const stage *st, const value *slots,
-                                      plan **cache);
-/* Destroys a plan and all older ones. */
-void plan_destroy(plan *p);
+/* Plans a segment for the values in its input slots. */
+ULNA_MUST_CHECK ulna_status plan_create(const ulna_model *model, const stage *st,
+                                        const value *slots, plan **created);
+static inline void plan_destroy(plan *p) { region_clear(&p->region); }
 
 void binding_move(binding *b, void *address);
 static inline void binding_set(binding *b, void *address) {

@@ -110,18 +110,21 @@ static void recent_shapes_need_no_plan(rig *r) {
   assert_int_equal(r->plans, 5);
 }
 
-static void old_plans_are_dropped(rig *r) {
-  start_pairs(r);
-  int32_t x[60] = {5, -5};
+static void only_stale_plans_are_dropped(rig *r) {
+  enum { SHAPES = 1200 };
+  start_polynomial(r);
+  float x[SHAPES + 1] = {2};
   long live = 0;
-  for (size_t i = 0; i < 3 * 50; i++) {
-    feed(r, 0, x, 2 + i % 50);
+  for (size_t count = 2; count <= SHAPES; count++) {
+    feed(r, 0, x, count);
     run(r);
-    check_output(r, 0, INT32S(10));
-    if (i == 49) live = r->live;
+    feed(r, 0, x, 1);
+    run(r);
+    check_output(r, 0, FLOATS(6));
+    if (count == SHAPES / 2) live = r->live;
   }
-  assert_int_equal(r->live, live);
-  assert_int_equal(r->plans, 3 * 50);
+  assert_true(r->live < live + 10);
+  assert_int_equal(r->plans, SHAPES);
 }
 
 static void shape_arithmetic_takes_no_step(rig *r) {
@@ -283,7 +286,7 @@ int main(void) {
       FAILING_SCENARIO(an_output_may_overwrite_an_input),
       FAILING_SCENARIO(an_output_feeds_the_next_run_in_place),
       FAILING_SCENARIO(recent_shapes_need_no_plan),
-      SCENARIO(old_plans_are_dropped),
+      SCENARIO(only_stale_plans_are_dropped),
       FAILING_SCENARIO(shape_arithmetic_takes_no_step),
       FAILING_SCENARIO(an_input_gives_a_shape),
       FAILING_SCENARIO(data_gives_a_shape),

@@ -96,6 +96,11 @@ static void a_loop_changes_shapes(rig *r) {
   run(r);
   run_warm(r);
   check_output(r, 0, INT32S(0, 1, 2, 3));
+  if (r->fail_at) return;
+  feed(r, 1, INT32S(100));
+  run(r);
+  run_warm(r);
+  check_shape(r, 0, SHAPE(100));
 }
 
 static void a_loop_stacks_its_passes(rig *r) {
