@@ -2,7 +2,7 @@
  * included, is done only for the few anchors that then come up in order of those scores. */
 #include "layers/boxes.h"
 #include "layers/ranking.h"
-#include "layers/vision.h"
+#include "layers/reals.h"
 
 #define STRIDE 16 /* scores compared at once */
 #define NO_ENTRY 0

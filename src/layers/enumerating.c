@@ -3,6 +3,8 @@
 
 /* ---- Range ---- */
 
+#define BLOCK 16
+
 ulna_status range_check(layer_call *call) {
   const tensor *start = input_of(call, 0);
   if (!type_is_float(start->type)) TRY(require_indices(start));
@@ -39,15 +41,37 @@ ulna_status range_shape(layer_call *call) {
   return NULL;
 }
 
+/* The three usual types take whole blocks, which the compiler vectorises. Gives how many it wrote.
+ */
+static size_t count_in_blocks(const tensor *output, const tensor *start, const tensor *step) {
+  const size_t count = ulna_tensor_count(output) / BLOCK * BLOCK;
+  if (output->type == ULNA_FLOAT32) {
+    double first = load_real(start, 0), pace = load_real(step, 0);
+    float *values = output->data;
+    for (size_t at = 0; at < count; at += BLOCK, values += BLOCK)
+      for (int i = 0; i < BLOCK; i++) values[i] = (float)(first + ((double)at + i) * pace);
+    return count;
+  }
+  uint64_t first = (uint64_t)load_int(start, 0), pace = (uint64_t)load_int(step, 0);
+  if (output->type == ULNA_INT32) {
+    uint32_t *values = output->data, next = (uint32_t)first;
+    for (size_t i = 0; i < count; i++, next += (uint32_t)pace) values[i] = next;
+  } else if (output->type == ULNA_INT64) {
+    uint64_t *values = output->data;
+    for (size_t i = 0; i < count; i++, first += pace) values[i] = first;
+  }
+  return output->type == ULNA_INT32 || output->type == ULNA_INT64 ? count : 0;
+}
+
 ulna_status range_reference(layer_call *call) {
   const tensor *start = input_of(call, 0), *step = input_of(call, 2), *output = output_of(call, 0);
-  size_t count = ulna_tensor_count(output);
+  size_t done = count_in_blocks(output, start, step), count = ulna_tensor_count(output);
   if (type_is_float(output->type)) {
     double first = load_real(start, 0), pace = load_real(step, 0);
-    for (size_t i = 0; i < count; i++) store_real(output, i, first + (double)i * pace);
+    for (size_t i = done; i < count; i++) store_real(output, i, first + (double)i * pace);
   } else {
     uint64_t first = (uint64_t)load_int(start, 0), pace = (uint64_t)load_int(step, 0);
-    for (size_t i = 0; i < count; i++) store_int(output, i, (int64_t)(first + i * pace));
+    for (size_t i = done; i < count; i++) store_int(output, i, (int64_t)(first + i * pace));
   }
   return NULL;
 }

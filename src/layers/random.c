@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "layers/movement.h"
+#include "layers/reals.h"
 
 /* Counters advance this many at a time, in loops that the compiler vectorises. */
 #define COUNTERS 16
@@ -169,7 +170,7 @@ ulna_status multinomial_shape(layer_call *call) {
 static void accumulate(const tensor *logits, size_t first, size_t classes, double *sums) {
   double largest = -INFINITY, total = 0;
   for (size_t i = 0; i < classes; i++) {
-    sums[i] = load_real(logits, first + i);
+    sums[i] = load_float(logits, first + i);
     if (isfinite(sums[i])) largest = MAX(largest, sums[i]);
   }
   for (size_t i = 0; i < classes; i++) {

@@ -2,12 +2,10 @@
 #include "layers/sampling.h"
 
 #include "layers/indexing.h"
-#include "layers/vision.h"
+#include "layers/reals.h"
 
 #define CUBIC_A (-0.75F)
 #define MOST_SAMPLES 256
-/* Coordinates are clamped to this, which is far outside any picture and still fits an integer. */
-#define FAR 0x1p40F
 
 static void blend_plainly(const blender *b, size_t pixel, tap_list rows, tap_list columns) {
   for (size_t channel = 0; channel < b->channels; channel++) {
@@ -58,17 +56,10 @@ ulna_status grid_sample_shape(layer_call *call) {
   return NULL;
 }
 
-/* One spatial axis of the input. */
-typedef struct grid_axis {
-  int64_t length;
-  size_t stride;
-  float low, high; /* where coordinates -1 and 1 lie, which are also the mirrors */
-  float span;      /* half of their distance */
-} grid_axis;
-
-static grid_axis axis_of(sample_units units, int64_t length, size_t stride) {
+grid_axis grid_axis_of(sample_units units, int64_t length, size_t stride) {
   float margin = units == UNITS_CENTRES ? 0 : 0.5F, high = (float)(length - 1) + margin;
-  return (grid_axis){length, stride, -margin, high, (high + margin) / 2};
+  if (units == UNITS_CELLS) return (grid_axis){length, stride, -margin, high, 0, 1, 0};
+  return (grid_axis){length, stride, -margin, high, 1, (high + margin) / 2, -margin};
 }
 
 static float reflected(const grid_axis *a, float x) {
@@ -95,8 +86,7 @@ static inline void add_cell(tap_list *list, const grid_axis *a, sample_outside o
 static inline tap_list grid_taps(const grid_sample_params *p, const grid_axis *a, float coordinate,
                                  tap taps[4]) {
   tap_list list = {taps};
-  float x =
-      within_reach(p->units == UNITS_CELLS ? coordinate : (coordinate + 1) * a->span + a->low);
+  float x = within_reach((coordinate + a->shift) * a->scale + a->origin);
   if (p->filter == SAMPLE_NEAREST) {
     add_cell(&list, a, p->outside, (int64_t)rintf(x), 1);
     return list;
@@ -128,7 +118,7 @@ void grid_sample_pixels(const grid_sample_params *p, const tensor *grid, const b
   size_t points = (size_t)shape_product(&grid->shape, 1, grid->shape.rank - 1);
   grid_axis axes[MAX_SPATIAL_RANK] = {0}; /* the innermost first */
   for (size_t i = 0; i < rank; i++) {
-    axes[i] = axis_of(p->units, shape->dims[rank - i], stride);
+    axes[i] = grid_axis_of(p->units, shape->dims[rank - i], stride);
     stride *= (size_t)axes[i].length;
   }
   for (size_t pixel = first, batch = first / points; pixel < end; pixel++) {

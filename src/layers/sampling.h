@@ -4,6 +4,9 @@
 
 #include "layers/common.h"
 
+/* Coordinates are clamped to this, which is far outside any picture and still fits an integer. */
+#define FAR 0x1p40F
+
 /* An offset in the input, in elements, and what it counts for. */
 typedef struct tap {
   size_t offset;
@@ -23,6 +26,16 @@ typedef struct blender {
   size_t channels;
   bool largest;
 } blender;
+
+/* One spatial axis of GridSample's input. Coordinate v lies at (v + shift) * scale + origin. */
+typedef struct grid_axis {
+  int64_t length;
+  size_t stride;
+  float low, high; /* the mirrors */
+  float shift, scale, origin;
+} grid_axis;
+
+grid_axis grid_axis_of(sample_units units, int64_t length, size_t stride);
 
 /* Blends the output's pixels from `first` to `end` - 1. */
 void grid_sample_pixels(const grid_sample_params *p, const tensor *grid, const blender *b,

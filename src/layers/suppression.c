@@ -1,7 +1,7 @@
 /* NonMaxSuppression, hard and soft. */
 #include "layers/boxes.h"
 #include "layers/ranking.h"
-#include "layers/vision.h"
+#include "layers/reals.h"
 
 #define STRIDE 32 /* scores tested at once */
 

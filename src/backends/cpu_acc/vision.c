@@ -11,6 +11,8 @@ typedef struct sampling_args {
   blender blender;
   tensor input, places, output; /* `places` is the grid, or the regions */
   const size_t *pictures;
+  const blend_kernels *kernels;
+  bilinear_picture bilinear;
   size_t count, tasks; /* of pixels, or of regions */
 } sampling_args;
 
@@ -20,6 +22,20 @@ static void grid_task(const void *args, size_t task, void *scratch) {
   grid_sample_pixels(&a->params.grid_sample, &a->places, &a->blender,
                      part_start(a->count, a->tasks, task),
                      part_start(a->count, a->tasks, task + 1));
+}
+
+static void bilinear_task(const void *args, size_t task, void *scratch) {
+  (void)scratch;
+  const sampling_args *a = args;
+  size_t batches = (size_t)a->input.shape.dims[0], points = a->count / batches;
+  size_t picture = ulna_tensor_count(&a->input) / batches,
+         end = part_start(a->count, a->tasks, task + 1);
+  for (size_t at = part_start(a->count, a->tasks, task), count; at < end; at += count) {
+    count = MIN(points - at % points, end - at);
+    a->kernels->bilinear(&a->bilinear, (float *)a->output.data + at * a->blender.channels,
+                         (const float *)a->input.data + at / points * picture,
+                         (const float *)a->places.data + 2 * at, count);
+  }
 }
 
 static void regions_task(const void *args, size_t task, void *scratch) {
@@ -45,7 +61,8 @@ static sampling_args *add_sampling(planner *p, const layer_call *call, step desc
                        *input_of(call, 1),
                        *output,
                        NULL,
-                       count,
+                       blend_kernels_for(p->isa),
+                       .count = count,
                        description.tasks};
   schedule_use(p->s, &a->input.data, input);
   schedule_use(p->s, &a->places.data, call->layer->inputs[1]);
@@ -53,11 +70,29 @@ static sampling_args *add_sampling(planner *p, const layer_call *call, step desc
   return a;
 }
 
+static bool is_bilinear(const layer_call *call) {
+  const grid_sample_params *p = &call->params->grid_sample;
+  const ulna_shape *input = &input_of(call, 0)->shape;
+  int64_t picture = shape_product(input, 1, input->rank);
+  return p->filter == SAMPLE_LINEAR && p->outside != OUTSIDE_REFLECT && input->rank == 4 &&
+         input->dims[3] <= FEW_CHANNELS && picture > 0 && picture <= MOST_BILINEAR_ELEMENTS &&
+         input_of(call, 1)->type == ULNA_FLOAT32;
+}
+
 static ulna_status plan_grid_sample(planner *p, const layer_call *call, const void *packed) {
   (void)packed;
   const ulna_shape *output = &output_of(call, 0)->shape;
-  add_sampling(p, call, (step){"grid_sample", grid_task},
-               (size_t)shape_product(output, 0, output->rank - 1));
+  bool bilinear = is_bilinear(call);
+  sampling_args *a =
+      add_sampling(p, call, (step){"grid_sample", bilinear ? bilinear_task : grid_task},
+                   (size_t)shape_product(output, 0, output->rank - 1));
+  if (!a || !bilinear) return NULL;
+  const grid_sample_params *params = &call->params->grid_sample;
+  const int64_t *dims = a->input.shape.dims;
+  a->bilinear =
+      (bilinear_picture){{grid_axis_of(params->units, dims[2], (size_t)dims[3]),
+                          grid_axis_of(params->units, dims[1], (size_t)(dims[2] * dims[3]))},
+                         params->outside == OUTSIDE_ZEROS};
   return NULL;
 }
 

@@ -17,37 +17,53 @@ typedef struct run_list {
   size_t count, size;
 } run_list;
 
-typedef enum run_form { EXACT, TWO_PIECES, MANY_PIECES, LIBRARY } run_form;
+typedef enum run_form { EXACT, TWO_PIECES, VECTORS, ALIGNED_VECTORS, LIBRARY } run_form;
 
-/* Moves of a constant length, the last of which may overlap, need no call and no masks. */
+/* A move of a constant size. The compiler's own would take 32 bytes as two halves. */
+KERNEL_INLINE void copy_piece(char *to, const char *from, size_t piece) {
+  typedef uint8_t half __attribute__((vector_size(VEC_BYTES / 2), aligned(1), may_alias));
+  if (piece == VEC_BYTES) vb_store(to, vb_load(from));
+  else if (piece == VEC_BYTES / 2) *(half *)to = *(const half *)from;
+  else memcpy(to, from, piece);
+}
+
+/* The distance to the next address that a vector is stored at without straddling cache lines. */
+KERNEL_INLINE size_t to_next_vector(const char *to) {
+  return VEC_BYTES - (uintptr_t)to % VEC_BYTES;
+}
+
+/* Pieces that may overlap cover any length, with no call and no masks. */
 KERNEL_INLINE void copy_each(run_list r, run_form form, size_t piece) {
   _Pragma("GCC unroll 2") for (size_t i = 0; i < r.count; i++) {
     char *to = r.to + (ptrdiff_t)(r.to_rows ? r.to_rows[i] : i) * r.to_stride;
     const char *from = r.from + (ptrdiff_t)(r.from_rows ? r.from_rows[i] : i) * r.from_stride;
-    if (form == MANY_PIECES) {
-      for (size_t at = 0; at + piece < r.size; at += piece) vb_store(to + at, vb_load(from + at));
-      vb_store(to + r.size - piece, vb_load(from + r.size - piece));
-    } else if (piece == VEC_BYTES / 2) {
-      typedef uint8_t half __attribute__((vector_size(VEC_BYTES / 2), aligned(1), may_alias));
-      *(half *)to = *(const half *)from;
-      if (form == TWO_PIECES)
-        *(half *)(to + r.size - piece) = *(const half *)(from + r.size - piece);
-    } else {
-      memcpy(to, from, form == LIBRARY ? r.size : piece);
-      if (form == TWO_PIECES) memcpy(to + r.size - piece, from + r.size - piece, piece);
-    }
+    if (form == LIBRARY) memcpy(to, from, r.size);
+    else copy_piece(to, from, piece);
+    if (form == VECTORS || form == ALIGNED_VECTORS)
+      for (size_t at = form == VECTORS ? piece : to_next_vector(to); at + piece < r.size;
+           at += piece)
+        copy_piece(to + at, from + at, piece);
+    if (form != EXACT && form != LIBRARY)
+      copy_piece(to + r.size - piece, from + r.size - piece, piece);
   }
 }
 
+KERNEL_INLINE void copy_short_runs(run_list r, size_t piece) {
+  if (r.size == piece) copy_each(r, EXACT, piece);
+  else copy_each(r, TWO_PIECES, piece);
+}
+
 KERNEL_INLINE void copy_listed(run_list r) {
-  UNROLLED for (size_t piece = 1; piece < VEC_BYTES; piece *= 2) {
-    if (r.size >= 2 * piece) continue;
-    if (piece == 1 || r.size == piece) copy_each(r, EXACT, piece);
-    else copy_each(r, TWO_PIECES, piece);
-    return;
-  }
-  if (r.size < LONG_RUN) copy_each(r, MANY_PIECES, VEC_BYTES);
-  else copy_each(r, LIBRARY, 0);
+  if (r.size >= LONG_RUN) copy_each(r, LIBRARY, 0);
+  else if (r.size >= 4 * (size_t)VEC_BYTES) copy_each(r, ALIGNED_VECTORS, VEC_BYTES);
+  else if (r.size > 2 * (size_t)VEC_BYTES) copy_each(r, VECTORS, VEC_BYTES);
+  else if (r.size >= VEC_BYTES) copy_short_runs(r, VEC_BYTES);
+  else if (r.size >= VEC_BYTES / 2) copy_short_runs(r, VEC_BYTES / 2);
+  else if (r.size >= 16) copy_short_runs(r, 16);
+  else if (r.size >= 8) copy_short_runs(r, 8);
+  else if (r.size >= 4) copy_short_runs(r, 4);
+  else if (r.size >= 2) copy_short_runs(r, 2);
+  else copy_each(r, EXACT, 1);
 }
 
 static void runs(const copy_tile *t, char *to, const char *from, size_t rows, size_t columns) {
@@ -86,8 +102,9 @@ KERNEL_INLINE void fill_sized(copy_tile t, char *to, const char *from, size_t ro
       vb_store_n(to, value, bytes);
       continue;
     }
-    _Pragma("GCC unroll 2") for (size_t at = 0; at + VEC_BYTES < bytes; at += VEC_BYTES)
-        vb_store(to + at, value);
+    vb_store(to, value);
+    for (size_t at = to_next_vector(to) & -size; at + VEC_BYTES < bytes; at += VEC_BYTES)
+      vb_store(to + at, value);
     vb_store(to + bytes - VEC_BYTES, value);
   }
 }

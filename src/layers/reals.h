@@ -1,4 +1,4 @@
-/* What the layers that take boxes and scores share. */
+/* Operands that stand for real values in any encoding, such as boxes and scores. */
 #pragma once
 
 #include "layers/common.h"
