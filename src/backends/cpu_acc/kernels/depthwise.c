@@ -1,5 +1,6 @@
 /* Depthwise convolution in floats. It also serves bytes on CPUs without dot products, since floats
  * hold their sums exactly and multiply them as fast as anything else there. */
+#include "backends/cpu_acc/kernels/bounded_output.h"
 #include "backends/cpu_acc/kernels/depthwise_walk.h"
 
 #define MOST_ROWS 4
@@ -11,11 +12,16 @@ typedef struct tile {
   bool to_bytes;
 } tile;
 
-KERNEL_INLINE void finish_tile(tile t, const depthwise_call *d, column c, const vf *sums) {
+typedef struct limits {
+  vf low, high;
+  bounded_output bytes;
+} limits;
+
+KERNEL_INLINE void finish_tile(tile t, const depthwise_call *d, const limits *l, column c,
+                               const vf *sums) {
   if (!t.to_bytes) {
-    vf low = vf_splat(d->finish->range.min), high = vf_splat(d->finish->range.max);
-    UNROLLED for (size_t r = 0; r < t.rows; r++)
-        vf_store_n(c.output + (ptrdiff_t)r * d->output.line, vf_clamp(sums[r], low, high), c.count);
+    UNROLLED for (size_t r = 0; r < t.rows; r++) vf_store_n(
+        c.output + (ptrdiff_t)r * d->output.line, vf_clamp(sums[r], l->low, l->high), c.count);
     return;
   }
   vf steps[MOST_ROWS];
@@ -23,18 +29,12 @@ KERNEL_INLINE void finish_tile(tile t, const depthwise_call *d, column c, const 
     vi sum = (vi)((vu)vi_round(sums[MIN(r, t.rows - 1)]) + (vu)vi_load(c.block));
     steps[r] = vf_from_int(sum) * vf_load(c.block + VEC_BYTES);
   }
-  vector_output o = vector_output_of(&d->finish->bytes);
-  uint8_t bytes[VEC_BYTES];
-  vb_store(bytes, vb_round(&o, steps[0], steps[1], steps[2], steps[3]));
-  UNROLLED for (size_t r = 0; r < t.rows; r++) {
-    char *output = c.output + (ptrdiff_t)r * d->output.line;
-    if (c.count == LANES) memcpy(output, bytes + r * LANES, LANES);
-    else
-      for (size_t i = 0; i < c.count; i++) output[i] = (char)bytes[r * LANES + i];
-  }
+  vb bytes = vb_unshuffle(vb_round_bounded(&l->bytes, steps));
+  UNROLLED for (size_t r = 0; r < t.rows; r++)
+      vb_store_quarters(c.output + (ptrdiff_t)r * d->output.line, bytes, r, 1, c.count);
 }
 
-KERNEL_INLINE void convolve_tile(tile t, const depthwise_call *d, column c) {
+KERNEL_INLINE void convolve_tile(tile t, const depthwise_call *d, const limits *l, column c) {
   vf sums[MOST_ROWS];
   UNROLLED for (size_t r = 0; r < t.rows; r++) sums[r] = t.to_bytes ? (vf){0} : vf_load(c.block);
   const char *weights =
@@ -50,26 +50,26 @@ KERNEL_INLINE void convolve_tile(tile t, const depthwise_call *d, column c) {
           vf_fma(x, w[y - r * t.stride], sums[r]);
     }
   }
-  finish_tile(t, d, c, sums);
+  finish_tile(t, d, l, c, sums);
 }
 
+KERNEL_INLINE void convolve_rows(tile t, const depthwise_call *d, const limits *l) {
+  column_layout layout = {LANES, t.to_bytes ? 1 : sizeof(float),
+                          (header_rows(d->finish->kind) + d->taps) * VEC_BYTES};
+  for (column_walk walk = {0}; next_column(d, layout, &walk);) convolve_tile(t, d, l, walk.column);
+}
+
+/* A few rows at a time, so that memory is read in a few streams that the CPU can follow. */
 KERNEL_INLINE void convolve_columns(size_t height, size_t stride, bool to_bytes,
                                     const depthwise_call *call) {
-  const depthwise_call d = *call; /* a copy that the stores cannot alias */
-  column_layout layout = {LANES, to_bytes ? 1 : sizeof(float),
-                          (header_rows(d.finish->kind) + d.taps) * VEC_BYTES};
-  for (column_walk walk = {0}; next_column(&d, layout, &walk);) {
-    column c = walk.column;
-    size_t left = d.rows;
-    for (; left >= MOST_ROWS; left -= MOST_ROWS) {
-      convolve_tile((tile){MOST_ROWS, height, stride, to_bytes}, &d, c);
-      c.input += MOST_ROWS * (ptrdiff_t)d.stride * d.input.line;
-      c.output += MOST_ROWS * d.output.line;
-    }
-    if (left == 3) convolve_tile((tile){3, height, stride, to_bytes}, &d, c);
-    if (left == 2) convolve_tile((tile){2, height, stride, to_bytes}, &d, c);
-    if (left == 1) convolve_tile((tile){1, height, stride, to_bytes}, &d, c);
-  }
+  depthwise_call d = *call; /* a copy that the stores cannot alias */
+  limits l = {vf_splat(d.finish->range.min), vf_splat(d.finish->range.max),
+              bounded_output_of(&d.finish->bytes)};
+  for (; d.rows >= MOST_ROWS; skip_rows(&d, MOST_ROWS))
+    convolve_rows((tile){MOST_ROWS, height, stride, to_bytes}, &d, &l);
+  if (d.rows == 3) convolve_rows((tile){3, height, stride, to_bytes}, &d, &l);
+  if (d.rows == 2) convolve_rows((tile){2, height, stride, to_bytes}, &d, &l);
+  if (d.rows == 1) convolve_rows((tile){1, height, stride, to_bytes}, &d, &l);
 }
 
 KERNEL_INLINE void convolve_to(bool to_bytes, const depthwise_call *d) {

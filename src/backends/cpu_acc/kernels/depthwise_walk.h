@@ -36,3 +36,9 @@ KERNEL_INLINE bool next_column(const depthwise_call *d, column_layout layout, co
   if (++w->block == d->period) w->block = 0;
   return true;
 }
+
+KERNEL_INLINE void skip_rows(depthwise_call *d, size_t rows) {
+  d->rows -= rows;
+  d->input.data += (ptrdiff_t)(rows * d->stride) * d->input.line;
+  d->output.data += (ptrdiff_t)rows * d->output.line;
+}

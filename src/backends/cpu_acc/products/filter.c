@@ -70,6 +70,19 @@ static bool bias_fits(const layer_call *call) {
   return bias->data != NULL;
 }
 
+/* Whether the sums with a constant bias, which int32 holds, still fit once they are scaled. */
+static bool steps_fit(const layer_call *call) {
+  double most = sum_bound(call, false);
+  const tensor *bias = input_of(call, 2);
+  for (size_t i = 0;
+       i < (bias ? ulna_tensor_count(bias) : MAX(input_of(call, 1)->quantization.count, 1)); i++) {
+    double factor = fabsf(product_factor(call, i));
+    if (factor > 0.5 && factor * (most + (bias ? fabs((double)load_int(bias, i)) : 0)) > 0x1p30)
+      return false;
+  }
+  return true;
+}
+
 static const char *declines_exact(const layer_call *call) {
   const tensor *input = input_of(call, 0), *output = output_of(call, 0);
   output_range range = product_range(call);
@@ -188,8 +201,9 @@ static finish choose_finish(const layer_call *call, product_arithmetic arithmeti
     f.kind = FINISH_SUMS;
   } else {
     f.in_double = !type_is_byte(input_of(call, 0)->type);
-    f.kind =
-        type_is_byte(output->type) && !f.in_double && bias_fits(call) ? FINISH_BYTES : FINISH_WIDE;
+    f.kind = type_is_byte(output->type) && !f.in_double && bias_fits(call) && steps_fit(call)
+                 ? FINISH_BYTES
+                 : FINISH_WIDE;
     if (type_is_byte(output->type)) f.bytes = byte_output_of(output, f.range.min, f.range.max);
     int_range range = quantized_range(output, f.range.min, f.range.max);
     f.word_zero_point = zero_point_of(output, 0);

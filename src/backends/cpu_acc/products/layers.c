@@ -35,7 +35,7 @@ static void absorb_addend(planner *p, stage *s) {
 static void absorb_followers(planner *p, stage *s) {
   absorb_addend(p, s);
   if ((size_t)shape_last(&p->s->tensors[s->output_id].shape) == s->channels)
-    s->chain = !chain_absorb ? NULL : chain_absorb(p, &s->output_id);
+    s->chain = chain_absorb(p, &s->output_id);
 }
 
 static stage begin_stage(planner *p, const layer_call *call, const filter *f, const window_axis *y,
@@ -111,7 +111,7 @@ static ulna_status plan_transposed_conv(planner *p, const layer_call *call, cons
   else absorb_followers(p, &s);
   pipeline_schedule(p->s, source, &s, 1);
   if (!has_phases) return NULL;
-  chain *then = !chain_absorb ? NULL : chain_absorb(p, &output);
+  chain *then = chain_absorb(p, &output);
   schedule_spreading(p->s, f, &own, (size_t)input_of(call, 0)->shape.dims[0], s.output_id, then,
                      output);
   return NULL;

@@ -9,10 +9,6 @@
 #include "backends/cpu_acc/chain.h"
 #include "backends/cpu_acc/products/filter.h"
 
-#pragma weak chain_absorb
-#pragma weak chain_use
-#pragma weak chain_run
-#pragma weak chain_nanoseconds
 #define MOST_IN_A_RUN 64
 #define MOST_FUSED 4
 #define MOST_STAGES (2 * MOST_FUSED)

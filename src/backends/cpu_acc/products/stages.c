@@ -99,10 +99,17 @@ static void multiply_in_parts(const gemm_kernels *kernels, const gemm_call *whol
   }
 }
 
-static void multiply(const filter *f, gemm_call *g, int32_t *work) {
+static void multiply(const filter *f, gemm_call call, int32_t *work) {
+  gemm_call *g = &call;
   const gemm_kernels *kernels = gemm_kernels_for(f->isa);
   size_t width = kernels->panel_vectors * kernels->lanes,
          most_steps = PANEL_PART_BYTES / sizeof(float) / width;
+  if (g->width == 1 || (g->input.line == (ptrdiff_t)g->width * g->input.pixel &&
+                        g->output.line == (ptrdiff_t)g->width * g->output.pixel)) {
+    g->input.pixel = g->width == 1 ? g->input.line : g->input.pixel;
+    g->output.pixel = g->width == 1 ? g->output.line : g->output.pixel;
+    g->width = g->pixels;
+  }
   if (f->weight_zero) {
     kernels->sum_pixels(g, f->layout.run_length, -f->weight_zero, work);
     g->pixel_terms = work;
@@ -159,7 +166,7 @@ static void run_matrix(const pipeline *p, const stage *s, const stage_job *job, 
                   (source->image_of ? source->image_of[job->image] : job->image) *
                       source->encodings_per_image +
                   (source->encoding_per_row ? job->y : 0);
-  if (width) multiply(f, &g, (int32_t *)job->work);
+  if (width) multiply(f, g, (int32_t *)job->work);
   if (width * f->fold == job->width) return;
 
   /* The last folded pixel of each line is only partly there. */
@@ -169,7 +176,7 @@ static void run_matrix(const pipeline *p, const stage *s, const stage_job *job, 
   g.width = 1;
   g.pixels = job->rows;
   g.columns = job->width % f->fold * s->channels;
-  multiply(f, &g, (int32_t *)job->work);
+  multiply(f, g, (int32_t *)job->work);
 }
 
 /* ---- Winograd ---- */

@@ -1,4 +1,5 @@
 /* Depthwise convolution of bytes, four taps to a dot product. */
+#include "backends/cpu_acc/kernels/bounded_output.h"
 #include "backends/cpu_acc/kernels/depthwise_walk.h"
 #include "backends/cpu_acc/kernels/dot/dot.h"
 
@@ -34,15 +35,15 @@ KERNEL_INLINE quartet add_quad(quartet sums, quartet taps, const char *block, si
   return sums;
 }
 
-KERNEL_INLINE void store_row(const vector_output *o, column c, quartet sums) {
+KERNEL_INLINE void store_row(const bounded_output *o, column c, quartet sums) {
   quartet factors = block_entry(c.block, FACTOR);
   vf steps[4];
   UNROLLED for (size_t v = 0; v < 4; v++) steps[v] = vf_from_int(sums.v[v]) * (vf)factors.v[v];
-  vb_store_n(c.output, vb_round_shuffled(o, steps[0], steps[1], steps[2], steps[3]), c.count);
+  vb_store_n(c.output, vb_round_bounded(o, steps), c.count);
 }
 
 /* A 3 by 3 window slides down: each input line is shuffled once and stays in registers. */
-KERNEL_INLINE void slide_down(const depthwise_call *d, const vector_output *o, column c,
+KERNEL_INLINE void slide_down(const depthwise_call *d, const bounded_output *o, column c,
                               size_t stride, size_t planes) {
   const ptrdiff_t line = d->input.line,
                   across[4] = {0, d->offsets[3], d->offsets[6], d->offsets[6]};
@@ -60,7 +61,7 @@ KERNEL_INLINE void slide_down(const depthwise_call *d, const vector_output *o, c
   }
 }
 
-KERNEL_INLINE void any_window(const depthwise_call *d, const vector_output *o, column c,
+KERNEL_INLINE void any_window(const depthwise_call *d, const bounded_output *o, column c,
                               size_t planes) {
   size_t whole = (d->taps - 1) / 4;
   ptrdiff_t last[4]; /* taps past the end have weight 0 */
@@ -78,7 +79,7 @@ KERNEL_INLINE void any_window(const depthwise_call *d, const vector_output *o, c
 /* A `stride` of 0 stands for any window. */
 KERNEL_INLINE void convolve_columns(const depthwise_call *call, size_t stride, size_t planes) {
   const depthwise_call d = *call; /* a copy that the stores cannot alias */
-  vector_output o = vector_output_of(&d.finish->bytes);
+  bounded_output o = bounded_output_of(&d.finish->bytes);
   column_layout layout = {VEC_BYTES, 1,
                           (WEIGHTS + divide_up(d.taps, 4) * planes) * sizeof(quartet)};
   for (column_walk walk = {0}; next_column(&d, layout, &walk);) {

@@ -1,4 +1,5 @@
 /* Matrix products: one tile body for every word format and tile size. */
+#include "backends/cpu_acc/kernels/bounded_output.h"
 #include "backends/cpu_acc/kernels/dot/dot.h"
 #include "backends/cpu_acc/kernels/product.h"
 
@@ -11,27 +12,54 @@
 typedef double vd __attribute__((vector_size(2 * VEC_BYTES)));
 typedef int16_t narrow_words __attribute__((vector_size(VEC_BYTES / 2)));
 
-/* Walks down one panel's pixels. */
-typedef struct cursor {
-  const char *input;
-  char *output;
-  size_t pixel, left_in_line;
-  const char *panel, *header;
-  size_t columns;                /* of this panel */
-  const char *ahead, *ahead_end; /* the weights to fetch for later */
-} cursor;
+/* Pixels are taken in batches whose positions are worked out once for all panels. */
+#define BATCH_PIXELS 240
+#define OFFSET_LANES (VEC_BYTES / sizeof(ptrdiff_t))
+typedef ptrdiff_t vp __attribute__((vector_size(VEC_BYTES)));
 
-KERNEL_INLINE void advance(const gemm_call *g, cursor *c) {
-  c->input += g->input.pixel;
-  c->output += g->output.pixel;
-  if (--c->left_in_line) return;
-  c->left_in_line = g->width;
-  c->input += g->input.line - (ptrdiff_t)g->width * g->input.pixel;
-  c->output += g->output.line - (ptrdiff_t)g->width * g->output.pixel;
+typedef struct batch {
+  size_t first, count;
+  /* From the call's first pixel. The last is repeated, to fill any tile. */
+  ptrdiff_t inputs[BATCH_PIXELS + MOST_ROWS + OFFSET_LANES],
+      outputs[BATCH_PIXELS + MOST_ROWS + OFFSET_LANES];
+} batch;
+
+KERNEL_INLINE void store_offsets(ptrdiff_t *to, size_t count, ptrdiff_t start, ptrdiff_t stride) {
+  vp offsets;
+  UNROLLED for (size_t i = 0; i < OFFSET_LANES; i++) offsets[i] = (ptrdiff_t)i;
+  offsets = offsets * stride + start;
+  for (size_t i = 0; i < count; i += OFFSET_LANES, offsets += stride * (ptrdiff_t)OFFSET_LANES)
+    vb_store(to + i, (vb)offsets);
 }
 
-KERNEL_INLINE vi header_vector(const gemm_call *g, const cursor *c, size_t row, size_t v) {
-  return vi_load(c->header + row * g->header_stride + v * VEC_BYTES);
+static void locate_batch(const gemm_call *g, size_t first, batch *b) {
+  size_t left = g->pixels - first,
+         count = left <= BATCH_PIXELS ? left : MIN(round_up(left / 2, 24), BATCH_PIXELS);
+  ptrdiff_t y = first ? (ptrdiff_t)(first / g->width) : 0,
+            x = (ptrdiff_t)first - y * (ptrdiff_t)g->width;
+  for (size_t done = 0, run; done < count; done += run, y++, x = 0) {
+    run = MIN(g->width - (size_t)x, count - done);
+    store_offsets(b->inputs + done, run, y * g->input.line + x * g->input.pixel, g->input.pixel);
+    store_offsets(b->outputs + done, run, y * g->output.line + x * g->output.pixel,
+                  g->output.pixel);
+  }
+  store_offsets(b->inputs + count, MOST_ROWS, b->inputs[count - 1], 0);
+  store_offsets(b->outputs + count, MOST_ROWS, b->outputs[count - 1], 0);
+  b->first = first;
+  b->count = count;
+}
+
+/* One panel's work on a batch. */
+typedef struct pass {
+  const batch *batch;
+  const char *panel, *header;
+  char *output;
+  size_t columns;
+  size_t next_panel; /* its distance, or 0 if it need not be fetched */
+} pass;
+
+KERNEL_INLINE vi header_vector(const gemm_call *g, const pass *p, size_t row, size_t v) {
+  return vi_load(p->header + row * g->header_stride + v * VEC_BYTES);
 }
 
 KERNEL_INLINE vf scale_sums(const gemm_call *g, vi sums, const vi header[4], size_t pixel) {
@@ -68,32 +96,34 @@ KERNEL_INLINE void store_wide(const finish *f, char *output, vf steps, size_t co
   vb_store_n(output, bytes, 2 * count);
 }
 
+typedef struct tile {
+  word_format format;
+  size_t rows, vectors;
+  size_t at; /* its first pixel in the batch */
+} tile;
+
 /* The rarer finishes work from memory, so that the tiles stay small. */
-static __attribute__((noinline)) void finish_spilled(const gemm_call *g, const cursor *c,
-                                                     const vi *sums, char *const *outputs,
-                                                     size_t rows) {
+static __attribute__((noinline)) void finish_spilled(const gemm_call *g, const pass *p,
+                                                     const vi *sums, size_t at, size_t rows) {
   const finish *f = g->finish;
-  size_t vectors = divide_up(c->columns, LANES);
+  const batch *b = p->batch;
+  size_t vectors = divide_up(p->columns, LANES);
+  rows = MIN(rows, b->count - at);
   for (size_t v = 0; v < vectors; v++) {
-    size_t count = MIN(c->columns - v * LANES, LANES);
+    size_t count = MIN(p->columns - v * LANES, LANES);
     vi header[4] = {{0}};
     if (f->kind != FINISH_SUMS) UNROLLED
-      for (size_t i = 0; i < 4; i++) header[i] = header_vector(g, c, i, v);
+      for (size_t i = 0; i < 4; i++) header[i] = header_vector(g, p, i, v);
     for (size_t r = 0; r < rows; r++) {
       vi sum = sums[r * vectors + v];
-      char *output = outputs[r] + v * LANES * f->element_size;
+      char *output = p->output + b->outputs[at + r] + v * LANES * f->element_size;
       if (f->kind == FINISH_SCALED)
-        vf_store_n(output, scale_sums(g, sum, header, c->pixel + r), count);
+        vf_store_n(output, scale_sums(g, sum, header, b->first + at + r), count);
       else if (f->kind == FINISH_WIDE) store_wide(f, output, widen_sums(f, sum, header), count);
       else vf_store_n(output, (vf)sum, count);
     }
   }
 }
-
-typedef struct tile {
-  word_format format;
-  size_t rows, vectors;
-} tile;
 
 /* Float sums keep their own type, since casts in the loop make GCC copy registers. */
 typedef struct tile_sums {
@@ -101,11 +131,10 @@ typedef struct tile_sums {
   vi integer[MOST_ROWS][PANEL_VECTORS];
 } tile_sums;
 
-KERNEL_INLINE void start_sums(tile t, const gemm_call *g, const cursor *c, size_t rows,
-                              tile_sums *sums) {
+KERNEL_INLINE void start_sums(tile t, const gemm_call *g, const pass *p, tile_sums *sums) {
   UNROLLED for (size_t v = 0; v < t.vectors; v++) {
     vi start =
-        t.format == WORD_FLOAT && !c->header ? (vi){0} : header_vector(g, c, HEADER_START, v);
+        t.format == WORD_FLOAT && !p->header ? (vi){0} : header_vector(g, p, HEADER_START, v);
     UNROLLED for (size_t r = 0; r < t.rows; r++) {
       if (t.format == WORD_FLOAT) sums->real[r][v] = (vf)start;
       else sums->integer[r][v] = start;
@@ -113,13 +142,13 @@ KERNEL_INLINE void start_sums(tile t, const gemm_call *g, const cursor *c, size_
   }
   if (t.format != WORD_QUAD || !g->pixel_terms) return;
   UNROLLED for (size_t r = 0; r < t.rows; r++) {
-    vi term = vi_splat(g->pixel_terms[c->pixel + MIN(r, rows - 1)]);
+    vi term = vi_splat(g->pixel_terms[p->batch->first + MIN(t.at + r, p->batch->count - 1)]);
     UNROLLED for (size_t v = 0; v < t.vectors; v++) sums->integer[r][v] =
         vi_add(sums->integer[r][v], term);
   }
 }
 
-KERNEL_INLINE void multiply_step(tile t, const char *const *inputs, ptrdiff_t at,
+KERNEL_INLINE void multiply_step(tile t, const ptrdiff_t *inputs, const char *word,
                                  const char *weights, tile_sums *sums) {
   vi w[PANEL_VECTORS];
   UNROLLED for (size_t v = 0; v < t.vectors; v++) w[v] = vi_load(weights + v * VEC_BYTES);
@@ -128,21 +157,21 @@ KERNEL_INLINE void multiply_step(tile t, const char *const *inputs, ptrdiff_t at
       vi *sum = &sums->integer[r][v];
       if (t.format == WORD_FLOAT)
         sums->real[r][v] =
-            vf_fma(vf_splat(*(const float *)(inputs[r] + at)), (vf)w[v], sums->real[r][v]);
-      if (t.format == WORD_PAIR) *sum = dot_pairs(*sum, vi_load_splat(inputs[r] + at), w[v]);
+            vf_fma(vf_splat(*(const float *)(word + inputs[r])), (vf)w[v], sums->real[r][v]);
+      if (t.format == WORD_PAIR) *sum = dot_pairs(*sum, vi_load_splat(word + inputs[r]), w[v]);
 #if defined(KERNEL_DOT)
-      if (t.format == WORD_QUAD) *sum = dot_quads(*sum, vi_load_splat(inputs[r] + at), w[v]);
+      if (t.format == WORD_QUAD) *sum = dot_quads(*sum, vi_load_splat(word + inputs[r]), w[v]);
 #endif
     }
   }
 }
 
-KERNEL_INLINE void finish_floats(tile t, const gemm_call *g, size_t columns, char *const *outputs,
-                                 tile_sums *sums) {
-  size_t last = t.vectors - 1, tail = columns - last * LANES;
+KERNEL_INLINE void finish_floats(tile t, const gemm_call *g, const pass *p, tile_sums *sums) {
+  const ptrdiff_t *outputs = p->batch->outputs + t.at;
+  size_t last = t.vectors - 1, tail = p->columns - last * LANES;
   for (const char *const *addends = g->addends; *addends; addends++) {
     UNROLLED for (size_t r = 0; r < t.rows; r++) {
-      const char *addend = *addends + (outputs[r] - g->output.data);
+      const char *addend = *addends + (p->output - g->output.data) + outputs[r];
       UNROLLED for (size_t v = 0; v < last; v++) sums->real[r][v] +=
           vf_load(addend + v * VEC_BYTES);
       sums->real[r][last] += vf_load_n(addend + last * VEC_BYTES, tail);
@@ -150,103 +179,100 @@ KERNEL_INLINE void finish_floats(tile t, const gemm_call *g, size_t columns, cha
   }
   vf low = vf_splat(g->finish->range.min), high = vf_splat(g->finish->range.max);
   UNROLLED for (size_t r = 0; r < t.rows; r++) {
-    char *output = outputs[r];
+    char *output = p->output + outputs[r];
     UNROLLED for (size_t v = 0; v < last; v++)
         vf_store(output + v * VEC_BYTES, vf_clamp(sums->real[r][v], low, high));
     vf_store_n(output + last * VEC_BYTES, vf_clamp(sums->real[r][last], low, high), tail);
   }
 }
 
-KERNEL_INLINE void finish_bytes(tile t, const gemm_call *g, const cursor *c, char *const *outputs,
+/* Narrow panels round several rows in one vector. */
+KERNEL_INLINE void finish_bytes(tile t, const gemm_call *g, const pass *p, const bounded_output *o,
                                 const tile_sums *sums) {
-  vector_output o = vector_output_of(&g->finish->bytes);
-  size_t columns = c->columns;
+  const ptrdiff_t *outputs = p->batch->outputs + t.at;
+  size_t room = t.vectors == 3 ? 4 : t.vectors, together = 4 / room;
   vf factors[PANEL_VECTORS];
   UNROLLED for (size_t v = 0; v < t.vectors; v++) factors[v] =
-      (vf)header_vector(g, c, HEADER_FACTOR, v);
-  UNROLLED for (size_t r = 0; r < t.rows; r++) {
+      (vf)header_vector(g, p, HEADER_FACTOR, v);
+  UNROLLED for (size_t first = 0; first < t.rows; first += together) {
     vf steps[4];
-    UNROLLED for (size_t v = 0; v < 4; v++) steps[v] =
-        v >= t.vectors ? steps[v - t.vectors] : vf_from_int(sums->integer[r][v]) * factors[v];
-    vb bytes = vb_round(&o, steps[0], steps[1], steps[2], steps[3]);
-    if (VEC_BYTES < 64 && columns == t.vectors * LANES)
-      memcpy(outputs[r], &bytes, t.vectors * LANES);
-    else vb_store_n(outputs[r], bytes, columns);
+    UNROLLED for (size_t i = 0; i < 4; i++) {
+      size_t r = MIN(first + i / room, t.rows - 1), v = MIN(i % room, t.vectors - 1);
+      steps[i] = vf_from_int(sums->integer[r][v]) * factors[v];
+    }
+    vb bytes = vb_unshuffle(vb_round_bounded(o, steps));
+    UNROLLED for (size_t i = 0; i < MIN(together, t.rows - first); i++)
+        vb_store_quarters(p->output + outputs[first + i], bytes, i * room, room, p->columns);
   }
 }
 
-/* If there are fewer `rows` than the tile has, the last is computed again. */
-KERNEL_INLINE void multiply_tile(tile t, const gemm_call *g, cursor *c, size_t rows) {
-  const char *inputs[MOST_ROWS];
-  char *outputs[MOST_ROWS];
-  UNROLLED for (size_t r = 0; r < t.rows; r++) {
-    inputs[r] = r < rows ? c->input : inputs[r - 1];
-    outputs[r] = r < rows ? c->output : outputs[r - 1];
-    if (r < rows) advance(g, c);
-  }
+KERNEL_INLINE void multiply_tile(tile t, const gemm_call *g, const pass *p,
+                                 const bounded_output *o) {
+  ptrdiff_t inputs[MOST_ROWS];
+  UNROLLED for (size_t r = 0; r < t.rows; r++) inputs[r] = p->batch->inputs[t.at + r];
   tile_sums sums;
-  start_sums(t, g, c, rows, &sums);
+  start_sums(t, g, p, &sums);
 
-  const char *weights = c->panel, *ahead = c->ahead;
-  bool fetches = t.rows >= 4 && t.vectors == PANEL_VECTORS;
-  size_t fetched = ahead < c->ahead_end ? CACHE_LINE : 0, run = 0;
+  /* The first tiles each fetch one cache line of every row of the next panel. */
+  size_t line = t.at / FULL_ROWS * CACHE_LINE,
+         ahead = line < PANEL_VECTORS * VEC_BYTES ? p->next_panel + line : 0;
+  const char *weights = p->panel;
+  const ptrdiff_t *offset = g->offsets;
   do {
-    ptrdiff_t at = g->offsets[run], end = at + 4 * (ptrdiff_t)g->steps;
+    const char *word = g->input.data + *offset, *end = word + 4 * g->steps;
     do {
-      if (fetches) __builtin_prefetch(ahead += fetched, 0, 2);
-      multiply_step(t, inputs, at, weights, &sums);
+      if (t.rows >= 4 && t.vectors == PANEL_VECTORS) __builtin_prefetch(weights + ahead, 0, 2);
+      multiply_step(t, inputs, word, weights, &sums);
       weights += t.vectors * VEC_BYTES;
-    } while ((at += 4) != end);
-  } while (++run < g->runs);
-  c->ahead = ahead;
+    } while ((word += 4) != end);
+  } while (++offset != g->offsets + g->runs);
 
   if (t.format == WORD_FLOAT) {
-    finish_floats(t, g, c->columns, outputs, &sums);
+    finish_floats(t, g, p, &sums);
   } else if (g->finish->kind == FINISH_BYTES) {
-    finish_bytes(t, g, c, outputs, &sums);
+    finish_bytes(t, g, p, o, &sums);
   } else {
     vi spilled[MOST_ROWS * PANEL_VECTORS];
     UNROLLED for (size_t r = 0; r < t.rows; r++) UNROLLED for (size_t v = 0; v < t.vectors; v++)
         spilled[r * t.vectors + v] = sums.integer[r][v];
-    finish_spilled(g, c, spilled, outputs, rows);
+    pass copy = *p; /* the pass itself stays in registers */
+    finish_spilled(g, &copy, spilled, t.at, t.rows);
   }
-  c->pixel += rows;
 }
 
 KERNEL_INLINE void multiply_panel(word_format format, size_t vectors, const gemm_call *g,
-                                  cursor c) {
-  size_t most = vectors == PANEL_VECTORS ? FULL_ROWS : MOST_ROWS;
-  while (c.pixel < g->pixels) {
-    size_t left = g->pixels - c.pixel;
-    /* Two half tiles beat a full one and a sliver, which cannot keep the multipliers busy. */
-    if (left > 4 && !(left > most && left <= 8))
-      multiply_tile((tile){format, most, vectors}, g, &c, MIN(left, most));
-    else if (left > 1) multiply_tile((tile){format, 4, vectors}, g, &c, MIN(left, 4));
-    else multiply_tile((tile){format, 1, vectors}, g, &c, 1);
-  }
+                                  const pass *p, const bounded_output *o) {
+  size_t most = vectors == PANEL_VECTORS ? FULL_ROWS : MOST_ROWS, count = p->batch->count, at = 0;
+  /* Two half tiles beat a full one and a sliver, which cannot keep the multipliers busy. */
+  for (; at + 8 < count || (at + 4 < count && at + most >= count); at += most)
+    multiply_tile((tile){format, most, vectors, at}, g, p, o);
+  for (; at + 1 < count; at += 4) multiply_tile((tile){format, 4, vectors, at}, g, p, o);
+  if (at < count) multiply_tile((tile){format, 1, vectors, at}, g, p, o);
 }
 
 KERNEL_INLINE void multiply(word_format format, const gemm_call *g) {
   size_t panel_size = g->runs * g->steps * PANEL_VECTORS * VEC_BYTES;
-  const char *panel = g->panels;
-  for (size_t column = 0; column < g->columns;
-       column += PANEL_VECTORS * LANES, panel += panel_size) {
-    cursor c = {g->input.data,
-                g->output.data + column * g->finish->element_size,
-                0,
-                g->width,
+  bounded_output o = bounded_output_of(&g->finish->bytes);
+  batch b;
+  for (size_t first = 0; first < g->pixels; first += b.count) {
+    locate_batch(g, first, &b);
+    const char *panel = g->panels;
+    for (size_t column = 0; column < g->columns;
+         column += PANEL_VECTORS * LANES, panel += panel_size) {
+      pass p = {&b,
                 panel,
                 g->header ? g->header + 4 * column : NULL,
+                g->output.data + column * g->finish->element_size,
                 MIN(g->columns - column, PANEL_VECTORS * LANES),
-                panel + panel_size,
-                panel + (g->cold ? 2 : 1) * panel_size};
-    switch (divide_up(c.columns, LANES)) {
-    case 1: multiply_panel(format, 1, g, c); break;
+                g->cold ? panel_size : 0};
+      switch (divide_up(p.columns, LANES)) {
+      case 1: multiply_panel(format, 1, g, &p, &o); break;
 #if PANEL_VECTORS == 4
-    case 2: multiply_panel(format, 2, g, c); break;
-    case 3: multiply_panel(format, 3, g, c); break;
+      case 2: multiply_panel(format, 2, g, &p, &o); break;
+      case 3: multiply_panel(format, 3, g, &p, &o); break;
 #endif
-    default: multiply_panel(format, PANEL_VECTORS, g, c); break;
+      default: multiply_panel(format, PANEL_VECTORS, g, &p, &o); break;
+      }
     }
   }
 }
@@ -260,16 +286,19 @@ static void multiply_quads(const gemm_call *g) { multiply(WORD_QUAD, g); }
 static void sum_pixels(const gemm_call *g, size_t length, int32_t factor, int32_t *terms) {
   size_t whole = (length - 1) / VEC_BYTES * VEC_BYTES;
   vb ones = vb_splat(1);
-  cursor c = {g->input.data, g->output.data, .left_in_line = g->width};
-  for (size_t pixel = 0; pixel < g->pixels; pixel++, advance(g, &c)) {
-    vi sums = {0};
-    for (size_t run = 0; run < g->runs; run++) {
-      const char *input = c.input + g->offsets[run];
-      for (size_t at = 0; at < whole; at += VEC_BYTES)
-        sums = dot_quads(sums, vi_load(input + at), (vi)ones);
-      sums = dot_quads(sums, (vi)vb_load_n(input + whole, length - whole), (vi)ones);
+  batch b;
+  for (size_t first = 0; first < g->pixels; first += b.count) {
+    locate_batch(g, first, &b);
+    for (size_t i = 0; i < b.count; i++) {
+      vi sums = {0};
+      for (size_t run = 0; run < g->runs; run++) {
+        const char *input = g->input.data + b.inputs[i] + g->offsets[run];
+        for (size_t at = 0; at < whole; at += VEC_BYTES)
+          sums = dot_quads(sums, vi_load(input + at), (vi)ones);
+        sums = dot_quads(sums, (vi)vb_load_n(input + whole, length - whole), (vi)ones);
+      }
+      terms[first + i] = (int32_t)((uint32_t)vi_total(sums) * (uint32_t)factor);
     }
-    terms[pixel] = (int32_t)((uint32_t)vi_total(sums) * (uint32_t)factor);
   }
 }
 #endif

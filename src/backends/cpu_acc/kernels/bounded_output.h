@@ -1,0 +1,51 @@
+/* Rounding to bytes for products, whose steps are known to fit int32 and need no clamp as floats.
+ */
+#pragma once
+
+#include "backends/cpu_acc/kernels/vec.h"
+
+typedef struct bounded_output {
+  vs zero_point;
+  vb low, high, flip;
+} bounded_output;
+
+KERNEL_INLINE bounded_output bounded_output_of(const byte_output *o) {
+  return (bounded_output){vs_splat((int16_t)o->zero_point), vb_splat((uint8_t)o->min),
+                          vb_splat((uint8_t)o->max), vb_splat(o->flip)};
+}
+
+/* As vb_round_shuffled. */
+KERNEL_INLINE vb vb_round_bounded(const bounded_output *o, const vf steps[4]) {
+  vs first = vs_add_saturating(vs_pack(vi_round(steps[0]), vi_round(steps[1])), o->zero_point);
+  vs second = vs_add_saturating(vs_pack(vi_round(steps[2]), vi_round(steps[3])), o->zero_point);
+  return vb_min(vb_max(vb_pack(first, second), o->low), o->high) ^ o->flip;
+}
+
+/* Stores `count` bytes of a vector's `quarters` quarters from `first` on. Those two are constants.
+ */
+KERNEL_INLINE void vb_store_quarters(char *to, vb bytes, size_t first, size_t quarters,
+                                     size_t count) {
+#if defined(KERNEL_AVX512)
+  if (quarters == 1) {
+    __m128i part = first == 0   ? _mm512_castsi512_si128((__m512i)bytes)
+                   : first == 1 ? _mm512_extracti32x4_epi32((__m512i)bytes, 1)
+                   : first == 2 ? _mm512_extracti32x4_epi32((__m512i)bytes, 2)
+                                : _mm512_extracti32x4_epi32((__m512i)bytes, 3);
+    _mm_mask_storeu_epi8(to, (__mmask16)first_bytes(count), part);
+  } else if (quarters == 2) {
+    __m256i part = first ? _mm512_extracti64x4_epi64((__m512i)bytes, 1)
+                         : _mm512_castsi512_si256((__m512i)bytes);
+    _mm256_mask_storeu_epi8(to, (__mmask32)first_bytes(count), part);
+  } else {
+    vb_store_n(to, bytes, count);
+  }
+#else
+  if (count == quarters * LANES) {
+    memcpy(to, (const char *)&bytes + first * LANES, quarters * LANES);
+    return;
+  }
+  char spilled[VEC_BYTES];
+  vb_store(spilled, bytes);
+  copy_short(to, spilled + first * LANES, count);
+#endif
+}
