@@ -16,9 +16,9 @@ ulna_status proto_status(const proto_reader *reader, const char *message) {
   return NULL;
 }
 
-ulna_status parse_text(region *r, proto_span bytes, const char **text) {
-  *text = region_text(r, (const char *)bytes.bytes, bytes.size);
-  return *text ? NULL : out_of_memory();
+ulna_status parse_text(region *r, proto_span bytes, const char **copy) {
+  *copy = region_text(r, (const char *)bytes.bytes, bytes.size);
+  return *copy ? NULL : out_of_memory();
 }
 
 static ulna_status parse_texts(region *r, proto_span message, uint32_t number, text_list *list) {

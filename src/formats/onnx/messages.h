@@ -80,4 +80,4 @@ ULNA_MUST_CHECK ulna_status parse_model(region *r, proto_span bytes, model_messa
 
 /* The error for a reader that met damage in the named message, or NULL. */
 ULNA_MUST_CHECK ulna_status proto_status(const proto_reader *reader, const char *message);
-ULNA_MUST_CHECK ulna_status parse_text(region *r, proto_span bytes, const char **text);
+ULNA_MUST_CHECK ulna_status parse_text(region *r, proto_span bytes, const char **copy);

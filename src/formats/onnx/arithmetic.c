@@ -1,0 +1,102 @@
+/* Formulas and shape arithmetic. */
+#include "formats/onnx/arithmetic.h"
+
+ulna_id reduce_along(emitter *e, reduce_op op, ulna_id x, int axis, bool keep_dims) {
+  return emit_reduce(e, op, x, LIST_OF(e, axis), keep_dims, NEW);
+}
+
+ulna_id softmax_along(emitter *e, ulna_id x, int axis, bool log, ulna_id out) {
+  layer_params p = layer_defaults(LAYER_SOFTMAX);
+  p.softmax.axis = axis;
+  p.softmax.log = log;
+  return emit(e, LAYER_SOFTMAX, &p, IDS(x), out);
+}
+
+ulna_id gather_elements(emitter *e, ulna_id x, ulna_id indices, int axis) {
+  layer_params p = {.gather_elements.axis = axis};
+  return emit(e, LAYER_GATHER_ELEMENTS, &p, IDS(x, indices), NEW);
+}
+
+ulna_id mat_mul(emitter *e, ulna_id a, ulna_id b, bool transpose_b) {
+  layer_params p = layer_defaults(LAYER_MAT_MUL);
+  p.mat_mul.transpose_b = transpose_b;
+  return emit(e, LAYER_MAT_MUL, &p, IDS(a, b), NEW);
+}
+
+ulna_id dims_of(emitter *e, ulna_id x, int64_t first, int64_t end) {
+  ulna_shape shape = emitted(e, x).shape;
+  if (shape.rank != ULNA_OPEN) {
+    first = CLAMP(first < 0 ? first + shape.rank : first, 0, shape.rank);
+    end = CLAMP(end < 0 ? end + shape.rank : end, first, shape.rank);
+    if (shape_product(&shape, (int)first, (int)end) != ULNA_OPEN)
+      return emit_ints(e, shape.dims + first, (int)(end - first));
+  }
+  bool whole = first == 0 && (end == shape.rank || end >= ULNA_MAX_RANK) && end != ULNA_OPEN;
+  return whole ? emit_shape(e, x) : emit_slice(e, emit_shape(e, x), 0, first, end, NEW);
+}
+
+ulna_id product_of(emitter *e, ulna_id list) {
+  return reduce_along(e, REDUCE_PRODUCT, list, 0, true);
+}
+
+ulna_id count_to(emitter *e, ulna_id count) {
+  return emit(e, LAYER_RANGE, NULL, IDS(emit_int(e, 0), as_scalar(e, count), emit_int(e, 1)), NEW);
+}
+
+ulna_id axis_range(emitter *e, int first, int end) {
+  int64_t axes[ULNA_MAX_RANK];
+  int count = CLAMP(end - first, 0, ULNA_MAX_RANK);
+  for (int i = 0; i < count; i++) axes[i] = first + i;
+  return emit_ints(e, axes, count);
+}
+
+ulna_id reshaped(emitter *e, ulna_id x, ulna_id shape) {
+  return emit(e, LAYER_RESHAPE, NULL, IDS(x, shape), NEW);
+}
+
+ulna_id reshaped_keeping(emitter *e, ulna_id x, ulna_id shape) {
+  return emit(e, LAYER_RESHAPE, &(layer_params){.reshape.copy_zeros = true}, IDS(x, shape), NEW);
+}
+
+ulna_id as_scalar(emitter *e, ulna_id x) {
+  return emitted(e, x).shape.rank == 0 ? x : emit_reshape(e, x, NULL, 0, NEW);
+}
+
+ulna_id spread(emitter *e, ulna_id list, int trailing) {
+  static const int64_t dims[ULNA_MAX_RANK] = {-1, 1, 1, 1, 1, 1, 1, 1};
+  return emit_reshape(e, list, dims, CLAMP(1 + trailing, 1, ULNA_MAX_RANK), NEW);
+}
+
+ulna_id filled(emitter *e, ulna_id shape, ulna_id value) {
+  return emit(e, LAYER_FILL, NULL, IDS(shape, value), NEW);
+}
+
+ulna_id broadcast_to(emitter *e, ulna_id x, ulna_id shape) {
+  return emit(e, LAYER_BROADCAST_TO, NULL, IDS(x, shape), NEW);
+}
+
+ulna_id slice_between(emitter *e, ulna_id x, int axis, ulna_id start, ulna_id end) {
+  return emit(e, LAYER_SLICE, NULL, IDS(x, start, end, LIST_OF(e, axis)), NEW);
+}
+
+ulna_id pad_axes(onnx_node *n, ulna_id x, ulna_id amounts, ulna_id axes, ulna_id value,
+                 pad_mode mode) {
+  emitter *e = n->e;
+  amounts = emit_transpose(e, emit_reshape(e, amounts, INT64S(2, -1), NEW), INT64S(1, 0), NEW);
+  if (axes != ULNA_NONE) {
+    ulna_id none = filled(e, LIST_OF(e, onnx_rank(n, x), 2), emit_scalar(e, amounts, 0));
+    amounts = emit(e, LAYER_SCATTER_ND, NULL, IDS(none, spread(e, axes, 1), amounts), NEW);
+  }
+  return emit(e, LAYER_PAD, &(layer_params){.pad.mode = mode}, IDS(x, amounts, value), NEW);
+}
+
+bool is_empty(const emitter *e, ulna_id x) {
+  ulna_shape shape = emitted(e, x).shape;
+  return shape_product(&shape, 0, shape.rank) == 0;
+}
+
+int64_t known_dim(const emitter *e, ulna_id x, int axis) {
+  ulna_shape shape = emitted(e, x).shape;
+  if (axis < 0) axis += shape.rank;
+  return axis >= 0 && axis < shape.rank ? shape.dims[axis] : ULNA_OPEN;
+}

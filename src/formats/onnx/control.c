@@ -1,0 +1,201 @@
+/* If, Loop and Scan. An ONNX subgraph sees the names around it, whereas a body sees only its
+ * inputs, so each outer value that it uses is passed in. */
+#include "formats/onnx/arithmetic.h"
+#include "formats/onnx/loop.h"
+#include "formats/onnx/scope.h"
+
+/* A subgraph being read: into `body`, or in place if that is NULL. */
+typedef struct subgraph {
+  const graph_message *graph;
+  onnx_body *body;
+  onnx_scope scope;
+} subgraph;
+
+static const graph_message *graph_attribute(onnx_node *n, const char *name) {
+  const onnx_attribute *a = onnx_required(n, name, ATTRIBUTE_GRAPH);
+  return a ? a->graph : NULL;
+}
+
+static subgraph subgraph_begin(onnx_node *n, const graph_message *graph, onnx_body *body) {
+  return (subgraph){graph, body, scope_within(n, body ? &body->e : n->e)};
+}
+
+/* The branches of an If take the same inputs, so a name is passed to all of `subgraphs` at once. */
+static void pass_name(onnx_node *n, const char *name, subgraph *subgraphs, int count) {
+  n->scope->importer->work++;
+  const onnx_value *outer = name_find(&n->scope->values, name);
+  if (!outer || name_find(&subgraphs->scope.values, name)) return;
+  for (subgraph *s = subgraphs; s < subgraphs + count; s++) {
+    onnx_value inner = *outer;
+    if (s->body && outer->id != ULNA_NONE)
+      inner = (onnx_value){body_capture(s->body, outer->id), outer->type, ULNA_NONE};
+    scope_define(&s->scope, name, inner);
+  }
+}
+
+static void pass_outer_names(onnx_node *n, const graph_message *graph, subgraph *subgraphs,
+                             int count) {
+  for (size_t i = 0; i < graph->nodes.count; i++) {
+    const node_message *node = &graph->nodes.items[i];
+    for (int j = 0; j < node->inputs.count; j++)
+      pass_name(n, node->inputs.items[j], subgraphs, count);
+    for (int j = 0; j < node->attributes.count; j++)
+      if (node->attributes.items[j].graph)
+        pass_outer_names(n, node->attributes.items[j].graph, subgraphs, count);
+  }
+  for (size_t i = 0; i < graph->outputs.count; i++)
+    pass_name(n, graph->outputs.items[i].name, subgraphs, count);
+}
+
+static void subgraph_read(subgraph *s) {
+  scope_read_initializers(&s->scope, s->graph);
+  scope_read_nodes(&s->scope, s->graph);
+}
+
+static ulna_id subgraph_output(subgraph *s, int index) {
+  const onnx_value *value = scope_find(&s->scope, s->graph->outputs.items[index].name);
+  return value ? onnx_value_exact(s->scope.e, value) : ULNA_NONE;
+}
+
+static bool has_ports(onnx_node *n, const graph_message *graph, int inputs, int outputs) {
+  if (graph && (graph->inputs.count != (size_t)inputs || graph->outputs.count != (size_t)outputs))
+    onnx_malformed(n, "its graph has %zu inputs and %zu outputs, and needs %d and %d",
+                   graph->inputs.count, graph->outputs.count, inputs, outputs);
+  return graph && !n->e->status;
+}
+
+/* Bodies give their results in exactly their ONNX types. */
+static ulna_id set_outputs(onnx_node *n, const ulna_id *ids) {
+  n->float_type = ULNA_FLOAT32;
+  for (int i = 0; i < n->output_count; i++) onnx_set_output(n, i, ids[i]);
+  return ULNA_NONE;
+}
+
+/* ---- If ---- */
+
+static ulna_id take_branch(onnx_node *n, const graph_message *graph) {
+  subgraph s = subgraph_begin(n, graph, NULL);
+  pass_outer_names(n, graph, &s, 1);
+  subgraph_read(&s);
+  for (int i = 0; i < n->output_count; i++)
+    scope_forward(&s.scope, graph->outputs.items[i].name, n, i);
+  return ULNA_NONE;
+}
+
+static ulna_id lower_if(onnx_node *n) {
+  const graph_message *graphs[] = {graph_attribute(n, "then_branch"),
+                                   graph_attribute(n, "else_branch")};
+  if (!has_ports(n, graphs[0], 0, n->output_count) || !has_ports(n, graphs[1], 0, n->output_count))
+    return ULNA_NONE;
+  /* The other branch may not even fit the shapes, as when an exporter guards a Squeeze. */
+  double condition;
+  if (onnx_constant_input(n, 0, &condition)) return take_branch(n, graphs[condition == 0]);
+
+  onnx_body bodies[2];
+  subgraph branches[2];
+  for (int i = 0; i < 2; i++) {
+    body_begin(&bodies[i], n);
+    branches[i] = subgraph_begin(n, graphs[i], &bodies[i]);
+  }
+  for (int i = 0; i < 2; i++) pass_outer_names(n, graphs[i], branches, 2);
+  for (int i = 0; i < 2; i++) {
+    subgraph_read(&branches[i]);
+    for (int j = 0; j < n->output_count; j++)
+      onnx_add_output(&bodies[i].e, subgraph_output(&branches[i], j));
+  }
+  layer_params p = {.branch.then_body = body_end(&bodies[0])};
+  p.branch.else_body = body_end(&bodies[1]);
+
+  int input_count = 1 + (int)bodies->arguments.count;
+  ulna_id *ids = onnx_scratch(n, (size_t)input_count + (size_t)n->output_count, sizeof *ids);
+  if (!ids) return ULNA_NONE;
+  ids[0] = onnx_input(n, 0);
+  for (int i = 1; i < input_count + n->output_count; i++)
+    ids[i] = i < input_count ? bodies->arguments.items[i - 1] : NEW;
+  emit_many(n->e, LAYER_IF, &p, ids, input_count, ids + input_count, n->output_count);
+  return set_outputs(n, ids + input_count);
+}
+
+/* ---- Loop and Scan ---- */
+
+/* Reads the body of a loop whose inputs are defined, and ends the loop. Its results start at output
+ * `first` of the graph, after the condition if there is one. */
+static ulna_id *finish_loop(onnx_node *n, onnx_loop *loop, subgraph *s, int first) {
+  pass_outer_names(n, s->graph, s, 1);
+  subgraph_read(s);
+  int count = (int)s->graph->outputs.count - first;
+  ulna_id *results = onnx_scratch(n, (size_t)count, sizeof *results);
+  if (!results) {
+    body_end(&loop->body);
+    return NULL;
+  }
+  for (int i = 0; i < count; i++) results[i] = subgraph_output(s, first + i);
+  loop_end(loop, first ? subgraph_output(s, 0) : ULNA_NONE, results, count);
+  return results;
+}
+
+static void define_input(subgraph *s, int index, ulna_id id) {
+  scope_define_tensor(&s->scope, s->graph->inputs.items[index].name, id);
+}
+
+static ulna_id lower_loop(onnx_node *n) {
+  const graph_message *graph = graph_attribute(n, "body");
+  int inputs = MAX(n->input_count, 2);
+  if (n->output_count < inputs - 2) onnx_malformed(n, "it has fewer outputs than carried values");
+  if (!has_ports(n, graph, inputs, 1 + n->output_count)) return ULNA_NONE;
+  onnx_loop loop;
+  loop_begin(&loop, n, onnx_input(n, 0), onnx_input(n, 1));
+  subgraph s = subgraph_begin(n, graph, &loop.body);
+  define_input(&s, 0, loop.step);
+  define_input(&s, 1, loop.active);
+  for (int i = 2; i < inputs; i++)
+    define_input(&s, i, loop_carry(&loop, onnx_exact_input(n, i), true));
+  const ulna_id *results = finish_loop(n, &loop, &s, 1);
+  return results ? set_outputs(n, results) : ULNA_NONE;
+}
+
+/* A list with an entry for each scanned input or output; all zeros if it is absent. */
+static int32_t *scan_list(onnx_node *n, const char *name, int count) {
+  int32_t *values = onnx_scratch(n, (size_t)count, sizeof *values);
+  if (values) onnx_ints(n, name, values, count);
+  return values;
+}
+
+static ulna_id lower_scan(onnx_node *n) {
+  if (n->opset < 9) return onnx_refuse(n, "the batched Scan of opset 8 is not supported");
+  const graph_message *graph = graph_attribute(n, "body");
+  int scanned = onnx_required_int(n, "num_scan_inputs");
+  if (scanned < 1 || scanned > n->input_count || n->input_count - scanned > n->output_count)
+    return onnx_malformed(n, "num_scan_inputs does not fit its inputs and outputs");
+  int states = n->input_count - scanned, stacked = n->output_count - states;
+  const int32_t *input_axes = scan_list(n, "scan_input_axes", scanned);
+  const int32_t *backwards = scan_list(n, "scan_input_directions", scanned);
+  const int32_t *output_axes = scan_list(n, "scan_output_axes", stacked);
+  const int32_t *prepends = scan_list(n, "scan_output_directions", stacked);
+  if (!has_ports(n, graph, n->input_count, n->output_count)) return ULNA_NONE;
+
+  onnx_loop loop;
+  loop_begin(&loop, n, emit_dim(n->e, onnx_held_input(n, states), input_axes[0]), ULNA_NONE);
+  subgraph s = subgraph_begin(n, graph, &loop.body);
+  for (int i = 0; i < n->input_count; i++) {
+    ulna_id x = onnx_exact_input(n, i);
+    define_input(&s, i,
+                 i < states ? loop_carry(&loop, x, false)
+                            : loop_slice(&loop, x, input_axes[i - states], backwards[i - states]));
+  }
+  ulna_id *results = finish_loop(n, &loop, &s, 0);
+  if (!results) return ULNA_NONE;
+  for (int i = 0; i < stacked; i++) {
+    ulna_id y = results[states + i];
+    if (prepends[i]) y = emit(n->e, LAYER_REVERSE, NULL, IDS(y, LIST_OF(n->e, 0)), NEW);
+    results[states + i] = loop_move_steps(n, y, output_axes[i]);
+  }
+  return set_outputs(n, results);
+}
+
+const onnx_operator onnx_control_operators[] = {
+    {"If", lower_if, 1, 1},
+    {"Loop", lower_loop, 0, ANY_COUNT},
+    {"Scan", lower_scan, 0, ANY_COUNT},
+    {0},
+};

@@ -1,0 +1,134 @@
+/* ONNX Runtime's operators for quantised weights. */
+#include "formats/onnx/encoding.h"
+#include "formats/onnx/scope.h"
+#include "formats/onnx/shared.h"
+
+/* Bytes as the 4- or 8-bit integers that they pack along their last axis. */
+static ulna_id unpack_bytes(onnx_node *n, ulna_id bytes, int bits) {
+  emitter *e = n->e;
+  if (bits != 4 && bits != 8) return onnx_refuse(n, "%d-bit weights are not supported", bits);
+  if (emitted(e, bytes).type != ULNA_UINT8) return onnx_refuse(n, "packed values must be uint8");
+  if (bits == 8) return bytes;
+  ulna_id pairs = emit(e, LAYER_BITCAST, NULL, IDS(bytes), emit_typed(e, ULNA_UINT4));
+  return reshaped(e, pairs,
+                  JOIN(e, dims_of(e, bytes, 0, -1), scaled(e, emit_dim(e, bytes, -1), 2)));
+}
+
+/* One for each of `scales`. Each row is padded to whole bytes, and the default is the middle. */
+static ulna_id unpack_zero_points(onnx_node *n, ulna_id bytes, ulna_id scales, int bits) {
+  emitter *e = n->e;
+  if (bytes == ULNA_NONE) return emit_int(e, bits == 4 ? 8 : 128);
+  bytes = reshaped(e, bytes, JOIN(e, dims_of(e, scales, 0, -1), LIST_OF(e, -1)));
+  ulna_id all = emit_cast(e, unpack_bytes(n, bytes, bits), ULNA_UINT8);
+  return slice_between(e, all, -1, LIST_OF(e, 0), emit_dim(e, scales, -1));
+}
+
+static int32_t positive_int(onnx_node *n, const char *name) {
+  int32_t value = onnx_required_int(n, name);
+  if (value < 1) onnx_malformed(n, "%s must be positive", name);
+  return MAX(value, 1);
+}
+
+static ulna_id lower_mat_mul_n_bits(onnx_node *n) {
+  enum { A, B, SCALES, ZERO_POINTS, GROUP_INDICES, BIAS };
+  emitter *e = n->e;
+  onnx_ignore(n, "accuracy_level"); /* the least that the model can bear */
+  int32_t depth = positive_int(n, "K"), columns = positive_int(n, "N");
+  int32_t block = positive_int(n, "block_size"), bits = onnx_int(n, "bits", 4);
+  if (onnx_has_input(n, GROUP_INDICES) || onnx_flag(n, "weight_prepacked", false))
+    return onnx_refuse(n, "reordered weights are not supported");
+  int64_t blocks = (int64_t)divide_up((size_t)depth, (size_t)block), padded = blocks * block;
+  ulna_id weights =
+      emit_reshape(e, unpack_bytes(n, onnx_input(n, B), bits), INT64S(columns, padded), NEW);
+
+  /* The tensor carries its scales, so they are computed now whatever their size. */
+  size_t limit = e->fold_limit;
+  e->fold_limit = SIZE_MAX;
+  ulna_id scales = emit_reshape(e, onnx_exact_input(n, SCALES), INT64S(columns, blocks), NEW);
+  encoding code = {scales, unpack_zero_points(n, onnx_input(n, ZERO_POINTS), scales, bits),
+                   emitted(e, weights).type, 1, block};
+  e->fold_limit = limit;
+  weights = encoding_is_fixed(e, &code) ? encoding_attach(n, &code, weights)
+                                        : encoding_dequantize(n, &code, weights);
+  ulna_id a = onnx_input(n, A);
+  if (padded > depth)
+    a = pad_axes(n, a, LIST_OF(e, 0, padded - depth), LIST_OF(e, -1), ULNA_NONE, PAD_CONSTANT);
+  layer_params p = layer_defaults(LAYER_MAT_MUL);
+  p.mat_mul.transpose_b = true;
+  return emit(e, LAYER_MAT_MUL, &p, IDS(a, weights, onnx_input(n, BIAS)), NEW);
+}
+
+/* Only the rows that are picked get dequantised. */
+static ulna_id lower_gather_block_quantized(onnx_node *n) {
+  enum { DATA, INDICES, SCALES, ZERO_POINTS };
+  emitter *e = n->e;
+  ulna_id data = onnx_input(n, DATA), indices = onnx_input(n, INDICES);
+  int rank = onnx_rank(n, data), bits = onnx_int(n, "bits", 4);
+  int axis = onnx_axis(n, data, onnx_int(n, "gather_axis", 0));
+  if (onnx_axis(n, data, onnx_int(n, "quantize_axis", 1)) != rank - 1 || axis == rank - 1)
+    return onnx_refuse(n, "the blocks must lie along the last axis, and the indices along another");
+  data = emit_gather(e, data, indices, axis, NEW);
+  encoding code = {emit_gather(e, onnx_held_input(n, SCALES), indices, axis, NEW), ULNA_NONE,
+                   ULNA_INT32, -1, onnx_int(n, "block_size", 128)};
+  if (code.block < 1) return onnx_malformed(n, "block_size must be positive");
+  if (onnx_has_input(n, ZERO_POINTS))
+    code.zero_point = emit_gather(e, onnx_input(n, ZERO_POINTS), indices, axis, NEW);
+  if (onnx_input_type(n, DATA) == ULNA_UINT8) {
+    data = unpack_bytes(n, data, bits);
+    code.zero_point = unpack_zero_points(n, code.zero_point, code.scale, bits);
+  }
+  code.type = emitted(e, data).type;
+  return encoding_dequantize(n, &code, data);
+}
+
+static ulna_id lower_dynamic_mat_mul(onnx_node *n) {
+  encoding code = encoding_of(n, 2, 3, onnx_input_type(n, 1), -1);
+  if (!encoding_is_fixed(n->e, &code))
+    return onnx_refuse(n, "the weights' scales must be constant");
+  layer_params p = layer_defaults(LAYER_MAT_MUL);
+  p.mat_mul.rounding = ROUND_INPUT_WHOLE;
+  ulna_id weights = encoding_attach(n, &code, onnx_input(n, 1));
+  return emit(n->e, LAYER_MAT_MUL, &p, IDS(onnx_input(n, 0), weights, onnx_input(n, 4)), NEW);
+}
+
+static ulna_id lower_mat_mul_to_float(onnx_node *n) {
+  encoding of_a = encoding_of(n, 2, 4, onnx_input_type(n, 0), -2);
+  encoding of_b = encoding_of(n, 3, 5, onnx_input_type(n, 1), -1);
+  ulna_id a = encoding_dequantize(n, &of_a, onnx_held_input(n, 0));
+  ulna_id b = encoding_dequantize(n, &of_b, onnx_held_input(n, 1));
+  return emit(n->e, LAYER_MAT_MUL, NULL, IDS(a, b, onnx_input(n, 6)), NEW);
+}
+
+/* An LSTM whose two matrices are quantised and transposed. It runs on their real values. */
+static ulna_id lower_quantized_lstm(onnx_node *n) {
+  enum { WEIGHTS = 1, LSTM_INPUTS = 8 };
+  emitter *e = n->e;
+  onnx_value *matrices = onnx_scratch(n, 2, sizeof *matrices);
+  if (!matrices) return ULNA_NONE;
+  for (int i = 0; i < 2; i++) {
+    int scale = LSTM_INPUTS + 2 * i;
+    encoding code = encoding_of(n, scale, scale + 1, onnx_input_type(n, WEIGHTS + i), 0);
+    if (onnx_rank(n, code.scale) == 2) {
+      code.scale = emit_unsqueeze(e, code.scale, 1, NEW);
+      code.zero_point = emit_unsqueeze(e, code.zero_point, 1, NEW);
+    }
+    ulna_id real = encoding_dequantize(n, &code, onnx_input(n, WEIGHTS + i));
+    matrices[i] =
+        (onnx_value){emit_transpose(e, real, INT64S(0, 2, 1), NEW), ULNA_FLOAT32, ULNA_NONE};
+    if (e->status) return ULNA_NONE;
+    n->inputs[WEIGHTS + i] = &matrices[i];
+  }
+  const onnx_operator *lstm = name_find(&n->scope->importer->operators, "LSTM");
+  n->input_count = LSTM_INPUTS;
+  n->variant = lstm->variant;
+  return lstm->lower(n);
+}
+
+const onnx_operator onnx_microsoft_operators[] = {
+    {"com.microsoft.MatMulNBits", lower_mat_mul_n_bits, 3, 6},
+    {"com.microsoft.GatherBlockQuantized", lower_gather_block_quantized, 3, 4},
+    {"com.microsoft.DynamicQuantizeMatMul", lower_dynamic_mat_mul, 3, 5},
+    {"com.microsoft.MatMulIntegerToFloat", lower_mat_mul_to_float, 4, 7},
+    {"com.microsoft.DynamicQuantizeLSTM", lower_quantized_lstm, 3, 12},
+    {0},
+};

@@ -1,0 +1,83 @@
+/* Matrix products and determinants. */
+#include "formats/onnx/arithmetic.h"
+#include "formats/onnx/loop.h"
+
+static ulna_id lower_mat_mul(onnx_node *n) {
+  return mat_mul(n->e, onnx_input(n, 0), onnx_input(n, 1), false);
+}
+
+/* Integers are scaled by way of float64. */
+static ulna_id weighted(emitter *e, ulna_id x, float factor) {
+  ulna_type type = emitted(e, x).type;
+  if (factor == 1 || type_is_float(type)) return scaled(e, x, factor);
+  return emit_cast(e, scaled(e, emit_cast(e, x, ULNA_FLOAT64), factor), type);
+}
+
+static ulna_id lower_gemm(onnx_node *n) {
+  emitter *e = n->e;
+  layer_params p = layer_defaults(LAYER_MAT_MUL);
+  p.mat_mul.transpose_a = onnx_flag(n, "transA", false);
+  p.mat_mul.transpose_b = onnx_flag(n, "transB", false);
+  float alpha = onnx_float(n, "alpha", 1), beta = onnx_float(n, "beta", 1);
+  ulna_id a = onnx_input(n, 0), b = onnx_input(n, 1);
+  ulna_id c = onnx_has_input(n, 2) && beta != 0 ? weighted(e, onnx_input(n, 2), beta) : ULNA_NONE;
+  int64_t columns = known_dim(e, b, p.mat_mul.transpose_b ? 0 : 1);
+  bool is_bias = alpha == 1 && columns != ULNA_OPEN && emitted(e, c).shape.rank == 1 &&
+                 known_dim(e, c, 0) == columns;
+  ulna_id y =
+      weighted(e, emit(e, LAYER_MAT_MUL, &p, IDS(a, b, is_bias ? c : ULNA_NONE), NEW), alpha);
+  return is_bias || c == ULNA_NONE ? y : plus(e, y, c);
+}
+
+/* A pass for each row, so that only the few matrices that it selects are ever copied. */
+static ulna_id lower_grouped_mat_mul(onnx_node *n) {
+  ulna_id x = onnx_input(n, 0), weights = onnx_input(n, 1), groups = onnx_input(n, 2);
+  bool transposed = onnx_flag(n, "transB", false);
+  onnx_loop loop;
+  loop_begin(&loop, n, emit_dim(n->e, x, 0), ULNA_NONE);
+  emitter *e = &loop.body.e;
+  ulna_id chosen = loop_slice(&loop, groups, 0, false);
+  ulna_id matrices = emit_gather(e, body_capture(&loop.body, weights), chosen, 0, NEW);
+  ulna_id y = mat_mul(e, loop_slice(&loop, x, 0, false), matrices, transposed);
+  loop_end(&loop, ULNA_NONE, &y, 1);
+  e = n->e;
+  y = reshaped(e, y, JOIN(e, emit_shape(e, groups), emit_dim(e, weights, transposed ? 1 : 2)));
+  return onnx_has_input(n, 3) ? plus(e, y, emit_gather(e, onnx_input(n, 3), groups, 0, NEW)) : y;
+}
+
+/* Gaussian elimination. Each pass clears a column with the largest entry among the rows still free,
+ * and the sign flips once for each free row above that one. */
+static ulna_id lower_det(onnx_node *n) {
+  ulna_id x = onnx_input(n, 0), one = emit_scalar(n->e, x, 1);
+  onnx_loop loop;
+  loop_begin(&loop, n, emit_dim(n->e, x, -1), ULNA_NONE);
+  emitter *e = &loop.body.e;
+  ulna_id matrix = loop_carry(&loop, x, false);
+  ulna_id free_rows = loop_carry(&loop, filled(n->e, dims_of(n->e, x, 0, -1), one), false);
+  ulna_id product = loop_carry(&loop, filled(n->e, dims_of(n->e, x, 0, -2), one), false);
+  ulna_id column = times(e, emit_gather(e, matrix, loop.step, -1, NEW), free_rows);
+  ulna_id best = emit(e, LAYER_ARG_MAX, &(layer_params){.arg_max.keep_dims = true},
+                      IDS(apply(e, UNARY_ABS, column), emit_int(e, -1)), NEW);
+  ulna_id rows = count_to(e, emit_dim(e, matrix, -1)), zero = emit_scalar(e, matrix, 0);
+  ulna_id is_best = combine(e, BINARY_EQUAL, rows, best),
+          pivot = gather_elements(e, column, best, -1);
+  ulna_id above = choose(e, combine(e, BINARY_LESS, rows, best), free_rows, zero);
+  ulna_id signs = emit_unary_with(e, UNARY_LINEAR, -2, 1, above, NEW);
+  product = times(e, product,
+                  reduce_along(e, REDUCE_PRODUCT, choose(e, is_best, pivot, signs), -1, false));
+  ulna_id factors = choose(e, combine(e, BINARY_EQUAL, pivot, zero), zero, over(e, column, pivot));
+  ulna_id row = choose(e, emit_unsqueeze(e, is_best, -1, NEW), matrix, zero);
+  row = reduce_along(e, REDUCE_SUM, row, -2, true);
+  ulna_id results[] = {minus(e, matrix, times(e, emit_unsqueeze(e, factors, -1, NEW), row)),
+                       choose(e, is_best, zero, free_rows), product};
+  loop_end(&loop, ULNA_NONE, results, 3);
+  return results[2];
+}
+
+const onnx_operator onnx_product_operators[] = {
+    {"MatMul", lower_mat_mul, 2, 2},
+    {"Gemm", lower_gemm, 2, 3},
+    {"GroupedMatMul", lower_grouped_mat_mul, 3, 4},
+    {"Det", lower_det, 1, 1},
+    {0},
+};

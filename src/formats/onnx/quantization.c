@@ -1,0 +1,141 @@
+/* Quantising and dequantising, and the integer products of dynamically quantised models. */
+#include <string.h>
+
+#include "formats/onnx/encoding.h"
+#include "formats/onnx/shared.h"
+
+static encoding read_encoding(onnx_node *n, ulna_type type) {
+  encoding code = encoding_of(n, 1, 2, type, onnx_int(n, "axis", 1));
+  code.block = onnx_int(n, "block_size", 0);
+  if (code.block < 0) onnx_malformed(n, "block_size is negative");
+  return code;
+}
+
+static ulna_id lower_quantize(onnx_node *n) {
+  onnx_ignore(n, "saturate");  /* it concerns only the float8 types */
+  onnx_ignore(n, "precision"); /* the division is in float32, which is never too little */
+  encoding code = read_encoding(n, onnx_type(n, "output_dtype", ULNA_UINT8));
+  return encoding_quantize(n, &code, onnx_input(n, 0));
+}
+
+static ulna_id lower_dequantize(onnx_node *n) {
+  encoding code = read_encoding(n, onnx_input_type(n, 0));
+  n->float_type = onnx_type(n, "output_dtype", n->float_type);
+  return encoding_dequantize(n, &code, n->inputs[0]->id);
+}
+
+static ulna_id lower_dynamic_quantize(onnx_node *n) {
+  emitter *e = n->e;
+  ulna_id x = onnx_input(n, 0);
+  ulna_id low =
+      combine_with(e, BINARY_MINIMUM, emit_reduce(e, REDUCE_MIN, x, ULNA_NONE, false, NEW), 0);
+  ulna_id high =
+      combine_with(e, BINARY_MAXIMUM, emit_reduce(e, REDUCE_MAX, x, ULNA_NONE, false, NEW), 0);
+  ulna_id scale = choose(e, combine(e, BINARY_EQUAL, low, high), emit_scalar(e, x, 1),
+                         combine_with(e, BINARY_DIV, minus(e, high, low), UINT8_MAX));
+  encoding code = {scale, ULNA_NONE, ULNA_UINT8};
+  code.zero_point = encoding_quantize(n, &code, apply(e, UNARY_NEG, low));
+  onnx_set_output(n, 1, scale);
+  onnx_set_output(n, 2, emit_cast(e, code.zero_point, ULNA_UINT8));
+  return encoding_quantize(n, &code, x);
+}
+
+/* ---- MatMulInteger and ConvInteger ---- */
+
+static bool is_conv(const onnx_node *n) { return n->variant == LAYER_CONV; }
+
+/* The weights as the layer takes them, and their encoding with these scales. */
+static ulna_id read_weights(onnx_node *n, ulna_id scale, encoding *code) {
+  *code = encoding_of(n, -1, 3, onnx_input_type(n, 1), is_conv(n) ? 0 : -1);
+  code->scale = scale;
+  return is_conv(n) ? onnx_filter(n, onnx_input(n, 1)) : onnx_input(n, 1);
+}
+
+static ulna_id multiply(onnx_node *n, ulna_id x, ulna_id weights, input_rounding rounding,
+                        ulna_type result) {
+  ulna_id out = emit_typed(n->e, result);
+  if (is_conv(n)) return onnx_convolve(n, x, weights, ULNA_NONE, rounding, out);
+  layer_params p = layer_defaults(LAYER_MAT_MUL);
+  p.mat_mul.rounding = rounding;
+  return emit(n->e, LAYER_MAT_MUL, &p, IDS(x, weights), out);
+}
+
+static ulna_id lower_integer_product(onnx_node *n) {
+  emitter *e = n->e;
+  encoding of_input = encoding_of(n, -1, 2, onnx_input_type(n, 0), -2), of_weights;
+  ulna_id x = onnx_held_input(n, 0), weights = read_weights(n, ULNA_NONE, &of_weights);
+  bool per_row = known_dim(e, of_input.zero_point, 0) > 1;
+  if (!per_row && encoding_is_fixed(e, &of_input) && encoding_is_fixed(e, &of_weights)) {
+    x = encoding_attach(n, &of_input, x);
+    weights = encoding_attach(n, &of_weights, weights);
+  } else {
+    x = encoding_steps(n, &of_input, x);
+    weights = encoding_steps(n, &of_weights, weights);
+  }
+  return multiply(n, x, weights, ROUND_INPUT_NEVER, ULNA_INT32);
+}
+
+/* ---- Dynamic quantisation as one layer ----
+ *
+ * A quantiser writes   q, scale, zero = DynamicQuantizeLinear(x)
+ *                      y = Mul(Cast(MatMulInteger(q, w, zero, w_zero)), Mul(scale, w_scale)).
+ * Its last node becomes one layer on x, which leaves the layers of the others unused. */
+
+static onnx_node *made_by(const onnx_value *value, const char *type) {
+  const onnx_node *producer = value ? value->producer : NULL;
+  return producer && strcmp(producer->type, type) == 0 ? (onnx_node *)producer : NULL;
+}
+
+static bool is_output(const onnx_value *value, const onnx_node *n, int index) {
+  return value && value->producer == n && value->index == index;
+}
+
+static onnx_node *integer_product_under(const onnx_value *value) {
+  const onnx_node *cast = value->type == ULNA_FLOAT32 ? made_by(value, "Cast") : NULL;
+  if (!cast) return NULL;
+  onnx_node *product = made_by(cast->inputs[0], "MatMulInteger");
+  return product ? product : made_by(cast->inputs[0], "ConvInteger");
+}
+
+/* True if the scales are one number, or one for each column of a matrix product. */
+static bool fits_weights(const onnx_node *product, ulna_id scale) {
+  tensor t = emitted(product->e, scale);
+  if (t.shape.rank > 1) return false;
+  return ulna_tensor_count(&t) == 1 ||
+         (!is_conv(product) &&
+          t.shape.dims[0] == known_dim(product->e, product->inputs[1]->id, -1));
+}
+
+static ulna_id fuse_dynamic(const onnx_value *sums, const onnx_value *factor) {
+  onnx_node *product = integer_product_under(sums), *scales = made_by(factor, "Mul");
+  if (!product || !scales || !onnx_has_input(product, 2)) return ULNA_NONE;
+  onnx_node *quantize = made_by(product->inputs[0], "DynamicQuantizeLinear");
+  if (!quantize || !is_output(product->inputs[0], quantize, 0) ||
+      !is_output(product->inputs[2], quantize, 2))
+    return ULNA_NONE;
+  int own = is_output(scales->inputs[0], quantize, 1) ? 0 : 1;
+  ulna_id scale = onnx_input(scales, 1 - own);
+  if (!is_output(scales->inputs[own], quantize, 1) || !fits_weights(product, scale))
+    return ULNA_NONE;
+  encoding code;
+  ulna_id weights = read_weights(product, scale, &code);
+  if (!encoding_is_fixed(product->e, &code)) return ULNA_NONE;
+  return multiply(product, onnx_input(quantize, 0), encoding_attach(product, &code, weights),
+                  ROUND_INPUT_WHOLE, ULNA_FLOAT32);
+}
+
+ulna_id onnx_dynamic_product(onnx_node *mul) {
+  ulna_id y = fuse_dynamic(mul->inputs[0], mul->inputs[1]);
+  return y != ULNA_NONE ? y : fuse_dynamic(mul->inputs[1], mul->inputs[0]);
+}
+
+const onnx_operator onnx_quantization_operators[] = {
+    {"QuantizeLinear", lower_quantize, 2, 3},
+    {"DequantizeLinear", lower_dequantize, 2, 3},
+    {"DynamicQuantizeLinear", lower_dynamic_quantize, 1, 1},
+    {"MatMulInteger", lower_integer_product, 2, 4, LAYER_MAT_MUL},
+    {"ConvInteger", lower_integer_product, 2, 4, LAYER_CONV},
+    {"com.microsoft.QuantizeLinear", lower_quantize, 2, 3},
+    {"com.microsoft.DequantizeLinear", lower_dequantize, 2, 3},
+    {0},
+};

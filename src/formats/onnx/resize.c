@@ -1,0 +1,109 @@
+/* Resize, and Upsample before it. */
+#include <string.h>
+
+#include "formats/onnx/shared.h"
+#include "graph/element.h"
+
+typedef struct resize_target {
+  ulna_id sizes, scales, axes;
+} resize_target;
+
+static void read_sampling(onnx_node *n, resize_params *p) {
+  /* All three are in the order of their enums. */
+  p->grid = onnx_choice(n, "coordinate_transformation_mode",
+                        CHOICES("half_pixel", "asymmetric", "align_corners", "pytorch_half_pixel",
+                                "half_pixel_symmetric", "tf_half_pixel_for_nn"),
+                        n->opset < 11 ? GRID_ASYMMETRIC : GRID_HALF_PIXEL);
+  p->rounding = onnx_choice(n, "nearest_mode",
+                            CHOICES("floor", "ceil", "round_prefer_floor", "round_prefer_ceil"),
+                            n->opset < 11 ? NEAREST_FLOOR : NEAREST_HALF_DOWN);
+  p->filter = onnx_choice(n, "mode", CHOICES("linear", "nearest", "cubic"), RESIZE_NEAREST);
+  p->cubic_a = onnx_float(n, "cubic_coeff_a", p->cubic_a);
+  p->exclude_outside = onnx_flag(n, "exclude_outside", false);
+  p->antialias = onnx_flag(n, "antialias", false);
+  onnx_ignore(n, "extrapolation_value"); /* only tf_crop_and_resize samples outside */
+}
+
+/* Gives all the axes one scale, the least or the greatest that `sizes` asks for. */
+static void keep_aspect_ratio(emitter *e, ulna_id x, reduce_op pick, resize_target *target) {
+  ulna_id dims = emit_cast(e, emit_gather(e, emit_shape(e, x), target->axes, 0, NEW), ULNA_FLOAT32);
+  ulna_id wanted = over(e, emit_cast(e, target->sizes, ULNA_FLOAT32), dims);
+  target->scales = broadcast_to(e, reduce_along(e, pick, wanted, 0, true), emit_shape(e, dims));
+  ulna_id sizes = combine_with(e, BINARY_ADD, times(e, dims, target->scales), 0.5);
+  target->sizes = emit_cast(e, sizes, ULNA_INT64);
+}
+
+/* True if the batch and channels are known to keep their sizes. */
+static bool is_spatial(emitter *e, ulna_id x, const resize_target *target) {
+  tensor list = emitted(e, target->sizes != ULNA_NONE ? target->sizes : target->scales);
+  if (!list.data || ulna_tensor_count(&list) < 3 || list.type == ULNA_COMPLEX64) return false;
+  for (int i = 0; i < 2; i++)
+    if (load_real(&list, (size_t)i) !=
+        (double)(target->sizes != ULNA_NONE ? known_dim(e, x, i) : 1))
+      return false;
+  return true;
+}
+
+/* Makes a list for all the axes into one for a channels-last tensor. */
+static ulna_id list_channels_last(emitter *e, ulna_id list, int rank, bool spatial) {
+  if (list == ULNA_NONE) return list;
+  if (spatial) return emit_slice(e, list, 0, 2, INT64_MAX, NEW);
+  return emit_gather(e, list, JOIN(e, LIST_OF(e, 0), axis_range(e, 2, rank), LIST_OF(e, 1)), 0,
+                     NEW);
+}
+
+static ulna_id resize(onnx_node *n, resize_target t) {
+  emitter *e = n->e;
+  layer_params p = layer_defaults(LAYER_RESIZE);
+  read_sampling(n, &p.resize);
+  ulna_id x = onnx_scaled_input(n, 0);
+  int rank = onnx_rank(n, x);
+  bool all_axes = t.axes == ULNA_NONE;
+  if (all_axes) t.axes = axis_range(e, 0, rank);
+  bool spatial = all_axes && is_spatial(e, x, &t);
+  int policy = onnx_choice(n, "keep_aspect_ratio_policy",
+                           CHOICES("stretch", "not_larger", "not_smaller"), 0);
+  if (policy && t.sizes != ULNA_NONE) {
+    keep_aspect_ratio(e, x, policy == 1 ? REDUCE_MIN : REDUCE_MAX, &t);
+    spatial = false;
+  }
+  if (rank < 3) return emit(e, LAYER_RESIZE, &p, IDS(x, t.sizes, t.scales, t.axes), NEW);
+  if (all_axes) {
+    t = (resize_target){list_channels_last(e, t.sizes, rank, spatial),
+                        list_channels_last(e, t.scales, rank, spatial),
+                        spatial ? axis_range(e, 1, rank - 1) : t.axes};
+  } else {
+    ulna_id moved = JOIN(e, LIST_OF(e, 0, rank - 1), axis_range(e, 1, rank - 1));
+    t.axes = emit_gather(e, moved, t.axes, 0, NEW);
+  }
+  x = emit_channels_last(e, x, rank, NEW);
+  ulna_id y = emit(e, LAYER_RESIZE, &p, IDS(x, t.sizes, t.scales, t.axes), NEW);
+  return emit_channels_first(e, y, rank, NEW);
+}
+
+static ulna_id lower_resize(onnx_node *n) {
+  n->float_type = onnx_input_type(n, 0);
+  if (n->opset < 11) return resize(n, (resize_target){ULNA_NONE, onnx_input(n, 1), ULNA_NONE});
+  resize_target target = {onnx_input(n, 3), onnx_input(n, 2), onnx_list(n, "axes")};
+  if (is_empty(n->e, target.sizes)) target.sizes = ULNA_NONE;
+  if (target.sizes != ULNA_NONE) target.scales = ULNA_NONE;
+  return resize(n, target);
+}
+
+static ulna_id lower_upsample(onnx_node *n) {
+  ulna_id scales = onnx_input(n, 1);
+  const onnx_attribute *a = n->opset < 9 ? onnx_required(n, "scales", ATTRIBUTE_FLOATS) : NULL;
+  if (a) {
+    void *data;
+    scales = emit_constant(n->e, &(tensor){.type = ULNA_FLOAT32, .shape = {1, {a->count}}}, &data);
+    if (data) memcpy(data, a->floats, (size_t)a->count * sizeof(float));
+  }
+  n->opset = MIN(n->opset, 10); /* it never took Resize's later defaults */
+  return resize(n, (resize_target){ULNA_NONE, scales, ULNA_NONE});
+}
+
+const onnx_operator onnx_resize_operators[] = {
+    {"Resize", lower_resize, 1, 4},
+    {"Upsample", lower_upsample, 1, 2},
+    {0},
+};

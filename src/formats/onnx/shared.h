@@ -1,0 +1,37 @@
+/* The parts of float operators that their quantised and fused forms use too. `out` is as for the
+ * emitter, and says what type and quantisation the result has. */
+#pragma once
+
+#include "formats/onnx/arithmetic.h"
+
+/* Reads auto_pad, strides, dilations and pads for a tensor of this rank. */
+window onnx_window(onnx_node *n, int rank);
+
+/* Moves the channels of a convolution's weights to the end. */
+ulna_id onnx_filter(onnx_node *n, ulna_id weights);
+/* Conv by the node's attributes, with weights from onnx_filter. */
+ulna_id onnx_convolve(onnx_node *n, ulna_id x, ulna_id filter, ulna_id bias,
+                      input_rounding rounding, ulna_id out);
+
+/* Pooling by the node's attributes, and over all the spatial axes. */
+ulna_id onnx_pool(onnx_node *n, pool_op op, ulna_id x, ulna_id out);
+ulna_id onnx_pool_globally(onnx_node *n, reduce_op op, ulna_id x, ulna_id out);
+
+/* Softmax by the node's axis, as `opset` defines it. */
+ulna_id onnx_softmax(onnx_node *n, int opset, ulna_id x, bool log, ulna_id out);
+/* Normalises over the axes from `first` to `last`, with the node's epsilon. */
+ulna_id onnx_normalize(onnx_node *n, normalize_op op, const ulna_id operands[3], int first,
+                       int last, float default_epsilon);
+
+/* [batch, steps, heads * depth] as [batch, heads, steps, depth], and back. */
+ulna_id onnx_split_heads(emitter *e, ulna_id x, int64_t heads);
+ulna_id onnx_join_heads(emitter *e, ulna_id x);
+
+/* If this Mul ends a dynamically quantised product, that as one layer; else ULNA_NONE. */
+ulna_id onnx_dynamic_product(onnx_node *mul);
+
+/* The input with any quantisation that it carries, for operators that keep the scale. */
+static inline ulna_id onnx_scaled_input(onnx_node *n, int index) {
+  return type_is_float(onnx_input_type(n, index)) ? onnx_input(n, index)
+                                                  : onnx_held_input(n, index);
+}
