@@ -1,8 +1,10 @@
 /* The memory planner.
  *
- * It plays the run through as an allocator would. A buffer takes the tightest of the gaps that were
- * freed last, which are the ones still in cache, and sits at the end of the gap whose neighbour
- * stays longer, so that what is left of the gap joins the next one to be freed. */
+ * It plays the run through as an allocator would, in an arena that starts as large as the most that
+ * is ever in use, and grows if it must. A buffer takes the tightest of the gaps that were freed
+ * last, which are the ones still in cache. It sits at the end of the gap whose neighbour stays
+ * longer, so that the rest joins the next gap to be freed. A chain thus alternates between the
+ * arena's ends. */
 #include "runtime/placement.h"
 
 #include "base/status.h"
@@ -83,27 +85,44 @@ static chunk *take(arena_map *map, size_t size) {
     return gap;
   }
   gap->size -= size;
-  /* The top is kept free, since a gap there can grow. */
-  if (gap->above != &map->ends && gap->above->last > gap->below->last)
+  if (gap->above->last > gap->below->last)
     return insert_below(map, gap->above, gap->offset + gap->size, size);
   gap->offset += size;
   return insert_below(map, gap, gap->offset - size, size);
 }
 
+static size_t footprint(const lifetime *b) {
+  return b->size > SIZE_MAX / 2 ? SIZE_MAX : round_up(b->size, CACHE_LINE);
+}
+
+/* `freed` has a zero for each step. */
+static size_t peak_in_use(const lifetime *buffers, size_t count, size_t *freed) {
+  size_t peak = 0, in_use = 0, step = 0;
+  for (const lifetime *b = buffers; b < buffers + count && peak != SIZE_MAX; b++) {
+    for (; step < b->first; step++) in_use -= freed[step];
+    in_use = size_add(in_use, footprint(b));
+    freed[b->last] += footprint(b);
+    peak = MAX(peak, in_use);
+  }
+  return peak;
+}
+
 ulna_status place_buffers(lifetime *buffers, size_t count, size_t step_count, region *scratch,
                           size_t *total) {
   arena_map map = {.ends.last = SIZE_MAX,
-                   .unused = region_data(scratch, size_multiply(count, sizeof(chunk)))};
+                   .unused = region_data(scratch, size_multiply(count + 1, sizeof(chunk)))};
   chunk **ending = REGION_NEW(scratch, chunk *, step_count);
-  if (!map.unused || !ending) return out_of_memory();
+  size_t *freed = REGION_NEW(scratch, size_t, step_count);
+  if (!map.unused || !ending || !freed) return out_of_memory();
   map.ends.below = map.ends.above = map.ends.newer = map.ends.older = &map.ends;
+  release(&map, take_from_top(&map, peak_in_use(buffers, count, freed)));
   size_t step = 0;
   for (lifetime *b = buffers; b < buffers + count && map.ends.offset != SIZE_MAX; b++) {
     for (; step < b->first; step++)
       for (chunk *c = ending[step]; c; c = c->next_ending) release(&map, c);
     b->offset = 0;
     if (!b->size) continue;
-    chunk *c = take(&map, b->size > SIZE_MAX / 2 ? SIZE_MAX : round_up(b->size, CACHE_LINE));
+    chunk *c = take(&map, footprint(b));
     b->offset = c->offset;
     c->last = b->last;
     c->next_ending = ending[b->last];

@@ -1,4 +1,7 @@
 /* Building and editing networks, loading files, and making models. */
+#include <unistd.h>
+
+#include "base/file.h"
 #include "rig.h"
 
 static size_t tensor_count(const ulna_network *net) {
@@ -122,6 +125,37 @@ static void wrong_files_are_named(void **state) {
   assert_null(model);
 }
 
+static void a_model_outlives_its_bytes(rig *r) {
+  const char *path = "examples/shapes.tflite";
+  if (access(path, R_OK) != 0) skip();
+  mapped_file file;
+  assert_ok(file_map(path, &file));
+  char *bytes = guarded_allocate(file.size + 1); /* the spare byte misaligns them */
+  memcpy(bytes, file.bytes, file.size);
+  ulna_model *models[2];
+  MUST(r, ulna_model_load(path, &r->options, &models[0]));
+  MUST(r, ulna_model_load_memory(bytes, file.size, &r->options, &models[1]));
+  guarded_release(bytes, file.size + 1);
+  file_unmap(&file);
+
+  const ulna_signature *ports = ulna_model_signature(models[0], 0);
+  size_t size = ulna_tensor_size(&ports->inputs[0].tensor);
+  void *picture = guarded_allocate(size);
+  ulna_context *contexts[2];
+  for (int i = 0; i < 2; i++) {
+    MUST(r, ulna_context_create(models[i], &contexts[i]));
+    assert_ok(ulna_context_bind_input(contexts[i], 0, picture, size));
+    MUST(r, ulna_context_run(contexts[i]));
+  }
+  r->model = models[1];
+  r->context = contexts[1];
+  const tensor *first = ulna_context_output(contexts[0], 0);
+  check_output(r, 0, first->data, ulna_tensor_count(&ports->outputs[0].tensor));
+  ulna_context_destroy(contexts[0]);
+  ulna_model_destroy(models[0]);
+  guarded_release(picture, size);
+}
+
 /* ---- Custom operators ---- */
 
 static ulna_status keep_check(const ulna_operator_call *call) {
@@ -188,6 +222,7 @@ int main(void) {
       SCENARIO(a_missing_input_is_named),
       SCENARIO(backends_are_chosen_by_name),
       cmocka_unit_test(wrong_files_are_named),
+      FAILING_SCENARIO(a_model_outlives_its_bytes),
       FAILING_SCENARIO(a_custom_operator_runs),
       SCENARIO(a_custom_operator_is_checked),
   };

@@ -54,12 +54,12 @@ static void random_buffers_never_overlap_and_waste_little(void **state) {
   assert_true(totals < 1.3 * peaks);
 }
 
-static void a_long_chain_uses_two_buffers(void **state) {
+static void a_long_chain_needs_only_its_largest_pair(void **state) {
   (void)state;
   enum { COUNT = 200000 };
   lifetime *buffers = test_malloc(COUNT * sizeof *buffers);
-  for (size_t i = 0; i < COUNT; i++) buffers[i] = (lifetime){1024, i, i + 1};
-  assert_int_equal(place(buffers, COUNT, COUNT + 1), 2048);
+  for (size_t i = 0; i < COUNT; i++) buffers[i] = (lifetime){1024 * (1 + i * 3 % 7), i, i + 1};
+  assert_int_equal(place(buffers, COUNT, COUNT + 1), 1024 * (4 + 7));
   test_free(buffers);
 }
 
@@ -79,7 +79,7 @@ static void a_total_that_overflows_saturates(void **state) {
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(random_buffers_never_overlap_and_waste_little),
-      cmocka_unit_test(a_long_chain_uses_two_buffers),
+      cmocka_unit_test(a_long_chain_needs_only_its_largest_pair),
       cmocka_unit_test(the_latest_gap_is_reused),
       cmocka_unit_test(a_total_that_overflows_saturates),
   };

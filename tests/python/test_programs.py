@@ -6,6 +6,7 @@ and returns their output with the function of (values, state) that NumPy compute
 
 import numpy as np
 import pytest
+
 import ulna
 from support import scaled
 
