@@ -41,6 +41,12 @@ static choice choose_rows(const strided_copy *c, int columns, int64_t least_colu
     if (a[i].count > a[ch.rows].count) ch.rows = i;
   ch.tile_columns = MAX(TILE_BYTES / a[columns].to / least_columns, 1) * least_columns;
   if (ch.rows == NO_SIDE) return ch;
+  if (a[ch.rows].from > 0 && a[ch.rows].from < a[columns].from) {
+    /* The rows are interleaved in the source, so a tile takes them together. */
+    ch.tile_rows = 32;
+    ch.tile_columns = MAX(TILE_BYTES / a[columns].from / least_columns, 1) * least_columns;
+    return ch;
+  }
   /* Tiles of narrow rows span even stretches of the destination, which other copies may share. */
   int64_t width = a[columns].count * a[columns].to;
   ch.tile_rows = MAX(TILE_BYTES / a[ch.rows].to, CLAMP(TILE_BYTES / width, 1, 32));
