@@ -54,8 +54,10 @@ static size_t count_in_blocks(const tensor *output, const tensor *start, const t
   }
   uint64_t first = (uint64_t)load_int(start, 0), pace = (uint64_t)load_int(step, 0);
   if (output->type == ULNA_INT32) {
-    uint32_t *values = output->data, next = (uint32_t)first;
-    for (size_t i = 0; i < count; i++, next += (uint32_t)pace) values[i] = next;
+    uint32_t *values = output->data, offsets[BLOCK];
+    for (size_t i = 0; i < BLOCK; i++) offsets[i] = (uint32_t)(i * pace);
+    for (size_t at = 0; at < count; at += BLOCK, values += BLOCK, first += BLOCK * pace)
+      for (size_t i = 0; i < BLOCK; i++) values[i] = (uint32_t)first + offsets[i];
   } else if (output->type == ULNA_INT64) {
     uint64_t *values = output->data;
     for (size_t i = 0; i < count; i++, first += pace) values[i] = first;

@@ -81,6 +81,13 @@ def test_reverse_sequence(rng):
     check("ReverseSequence", [x, lengths], expected, rng, time_axis=0, batch_axis=-1)
 
 
+def test_frame(rng):
+    x = any_bits(rng, (2, 11, 3))
+    frames = np.stack([x[:, start : start + 4] for start in (0, 3, 6)], 1)
+    check("Frame", [x, ints(4), ints(3)], frames, rng, axis=1)
+    check("Frame", [x, ints(4), ints(1)], np.zeros((2, 11, 0, 4), x.dtype), rng)
+
+
 def test_one_hot(rng):
     for axis in (-1, 0, 1):
         picks, (on, off) = rng.integers(-1, 6, (2, 3)), any_bits(rng, (2, 1), "int64")
@@ -91,11 +98,11 @@ def test_one_hot(rng):
 @pytest.mark.parametrize(
     ("dtype", "arguments"),
     [
-        ("int32", (3, 20, 4)),
+        ("int32", (3, 200, 4)),
         ("int16", (5, -6, -5)),
         ("int32", (5, 5, 1)),
-        ("int64", (2**62 + 1, 2**62 + 9, 3)),
-        ("float32", (1, -2, -0.75)),
+        ("int64", (2**62 + 1, 2**62 + 99, 3)),
+        ("float32", (1, -30, -0.75)),
         ("float64", (0, 1, 2)),
     ],
 )

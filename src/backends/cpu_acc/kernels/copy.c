@@ -5,6 +5,7 @@
 
 /* From here on the C library's copy is worth its call. */
 #define LONG_RUN 2048
+#define CLASHING_STRIDE 1024
 
 /* ---- Runs ---- */
 
@@ -132,15 +133,16 @@ KERNEL_INLINE void transpose_block(char *to, ptrdiff_t row_to, const char *from,
   UNROLLED for (ptrdiff_t i = 0; i < n; i++) vb_store(to + i * row_to, v[i]);
 }
 
-/* Works in squares of one cache line a side, so that no line is fetched twice. The last block along
- * each side overlaps the one before. */
+/* Works in bands of whole cache lines of the source: one, if the destination's rows would compete
+ * for the same cache sets. The last block along each side overlaps the one before. */
 KERNEL_INLINE void transpose_sized(copy_tile t, char *to, const char *from, size_t rows,
                                    size_t columns, size_t size) {
-  const size_t height = QUAD_BYTES / size, width = VEC_BYTES / size, line = CACHE_LINE / size;
-  for (size_t top = 0; top < rows; top += line)
+  const size_t height = QUAD_BYTES / size, width = VEC_BYTES / size;
+  const size_t band = (t.row_to % CLASHING_STRIDE ? 4 : 1) * (CACHE_LINE / size);
+  for (size_t top = 0; top < rows; top += band)
     for (size_t left = 0; left < columns; left += width) {
       ptrdiff_t column = (ptrdiff_t)MIN(left, columns - width);
-      for (size_t next = top; next < MIN(top + line, rows); next += height) {
+      for (size_t next = top; next < MIN(top + band, rows); next += height) {
         ptrdiff_t row = (ptrdiff_t)MIN(next, rows - height);
         transpose_block(to + row * t.row_to + column * (ptrdiff_t)size, t.row_to,
                         from + column * t.column_from + row * (ptrdiff_t)size, t.column_from, size);
