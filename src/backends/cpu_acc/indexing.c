@@ -98,7 +98,9 @@ static ulna_status plan_gather(planner *p, const layer_call *call, const void *p
 static ulna_status plan_gather_elements(planner *p, const layer_call *call, const void *packed) {
   if (!is_common(call, 1)) return plan_reference(p, call, packed);
   lookup l = {1, 1, .count = ulna_tensor_count(input_of(call, 1)), .inner = 1};
-  add_gather(p, call, &l, plan_element_rows(p, call, call->params->gather_elements.axis));
+  int32_t axis = call->params->gather_elements.axis;
+  if (element_size(call) == FETCHED_SIZE) plan_element_fetch(p, call, axis);
+  else add_gather(p, call, &l, plan_element_rows(p, call, axis));
   return NULL;
 }
 
@@ -287,7 +289,8 @@ static void top_task(const void *args, size_t task, void *scratch) {
   for (size_t i = part_start(lines, a->tasks, task); i < end; i++) {
     const char *line = a->lines + i * s.length * a->size;
     a->kernels->top(a->type, line, s.length, a->smallest, a->k, scratch);
-    store_top(a, line, scratch, i / s.inner * a->k * s.inner + i % s.inner);
+    store_top(a, line, scratch,
+              s.inner == 1 ? i * a->k : i / s.inner * a->k * s.inner + i % s.inner);
   }
 }
 

@@ -4,6 +4,7 @@
 typedef struct rows_args {
   tensor indices;
   size_t *rows;
+  const char *table; /* if set, `rows` receives its elements instead */
   size_t count;
   /* What each index of a tuple runs over. */
   int depth;
@@ -12,26 +13,42 @@ typedef struct rows_args {
   int64_t stride, paces[ULNA_MAX_RANK];
 } rows_args;
 
-/* Sets rows[i] to base + i * pace + stride * the index, for `count` indices from `first` on. */
-static ulna_status place_indices(const rows_args *a, size_t first, size_t count, int64_t base,
-                                 int64_t pace) {
-  const tensor indices = {.type = a->indices.type, .data = a->indices.data};
+/* Row i is base + i * pace + stride * the index, for `count` indices from `first` on. With a `size`
+ * it is an element, which is fetched at once. */
+static inline __attribute__((always_inline)) ulna_status
+place_indices(const rows_args *a, size_t first, size_t count, int64_t base, int64_t pace,
+              ulna_type type, size_t size) {
+  const tensor indices = {.type = type, .data = a->indices.data};
   const int64_t length = a->lengths[0], stride = a->stride;
-  size_t *rows = a->rows;
+  void *to = a->rows;
+  const char *table = a->table;
   for (size_t at = first; at < first + count; at++, base += pace) {
     int64_t index = common_index(&indices, at);
-    index += index < 0 ? length : 0;
-    if ((uint64_t)index >= (uint64_t)length)
-      return index_read(&a->indices, at, length, &(int64_t){0});
-    rows[at] = (size_t)(base + index * stride);
+    if (__builtin_expect((uint64_t)index >= (uint64_t)length, 0)) {
+      if (index >= 0 || index < -length) return index_read(&a->indices, at, length, &(int64_t){0});
+      index += length;
+    }
+    size_t row = (size_t)(base + index * stride);
+    if (size) memcpy((char *)to + at * size, table + row * size, size);
+    else ((size_t *)to)[at] = row;
   }
   return NULL;
+}
+
+static ulna_status place_line(const rows_args *a, size_t first, size_t count, int64_t base,
+                              int64_t pace) {
+  bool wide = a->indices.type == ULNA_INT64;
+  if (a->table)
+    return wide ? place_indices(a, first, count, base, pace, ULNA_INT64, FETCHED_SIZE)
+                : place_indices(a, first, count, base, pace, ULNA_INT32, FETCHED_SIZE);
+  return wide ? place_indices(a, first, count, base, pace, ULNA_INT64, 0)
+              : place_indices(a, first, count, base, pace, ULNA_INT32, 0);
 }
 
 static ulna_status find_lookup_rows(void *args, void *scratch) {
   (void)scratch;
   const rows_args *a = args;
-  if (a->depth == 1) return place_indices(a, 0, a->count, 0, 0);
+  if (a->depth == 1) return place_line(a, 0, a->count, 0, 0);
   for (size_t tuple = 0, at = 0; tuple < a->count; tuple++) {
     int64_t row = 0;
     for (int i = 0; i < a->depth; i++, at++) {
@@ -57,7 +74,7 @@ static ulna_status find_element_rows(void *args, void *scratch) {
   for (size_t first = 0; first < a->count; first += width) {
     int64_t base = 0;
     for (int i = 0; i < lines.rank; i++) base += coordinates[i] * a->paces[i];
-    TRY(place_indices(a, first, width, base, a->paces[lines.rank]));
+    TRY(place_line(a, first, width, base, a->paces[lines.rank]));
     shape_next_index(&lines, coordinates);
   }
   return NULL;
@@ -74,14 +91,20 @@ static ulna_status find_segment_rows(void *args, void *scratch) {
   return NULL;
 }
 
-static buffer_id plan_rows(planner *p, ulna_id indices, step_checked *find, rows_args args) {
-  buffer_id rows = schedule_temporary(p->s, size_multiply(args.count, sizeof(size_t)));
-  rows_args *a = schedule_step(p->s, (step){"check_indices", .checked = find}, sizeof *a);
-  if (!a) return ULNA_NONE;
+static rows_args *add_step(planner *p, step description, rows_args args, ulna_id indices,
+                           buffer_id to) {
+  rows_args *a = schedule_step(p->s, description, sizeof *a);
+  if (!a) return NULL;
   *a = args;
   a->indices = p->s->tensors[indices];
   schedule_use(p->s, &a->indices.data, indices);
-  schedule_use(p->s, &a->rows, rows);
+  schedule_use(p->s, &a->rows, to);
+  return a;
+}
+
+static buffer_id plan_rows(planner *p, ulna_id indices, step_checked *find, rows_args args) {
+  buffer_id rows = schedule_temporary(p->s, size_multiply(args.count, sizeof(size_t)));
+  add_step(p, (step){"check_indices", .checked = find}, args, indices, rows);
   return rows;
 }
 
@@ -91,7 +114,7 @@ buffer_id plan_lookup_rows(planner *p, ulna_id indices, const lookup *l) {
   return plan_rows(p, indices, find_lookup_rows, a);
 }
 
-buffer_id plan_element_rows(planner *p, const layer_call *call, int32_t axis) {
+static rows_args element_args(const layer_call *call, int32_t axis) {
   const tensor *table = input_of(call, 0);
   int along = axis_from_front(axis, table);
   rows_args a = {.count = ulna_tensor_count(input_of(call, 1))};
@@ -99,7 +122,18 @@ buffer_id plan_element_rows(planner *p, const layer_call *call, int32_t axis) {
   a.lengths[0] = table->shape.dims[along];
   a.stride = a.paces[along];
   a.paces[along] = 0;
-  return plan_rows(p, call->layer->inputs[1], find_element_rows, a);
+  return a;
+}
+
+buffer_id plan_element_rows(planner *p, const layer_call *call, int32_t axis) {
+  return plan_rows(p, call->layer->inputs[1], find_element_rows, element_args(call, axis));
+}
+
+void plan_element_fetch(planner *p, const layer_call *call, int32_t axis) {
+  const layer *l = call->layer;
+  rows_args *a = add_step(p, (step){"gather", .checked = find_element_rows},
+                          element_args(call, axis), l->inputs[1], l->outputs[0]);
+  if (a) schedule_use(p->s, &a->table, l->inputs[0]);
 }
 
 buffer_id plan_segment_rows(planner *p, const layer_call *call) {

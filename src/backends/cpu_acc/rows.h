@@ -13,6 +13,10 @@ buffer_id plan_element_rows(planner *p, const layer_call *call, int32_t axis);
 /* Segments of the output, with SIZE_MAX for a negative id. */
 buffer_id plan_segment_rows(planner *p, const layer_call *call);
 
+/* All of GatherElements in one pass, for elements of this size. */
+#define FETCHED_SIZE 4
+void plan_element_fetch(planner *p, const layer_call *call, int32_t axis);
+
 /* True if the indices have a type that those take. */
 static inline bool has_common_indices(const tensor *indices) {
   return indices->type == ULNA_INT32 || indices->type == ULNA_INT64;

@@ -54,6 +54,15 @@ KERNEL_INLINE vi load_keys(ulna_type type, const void *values) {
   return vi_select(size > FLOAT_INFINITY_BITS, vi_splat(INT32_MAX), (size ^ sign) - sign);
 }
 
+/* Puts each of the first `length` lanes behind as many as beat it. */
+KERNEL_INLINE void rank_lanes(vi keys, size_t length, uint64_t *entries) {
+  for (size_t lane = 0; lane < length; lane++) {
+    unsigned better = vi_bits(keys > keys[lane]) & ((1U << length) - 1);
+    unsigned earlier = vi_bits(keys == keys[lane]) & ((1U << lane) - 1);
+    entries[__builtin_popcount(better | earlier)] = ranked(keys[lane], lane);
+  }
+}
+
 /* Collects the keys above the k-th largest so far, which few are, and thins them out when there is
  * no more room. */
 KERNEL_INLINE void top_of_type(ulna_type type, size_t size, const char *line, size_t length,
@@ -74,6 +83,10 @@ KERNEL_INLINE void top_of_type(ulna_type type, size_t size, const char *line, si
       passed = (vi_bits(keys > bar) | unbarred) & ((1U << (length - at)) - 1);
     }
     if (!passed) continue;
+    if (length <= LANES) {
+      rank_lanes(keys, length, entries);
+      return;
+    }
     int32_t lanes[LANES];
     vi_store(lanes, keys);
     for (; passed; passed &= passed - 1) {
