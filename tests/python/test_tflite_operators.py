@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import ulna
-from support import BACKENDS, assert_same, relative_rms, scaled
+from support import BACKENDS, relative_rms, scaled
 from tflite_cases import MAKERS, Draw
 from tflite_writer import run_litert, write
 
@@ -14,19 +14,22 @@ from tflite_writer import run_litert, write
 CANCELLATION = 5e-7
 
 
-def check(case):
-    model, arrays = write(case.graph), case.graph.arrays
-    expected = case.expected or run_litert(model, arrays, case.kernels)
-    reference = ulna.load(model, backends=BACKENDS[0], threads=1, optimize=False).run(*arrays)
-    assert [(a.dtype, a.shape) for a in reference] == [(e.dtype, e.shape) for e in expected]
-    for actual, wanted, tensor in zip(reference, expected, case.graph.outputs, strict=True):
+def compare(case, outputs, expected, steps):
+    assert [(a.dtype, a.shape) for a in outputs] == [(e.dtype, e.shape) for e in expected]
+    for actual, wanted, tensor in zip(outputs, expected, case.graph.outputs, strict=True):
         if tensor.quantization:
-            assert np.abs(actual.astype(int) - wanted).max(initial=0) <= case.steps
+            assert np.abs(actual.astype(int) - wanted).max(initial=0) <= steps
         elif actual.dtype.kind in "biu":
             np.testing.assert_array_equal(actual, wanted)
         elif not np.allclose(actual, wanted, 0, CANCELLATION):
             assert relative_rms(actual, wanted) <= case.tolerance
-    assert_same(ulna.load(model, threads=1).run(*arrays), reference, case.tolerance)
+
+
+def check(case):
+    model, arrays = write(case.graph), case.graph.arrays
+    reference = ulna.load(model, backends=BACKENDS[0], threads=1, optimize=False).run(*arrays)
+    compare(case, reference, case.expected or run_litert(model, arrays, case.kernels), case.steps)
+    compare(case, ulna.load(model, threads=1).run(*arrays), reference, 0)
 
 
 def describe(case):
