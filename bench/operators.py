@@ -7,6 +7,7 @@ LiteRT, with XNNPACK, is timed on `invoke` alone, and Ulna from arrays in to arr
 """
 
 import argparse
+import contextlib
 import statistics
 import sys
 import time
@@ -64,7 +65,7 @@ class Timing(NamedTuple):
     type: str
     size: str
     ulna_us: float
-    litert_us: float
+    litert_us: float = np.nan
 
     @property
     def ratio(self) -> float:
@@ -89,7 +90,7 @@ def fastest_us(call: Callable[[], object], seconds: float) -> float:
 
 
 def time_operator(name: str, seconds: float) -> Iterator[Timing]:
-    """Nothing if LiteRT has no kernel for it."""
+    """LiteRT's time is NaN where it has no kernel."""
     for size in SHAPES:
         for type in TYPES:
             draw = Typical(name, type, size)
@@ -97,12 +98,11 @@ def time_operator(name: str, seconds: float) -> Iterator[Timing]:
             if type not in (TYPES[0], draw.chosen_type):
                 continue
             model, arrays = write(graph), graph.arrays
-            try:
+            calls = [partial(ulna.load(model, threads=1).run, *arrays)]
+            with contextlib.suppress(RuntimeError, ValueError):
                 litert = LiteRT(model, XNNPACK)
                 litert.run(*arrays)
-            except RuntimeError:
-                continue
-            calls = partial(ulna.load(model, threads=1).run, *arrays), litert.invoke
+                calls.append(litert.invoke)
             rounds = [[fastest_us(call, seconds / 2) for call in calls] for _ in range(2)]
             yield Timing(name, draw.chosen_type, size, *np.min(rounds, axis=0))
 
@@ -120,7 +120,7 @@ def main() -> None:
     for name in arguments.names or sorted(MAKERS):
         for timing in time_operator(name, arguments.seconds):
             print(timing, flush=True)
-            timings.append(timing)
+            timings += [timing] if np.isfinite(timing.ratio) else []
     if not timings:
         sys.exit("LiteRT runs none of these")
     mean = statistics.geometric_mean(timing.ratio for timing in timings)

@@ -33,7 +33,7 @@ def check(case):
 
 
 def describe(case):
-    [op] = case.graph.operators
+    op = case.graph.operators[-1]
     operands = [t and (t.role, t.type, t.shape, t.quantization) for t in op.inputs + op.outputs]
     return f"{operands} {getattr(op.options, '__dict__', op.options)}"
 

@@ -259,10 +259,11 @@ def with_a_bad_byte(rng, whole):
 def with_a_bad_field(rng, graph):
     """A well-formed FlatBuffer, with an odd number or a list of the wrong length somewhere."""
     model = to_schema(copy.deepcopy(graph))
-    [operator], tensors = model.subgraphs[0].operators, model.subgraphs[0].tensors
+    operator, tensors = rng.choice(model.subgraphs[0].operators), model.subgraphs[0].tensors
     table, tensor = operator.builtinOptions or operator.builtinOptions2, rng.choice(tensors)
     fields = [(operator, "inputs"), (operator, "outputs"), (tensor, "shape"), (tensor, "type")]
-    fields += [(table, name) for name in getattr(table, "__dict__", ()) if name != "name"]
+    settings = getattr(table, "__dict__", {}).items()
+    fields += [(table, name) for name, value in settings if not isinstance(value, str)]
     owner, name = fields[rng.integers(len(fields))]
     value, odd = getattr(owner, name), int(rng.choice(ODD_NUMBERS))
     if np.ndim(value):
