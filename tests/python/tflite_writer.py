@@ -31,7 +31,7 @@ class Tensor:
 
 
 def _holding(role, values, quantization, type, fields):
-    array = np.asarray(values)
+    array = np.asarray(values, order="C")
     if not isinstance(values, np.ndarray | np.generic):
         array = array.astype("float32" if array.dtype.kind == "f" and array.size else "int32")
     return Tensor(role, type or array.dtype.name, array.shape, quantization, array, fields)

@@ -73,11 +73,6 @@ static void lower_values_and_indices(tflite_node *n) {
   tflite_lower_directly(n);
 }
 
-/* 0, 1, ... up to the length of an axis. */
-static ulna_id emit_positions(tflite_node *n, ulna_id x, int axis) {
-  return tflite_count_to(n, emit_squeeze(n->e, emit_dim(n->e, x, axis), 0, NEW));
-}
-
 /* `diagonal` where a row meets its column, and `rest` elsewhere. */
 static void emit_diagonal(tflite_node *n, ulna_id rows, ulna_id columns, ulna_id diagonal,
                           ulna_id rest) {
@@ -88,14 +83,14 @@ static void emit_diagonal(tflite_node *n, ulna_id rows, ulna_id columns, ulna_id
 }
 
 static void lower_matrix_diag(tflite_node *n) {
-  ulna_id positions = emit_positions(n, input_id(n, 0), -1);
+  ulna_id positions = tflite_positions(n, input_id(n, 0), -1);
   emit_diagonal(n, positions, positions, input_id(n, 0), emit_scalar(n->e, output_id(n, 0), 0));
 }
 
 static void lower_matrix_set_diag(tflite_node *n) {
   emitter *e = n->e;
   ulna_id x = tflite_relabel(n, input_id(n, 0), output_id(n, 0));
-  ulna_id rows = emit_positions(n, x, -2), columns = emit_positions(n, x, -1);
+  ulna_id rows = tflite_positions(n, x, -2), columns = tflite_positions(n, x, -1);
   /* A tall matrix has more rows than its diagonal has values. */
   ulna_id wrapped = emit_binary(e, BINARY_FLOOR_MOD, rows, emit_dim(e, input_id(n, 1), -1), NEW);
   emit_diagonal(n, rows, columns, emit_gather(e, input_id(n, 1), wrapped, -1, NEW), x);

@@ -22,9 +22,10 @@ static void read_options(tflite_node *n) {
                                 .activation = c.activation};
 }
 
-/* Turns coordinates along an axis of the input into coordinates within their windows. */
-static ulna_id within_window(tflite_node *n, ulna_id coordinates, int axis) {
+/* For each coordinate along an axis of the input, the coordinate within its window. */
+static ulna_id within_window(tflite_node *n, int axis) {
   emitter *e = n->e;
+  ulna_id coordinates = tflite_positions(n, input_id(n, 0), axis);
   ulna_id size = emit_int(e, n->options.filter[axis]);
   if (n->options.padding == TFLITE_SAME) {
     ulna_id negated = emit_unary(e, UNARY_NEG, emit_dim(e, input_id(n, 0), axis), NEW);
@@ -35,6 +36,17 @@ static ulna_id within_window(tflite_node *n, ulna_id coordinates, int axis) {
   return emit_binary(e, BINARY_FLOOR_MOD, coordinates, size, NEW);
 }
 
+/* For each spatial cell of the input, its position in its window. */
+static ulna_id window_positions(tflite_node *n) {
+  emitter *e = n->e;
+  ulna_id rows = within_window(n, 1), columns = within_window(n, 2);
+  rows = emit_binary(e, BINARY_MUL, rows, emit_int(e, n->options.filter[2]), NEW);
+  ulna_id cells = emit_binary(e, BINARY_ADD, emit_unsqueeze(e, rows, 1, NEW), columns, NEW);
+  cells = emit_cast(e, emit_reshape(e, cells, INT64S(-1), NEW), ULNA_FLOAT32);
+  /* MediaPipe adds this so that a GPU's rounding cannot change the integer part. */
+  return emit_unary_with(e, UNARY_LINEAR, 1, 0.1F, cells, NEW);
+}
+
 static void lower_arg_max_pool(tflite_node *n) {
   emitter *e = n->e;
   const tflite_options *o = &n->options;
@@ -43,14 +55,7 @@ static void lower_arg_max_pool(tflite_node *n) {
   ulna_id results[] = {o->activation ? NEW : output_id(n, 0), NEW};
   emit_many(e, LAYER_ARG_MAX_POOL, &p, n->inputs, 1, results, 2);
   if (o->activation) tflite_activate(n, results[0], output_id(n, 0));
-
-  ulna_id width = emit_dim(e, input_id(n, 0), 2);
-  ulna_id row = within_window(n, emit_binary(e, BINARY_FLOOR_DIV, results[1], width, NEW), 1);
-  ulna_id column = within_window(n, emit_binary(e, BINARY_FLOOR_MOD, results[1], width, NEW), 2);
-  ulna_id position = emit_binary(e, BINARY_MUL, row, emit_int(e, o->filter[2]), NEW);
-  position = emit_cast(e, emit_binary(e, BINARY_ADD, position, column, NEW), ULNA_FLOAT32);
-  /* MediaPipe adds this so that a GPU's rounding cannot change the integer part. */
-  emit_unary_with(e, UNARY_LINEAR, 1, 0.1F, position, output_id(n, 1));
+  emit_gather(e, window_positions(n), results[1], 0, output_id(n, 1));
 }
 
 /* [batch, height, 1, width, 1, channels] */

@@ -167,6 +167,10 @@ ulna_id tflite_count_to(tflite_node *n, ulna_id limit) {
   return emit(n->e, LAYER_RANGE, NULL, IDS(zero, limit, one), NEW);
 }
 
+ulna_id tflite_positions(tflite_node *n, ulna_id x, int axis) {
+  return tflite_count_to(n, emit_squeeze(n->e, emit_dim(n->e, x, axis), 0, NEW));
+}
+
 void tflite_lower_directly(tflite_node *n) {
   emit_many(n->e, (layer_kind)n->def->variant, NULL, n->inputs, n->input_count, n->outputs,
             n->output_count);

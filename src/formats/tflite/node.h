@@ -134,8 +134,9 @@ input_rounding tflite_rounding(const tflite_node *n, ulna_id weights, ulna_id in
 
 /* ---- Lowerings that several files use ---- */
 
-/* 0, 1, ... below an int64 scalar. */
+/* 0, 1, ... below an int64 scalar, or below the length of an axis. */
 ulna_id tflite_count_to(tflite_node *n, ulna_id limit);
+ulna_id tflite_positions(tflite_node *n, ulna_id x, int axis);
 /* The layer that `variant` names, with the node's operands in their order and default parameters.
  */
 void tflite_lower_directly(tflite_node *n);

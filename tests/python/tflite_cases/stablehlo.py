@@ -256,7 +256,7 @@ def window_layout(d, x, reach):
     last = [x.shape[axis] - sizes[axis] + reach for axis in mapped]
     starts = np.stack([d.array("int32", batch, 0, limit) for limit in last], -1)
     vector_axis = d.pick(len(batch), 0)
-    starts = np.ascontiguousarray(np.moveaxis(starts, -1, vector_axis))
+    starts = np.moveaxis(starts, -1, vector_axis)
     return fed(starts), sizes, packed, (mapped, collapsed, packed_axes, vector_axis)
 
 
