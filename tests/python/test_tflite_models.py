@@ -135,7 +135,7 @@ def test_layer_by_layer(models, name):
     litert = LiteRT(for_litert(name, COARSE), REFERENCE, experimental_preserve_all_tensors=True)
     litert.run(*arrays)
     made = {i for op in graph.operators if len(op.outputs) for i in op.outputs.tolist()}
-    far = {}
+    far, whole_is_exact = {}, is_integer(model)
     for position, operator in enumerate(graph.operators):
         kind = operator_name(model, operator)
         outputs = [i for i in operator.outputs if network.tensor(i).quantization]
@@ -146,7 +146,11 @@ def test_layer_by_layer(models, name):
         }
         network.inputs, network.outputs = [*graph.inputs, *inputs], outputs
         given = [*arrays, *map(litert.get_tensor, inputs)]
-        for i, actual in zip(outputs, network.build().run(*given), strict=True):
+        results = network.build().run(*given)
+        # The backends are compared on the whole of an integer model, and here on the others.
+        if not whole_is_exact and all(network.tensor(i).quantization for i in inputs):
+            assert_same(network.build(backends=BACKENDS[0]).run(*given), results)
+        for i, actual in zip(outputs, results, strict=True):
             steps = np.abs(actual.astype(np.int64) - litert.get_tensor(i)).max()
             if steps > 1:
                 far[position, kind] = int(steps)
