@@ -10,5 +10,4 @@ typedef struct optimizer_options {
 
 /* Every network's shapes are freshly inferred before and after. Inputs and outputs keep their
  * order, names, types and quantisation. */
-ULNA_MUST_CHECK ulna_status optimize_module(module *m, const optimizer_options *options)
-    __attribute__((weak));
+ULNA_MUST_CHECK ulna_status optimize_module(module *m, const optimizer_options *options);

@@ -24,7 +24,7 @@ static ulna_status build(ulna_model *model, const module *source, const backend_
   network_facts *facts;
   TRY(module_prune(model->module, scratch, &facts));
   TRY(model_describe_ports(model, scratch));
-  if (!keep_layers && optimize_module) TRY(optimize(model, backends->items[0], scratch, &facts));
+  if (!keep_layers) TRY(optimize(model, backends->items[0], scratch, &facts));
   return model_compile(model, backends, facts, source, scratch);
 }
 

@@ -1,12 +1,13 @@
 """What the tests share: real models, seeded inputs, and comparisons between backends."""
 
-import json
 import os
 from pathlib import Path
 
 import numpy as np
 
 import ulna
+from bench.inputs import model_inputs as model_inputs
+from bench.inputs import random_array as random_array
 
 ROOT = Path(__file__).resolve().parents[2]
 MODELS = Path(os.environ.get("ULNA_MODELS", ROOT.parent / "shared" / "models"))
@@ -23,39 +24,6 @@ def model_names(pattern="*"):
     """The real models that match and are meant to load, for parametrising a test."""
     paths = (path for path in MODELS.glob(pattern) if path.suffix in (".tflite", ".onnx"))
     return sorted(path.name for path in paths if not path.name.startswith("wrong_"))
-
-
-def random_array(rng, shape, dtype="float32", bounds=None):
-    """Uniform values within `bounds`: by default [-1, 1], an 8- or 16-bit type's whole range, and
-    0 to 9 for wider integers."""
-    dtype = np.dtype(dtype)
-    if dtype.kind == "b":
-        return np.asarray(rng.random(shape) < 0.5)
-    if dtype.kind in "iu":
-        info = np.iinfo(dtype)
-        low, high = bounds or ((info.min, info.max) if dtype.itemsize <= 2 else (0, 9))
-        return np.asarray(rng.integers(low, high, shape, dtype, endpoint=True))
-    values = rng.uniform(*(bounds or (-1, 1)), shape)
-    if dtype.kind == "c":
-        values = values + 1j * rng.uniform(*(bounds or (-1, 1)), shape)
-    return np.asarray(values).astype(dtype)
-
-
-def model_inputs(path, ports, seed=0):
-    """Seeded arrays for a model's input ports, following the inputs.json beside the model."""
-    listing = Path(path).with_name("inputs.json")
-    notes = json.loads(listing.read_text()).get(Path(path).name, {}) if listing.exists() else {}
-    rng = np.random.default_rng(seed)
-    arrays = []
-    for position, port in enumerate(ports):
-        note = notes.get(port.name) or notes.get(str(position), {})
-        shape = note.get("shape", [1 if size is None else size for size in port.shape or ()])
-        if "value" in note:
-            value = np.array(note["value"], port.dtype)
-            arrays.append(value.reshape(shape) if value.size == np.prod(shape) else value)
-        else:
-            arrays.append(random_array(rng, shape, port.dtype, note.get("range")))
-    return arrays
 
 
 def relative_rms(actual, expected):

@@ -1,0 +1,117 @@
+/* Folding a float Mul or Add by a constant, such as batch norm or a bias, into the layer before. */
+#include "optimizer/passes.h"
+
+/* The operands of a product and of Normalize stand in the same places. */
+enum { FACTORS = 1, BIAS };
+
+/* y * constant or y + constant, where the constant has one value or one for each channel. */
+typedef struct affine_step {
+  binary_op op;
+  const tensor *constant;
+  size_t channels;
+} affine_step;
+
+static bool scales(const affine_step *step) { return step->op >= BINARY_MUL; }
+
+static float apply(const affine_step *step, float value, size_t channel) {
+  float c = (float)load_real(step->constant, ulna_tensor_count(step->constant) > 1 ? channel : 0);
+  switch (step->op) {
+  case BINARY_ADD: return value + c;
+  case BINARY_SUB: return value - c;
+  case BINARY_MUL: return value * c;
+  default: return value / c;
+  }
+}
+
+/* A float32 list of the step applied to a list, or to `absent` for each channel. */
+static ulna_id emit_stepped_list(rewriter *r, const affine_step *step, ulna_id list, float absent) {
+  const tensor *old = tensor_of(r, list);
+  size_t count = ulna_tensor_count(old);
+  bool fits = count == 1 || (count == step->channels && (size_t)shape_last(&old->shape) == count);
+  if (list != ULNA_NONE && !(old->data && fits)) return ULNA_NONE;
+  void *data;
+  tensor description = {.type = ULNA_FLOAT32, .shape = {1, {(int64_t)step->channels}}};
+  ulna_id id = emit_constant(&r->e, &description, &data);
+  for (size_t i = 0; data && i < step->channels; i++) {
+    float value = old->data ? (float)load_real(old, count > 1 ? i : 0) : absent;
+    ((float *)data)[i] = apply(step, value, i);
+    if (!isfinite(((float *)data)[i])) return ULNA_NONE;
+  }
+  return id;
+}
+
+/* Scales weights whose output channel steps every `run` elements. */
+static ulna_id emit_scaled_weights(rewriter *r, const affine_step *step, ulna_id weights,
+                                   size_t run) {
+  const tensor *old = tensor_of(r, weights);
+  size_t count = ulna_tensor_count(old);
+  if (!old->data || old->type != ULNA_FLOAT32 || !read_once(r, weights) ||
+      !spend(&r->shared->bytes, ulna_tensor_size(old)))
+    return ULNA_NONE;
+  const float *factors = tensor_of(r, emit_stepped_list(r, step, ULNA_NONE, 1))->data;
+  void *data = NULL;
+  ulna_id id = factors ? emit_constant(&r->e, old, &data) : ULNA_NONE;
+  if (!data) return ULNA_NONE;
+  float *values = memcpy(data, old->data, ulna_tensor_size(old));
+  for (float *end = values + count; values < end;)
+    for (size_t channel = 0; channel < step->channels; channel++)
+      for (size_t i = 0; i < run; i++) *values++ *= factors[channel];
+  return id;
+}
+
+/* The weights of a product, or the scale of a Normalize, times the step's constant. */
+static ulna_id emit_scaled_factors(rewriter *r, const affine_step *step, const layer *l) {
+  ulna_id factors = operand(l, FACTORS);
+  if (l->kind == LAYER_NORMALIZE) return emit_stepped_list(r, step, factors, 1);
+  const ulna_shape *shape = shape_of(r, factors);
+  int64_t run = shape_product(shape, 1, shape->rank);
+  if (l->kind == LAYER_MAT_MUL) run = l->params.mat_mul.transpose_b ? shape_last(shape) : 1;
+  return emit_scaled_weights(r, step, factors, (size_t)run);
+}
+
+static bool fold_step(rewriter *r, const affine_step *step, layer *d) {
+  if (scales(step)) {
+    d->inputs[FACTORS] = emit_scaled_factors(r, step, d);
+    if (d->inputs[FACTORS] == ULNA_NONE) return false;
+    if (d->inputs[BIAS] == ULNA_NONE) return true;
+  }
+  return (d->inputs[BIAS] = emit_stepped_list(r, step, d->inputs[BIAS], 0)) != ULNA_NONE;
+}
+
+/* A float32 layer whose last axis is that of its factors and bias. */
+static bool has_channels(const rewriter *r, const layer *l) {
+  return l && tensor_of(r, operand(l, 0))->type == ULNA_FLOAT32 &&
+         (l->kind == LAYER_NORMALIZE || (is_product(l) && rank_of(r, l->inputs[FACTORS]) >= 2));
+}
+
+/* Whether the constant broadcasts along the last axis alone, and that axis is the target's too. */
+static bool is_per_channel(const rewriter *r, const tensor *constant, ulna_id y,
+                           fusion_target target) {
+  const ulna_shape *shape = shape_of(r, y), *made = shape_of(r, result(target.layer));
+  int64_t count = (int64_t)ulna_tensor_count(constant), channels = shape_last(made);
+  if (made->rank < 1 || channels < 1 || constant->shape.rank > shape->rank) return false;
+  return count == 1 || (count == channels && shape_last(&constant->shape) == channels &&
+                        shape_last(shape) == channels);
+}
+
+bool fuse_affine(rewriter *r, const layer *l) {
+  if (l->kind != LAYER_BINARY || l->params.binary.op > BINARY_DIV || operand(l, 2) != ULNA_NONE)
+    return false;
+  binary_op op = l->params.binary.op;
+  int side = tensor_of(r, l->inputs[0])->data && (op == BINARY_ADD || op == BINARY_MUL);
+  const tensor *constant = tensor_of(r, l->inputs[!side]);
+  fusion_target target = fusion_target_of(r, l->inputs[side]);
+  if (!constant->data || constant->type != ULNA_FLOAT32 || !has_channels(r, target.layer) ||
+      tensor_of(r, result(l))->type != ULNA_FLOAT32 ||
+      !is_per_channel(r, constant, l->inputs[side], target))
+    return false;
+  affine_step step = {op, constant, (size_t)shape_last(shape_of(r, result(target.layer)))};
+  layer *d = draft(r, target.layer);
+  if (!d || !spend(&r->shared->bytes, size_multiply(step.channels, 2 * sizeof(float))))
+    return false;
+  output_range *range = range_in(d->kind, &d->params);
+  if (!is_whole_range(range ? *range : l->params.binary.range) || !fold_step(r, &step, d))
+    return false;
+  if (range) *range = l->params.binary.range;
+  return replace_with_fused(r, l, target, d);
+}

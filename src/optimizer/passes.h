@@ -1,0 +1,69 @@
+/* The rules, by the file that defines them. optimizer.c puts them in order. */
+#pragma once
+
+#include "optimizer/rewrite.h"
+
+/* constants.c */
+rule refresh_shapes, fold_constants, fold_narrow_constants;
+/* identities.c */
+rule drop_identity, merge_reshapes, merge_converts, drop_broadcast;
+/* duplicates.c */
+rule merge_duplicate;
+void start_duplicates(rewriter *r);
+/* bodies.c */
+rule inline_branch, bind_constants;
+void count_calls(module_state *shared, const layer *l);
+/* updates.c */
+rule recognize_update;
+/* shapes.c */
+rule fold_known_dims, fix_reshape_sizes;
+/* quantized.c */
+rule delay_widening, keep_narrow_weights, quantize_group, multiply_integers;
+/* activations.c */
+rule name_function, recognize_activation;
+/* norms.c */
+rule recognize_norm;
+/* attention.c */
+rule recognize_attention;
+/* layout.c */
+rule sink_transpose;
+void study_layout(rewriter *r);
+/* transposes.c */
+rule merge_transposes, transpose_as_reshape, transpose_into_mat_mul, recognize_shuffle;
+/* windows.c */
+rule fuse_pad, recognize_dilation;
+/* clamps.c */
+rule bound_as_clamp, fuse_clamp;
+/* affine.c */
+rule fuse_affine;
+
+/* byte_type.c: re-encodes 8-bit activations in place. */
+ULNA_MUST_CHECK ulna_status carry_bytes_as(network *net, ulna_type type);
+
+/* ---- What rules in different files share ---- */
+
+/* A Convert to float32 of a quantised or 16-bit float tensor, which loses nothing. */
+bool widens(const rewriter *r, const layer *l);
+
+/* The layer that makes `id`, looking through one reshape, if a rewrite would leave both unread. */
+typedef struct fusion_target {
+  const layer *layer, *reshape;
+} fusion_target;
+fusion_target fusion_target_of(const rewriter *r, ulna_id id);
+/* Emits a draft of the target, and its reshape, in place of `l`. */
+bool replace_with_fused(rewriter *r, const layer *l, fusion_target target, layer *d);
+
+/* Output axis i is input axis from[i]. */
+typedef struct permutation {
+  int rank;
+  int64_t from[ULNA_MAX_RANK];
+} permutation;
+/* False unless the layer is a Transpose whose permutation is known. */
+bool permutation_of(const rewriter *r, const layer *l, permutation *p);
+permutation permutation_inverse(const permutation *p);
+/* True if it leaves the elements of a tensor of this shape in their order. */
+bool permutation_keeps_order(const permutation *p, const ulna_shape *input);
+/* Emits a Transpose, merged with any that makes `x`, and nothing where they cancel. */
+ulna_id emit_permuted(rewriter *r, ulna_id x, const permutation *p);
+/* The same for the last two axes. */
+ulna_id emit_matrix_transpose(rewriter *r, ulna_id x);
