@@ -67,17 +67,17 @@ static ulna_status transposed_geometry(const layer_call *call, window_geometry *
 
 ulna_status conv_geometry(const layer_call *call, window_geometry *geometry) {
   const ulna_shape *input = &input_of(call, 0)->shape, *weights = &input_of(call, 1)->shape;
-  REQUIRE(weights->rank == input->rank, "the input %s and the weights %s differ in rank",
-          shape_text(input).text, shape_text(weights).text);
-  for (int i = 1; i < weights->rank - 1; i++)
-    REQUIRE(weights->dims[i] != 0 && weights->dims[i] <= INT32_MAX,
-            "weights of shape %s do not make a window", shape_text(weights).text);
   if (is_transposed(call)) return transposed_geometry(call, geometry);
   return window_slide(&call->params->conv.window, input, weights->dims + 1, false, geometry);
 }
 
 ulna_status conv_shape(layer_call *call) {
   const ulna_shape *input = &input_of(call, 0)->shape, *weights = &input_of(call, 1)->shape;
+  REQUIRE(weights->rank == input->rank, "the input %s and the weights %s differ in rank",
+          shape_text(input).text, shape_text(weights).text);
+  for (int i = 1; i < weights->rank - 1; i++)
+    REQUIRE(weights->dims[i] != 0 && weights->dims[i] <= INT32_MAX,
+            "weights of shape %s do not make a window", shape_text(weights).text);
   window_geometry geometry;
   TRY(conv_geometry(call, &geometry));
   int64_t groups = groups_of(call), channels = shape_last(input), outputs = weights->dims[0];

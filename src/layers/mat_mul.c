@@ -127,9 +127,9 @@ static void attend(const layer_call *call, const double *const operands[ATTENTIO
     double sum = 0;
     for (size_t i = 0; i < depth; i++) sum += operands[QUERY][i] * operands[KEY][k * depth + i];
     scores[k] = sum * call->params->attention.scale;
-    /* In float32 a huge mask swamps the score, and models count on it for rows masked whole. */
     if (operands[MASK])
       scores[k] += operands[MASK][shape_last(&input_of(call, MASK)->shape) > 1 ? k : 0];
+    /* In float32 a huge mask swamps the score, and models count on it for rows masked whole. */
     if (output_of(call, 0)->type != ULNA_FLOAT64) scores[k] = (float)scores[k];
     largest = MAX(largest, scores[k]);
   }
@@ -144,7 +144,8 @@ static void attend(const layer_call *call, const double *const operands[ATTENTIO
 ulna_status attention_reference(layer_call *call) {
   const double *expanded[ATTENTION_INPUTS] = {0};
   double *next = call->scratch;
-  for (int i = 0; i < ATTENTION_INPUTS && input_of(call, i); i++) {
+  int inputs = input_of(call, MASK) ? ATTENTION_INPUTS : MASK;
+  for (int i = 0; i < inputs; i++) {
     expanded[i] = next;
     size_t count = ulna_tensor_count(input_of(call, i));
     for (size_t at = 0; at < count; at++) *next++ = load_real(input_of(call, i), at);
@@ -154,7 +155,7 @@ ulna_status attention_reference(layer_call *call) {
   size_t rows = (size_t)shape_product(output, 0, output->rank - 1);
   for (size_t row = 0; row < rows; row++) {
     const double *operands[ATTENTION_INPUTS] = {0};
-    for (int i = 0; i < ATTENTION_INPUTS && input_of(call, i); i++) {
+    for (int i = 0; i < inputs; i++) {
       const ulna_shape *shape = &input_of(call, i)->shape;
       size_t first = matrix_index(shape, &batch, row / queries) * (size_t)matrix_rows(shape);
       if ((i == QUERY || i == MASK) && matrix_rows(shape) > 1) first += row % queries;

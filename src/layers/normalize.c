@@ -57,12 +57,19 @@ static void softmax_of_steps(const layer_call *call, size_t start, size_t end, s
 
 static void softmax_of_reals(const layer_call *call, size_t start, size_t end, size_t stride) {
   const tensor *input = input_of(call, 0);
-  double beta = call->params->softmax.beta, top = -INFINITY, total = 0;
+  double beta = call->params->softmax.beta, top = -INFINITY, ties = 0, rest = 0;
   for (size_t i = start; i < end; i += stride) top = fmax(top, beta * load_real(input, i));
-  for (size_t i = start; i < end; i += stride) total += exp(beta * load_real(input, i) - top);
+  /* The largest elements weigh 1 and are counted apart, so that a tiny rest is not rounded away. */
   for (size_t i = start; i < end; i += stride) {
     double x = beta * load_real(input, i) - top;
-    store_real(output_of(call, 0), i, call->params->softmax.log ? x - log(total) : exp(x) / total);
+    if (x == 0) ties++;
+    else rest += exp(x);
+  }
+  rest += ties - 1;
+  for (size_t i = start; i < end; i += stride) {
+    double x = beta * load_real(input, i) - top;
+    store_real(output_of(call, 0), i,
+               call->params->softmax.log ? x - log1p(rest) : exp(x) / (1 + rest));
   }
 }
 

@@ -3,11 +3,7 @@
 
 static ulna_status slide(const layer_call *call, const window *w, const int32_t *size,
                          bool round_up, window_geometry *geometry) {
-  int64_t wide[MAX_SPATIAL_RANK];
-  for (int i = 0; i < MAX_SPATIAL_RANK; i++) {
-    REQUIRE(size[i] > 0, "a window cannot have size %" PRId32, size[i]);
-    wide[i] = size[i];
-  }
+  int64_t wide[MAX_SPATIAL_RANK] = {size[0], size[1], size[2]};
   return window_slide(w, &input_of(call, 0)->shape, wide, round_up, geometry);
 }
 
@@ -30,11 +26,17 @@ pool_span pool_span_at(const window_axis *axis, int64_t output, bool count_paddi
                      count_padding ? taps_before(axis, start, axis->input + axis->after) : count};
 }
 
+static ulna_status check_window(const window *w, const int32_t *size) {
+  for (int i = 0; i < MAX_SPATIAL_RANK; i++)
+    REQUIRE(size[i] > 0, "a window cannot have size %" PRId32, size[i]);
+  return window_check(w);
+}
+
 ulna_status pool_check(layer_call *call) {
   const pool_params *p = &call->params->pool;
   REQUIRE(p->range.min <= p->range.max, "min %g is above max %g", (double)p->range.min,
           (double)p->range.max);
-  TRY(window_check(&p->window));
+  TRY(check_window(&p->window, p->size));
   return reduction_check_types(call, true);
 }
 
@@ -112,7 +114,7 @@ ulna_status pool_reference(layer_call *call) {
 }
 
 ulna_status arg_max_pool_check(layer_call *call) {
-  TRY(window_check(&call->params->arg_max_pool.window));
+  TRY(check_window(&call->params->arg_max_pool.window, call->params->arg_max_pool.size));
   TRY(output_indices(output_of(call, 1)));
   return reduction_check_types(call, true);
 }

@@ -3,12 +3,7 @@
 
 #include <float.h>
 
-typedef struct product_options {
-  output_range range;
-  input_rounding rounding;
-} product_options;
-
-static product_options options_of(const layer_call *call) {
+product_options product_options_of(const layer_call *call) {
   const layer_params *p = call->params;
   switch (call->layer->kind) {
   case LAYER_CONV: return (product_options){p->conv.range, p->conv.rounding};
@@ -29,7 +24,7 @@ static bool has_channel_scales(const layer_call *call) {
 product_arithmetic product_arithmetic_of(const layer_call *call) {
   if (!type_is_float(input_of(call, 0)->type)) return PRODUCT_EXACT;
   const tensor *weights = input_of(call, 1);
-  bool rounds = options_of(call).rounding != ROUND_INPUT_NEVER && is_quantized(weights) &&
+  bool rounds = product_options_of(call).rounding != ROUND_INPUT_NEVER && is_quantized(weights) &&
                 type_size(weights->type) <= 1 && has_channel_scales(call);
   return rounds ? PRODUCT_ROUNDED : PRODUCT_REAL;
 }
@@ -65,7 +60,7 @@ static ulna_status require_integer(const tensor *t) {
 ulna_status product_check(layer_call *call) {
   const tensor *input = input_of(call, 0), *weights = input_of(call, 1), *bias = input_of(call, 2);
   tensor *output = output_of(call, 0);
-  output_range range = options_of(call).range;
+  output_range range = product_options_of(call).range;
   REQUIRE(range.min <= range.max, "min %g is above max %g", (double)range.min, (double)range.max);
   output_default(output, input);
   if (type_is_float(input->type)) {
@@ -138,7 +133,7 @@ static float round_terms(input_rounding rounding, product_term *terms, size_t co
 
 product product_begin(const layer_call *call, product_layout input, product_layout weights,
                       size_t group) {
-  product_options options = options_of(call);
+  product_options options = product_options_of(call);
   size_t count = ulna_tensor_count(input_of(call, 0));
   product p = {.call = call, .arithmetic = product_arithmetic_of(call), .range = options.range};
   p.stored_range = quantized_range(output_of(call, 0), p.range.min, p.range.max);

@@ -6,6 +6,14 @@
 
 /* ---- Arithmetic ---- */
 
+/* The parameters that Conv, TransposedConv and MatMul have in common. */
+typedef struct product_options {
+  output_range range;
+  input_rounding rounding;
+} product_options;
+
+product_options product_options_of(const layer_call *call);
+
 typedef enum product_arithmetic {
   PRODUCT_REAL,    /* a float input, times the weights' real values */
   PRODUCT_ROUNDED, /* a float input that is quantised while running: see input_encoding_of */

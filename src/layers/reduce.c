@@ -159,6 +159,7 @@ static ulna_status read_axis(const layer_call *call, int *axis) {
 ulna_status reduction_split(const layer_call *call, axis_split *split) {
   const ulna_shape *shape = &input_of(call, 0)->shape;
   int first, last;
+  *split = (axis_split){0};
   if (call->layer->kind == LAYER_NORMALIZE) {
     TRY(axis_resolve(call->params->normalize.first_axis, shape->rank, &first));
     TRY(axis_resolve(call->params->normalize.last_axis, shape->rank, &last));

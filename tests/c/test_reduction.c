@@ -56,7 +56,7 @@ static double tolerance_for(ulna_type type, double in_float32) {
 static void maybe_add(test_net *net, ulna_id y, ulna_tensor like) {
   if (net_pick(net, 0, 2) || type_size(like.type) == 2) return;
   ulna_id other = net_input(net, like);
-  net->backends = "CpuAcc,CpuRef";
+
   NET_LAYER(net, "Binary", READS(y, other), WITH(ULNA_CHOICE("op", "add")));
 }
 
@@ -255,6 +255,42 @@ static void resize(void **state) {
   }
 }
 
+/* An operand of [batch, heads, rows, columns], often made by a Transpose. */
+static ulna_id add_stack(test_net *net, ulna_type type, ulna_shape shape) {
+  static const int64_t orders[][4] = {{0, 2, 1, 3}, {0, 2, 3, 1}, {0, 1, 3, 2}, {-2, 0, 1, -1}};
+  if (net_pick(net, 0, 2) == 0) return net_input(net, plain_tensor(type, shape));
+  const int64_t *order = orders[net_pick(net, 0, 3)];
+  ulna_shape stored = shape;
+  for (int i = 0; i < 4; i++) stored.dims[(order[i] + 4) % 4] = shape.dims[i];
+  return NET_LAYER(net, "Transpose",
+                   READS(net_input(net, plain_tensor(type, stored)), net_list(net, order, 4)));
+}
+
+static void attention(void **state) {
+  (void)state;
+  for (int seed = 0; seed < test_rounds(80); seed++) {
+    test_net *net = net_create(seed);
+    ulna_type type = seed % 8 ? ULNA_FLOAT32 : ULNA_FLOAT16;
+    int64_t batch = net_pick(net, 1, 2), heads = net_pick(net, 1, 3),
+            shared = COIN(net) ? 1 : heads;
+    int64_t queries = pick_size(net, 70), keys = seed % 20 == 1 ? 0 : pick_size(net, 140);
+    int64_t depth = pick_size(net, 40), width = pick_size(net, 80);
+    ulna_id query = add_stack(net, type, SHAPE(batch, heads, queries, depth));
+    ulna_id key = add_stack(net, type, SHAPE(batch, shared, keys, depth));
+    ulna_id value = add_stack(net, type, SHAPE(1, shared, keys, width)), mask = ULNA_NONE;
+    if (COIN(net)) {
+      ulna_shape shape =
+          SHAPE(COIN(net) ? batch : 1, 1, COIN(net) ? queries : 1, seed % 5 ? keys : 1);
+      mask = add_input(net, plain_tensor(type, shape), true);
+    }
+    ulna_id y = NET_LAYER(net, "Attention", READS(query, key, value, mask),
+                          WITH(ULNA_FLOAT("scale", net_real(net, -0.2F, 2))));
+    if (COIN(net))
+      NET_LAYER(net, "Transpose", READS(y, COIN(net) ? NET_LIST(net, 2, 0, 1, 3) : ULNA_NONE));
+    net_check(net, tolerance_for(type, 1e-5));
+  }
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(reduce),
@@ -267,6 +303,7 @@ int main(void) {
       cmocka_unit_test(normalize_far_from_zero),
       cmocka_unit_test(local_response_norm),
       cmocka_unit_test(resize),
+      cmocka_unit_test(attention),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

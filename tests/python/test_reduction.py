@@ -113,6 +113,14 @@ def test_softmax(rng, dtype, log, axis, beta):
     assert_like(define, oracle, rng, (3, 7, 50), dtype)
 
 
+@pytest.mark.parametrize("backends", ["CpuRef", "CpuAcc"])
+def test_log_softmax_keeps_the_winners_precision(backends):
+    net = ulna.Network()
+    net.outputs = [net.softmax(net.input((3,), "float32"), log=True)]
+    (y,) = net.build(backends=backends).run(np.float32([0, -18, -18]))
+    assert y[0] == pytest.approx(-2 * np.exp(-18), rel=1e-5, abs=0)
+
+
 @each_type
 @pytest.mark.parametrize("op", ["standard", "rms", "l2"])
 @pytest.mark.parametrize(("axes", "affine"), [((3,), (6,)), ((1, 2), (6,)), ((2, 3), (2, 1, 5, 1))])

@@ -1,5 +1,6 @@
 /* CpuAcc: hands each layer to its family, and keeps the books that fusing needs. */
 #include "backends/cpu_acc/acc.h"
+#include "backends/cpu_acc/reduction/attention.h"
 
 typedef struct compiled_partition {
   isa isa;
@@ -80,6 +81,7 @@ static ulna_status plan(const partition *part, const void *compiled, schedule *s
     size_t i = p.position - part->first;
     const layer *l = &part->network->layers.items[p.position];
     if (p.absorber[i] || layer_is_empty(s, l)) continue;
+    if (l->kind == LAYER_TRANSPOSE && attention_absorbs(&p, l)) continue;
     s->layer = l;
     layer_call call = schedule_call(s, l);
     TRY(layer_blame(l, c->rows[i]->plan(&p, &call, c->packed[i])));

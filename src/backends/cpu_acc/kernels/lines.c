@@ -54,13 +54,16 @@ KERNEL_INLINE vf largest(walk w, vf tail) {
 
 typedef struct weight_sum {
   vf real;
+  vu ties; /* with `log`, the weights of 1, which are kept from swamping the others */
   vu high, low;
 } weight_sum;
 
 KERNEL_INLINE vf weigh(softmax_form f, vf exponent, weight_sum *sum) {
   if (!f.in_steps) {
     vf weight = vf_exp_negative(exponent);
-    sum->real += weight;
+    vi is_top = exponent == 0;
+    if (f.log) sum->ties -= (vu)is_top;
+    sum->real += f.log ? (vf)((vi)weight & ~is_top) : weight;
     return weight;
   }
   exponent = vf_above(exponent, vf_splat(SOFTMAX_LEAST_EXPONENT));
@@ -75,8 +78,12 @@ KERNEL_INLINE vf weigh(softmax_form f, vf exponent, weight_sum *sum) {
   return vf_from_int(weight);
 }
 
+/* For the logarithm of floats, it is less 1. */
 KERNEL_INLINE vf total_of(softmax_form f, weight_sum sum, bool along) {
-  if (!f.in_steps) return along ? vf_total(sum.real) : sum.real;
+  if (!f.in_steps) {
+    vf total = along ? vf_total(sum.real) : sum.real;
+    return f.log ? total + vf_from_int((along ? vi_total((vi)sum.ties) : (vi)sum.ties) - 1) : total;
+  }
   return vf_from_int(along ? vi_total((vi)sum.high) : (vi)sum.high) *
              (float)(1 << SOFTMAX_HALF_BITS) +
          vf_from_int(along ? vi_total((vi)sum.low) : (vi)sum.low);
@@ -85,6 +92,11 @@ KERNEL_INLINE vf total_of(softmax_form f, weight_sum sum, bool along) {
 static vf log_of_weights(vf total, size_t n) {
   for (size_t i = 0; i < n; i++) total[i] = softmax_log_total(total[i]);
   return total;
+}
+
+KERNEL_INLINE vf log_of_one_plus(vf x) {
+  vf sum = 1 + x, lost = x - (sum - 1);
+  return vf_log(sum) + lost / sum;
 }
 
 KERNEL_INLINE vf log_softmax_of(softmax_form f, vf exponent, vf log_total) {
@@ -103,7 +115,8 @@ KERNEL_INLINE void find_top(walk w, softmax_state *s) {
   s->top = largest(w, s->tail);
 }
 
-KERNEL_INLINE void find_total(softmax_form f, walk w, softmax_state *s) {
+KERNEL_INLINE void find_total(softmax_form f, bool log, walk w, softmax_state *s) {
+  f.log = log; /* a constant, which keeps the choice out of the loop */
   weight_sum sum = {0};
   vf top = s->top;
   for (size_t i = 0; i < w.count; i++) {
@@ -119,7 +132,8 @@ KERNEL_INLINE void find_total(softmax_form f, walk w, softmax_state *s) {
 
 KERNEL_INLINE void share_out(softmax_form f, walk w, softmax_state s) {
   if (f.log) {
-    vf log_total = f.in_steps ? log_of_weights(s.total, w.along ? 1 : w.n) : vf_log(s.total);
+    vf log_total =
+        f.in_steps ? log_of_weights(s.total, w.along ? 1 : w.n) : log_of_one_plus(s.total);
     if (w.along) log_total = vf_splat(log_total[0]);
     for (size_t i = 0; i < w.count; i++)
       walk_store(w, i, log_softmax_of(f, (walk_load(w, i) - s.top) * f.rate, log_total));
@@ -151,7 +165,10 @@ KERNEL_INLINE void softmax_walks(softmax_form f, walk w, size_t count, size_t ap
     softmax_state states[BATCH_WALKS];
     batch = MIN(count, most);
     for (size_t i = 0; i < batch; i++) find_top(walk_later(w, i * apart), &states[i]);
-    for (size_t i = 0; i < batch; i++) find_total(f, walk_later(w, i * apart), &states[i]);
+    for (size_t i = 0; f.log && i < batch; i++)
+      find_total(f, true, walk_later(w, i * apart), &states[i]);
+    for (size_t i = 0; !f.log && i < batch; i++)
+      find_total(f, false, walk_later(w, i * apart), &states[i]);
     for (size_t i = 0; i < batch; i++) share_out(f, walk_later(w, i * apart), states[i]);
   }
 }

@@ -10,8 +10,9 @@ typedef struct affine {
   size_t repeat, period;
 } affine;
 
-/* The squares of this many 8-bit steps sum exactly in an int32. */
-#define LONGEST_NORMALIZED_ROW ((size_t)32768)
+/* Past these, the squares of 8-bit steps overflow an int32, and a sum of floats drifts. */
+#define LONGEST_ROW_OF_STEPS ((size_t)32768)
+#define LONGEST_ROW_OF_FLOATS ((size_t)262144)
 
 /* `count` whole rows of a tensor, from its element `first` on. `y` may be `x`. */
 typedef struct normalize_job {

@@ -4,6 +4,7 @@
 #include "backends/cpu_acc/kernels/vec_lines.h"
 
 #define GROUP 4
+#define FETCH_AHEAD 512
 
 /* ---- Blending ---- */
 
@@ -27,6 +28,8 @@ KERNEL_INLINE void blend_group(const blending *b, size_t at, size_t group, size_
     sums[i] = load_row(b, 0, at + i * LANES, n) * b->weights[0];
   }
   for (size_t tap = 1; tap < b->taps; tap++) {
+    /* A camera frame's rows are too many streams for the CPU to foresee. */
+    if (b->bytes) __builtin_prefetch(b->rows[tap] + at + FETCH_AHEAD);
     UNROLLED for (size_t i = 0; i < group; i++) {
       sums[i] += load_row(b, tap, at + i * LANES, n) * b->weights[tap];
     }
@@ -75,11 +78,32 @@ KERNEL_INLINE void resample_row(resize_table t, const float *x, const void *end,
   }
 }
 
+/* With many taps a pixel's sum is one long chain, so several pixels of one vector go together. */
+KERNEL_INLINE void resample_together(resize_table t, const float *x, size_t channels, float *out) {
+  for (size_t next = 0; next < t.output; next += GROUP) {
+    size_t cell = MIN(next, t.output - GROUP);
+    const float *weights = t.weights + cell * t.taps, *pixels[GROUP];
+    vf sums[GROUP];
+    UNROLLED for (size_t i = 0; i < GROUP; i++) {
+      pixels[i] = x + t.first[cell + i] * channels;
+      sums[i] = vf_load(pixels[i]) * weights[i * t.taps];
+    }
+    for (size_t tap = 1; tap < t.taps; tap++) {
+      UNROLLED for (size_t i = 0; i < GROUP; i++) {
+        sums[i] += vf_load(pixels[i] + tap * channels) * weights[i * t.taps + tap];
+      }
+    }
+    UNROLLED for (size_t i = 0; i < GROUP; i++) vf_store(out + (cell + i) * channels, sums[i]);
+  }
+}
+
 static void resample(const resize_table *table, const float *x, const void *end, size_t channels,
                      float *out) {
   size_t vectors = divide_up(channels, LANES), taps = table->taps;
   if (channels % LANES && !has_room(x + table->input * channels, end))
     resample_row(*table, x, end, channels, taps, vectors, true, out);
+  else if (taps > 2 && vectors == 1 && table->output >= GROUP)
+    resample_together(*table, x, channels, out);
   else if (taps != 2) resample_row(*table, x, end, channels, taps, vectors, false, out);
   else if (vectors > 1) resample_row(*table, x, end, channels, 2, vectors, false, out);
   else resample_row(*table, x, end, channels, 2, 1, false, out);

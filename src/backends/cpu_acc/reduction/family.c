@@ -81,6 +81,12 @@ static const char *resize_declines(const layer_call *call) {
                 (is_short_float(output) || is_short_integer(output)));
 }
 
+static const char *attention_declines(const layer_call *call) {
+  for (int i = 0; i < call->layer->input_count; i++)
+    if (input_of(call, i) && !is_short_float(input_of(call, i))) return unless(false);
+  return unless(has_floats(call));
+}
+
 const acc_layer acc_reduction_layers[] = {
     {LAYER_REDUCE, plan_reduce, reduce_declines},
     {LAYER_POOL, plan_pool, pool_declines},
@@ -91,6 +97,7 @@ const acc_layer acc_reduction_layers[] = {
     {LAYER_NORMALIZE, plan_normalize, normalize_declines},
     {LAYER_LOCAL_RESPONSE_NORM, plan_response, response_declines},
     {LAYER_RESIZE, plan_resize, resize_declines},
+    {LAYER_ATTENTION, plan_attention, attention_declines},
     {0},
 };
 
@@ -181,6 +188,7 @@ destination destination_of(planner *p, const layer_call *call, float factor) {
                    {factor},
                    .columns = (size_t)shape_last(&output->shape),
                    .id = call->layer->outputs[0]};
+  d.chain = chain_absorb(p, &d.id);
 
   return d;
 }
@@ -188,6 +196,7 @@ destination destination_of(planner *p, const layer_call *call, float factor) {
 void use_destination(schedule *s, destination *field, const destination *d) {
   *field = *d;
   schedule_use(s, &field->sink.data, d->id);
+  if (d->chain) chain_use(d->chain, s);
 }
 
 float *destination_lanes(const destination *d, size_t first, float *scratch) {
@@ -206,6 +215,8 @@ void destination_chain(const destination *d, size_t first, size_t count) {
     size_t column = first % d->columns, columns = MIN(count, d->columns - column);
     size_t rows = columns == d->columns ? count / columns : 1;
 
+    chain_run(d->chain, d->sink.data + first * d->sink.size, d->columns * d->sink.size,
+              first / d->columns, rows, column, columns);
     first += rows * columns;
     count -= rows * columns;
   }

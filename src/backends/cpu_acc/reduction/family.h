@@ -8,7 +8,7 @@
 
 typedef ulna_status reduction_planner(planner *p, const layer_call *call, const void *packed);
 reduction_planner plan_reduce, plan_pool, plan_arg_max_pool, plan_lines, plan_normalize,
-    plan_response, plan_resize;
+    plan_response, plan_resize, plan_attention;
 
 /* ---- Operands ---- */
 
@@ -88,8 +88,8 @@ block_grid block_grid_of(const schedule *s, axis_split split, size_t outers, siz
                          bool may_cut, double nanoseconds_each);
 block block_at(const block_grid *grid, size_t index);
 
-static inline size_t first_block(const block_grid *grid, size_t task) {
-  return part_start(grid->count, grid->tasks, task);
+static inline size_t first_block(const block_grid *g, size_t task) {
+  return part_start(g->count, g->tasks, task);
 }
 
 /* ---- Folding ---- */

@@ -231,7 +231,8 @@ ulna_status plan_normalize(planner *p, const layer_call *call, const void *packe
   if (!find_pattern(call, &n.affine)) return schedule_reference(p->s, call->layer);
   n.folds_affine = !n.job.in_steps && n.affine.repeat == 1 && n.affine.period == split.inner;
   n.out = destination_of(p, call, steps_in_one(call));
-  bool by_rows = split.inner == 1 && split.length <= LONGEST_NORMALIZED_ROW;
+  bool by_rows = split.inner == 1 &&
+                 split.length <= (n.job.in_steps ? LONGEST_ROW_OF_STEPS : LONGEST_ROW_OF_FLOATS);
   n.grid = block_grid_of(p->s, split, by_rows ? BLOCK_ELEMENTS / split.length : 1, WIDEST_PIECE,
                          !by_rows, 0.1);
   n.merged = rows_in_piece(&n.grid);

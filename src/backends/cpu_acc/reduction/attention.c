@@ -1,0 +1,295 @@
+/* Attention as one step. A block of queries is scored, weighed and applied to the values while its
+ * scores are in cache. Operands are read and written through strides, so the Transposes that split
+ * and join heads cost nothing. */
+#include "backends/cpu_acc/reduction/attention.h"
+
+#include "backends/cpu_acc/copy.h"
+#include "backends/cpu_acc/kernels/lines.h"
+#include "backends/cpu_acc/kernels/product.h"
+#include "backends/cpu_acc/reduction/family.h"
+
+#define BLOCK_SCORES ((size_t)32768)
+#define MOST_BLOCK_TILES ((size_t)8)
+
+enum { QUERY, KEY, VALUE, MASK, OUTPUT, OPERANDS };
+
+/* A stack of matrices, broadcast to the output's rank. Strides count elements. */
+typedef struct stack {
+  int64_t batch[ULNA_MAX_RANK];
+  int64_t row, column;
+} stack;
+
+/* Copies a matrix into the panels that the product kernels take as weights. */
+typedef struct packer {
+  size_t steps, columns;
+  bool is_panel;       /* the matrix is laid out as one already */
+  copy_loop copies[2]; /* of the whole panels, and of a narrower last one */
+  size_t copy_count;
+} packer;
+
+typedef struct attention_args {
+  const gemm_kernels *gemm;
+  const line_kernels *lines;
+  const lane_kernels *movers;
+  element_source inputs[OUTPUT];
+  element_sink sink;
+  stack stacks[OPERANDS];
+  ulna_shape batch;
+  packer keys, values;
+  line_options softmax;
+  float scale;
+  bool adds_mask; /* and applies the scale, which otherwise the softmax does */
+  size_t queries, block, blocks, count, tasks; /* `blocks` of queries a matrix, `count` in all */
+} attention_args;
+
+static size_t packed_floats(const packer *k) {
+  return k->is_panel ? 0 : k->steps * round_up(k->columns, WIDEST_LANES);
+}
+
+static grid float_rows(const float *data, size_t stride) {
+  return (grid){(char *)data, (ptrdiff_t)(stride * sizeof *data)};
+}
+
+static void multiply(const gemm_kernels *gemm, grid input, const packer *k, const float *panels,
+                     grid output, size_t rows) {
+  const finish floats = {FINISH_FLOATS, WHOLE_RANGE, .element_size = sizeof(float)};
+  gemm->multiply[WORD_FLOAT](&(gemm_call){.input = input,
+                                          .output = output,
+                                          .width = rows,
+                                          .pixels = rows,
+                                          .offsets = &(ptrdiff_t){0},
+                                          .runs = 1,
+                                          .steps = k->steps,
+                                          .panels = (const char *)panels,
+                                          .columns = k->columns,
+                                          .finish = &floats});
+}
+
+/* A task's scratch. */
+typedef struct workspace {
+  float *panels[VALUE + 1];
+  const float *packed[VALUE + 1]; /* the matrices that the panels hold */
+  float *scores, *results;
+} workspace;
+
+static size_t workspace_size(const attention_args *a) {
+  return lanes_size(packed_floats(&a->keys)) + lanes_size(packed_floats(&a->values)) +
+         lanes_size(a->block * a->keys.columns) + lanes_size(a->block * a->values.columns);
+}
+
+/* Where each operand's part in a block of queries starts. */
+static void locate(const attention_args *a, size_t matrix, size_t query, size_t at[OPERANDS]) {
+  for (int k = 0; k < OPERANDS; k++)
+    at[k] = k == KEY || k == VALUE ? 0 : query * (size_t)a->stacks[k].row;
+  for (int i = a->batch.rank - 1; i >= 0; matrix /= (size_t)a->batch.dims[i--])
+    for (int k = 0; k < OPERANDS; k++)
+      at[k] += matrix % (size_t)a->batch.dims[i] * (size_t)a->stacks[k].batch[i];
+}
+
+static const float *input_at(const attention_args *a, int index, size_t at) {
+  return (const float *)a->inputs[index].data + at;
+}
+
+/* The panels of the keys or values at `at`, which are packed again only if they have changed. */
+static const float *panels_of(const attention_args *a, workspace *w, int index, size_t at) {
+  const float *matrix = input_at(a, index, at);
+  const packer *k = index == KEY ? &a->keys : &a->values;
+  if (k->is_panel) return matrix;
+  for (size_t i = 0; w->packed[index] != matrix && i < k->copy_count; i++)
+    copy_run(&k->copies[i], w->panels[index], matrix, 0, 1);
+  w->packed[index] = matrix;
+  return w->panels[index];
+}
+
+static void attend(const attention_args *a, workspace *w, const size_t at[OPERANDS], size_t rows) {
+  size_t keys = a->keys.columns, width = a->values.columns;
+  const stack *mask = &a->stacks[MASK];
+  grid scores = float_rows(w->scores, keys);
+  multiply(a->gemm, float_rows(input_at(a, QUERY, at[QUERY]), (size_t)a->stacks[QUERY].row),
+           &a->keys, panels_of(a, w, KEY, at[KEY]), scores, rows);
+  for (size_t r = 0; a->adds_mask && r < rows; r++)
+    a->lines->add_mask(w->scores + r * keys, keys, a->scale,
+                       input_at(a, MASK, at[MASK] + r * (size_t)mask->row), (size_t)mask->column);
+  a->lines->softmax.along(&(line_job){&a->softmax, w->scores, w->results, w->scores, rows, keys});
+
+  size_t stride = (size_t)a->stacks[OUTPUT].row;
+  bool is_direct = a->sink.type == ULNA_FLOAT32;
+  multiply(a->gemm, scores, &a->values, panels_of(a, w, VALUE, at[VALUE]),
+           is_direct ? float_rows((float *)a->sink.data + at[OUTPUT], stride)
+                     : float_rows(w->results, width),
+           rows);
+  for (size_t r = 0; !is_direct && r < rows; r++)
+    a->movers->narrow(&a->sink, &(lane_finish){1}, w->results + r * width, at[OUTPUT] + r * stride,
+                      width);
+}
+
+static void attention_task(const void *args, size_t task, void *scratch) {
+  const attention_args *a = args;
+  workspace w = {0};
+  w.panels[KEY] = take_lanes(&scratch, packed_floats(&a->keys));
+  w.panels[VALUE] = take_lanes(&scratch, packed_floats(&a->values));
+  w.scores = take_lanes(&scratch, a->block * a->keys.columns);
+  w.results = scratch;
+  size_t end = part_start(a->count, a->tasks, task + 1);
+  for (size_t i = part_start(a->count, a->tasks, task); i < end; i++) {
+    size_t query = i % a->blocks * a->block, at[OPERANDS];
+    locate(a, i / a->blocks, query, at);
+    attend(a, &w, at, MIN(a->block, a->queries - query));
+  }
+}
+
+/* ---- Seeing through Transposes ---- */
+
+/* The strides of a Transpose's output in its input or, `inverse`, of its input in its output. */
+static void permuted_strides(const schedule *s, const layer *transpose, bool inverse,
+                             int64_t strides[ULNA_MAX_RANK]) {
+  layer_call call = schedule_call(s, transpose);
+  const ulna_shape *stored = inverse ? &output_of(&call, 0)->shape : &input_of(&call, 0)->shape;
+  int64_t dense[ULNA_MAX_RANK];
+  shape_strides(stored, dense);
+  for (int i = 0; i < stored->rank; i++) {
+    int64_t axis = input_of(&call, 1) ? load_int(input_of(&call, 1), (size_t)i) : -1 - i;
+    if (axis < 0) axis += stored->rank;
+    strides[inverse ? axis : i] = dense[inverse ? i : axis];
+  }
+}
+
+static bool keeps_rows_whole(const schedule *s, const layer *transpose, bool inverse) {
+  int64_t strides[ULNA_MAX_RANK];
+  permuted_strides(s, transpose, inverse, strides);
+  return strides[s->tensors[transpose->inputs[0]].shape.rank - 1] == 1;
+}
+
+static bool has_empty_input(const schedule *s, const layer *l) {
+  for (int i = QUERY; i <= VALUE; i++)
+    if (!ulna_tensor_count(&s->tensors[l->inputs[i]])) return true;
+  return false;
+}
+
+bool attention_absorbs(planner *p, const layer *transpose) {
+  ulna_id id = transpose->outputs[0];
+  const layer *reader = planner_only_reader(p, id);
+  if (!reader || reader->kind != LAYER_ATTENTION || has_empty_input(p->s, reader)) return false;
+  if (id != reader->inputs[KEY] && id != reader->inputs[VALUE] &&
+      (id != reader->inputs[QUERY] || !keeps_rows_whole(p->s, transpose, false)))
+    return false;
+  planner_absorb(p, transpose);
+  return true;
+}
+
+/* The Transpose that attention_absorbs left undone for this tensor, or NULL. */
+static const layer *absorbed_maker(const planner *p, ulna_id id) {
+  if (p->maker[id] < 0) return NULL;
+  const layer *maker = &p->partition->network->layers.items[p->maker[id]];
+  bool is_undone = p->absorber[(size_t)p->maker[id] - p->partition->first] == maker;
+  return maker->kind == LAYER_TRANSPOSE && is_undone ? maker : NULL;
+}
+
+/* Describes an input or the output, and returns the tensor that holds its elements. */
+static ulna_id find_stack(planner *p, ulna_id id, bool is_output, int rank, stack *found) {
+  const ulna_shape *shape = &p->s->tensors[id].shape;
+  const layer *transpose = is_output ? planner_only_reader(p, id) : absorbed_maker(p, id);
+  if (is_output && transpose &&
+      (transpose->kind != LAYER_TRANSPOSE || !keeps_rows_whole(p->s, transpose, true)))
+    transpose = NULL;
+  int64_t own[ULNA_MAX_RANK], strides[ULNA_MAX_RANK] = {0};
+  if (transpose) permuted_strides(p->s, transpose, is_output, own);
+  else shape_strides(shape, own);
+  for (int i = 0; i < shape->rank; i++)
+    strides[rank - shape->rank + i] = shape->dims[i] == 1 ? 0 : own[i];
+  memcpy(found->batch, strides, sizeof strides);
+  found->row = strides[rank - 2];
+  found->column = strides[rank - 1];
+  if (!transpose) return id;
+  if (is_output) planner_absorb(p, transpose);
+  return is_output ? transpose->outputs[0] : transpose->inputs[0];
+}
+
+/* ---- Planning ---- */
+
+/* `steps` and `columns` have their counts and source strides. */
+static ulna_status prepare_packer(planner *p, const gemm_kernels *gemm, copy_axis steps,
+                                  copy_axis columns, packer *k) {
+  int64_t width = (int64_t)(gemm->panel_vectors * gemm->lanes), panel = steps.count * width;
+  int64_t whole = columns.count / width, rest = columns.count % width;
+  int64_t narrow = (int64_t)round_up((size_t)rest, gemm->lanes);
+  *k = (packer){(size_t)steps.count, (size_t)columns.count,
+                columns.from == 1 && steps.from == columns.count &&
+                    columns.count == (whole ? width : narrow)};
+  if (k->is_panel) return NULL;
+  strided_copy first = {3,
+                        0,
+                        0,
+                        {{whole, width * columns.from, panel},
+                         {steps.count, steps.from, width},
+                         {width, columns.from, 1}}};
+  strided_copy last = {2,
+                       whole * width * columns.from,
+                       whole * panel,
+                       {{steps.count, steps.from, narrow}, {rest, columns.from, 1}}};
+  if ((whole && !copy_prepare(p, sizeof(float), first, &k->copies[k->copy_count++])) ||
+      (rest && !copy_prepare(p, sizeof(float), last, &k->copies[k->copy_count++])))
+    return out_of_memory();
+  return NULL;
+}
+
+static ulna_status prepare_packers(planner *p, const layer_call *call, attention_args *a) {
+  const ulna_shape *key = &input_of(call, KEY)->shape;
+  int64_t keys = key->dims[key->rank - 2], width = shape_last(&input_of(call, VALUE)->shape);
+  TRY(prepare_packer(p, a->gemm, (copy_axis){shape_last(key), a->stacks[KEY].column},
+                     (copy_axis){keys, a->stacks[KEY].row}, &a->keys));
+  return prepare_packer(p, a->gemm, (copy_axis){keys, a->stacks[VALUE].row},
+                        (copy_axis){width, a->stacks[VALUE].column}, &a->values);
+}
+
+/* Returns the multiply-adds. */
+static uint64_t cut_into_blocks(const schedule *s, attention_args *a) {
+  size_t tile = a->gemm->tile_rows, matrices = (size_t)shape_product(&a->batch, 0, a->batch.rank);
+  size_t most = tile * CLAMP(BLOCK_SCORES / a->keys.columns / tile, 1, MOST_BLOCK_TILES);
+  a->block = round_up(divide_up(a->queries, divide_up(a->queries, most)), tile);
+  a->blocks = divide_up(a->queries, a->block);
+  a->count = matrices * a->blocks;
+  uint64_t a_query = (uint64_t)matrices * a->keys.columns * (a->keys.steps + a->values.columns);
+  /* Packing costs as much as a few more queries, and each task that shares a matrix repeats it. */
+  a->tasks = schedule_tasks(s, 0.02 * (double)a_query * (double)(a->queries + tile),
+                            MIN(a->count, MAX(matrices, (size_t)s->threads)));
+  return a_query * a->queries;
+}
+
+ulna_status plan_attention(planner *p, const layer_call *call, const void *packed) {
+  (void)packed;
+  if (has_empty_input(p->s, call->layer)) return schedule_reference(p->s, call->layer);
+  const ulna_shape *shape = &output_of(call, 0)->shape;
+  float scale = call->params->attention.scale;
+  attention_args plan = {gemm_kernels_for(p->isa),
+                         line_kernels_for(p->isa),
+                         lane_kernels_for(p->isa),
+                         .sink = sink_of(output_of(call, 0), WHOLE_RANGE),
+                         .batch = matrix_batch(shape),
+                         .scale = scale,
+                         .adds_mask = input_of(call, MASK) || !(scale > 0),
+                         .queries = (size_t)shape->dims[shape->rank - 2]};
+  plan.softmax.params.softmax.beta = plan.adds_mask ? 1 : scale;
+  static const float no_mask = 0;
+  plan.inputs[MASK].data = (const char *)&no_mask;
+  operand inputs[OUTPUT];
+  for (int i = 0; i < OUTPUT && input_of(call, i); i++) {
+    inputs[i] = operand_of(
+        p->s, find_stack(p, call->layer->inputs[i], false, shape->rank, &plan.stacks[i]));
+    widen_halves(p, &inputs[i], false);
+  }
+  ulna_id output = find_stack(p, call->layer->outputs[0], true, shape->rank, &plan.stacks[OUTPUT]);
+  TRY(prepare_packers(p, call, &plan));
+  uint64_t multiply_adds = cut_into_blocks(p->s, &plan);
+  attention_args *a =
+      schedule_step(p->s,
+                    (step){"attention", attention_task, .tasks = plan.tasks,
+                           .scratch_size = workspace_size(&plan), .multiply_adds = multiply_adds},
+                    sizeof *a);
+  if (!a) return out_of_memory();
+  *a = plan;
+  for (int i = 0; i < OUTPUT && input_of(call, i); i++)
+    use_operand(p->s, &a->inputs[i], &inputs[i]);
+  schedule_use(p->s, &a->sink.data, output);
+  return NULL;
+}
