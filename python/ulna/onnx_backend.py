@@ -5,10 +5,31 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import onnx
 from onnx.backend import base
 
-from ._model import Model, load
+from ._errors import UnsupportedError
+from ._model import Model, Port, load
+from ._tensors import Array, pack_int4, unpack_int4
+
+_FOUR_BIT = {"int4": onnx.TensorProto.INT4, "uint4": onnx.TensorProto.UINT4}
+
+
+def _packed(array: Any) -> Any:
+    """The onnx package gives a 4-bit element a byte, and Ulna packs two into one."""
+    is_four_bit = isinstance(array, np.ndarray) and array.dtype.name in _FOUR_BIT
+    return pack_int4(array.astype(np.int8)) if is_four_bit else array
+
+
+def _unpacked(port: Port, array: Array) -> Array:
+    if port.type not in _FOUR_BIT:
+        return array
+    shape = [size for size in port.shape or () if size is not None]
+    if port.shape is None or len(shape) != len(port.shape):
+        raise UnsupportedError(f"the 4-bit output '{port.name}' needs a fixed shape")
+    values = unpack_int4(array, shape, port.type == "int4")
+    return values.astype(onnx.helper.tensor_dtype_to_np_dtype(_FOUR_BIT[port.type]))
 
 
 class Prepared(base.BackendRep):
@@ -19,9 +40,12 @@ class Prepared(base.BackendRep):
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """Takes a list of arrays, a mapping from names to arrays, or one array."""
-        if isinstance(inputs, Mapping) or not isinstance(inputs, list | tuple):
+        if isinstance(inputs, Mapping):
+            inputs = [inputs[port.name] for port in self.model.inputs]
+        elif not isinstance(inputs, list | tuple):
             inputs = [inputs]
-        return tuple(self.model.run(*inputs))
+        outputs = self.model.run(*map(_packed, inputs))
+        return tuple(map(_unpacked, self.model.outputs, outputs))
 
 
 class Backend(base.Backend):

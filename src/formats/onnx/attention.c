@@ -30,6 +30,12 @@ static ulna_id over_root_depth(emitter *e, ulna_id x, ulna_id of) {
   return over(e, x, apply(e, UNARY_SQRT, depth));
 }
 
+ulna_id onnx_default_scale(emitter *e, ulna_id query, float *scale) {
+  int64_t depth = known_dim(e, query, -1);
+  *scale = depth > 0 ? 1 / sqrtf((float)depth) : 1;
+  return depth > 0 ? query : over_root_depth(e, query, query);
+}
+
 /* ---- Attention ---- */
 
 enum { QUERY, KEY, VALUE, MASK, PAST_KEY, PAST_VALUE, KEY_COUNTS };
@@ -153,10 +159,9 @@ static attention read_attention(onnx_node *n, bool packed) {
   onnx_set_output(n, 2, a.value);
   n->float_type = onnx_input_type(n, QUERY);
   a.value = emit_cast(e, a.value, emitted(e, a.query).type);
-  int64_t depth = known_dim(e, a.query, -1);
-  a.scale = onnx_float(n, "scale", depth > 0 ? 1 / sqrtf((float)depth) : 1);
-  if (depth <= 0 && !onnx_attribute_of(n, "scale", ATTRIBUTE_FLOAT))
-    a.query = over_root_depth(e, a.query, a.query);
+  const onnx_attribute *scale = onnx_attribute_of(n, "scale", ATTRIBUTE_FLOAT);
+  if (scale) a.scale = scale->floats[0];
+  else a.query = onnx_default_scale(e, a.query, &a.scale);
   return a;
 }
 

@@ -170,7 +170,15 @@ static ulna_id cast(onnx_node *n, ulna_type type) {
   onnx_ignore(n, "round_mode");
   if (type == onnx_input_type(n, 0)) return onnx_held_input(n, 0);
   n->float_type = type;
-  return emit_cast(n->e, onnx_input(n, 0), type);
+  ulna_id x = onnx_input(n, 0);
+  if (type == ULNA_INT4 && type_is_float(onnx_input_type(n, 0))) {
+    /* A float out of range is undefined. The reference implementation makes it 0. */
+    ulna_id nearest = emit_unary_with(n->e, UNARY_CLAMP, -8.5F, 7.5F, x, NEW);
+    ulna_id outside = combine_with(n->e, BINARY_GREATER_EQUAL,
+                                   apply(n->e, UNARY_ABS, minus(n->e, x, nearest)), 0.5);
+    x = choose(n->e, outside, emit_scalar(n->e, x, 0), x);
+  }
+  return emit_cast(n->e, x, type);
 }
 
 static ulna_type target_type(onnx_node *n) {

@@ -14,14 +14,32 @@ static ulna_id lower_gather_nd(onnx_node *n) {
   return emit(n->e, LAYER_GATHER_ND, &p, IDS(onnx_held_input(n, 0), onnx_input(n, 1)), NEW);
 }
 
-static ulna_id lower_scatter(onnx_node *n) {
-  /* In the order of scatter_op. */
-  scatter_op op =
-      onnx_choice(n, "reduction", CHOICES("none", "add", "sub", "mul", "min", "max"), 0);
+static ulna_id scatter(onnx_node *n, scatter_op op, ulna_id x, ulna_id updates) {
   layer_params p = n->variant == LAYER_SCATTER_ND
                        ? (layer_params){.scatter_nd.op = op}
                        : (layer_params){.scatter_elements = {op, onnx_int(n, "axis", 0)}};
-  return emit(n->e, n->variant, &p, IDS(onnx_input(n, 0), onnx_input(n, 1), onnx_input(n, 2)), NEW);
+  return emit(n->e, n->variant, &p, IDS(x, onnx_input(n, 1), updates), NEW);
+}
+
+/* The sums are wide, so that they overflow no sooner than they must. */
+static ulna_id scatter_mean(onnx_node *n, ulna_id x, ulna_id updates) {
+  emitter *e = n->e;
+  ulna_type type = emitted(e, x).type;
+  ulna_type wide = type_is_float(type) ? ULNA_FLOAT64 : type == ULNA_UINT64 ? type : ULNA_INT64;
+  ulna_id sums = scatter(n, SCATTER_ADD, emit_cast(e, x, wide), emit_cast(e, updates, wide));
+  ulna_id one = emit_scalar(e, sums, 1);
+  ulna_id counts = scatter(n, SCATTER_ADD, filled(e, emit_shape(e, x), one),
+                           filled(e, emit_shape(e, updates), one));
+  return emit_cast(e, combine(e, type_is_float(type) ? BINARY_DIV : BINARY_FLOOR_DIV, sums, counts),
+                   type);
+}
+
+static ulna_id lower_scatter(onnx_node *n) {
+  enum { MEAN = SCATTER_MAX + 1 }; /* the others are in the order of scatter_op */
+  int op =
+      onnx_choice(n, "reduction", CHOICES("none", "add", "sub", "mul", "min", "max", "mean"), 0);
+  ulna_id x = onnx_input(n, 0), updates = onnx_input(n, 2);
+  return op == MEAN ? scatter_mean(n, x, updates) : scatter(n, op, x, updates);
 }
 
 static ulna_id lower_tensor_scatter(onnx_node *n) {

@@ -1,5 +1,4 @@
 /* ONNX Runtime's operators for quantised weights. */
-#include "formats/onnx/encoding.h"
 #include "formats/onnx/scope.h"
 #include "formats/onnx/shared.h"
 
@@ -94,9 +93,7 @@ static ulna_id lower_dynamic_mat_mul(onnx_node *n) {
 static ulna_id lower_mat_mul_to_float(onnx_node *n) {
   encoding of_a = encoding_of(n, 2, 4, onnx_input_type(n, 0), -2);
   encoding of_b = encoding_of(n, 3, 5, onnx_input_type(n, 1), -1);
-  ulna_id a = encoding_dequantize(n, &of_a, onnx_held_input(n, 0));
-  ulna_id b = encoding_dequantize(n, &of_b, onnx_held_input(n, 1));
-  return emit(n->e, LAYER_MAT_MUL, NULL, IDS(a, b, onnx_input(n, 6)), NEW);
+  return onnx_dequantized_product(n, &of_a, &of_b, onnx_input(n, 6));
 }
 
 /* An LSTM whose two matrices are quantised and transposed. It runs on their real values. */

@@ -1,7 +1,6 @@
 /* The QLinear operators, whose operands each come with a scale and a zero point. With constant ones
  * they are layers on quantised tensors. Otherwise they dequantise, compute in floats and quantise.
  */
-#include "formats/onnx/encoding.h"
 #include "formats/onnx/shared.h"
 
 typedef struct qlinear {

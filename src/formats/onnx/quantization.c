@@ -1,7 +1,6 @@
 /* Quantising and dequantising, and the integer products of dynamically quantised models. */
 #include <string.h>
 
-#include "formats/onnx/encoding.h"
 #include "formats/onnx/shared.h"
 
 static encoding read_encoding(onnx_node *n, ulna_type type) {
@@ -127,6 +126,24 @@ static ulna_id fuse_dynamic(const onnx_value *sums, const onnx_value *factor) {
 ulna_id onnx_dynamic_product(onnx_node *mul) {
   ulna_id y = fuse_dynamic(mul->inputs[0], mul->inputs[1]);
   return y != ULNA_NONE ? y : fuse_dynamic(mul->inputs[1], mul->inputs[0]);
+}
+
+ulna_id onnx_dequantized_product(onnx_node *n, const encoding *of_a, const encoding *of_b,
+                                 ulna_id bias) {
+  layer_params p = layer_defaults(LAYER_MAT_MUL);
+  ulna_id a, b = onnx_input(n, 1);
+  onnx_node *quantize = made_by(n->inputs[0], "DynamicQuantizeLinear");
+  if (quantize && quantize->output_count == 3 && is_output(n->inputs[0], quantize, 0) &&
+      of_a->scale == quantize->outputs[1].id && of_a->zero_point == quantize->outputs[2].id &&
+      encoding_is_fixed(n->e, of_b)) {
+    p.mat_mul.rounding = ROUND_INPUT_WHOLE;
+    a = onnx_input(quantize, 0);
+    b = encoding_attach(n, of_b, b);
+  } else {
+    a = encoding_dequantize(n, of_a, onnx_held_input(n, 0));
+    b = encoding_dequantize(n, of_b, b);
+  }
+  return emit(n->e, LAYER_MAT_MUL, &p, IDS(a, b, bias), NEW);
 }
 
 const onnx_operator onnx_quantization_operators[] = {

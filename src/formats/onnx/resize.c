@@ -8,15 +8,15 @@ typedef struct resize_target {
   ulna_id sizes, scales, axes;
 } resize_target;
 
-static void read_sampling(onnx_node *n, resize_params *p) {
+static void read_sampling(onnx_node *n, resize_rounding usual, resize_params *p) {
   /* All three are in the order of their enums. */
   p->grid = onnx_choice(n, "coordinate_transformation_mode",
                         CHOICES("half_pixel", "asymmetric", "align_corners", "pytorch_half_pixel",
                                 "half_pixel_symmetric", "tf_half_pixel_for_nn"),
                         n->opset < 11 ? GRID_ASYMMETRIC : GRID_HALF_PIXEL);
-  p->rounding = onnx_choice(n, "nearest_mode",
-                            CHOICES("floor", "ceil", "round_prefer_floor", "round_prefer_ceil"),
-                            n->opset < 11 ? NEAREST_FLOOR : NEAREST_HALF_DOWN);
+  p->rounding =
+      onnx_choice(n, "nearest_mode",
+                  CHOICES("floor", "ceil", "round_prefer_floor", "round_prefer_ceil"), usual);
   p->filter = onnx_choice(n, "mode", CHOICES("linear", "nearest", "cubic"), RESIZE_NEAREST);
   p->cubic_a = onnx_float(n, "cubic_coeff_a", p->cubic_a);
   p->exclude_outside = onnx_flag(n, "exclude_outside", false);
@@ -52,11 +52,10 @@ static ulna_id list_channels_last(emitter *e, ulna_id list, int rank, bool spati
                      NEW);
 }
 
-static ulna_id resize(onnx_node *n, resize_target t) {
+static ulna_id resize(onnx_node *n, ulna_id x, resize_target t, resize_rounding usual) {
   emitter *e = n->e;
   layer_params p = layer_defaults(LAYER_RESIZE);
-  read_sampling(n, &p.resize);
-  ulna_id x = onnx_scaled_input(n, 0);
+  read_sampling(n, usual, &p.resize);
   int rank = onnx_rank(n, x);
   bool all_axes = t.axes == ULNA_NONE;
   if (all_axes) t.axes = axis_range(e, 0, rank);
@@ -81,13 +80,27 @@ static ulna_id resize(onnx_node *n, resize_target t) {
   return emit_channels_first(e, y, rank, NEW);
 }
 
+/* In opset 10 the nearest cell is the next one along an axis that shrinks, and else the one before.
+ */
+static ulna_id resize_of_opset_10(onnx_node *n, ulna_id x, ulna_id scales) {
+  emitter *e = n->e;
+  bool nearest = onnx_choice(n, "mode", CHOICES("linear", "nearest"), 1);
+  tensor least = emitted(e, emit_reduce(e, REDUCE_MIN, scales, ULNA_NONE, false, NEW));
+  if (nearest && !(least.data && load_real(&least, 0) >= 1)) {
+    ulna_id shrinking = combine_with(e, BINARY_MINIMUM, scales, 1);
+    x = resize(n, x, (resize_target){ULNA_NONE, shrinking, ULNA_NONE}, NEAREST_CEIL);
+    scales = combine_with(e, BINARY_MAXIMUM, scales, 1);
+  }
+  return resize(n, x, (resize_target){ULNA_NONE, scales, ULNA_NONE}, NEAREST_FLOOR);
+}
+
 static ulna_id lower_resize(onnx_node *n) {
-  n->float_type = onnx_input_type(n, 0);
-  if (n->opset < 11) return resize(n, (resize_target){ULNA_NONE, onnx_input(n, 1), ULNA_NONE});
+  ulna_id x = onnx_scaled_input(n, 0);
+  if (n->opset < 11) return resize_of_opset_10(n, x, onnx_input(n, 1));
   resize_target target = {onnx_input(n, 3), onnx_input(n, 2), onnx_list(n, "axes")};
   if (is_empty(n->e, target.sizes)) target.sizes = ULNA_NONE;
   if (target.sizes != ULNA_NONE) target.scales = ULNA_NONE;
-  return resize(n, target);
+  return resize(n, x, target, NEAREST_HALF_DOWN);
 }
 
 static ulna_id lower_upsample(onnx_node *n) {
@@ -99,7 +112,8 @@ static ulna_id lower_upsample(onnx_node *n) {
     if (data) memcpy(data, a->floats, (size_t)a->count * sizeof(float));
   }
   n->opset = MIN(n->opset, 10); /* it never took Resize's later defaults */
-  return resize(n, (resize_target){ULNA_NONE, scales, ULNA_NONE});
+  return resize(n, onnx_scaled_input(n, 0), (resize_target){ULNA_NONE, scales, ULNA_NONE},
+                NEAREST_FLOOR);
 }
 
 const onnx_operator onnx_resize_operators[] = {

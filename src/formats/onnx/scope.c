@@ -3,7 +3,10 @@
 
 #include <string.h>
 
-enum { MAX_WORK = 8 * MAX_LAYERS };
+/* Functions that call functions can make a small file stand for any number of nodes. */
+static size_t work_allowed(const onnx_importer *importer) {
+  return MIN(size_multiply(importer->tensors.source->size, 64), (size_t)8 * MAX_LAYERS) + 100000;
+}
 
 ulna_id onnx_add_tensor(emitter *e, const tensor *t) {
   ulna_id id = ULNA_NONE;
@@ -180,7 +183,7 @@ static void read_node(onnx_scope *s, const node_message *message) {
                     (size_t)message->attributes.count;
   /* It outlives this call, as the producer of its outputs. */
   onnx_node *n = REGION_NEW(&importer->scratch, onnx_node, 1);
-  if (!n || importer->work > MAX_WORK) {
+  if (!n || importer->work > work_allowed(importer)) {
     emit_fail(s->e, n ? over_limit("the model has too many nodes") : out_of_memory());
     return;
   }

@@ -2,7 +2,7 @@
  * emitter, and says what type and quantisation the result has. */
 #pragma once
 
-#include "formats/onnx/arithmetic.h"
+#include "formats/onnx/encoding.h"
 
 /* Reads auto_pad, strides, dilations and pads for a tensor of this rank. */
 window onnx_window(onnx_node *n, int rank);
@@ -26,7 +26,13 @@ ulna_id onnx_normalize(onnx_node *n, normalize_op op, const ulna_id operands[3],
 /* [batch, steps, heads * depth] as [batch, heads, steps, depth], and back. */
 ulna_id onnx_split_heads(emitter *e, ulna_id x, int64_t heads);
 ulna_id onnx_join_heads(emitter *e, ulna_id x);
+/* Arranges for scores to be divided by the root of the depth: by `scale` if the depth is known, and
+ * else in the query that it gives. */
+ulna_id onnx_default_scale(emitter *e, ulna_id query, float *scale);
 
+/* The float product of the node's first two inputs, which are integers with these encodings. */
+ulna_id onnx_dequantized_product(onnx_node *n, const encoding *of_a, const encoding *of_b,
+                                 ulna_id bias);
 /* If this Mul ends a dynamically quantised product, that as one layer; else ULNA_NONE. */
 ulna_id onnx_dynamic_product(onnx_node *mul);
 

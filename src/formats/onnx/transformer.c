@@ -1,0 +1,177 @@
+/* The fused operators that ONNX Runtime's optimiser writes for transformers, and the forms that its
+ * quantiser makes of them. */
+#include <math.h>
+
+#include "formats/onnx/shared.h"
+
+static ulna_id plus_input(onnx_node *n, ulna_id x, int index) {
+  return onnx_has_input(n, index) ? plus(n->e, x, onnx_input(n, index)) : x;
+}
+
+static ulna_id lower_bias_gelu(onnx_node *n) {
+  return apply(n->e, n->variant, plus_input(n, onnx_input(n, 0), 1));
+}
+
+static ulna_id lower_fused_mat_mul(onnx_node *n) {
+  if (onnx_flag(n, "transBatchA", false) || onnx_flag(n, "transBatchB", false))
+    return onnx_refuse(n, "transposed batches are not supported");
+  ulna_id a = onnx_input(n, 0), b = onnx_input(n, 1);
+  layer_params p = layer_defaults(LAYER_MAT_MUL);
+  p.mat_mul.transpose_a = onnx_flag(n, "transA", false);
+  p.mat_mul.transpose_b = onnx_flag(n, "transB", false);
+  return scaled(n->e, emit(n->e, LAYER_MAT_MUL, &p, IDS(a, b), NEW), onnx_float(n, "alpha", 1));
+}
+
+/* ---- Norms ---- */
+
+static ulna_id lower_skip_norm(onnx_node *n) {
+  bool standard = n->variant == NORMALIZE_STANDARD;
+  ulna_id sum = plus_input(n, plus_input(n, onnx_input(n, 0), standard ? 4 : 3), 1);
+  onnx_set_output(n, 3, sum);
+  ulna_id operands[] = {sum, onnx_input(n, 2), standard ? onnx_input(n, 3) : ULNA_NONE};
+  return onnx_normalize(n, n->variant, operands, -1, -1, 1e-12F);
+}
+
+enum { FLOATS, QUANTIZED };
+enum { TOKENS, SEGMENTS, WORD_TABLE, POSITION_TABLE, SEGMENT_TABLE, GAMMA, BETA, MASK, POSITIONS };
+
+/* The real values of an input, or of some of its rows. */
+static ulna_id embedding_operand(onnx_node *n, int index, ulna_id rows) {
+  enum { TO_SCALE = 6, TO_ZERO_POINT = 11 };
+  ulna_id x = onnx_input(n, index);
+  if (rows != ULNA_NONE) x = emit_gather(n->e, x, rows, 0, NEW);
+  if (n->variant == FLOATS) return x;
+  encoding code =
+      encoding_of(n, index + TO_SCALE, index + TO_ZERO_POINT, onnx_input_type(n, index), 0);
+  return encoding_dequantize(n, &code, x);
+}
+
+static ulna_id lower_embed_norm(onnx_node *n) {
+  emitter *e = n->e;
+  onnx_ignore(n, "mask_index_type"); /* it says whether output 1 is wanted */
+  ulna_id tokens = onnx_input(n, TOKENS);
+  ulna_id positions = n->variant == FLOATS && onnx_has_input(n, POSITIONS)
+                          ? onnx_input(n, POSITIONS)
+                          : count_to(e, emit_dim(e, tokens, 1));
+  ulna_id sum = embedding_operand(n, WORD_TABLE, tokens);
+  sum = plus(e, sum, embedding_operand(n, POSITION_TABLE, positions));
+  if (onnx_has_input(n, SEGMENTS))
+    sum = plus(e, sum, embedding_operand(n, SEGMENT_TABLE, onnx_input(n, SEGMENTS)));
+  onnx_set_output(n, 1,
+                  onnx_has_input(n, MASK)
+                      ? reduce_along(e, REDUCE_SUM, onnx_input(n, MASK), 1, false)
+                      : filled(e, emit_dim(e, tokens, 0), emit_scalar(e, tokens, 0)));
+  onnx_set_output(n, 2, sum);
+  ulna_id operands[] = {sum, embedding_operand(n, GAMMA, ULNA_NONE),
+                        embedding_operand(n, BETA, ULNA_NONE)};
+  return onnx_normalize(n, NORMALIZE_STANDARD, operands, -1, -1, 1e-12F);
+}
+
+/* ---- Attention ---- */
+
+/* Which keys count: from a length for each batch entry, or a flag for each key or each pair. */
+static ulna_id allowed_keys(onnx_node *n, ulna_id mask, ulna_id query, ulna_id key) {
+  emitter *e = n->e;
+  int rank = onnx_rank(n, mask);
+  if (rank == 1) {
+    /* The longer forms of the list hold start positions too, and fail to fit here. */
+    ulna_id lengths = reshaped(e, emit_cast(e, mask, ULNA_INT64),
+                               JOIN(e, emit_dim(e, query, 0), LIST_OF(e, 1, 1, 1)));
+    return combine(e, BINARY_LESS, count_to(e, emit_dim(e, key, 2)), lengths);
+  }
+  if (rank > 3) return onnx_refuse(n, "a mask of rank %d is not supported", rank);
+  mask = emit(e, LAYER_UNSQUEEZE, NULL, IDS(mask, axis_range(e, 1, 5 - rank)), NEW);
+  return combine_with(e, BINARY_GREATER, mask, 0);
+}
+
+/* The operands are [batch, heads, steps, depth]. */
+static ulna_id attend(onnx_node *n, const ulna_id operands[3], ulna_id mask, ulna_id bias) {
+  emitter *e = n->e;
+  ulna_id query = operands[0], key = operands[1], zero = emit_scalar(e, query, 0);
+  if (mask != ULNA_NONE) {
+    ulna_id penalty = emit_scalar(e, query, onnx_float(n, "mask_filter_value", -10000));
+    mask = choose(e, allowed_keys(n, mask, query, key), zero, penalty);
+    bias = bias == ULNA_NONE ? mask : plus(e, bias, mask);
+  }
+  onnx_ignore(n, "mask_filter_value");
+  if (onnx_flag(n, "unidirectional", false)) {
+    ulna_id length = emit_dim(e, query, 2), keys = emit_dim(e, key, 2);
+    ulna_id last = plus(e, spread(e, count_to(e, length), 1), minus(e, keys, length));
+    bias = choose(e, combine(e, BINARY_LESS_EQUAL, count_to(e, keys), last),
+                  bias == ULNA_NONE ? zero : bias, emit_scalar(e, query, -INFINITY));
+  }
+  float scale = onnx_float(n, "scale", 0);
+  if (scale == 0) query = onnx_default_scale(e, query, &scale);
+  layer_params p = {.attention.scale = scale};
+  return onnx_join_heads(e, emit(e, LAYER_ATTENTION, &p, IDS(query, key, operands[2], bias), NEW));
+}
+
+/* Attention on the three projections side by side, with past keys and values stacked in one input.
+ */
+static ulna_id attend_projected(onnx_node *n, ulna_id projected, int mask, int past, ulna_id bias) {
+  emitter *e = n->e;
+  if (onnx_flag(n, "do_rotary", false) || onnx_flag(n, "past_present_share_buffer", false))
+    return onnx_refuse(n, "rotary embedding and shared buffers are not supported");
+  ulna_id parts[] = {NEW, NEW, NEW}, sizes = onnx_list(n, "qkv_hidden_sizes");
+  emit_many(e, LAYER_SPLIT, &(layer_params){.split.axis = -1}, IDS(projected, sizes), parts, 3);
+  for (int i = 0; i < 3; i++) {
+    parts[i] = onnx_split_heads(e, parts[i], onnx_required_int(n, "num_heads"));
+    if (i == 0 || !onnx_has_input(n, past)) continue;
+    ulna_id before = emit_gather(e, onnx_input(n, past), emit_int(e, i - 1), 0, NEW);
+    parts[i] = emit_concat(e, IDS(before, parts[i]), 2, NEW);
+  }
+  if (onnx_wants_output(n, 1))
+    onnx_set_output(
+        n, 1, emit(e, LAYER_CONCAT, &(layer_params){.concat.stack = true}, parts + 1, 2, NEW));
+  return attend(n, parts, onnx_input(n, mask), bias);
+}
+
+static ulna_id lower_attention(onnx_node *n) {
+  ulna_id projected = emit(n->e, LAYER_MAT_MUL, NULL,
+                           IDS(onnx_input(n, 0), onnx_input(n, 1), onnx_input(n, 2)), NEW);
+  return attend_projected(n, projected, 3, 4, onnx_input(n, 5));
+}
+
+static ulna_id lower_quantized_attention(onnx_node *n) {
+  encoding of_weights = encoding_of(n, 4, 7, onnx_input_type(n, 1), -1);
+  encoding of_input = encoding_of(n, 3, 6, onnx_input_type(n, 0), -2);
+  ulna_id projected = onnx_dequantized_product(n, &of_input, &of_weights, onnx_input(n, 2));
+  return attend_projected(n, projected, 5, 8, ULNA_NONE);
+}
+
+static ulna_id lower_multi_head_attention(onnx_node *n) {
+  enum { BIAS = 3, KEY_MASK, SCORE_BIAS, PAST };
+  emitter *e = n->e;
+  ulna_id parts[3], start = LIST_OF(e, 0);
+  for (int i = 0; i < 3; i++) {
+    parts[i] = onnx_input(n, i);
+    int rank = onnx_rank(n, parts[i]);
+    if (rank == 4 && i > 0) continue; /* keys and values that are ready, for cross-attention */
+    if (rank != 3) return onnx_refuse(n, "packed queries, keys and values are not supported");
+    if (onnx_has_input(n, BIAS)) {
+      ulna_id end = plus(e, start, emit_dim(e, parts[i], 2));
+      parts[i] = plus(e, parts[i], slice_between(e, onnx_input(n, BIAS), 0, start, end));
+      start = end;
+    }
+    parts[i] = onnx_split_heads(e, parts[i], onnx_required_int(n, "num_heads"));
+    if (i > 0 && onnx_has_input(n, PAST + i - 1))
+      parts[i] = emit_concat(e, IDS(onnx_input(n, PAST + i - 1), parts[i]), 2, NEW);
+  }
+  onnx_set_output(n, 1, parts[1]);
+  onnx_set_output(n, 2, parts[2]);
+  return attend(n, parts, onnx_input(n, KEY_MASK), onnx_input(n, SCORE_BIAS));
+}
+
+const onnx_operator onnx_transformer_operators[] = {
+    {"com.microsoft.BiasGelu", lower_bias_gelu, 2, 2, UNARY_GELU},
+    {"com.microsoft.FastGelu", lower_bias_gelu, 1, 2, UNARY_GELU_TANH},
+    {"com.microsoft.FusedMatMul", lower_fused_mat_mul, 2, 2},
+    {"com.microsoft.SkipLayerNormalization", lower_skip_norm, 3, 5, NORMALIZE_STANDARD},
+    {"com.microsoft.SkipSimplifiedLayerNormalization", lower_skip_norm, 3, 4, NORMALIZE_RMS},
+    {"com.microsoft.EmbedLayerNormalization", lower_embed_norm, 1, 9, FLOATS},
+    {"com.microsoft.QEmbedLayerNormalization", lower_embed_norm, 1, 18, QUANTIZED},
+    {"com.microsoft.Attention", lower_attention, 2, 6},
+    {"com.microsoft.QAttention", lower_quantized_attention, 5, 9},
+    {"com.microsoft.MultiHeadAttention", lower_multi_head_attention, 1, 8},
+    {0},
+};
