@@ -191,16 +191,6 @@ static void softmax_across(const line_job *job) {
   else softmax_lines(*job, false, false);
 }
 
-static void add_mask(float *scores, size_t count, float scale, const float *mask, size_t step) {
-  vf factor = vf_splat(scale), same = vf_splat(vf_load_n(mask, 1)[0]);
-  size_t i = 0, n = count % LANES;
-  for (; i + LANES <= count; i += LANES)
-    vf_store(scores + i, vf_fma(vf_load(scores + i), factor, step ? vf_load(mask + i) : same));
-  if (n)
-    vf_store_n(scores + i,
-               vf_fma(vf_load_n(scores + i, n), factor, step ? vf_load_n(mask + i, n) : same), n);
-}
-
 /* ---- ArgMax ---- */
 
 typedef struct contest {
@@ -355,5 +345,4 @@ static void cumulate_across(const line_job *job) {
 const line_kernels PER_ISA(line_kernels) = {{softmax_along, softmax_across},
                                             {arg_max_along, arg_max_across},
                                             {cumulate_along, cumulate_across},
-                                            arg_max_window,
-                                            add_mask};
+                                            arg_max_window};

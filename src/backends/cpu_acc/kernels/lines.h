@@ -44,8 +44,6 @@ typedef struct line_kernels {
   line_kernel softmax, arg_max, cumulate;
   /* The results have slack, which is overwritten. */
   void (*arg_max_window)(const window_job *job, float *maxima, int32_t *positions);
-  /* Turns attention's scores into score * scale + mask. The mask's `step` is 1 or 0. */
-  void (*add_mask)(float *scores, size_t count, float scale, const float *mask, size_t step);
 } line_kernels;
 
 KERNEL_TABLE(line_kernels)

@@ -4,8 +4,8 @@
 #include "backends/cpu_acc/reduction/attention.h"
 
 #include "backends/cpu_acc/copy.h"
-#include "backends/cpu_acc/kernels/lines.h"
 #include "backends/cpu_acc/kernels/product.h"
+#include "backends/cpu_acc/kernels/scores.h"
 #include "backends/cpu_acc/reduction/family.h"
 
 #define BLOCK_SCORES ((size_t)32768)
@@ -29,16 +29,16 @@ typedef struct packer {
 
 typedef struct attention_args {
   const gemm_kernels *gemm;
-  const line_kernels *lines;
+  const score_kernels *softmax;
   const lane_kernels *movers;
   element_source inputs[OUTPUT];
   element_sink sink;
   stack stacks[OPERANDS];
   ulna_shape batch;
   packer keys, values;
-  line_options softmax;
+
   float scale;
-  bool adds_mask; /* and applies the scale, which otherwise the softmax does */
+
   size_t queries, block, blocks, count, tasks; /* `blocks` of queries a matrix, `count` in all */
 } attention_args;
 
@@ -46,22 +46,22 @@ static size_t packed_floats(const packer *k) {
   return k->is_panel ? 0 : k->steps * round_up(k->columns, WIDEST_LANES);
 }
 
-static grid float_rows(const float *data, size_t stride) {
-  return (grid){(char *)data, (ptrdiff_t)(stride * sizeof *data)};
+static grid grid_of(const float_block *b) {
+  return (grid){(char *)b->data, (ptrdiff_t)(b->stride * sizeof(float))};
 }
 
-static void multiply(const gemm_kernels *gemm, grid input, const packer *k, const float *panels,
-                     grid output, size_t rows) {
+static void multiply(const gemm_kernels *gemm, const float_block *input, const float *panels,
+                     const float_block *output) {
   const finish floats = {FINISH_FLOATS, WHOLE_RANGE, .element_size = sizeof(float)};
-  gemm->multiply[WORD_FLOAT](&(gemm_call){.input = input,
-                                          .output = output,
-                                          .width = rows,
-                                          .pixels = rows,
+  gemm->multiply[WORD_FLOAT](&(gemm_call){.input = grid_of(input),
+                                          .output = grid_of(output),
+                                          .width = input->rows,
+                                          .pixels = input->rows,
                                           .offsets = &(ptrdiff_t){0},
                                           .runs = 1,
-                                          .steps = k->steps,
+                                          .steps = input->columns,
                                           .panels = (const char *)panels,
-                                          .columns = k->columns,
+                                          .columns = output->columns,
                                           .finish = &floats});
 }
 
@@ -69,12 +69,18 @@ static void multiply(const gemm_kernels *gemm, grid input, const packer *k, cons
 typedef struct workspace {
   float *panels[VALUE + 1];
   const float *packed[VALUE + 1]; /* the matrices that the panels hold */
-  float *scores, *results;
+  float *scores, *totals, *results;
 } workspace;
+
+/* An odd number of cache lines, so that rows do not compete for the same sets. */
+static size_t score_stride(const attention_args *a) {
+  return round_up(a->keys.columns, WIDEST_LANES) | WIDEST_LANES;
+}
 
 static size_t workspace_size(const attention_args *a) {
   return lanes_size(packed_floats(&a->keys)) + lanes_size(packed_floats(&a->values)) +
-         lanes_size(a->block * a->keys.columns) + lanes_size(a->block * a->values.columns);
+         lanes_size(a->block * score_stride(a)) + lanes_size(a->block) +
+         lanes_size(a->block * a->values.columns);
 }
 
 /* Where each operand's part in a block of queries starts. */
@@ -102,22 +108,21 @@ static const float *panels_of(const attention_args *a, workspace *w, int index, 
 }
 
 static void attend(const attention_args *a, workspace *w, const size_t at[OPERANDS], size_t rows) {
-  size_t keys = a->keys.columns, width = a->values.columns;
-  const stack *mask = &a->stacks[MASK];
-  grid scores = float_rows(w->scores, keys);
-  multiply(a->gemm, float_rows(input_at(a, QUERY, at[QUERY]), (size_t)a->stacks[QUERY].row),
-           &a->keys, panels_of(a, w, KEY, at[KEY]), scores, rows);
-  for (size_t r = 0; a->adds_mask && r < rows; r++)
-    a->lines->add_mask(w->scores + r * keys, keys, a->scale,
-                       input_at(a, MASK, at[MASK] + r * (size_t)mask->row), (size_t)mask->column);
-  a->lines->softmax.along(&(line_job){&a->softmax, w->scores, w->results, w->scores, rows, keys});
+  const stack *stacks = a->stacks;
+  float_block queries = {(float *)input_at(a, QUERY, at[QUERY]), rows, a->keys.steps,
+                         (size_t)stacks[QUERY].row};
+  float_block scores = {w->scores, rows, a->keys.columns, score_stride(a)};
+  score_mask mask = {input_at(a, MASK, at[MASK]), (size_t)stacks[MASK].row,
+                     (size_t)stacks[MASK].column};
+  multiply(a->gemm, &queries, panels_of(a, w, KEY, at[KEY]), &scores);
+  a->softmax->weigh(&scores, a->scale, &mask, w->totals);
 
-  size_t stride = (size_t)a->stacks[OUTPUT].row;
+  size_t width = a->values.columns, stride = (size_t)stacks[OUTPUT].row;
   bool is_direct = a->sink.type == ULNA_FLOAT32;
-  multiply(a->gemm, scores, &a->values, panels_of(a, w, VALUE, at[VALUE]),
-           is_direct ? float_rows((float *)a->sink.data + at[OUTPUT], stride)
-                     : float_rows(w->results, width),
-           rows);
+  float_block results = {is_direct ? (float *)a->sink.data + at[OUTPUT] : w->results, rows, width,
+                         is_direct ? stride : width};
+  multiply(a->gemm, &scores, panels_of(a, w, VALUE, at[VALUE]), &results);
+  a->softmax->divide(&results, w->totals);
   for (size_t r = 0; !is_direct && r < rows; r++)
     a->movers->narrow(&a->sink, &(lane_finish){1}, w->results + r * width, at[OUTPUT] + r * stride,
                       width);
@@ -128,7 +133,8 @@ static void attention_task(const void *args, size_t task, void *scratch) {
   workspace w = {0};
   w.panels[KEY] = take_lanes(&scratch, packed_floats(&a->keys));
   w.panels[VALUE] = take_lanes(&scratch, packed_floats(&a->values));
-  w.scores = take_lanes(&scratch, a->block * a->keys.columns);
+  w.scores = take_lanes(&scratch, a->block * score_stride(a));
+  w.totals = take_lanes(&scratch, a->block);
   w.results = scratch;
   size_t end = part_start(a->count, a->tasks, task + 1);
   for (size_t i = part_start(a->count, a->tasks, task); i < end; i++) {
@@ -260,16 +266,16 @@ ulna_status plan_attention(planner *p, const layer_call *call, const void *packe
   (void)packed;
   if (has_empty_input(p->s, call->layer)) return schedule_reference(p->s, call->layer);
   const ulna_shape *shape = &output_of(call, 0)->shape;
-  float scale = call->params->attention.scale;
+
   attention_args plan = {gemm_kernels_for(p->isa),
-                         line_kernels_for(p->isa),
+                         score_kernels_for(p->isa),
                          lane_kernels_for(p->isa),
                          .sink = sink_of(output_of(call, 0), WHOLE_RANGE),
                          .batch = matrix_batch(shape),
-                         .scale = scale,
-                         .adds_mask = input_of(call, MASK) || !(scale > 0),
+                         .scale = call->params->attention.scale,
+
                          .queries = (size_t)shape->dims[shape->rank - 2]};
-  plan.softmax.params.softmax.beta = plan.adds_mask ? 1 : scale;
+
   static const float no_mask = 0;
   plan.inputs[MASK].data = (const char *)&no_mask;
   operand inputs[OUTPUT];

@@ -1,0 +1,28 @@
+/* The softmax within Attention. Its division is put off until the weights have met the values,
+ * which leaves far fewer numbers to divide. */
+#pragma once
+
+#include <stddef.h>
+
+#include "backends/cpu_acc/kernels/dispatch.h"
+
+/* Rows of `columns` floats that start `stride` floats apart. */
+typedef struct float_block {
+  float *data;
+  size_t rows, columns, stride;
+} float_block;
+
+/* Strides in floats; `column` is 1 or 0. */
+typedef struct score_mask {
+  const float *data;
+  size_t row, column;
+} score_mask;
+
+typedef struct score_kernels {
+  /* Turns each score into exp(score * scale + mask - the row's largest), and gives each row's
+   * total. The stride is a whole number of vectors, and the rest of it is overwritten. */
+  void (*weigh)(const float_block *scores, float scale, const score_mask *mask, float *totals);
+  void (*divide)(const float_block *results, const float *totals);
+} score_kernels;
+
+KERNEL_TABLE(score_kernels)
