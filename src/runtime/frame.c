@@ -171,7 +171,7 @@ ulna_status ulna_tensor_set_frame(const tensor *t, const ulna_frame *frame,
                                   const ulna_pixel_scaling *scaling) {
   if (!t || !frame || !scaling)
     return bad_argument("ulna_tensor_set_frame needs a tensor, a frame and a scaling");
-  picture_layout layout;
+  picture_layout layout = {0};
   TRY(find_layout(t, &layout));
   TRY(check_frame(frame, scaling));
   if ((size_t)frame->width == layout.width && (size_t)frame->height == layout.height)
