@@ -62,6 +62,28 @@ static void scatters(void **state) {
   }
 }
 
+/* An update works in place only where nothing else sees its input. */
+static void chains_of_updates(void **state) {
+  (void)state;
+  for (int seed = 0; seed < test_rounds(24); seed++) {
+    test_net *net = net_create(seed);
+    int64_t rows = NET_ONE_OF(net, 1, 5), width = NET_ONE_OF(net, 1, 40);
+    ulna_id value = values(net, ULNA_INT32, NO_SHAPE),
+            row = values(net, ULNA_INT32, SHAPE(1, width));
+    ulna_id x = NET_LAYER(net, "Fill", READS(NET_LIST(net, rows, width), value));
+    for (int i = 0; i < 3; i++) {
+      if (net_pick(net, 0, 3) == 0) net_output(net, x);
+      x = net_pick(net, 0, 1)
+              ? NET_LAYER(net, "UpdateSlice", READS(x, row, indices(net, SHAPE(2), 0, 4)))
+              : NET_LAYER(net, "ScatterNd", READS(x, indices(net, SHAPE(1, 1), 0, rows - 1), row),
+                          WITH(ULNA_CHOICE("op", "add")));
+    }
+    net_output(net, seed % 2 ? x : NET_LAYER(net, "Concat", READS(row, x)));
+    net_output(net, NET_LAYER(net, "Fill", READS(NET_LIST(net, 2), value)));
+    net_check(net, 0);
+  }
+}
+
 static void blocks_and_one_hot(void **state) {
   (void)state;
   for (int seed = 0; seed < test_rounds(40); seed++) {
@@ -97,6 +119,7 @@ static void top_k(void **state) {
 
 int main(void) {
   const struct CMUnitTest tests[] = {cmocka_unit_test(gathers), cmocka_unit_test(scatters),
+                                     cmocka_unit_test(chains_of_updates),
                                      cmocka_unit_test(blocks_and_one_hot), cmocka_unit_test(top_k)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -24,6 +24,25 @@ static void plan_whole_output(planner *p, const layer_call *call, buffer_id from
   plan_copies(p, element_size(call), &(copy_job){call->layer->outputs[0], from, constant, c}, 1);
 }
 
+/* True if only this layer reads the tensor, and its maker shares that memory with nothing else. */
+static bool may_overwrite(const planner *p, ulna_id id) {
+  if (p->maker[id] < 0 || p->partition->readers[id] != 1) return false;
+  switch (p->partition->network->layers.items[p->maker[id]].kind) {
+  case LAYER_FILL: return ulna_tensor_count(&p->s->tensors[id]) > 1;
+  case LAYER_SCATTER_ND:
+  case LAYER_SCATTER_ELEMENTS:
+  case LAYER_UPDATE_SLICE: return true;
+  default: return false;
+  }
+}
+
+/* Makes the output equal the first input, for later steps to update. */
+static void start_from_input(planner *p, const layer_call *call) {
+  ulna_id input = call->layer->inputs[0];
+  if (may_overwrite(p, input)) schedule_view(p->s, call->layer->outputs[0], input, 0);
+  else plan_whole_output(p, call, input, NULL, 1);
+}
+
 /* ---- Gathers ---- */
 
 typedef struct gather_args {
@@ -155,7 +174,7 @@ static ulna_status plan_scatter_nd(planner *p, const layer_call *call, const voi
   scatter_op op = call->params->scatter_nd.op;
   if (!can_scatter(call, op)) return plan_reference(p, call, packed);
   lookup l = lookup_of(call);
-  plan_whole_output(p, call, call->layer->inputs[0], NULL, 1);
+  start_from_input(p, call);
   add_scatter(p, call, op, 2, l.inner, plan_lookup_rows(p, call->layer->inputs[1], &l));
   return NULL;
 }
@@ -163,7 +182,7 @@ static ulna_status plan_scatter_nd(planner *p, const layer_call *call, const voi
 static ulna_status plan_scatter_elements(planner *p, const layer_call *call, const void *packed) {
   const scatter_elements_params *params = &call->params->scatter_elements;
   if (!can_scatter(call, params->op)) return plan_reference(p, call, packed);
-  plan_whole_output(p, call, call->layer->inputs[0], NULL, 1);
+  start_from_input(p, call);
   add_scatter(p, call, params->op, 2, 1, plan_element_rows(p, call, params->axis));
   return NULL;
 }
@@ -203,7 +222,7 @@ static void block_task(const void *args, size_t task, void *scratch) {
 static ulna_status plan_block(planner *p, const layer_call *call, const void *packed) {
   if (!element_size(call)) return plan_reference(p, call, packed);
   bool writes = call->layer->kind == LAYER_UPDATE_SLICE;
-  if (writes) plan_whole_output(p, call, call->layer->inputs[0], NULL, 1);
+  if (writes) start_from_input(p, call);
   const ulna_shape *from = &input_of(call, writes)->shape, *to = &output_of(call, 0)->shape;
   block_args args = {.whole = writes ? *to : *from,
                      writes ? *from : *to,
