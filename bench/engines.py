@@ -28,6 +28,7 @@ class Job:
     input_names: Sequence[str] = ()
     output_names: Sequence[str] = ()
     shapes: Sequence[tuple[int, ...]] = ()
+    content: bytes | None = None  # for an oracle to load in place of the file
 
 
 class Session(Protocol):
@@ -56,7 +57,8 @@ class LiteRt:
         from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
         self.interpreter = interpreter = Interpreter(
-            str(self.job.path),
+            None if self.job.content else str(self.job.path),
+            self.job.content,
             num_threads=self.job.threads,
             experimental_op_resolver_type=OpResolverType[self.resolver],
         )
@@ -87,7 +89,8 @@ class OnnxRuntime:
         options.log_severity_level = 4
         if exact:
             options.add_session_config_entry("session.x64quantprecision", "1")
-        self.session = onnxruntime.InferenceSession(job.path, options, ["CPUExecutionProvider"])
+        source = job.content or job.path
+        self.session = onnxruntime.InferenceSession(source, options, ["CPUExecutionProvider"])
         self.names = [port.name for port in self.session.get_inputs()]
 
     def reset(self) -> None:

@@ -11,7 +11,7 @@ output's spread.
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .engines import Arrays, Job, LiteRt, OnnxRuntime, run_afresh
+from .rewrite import COARSE, ROUGH, drop_final_sigmoids, for_litert
 
 FLOAT_TOLERANCE = 1e-4
 GAP_FACTOR = 1.5
@@ -111,34 +112,58 @@ def output_steps(interpreter: Any) -> list[float]:
 
 
 def consult_litert(job: Job, samples: Sequence[Arrays]) -> Oracle:
-    """Leaves out a path that cannot run the model, and the slow reference for a float model."""
+    """Leaves out a path that cannot run the model, and the slow reference for a float model. All
+    paths share LiteRT's 16-bit approximations, so a 16x8 model also gets paths without them."""
     from ai_edge_litert.interpreter import Interpreter
 
     interpreter = Interpreter(str(job.path))
-    quantized = any(
-        each["quantization_parameters"]["scales"].size and np.dtype(each["dtype"]).kind != "f"
+    quantized = {
+        np.dtype(each["dtype"])
         for each in interpreter.get_tensor_details()
-    )
+        if each["quantization_parameters"]["scales"].size and np.dtype(each["dtype"]).kind != "f"
+    }
+    ways = [(job, resolver) for resolver in LITERT_PATHS[: 3 if quantized else 2]]
+    if np.dtype("int16") in quantized:
+        for exact in COARSE, COARSE | ROUGH:
+            content = for_litert(job.path.read_bytes(), exact)
+            ways.append((replace(job, content=content), LITERT_PATHS[1]))
     paths, failures = [], []
-    for resolver in LITERT_PATHS if quantized else LITERT_PATHS[:2]:
+    for way in ways:
         try:
-            paths.append(run_afresh(LiteRt(job, resolver), samples))
+            paths.append(run_afresh(LiteRt(*way), samples))
         except (RuntimeError, ValueError) as error:
             failures.append(error)
     if not paths:
         raise failures[0]
-    return Oracle(paths, quantized, output_steps(interpreter))
+    return Oracle(paths, bool(quantized), output_steps(interpreter))
+
+
+def sigmoid(logits: NDArray[Any]) -> NDArray[Any]:
+    return np.asarray(np.exp(-np.logaddexp(0, -logits.astype(np.float64))), logits.dtype)
 
 
 def consult_onnx_runtime(job: Job, samples: Sequence[Arrays]) -> Oracle:
+    """A float model that ends in sigmoids gets a second path, which takes them in float64."""
     import onnx
 
-    operators = {node.op_type for node in onnx.load(job.path, load_external_data=False).graph.node}
+    model = onnx.load(job.path, load_external_data=False)
     marks = ("uantize", "QLinear", "Integer", "NBits")
-    quantized = any(mark in operator for operator in operators for mark in marks)
-    results = run_afresh(OnnxRuntime(job, exact=True), samples)
-    steps = [float(output.dtype in (np.int8, np.uint8)) for output in results[0]]
-    return Oracle([results], quantized, steps, SINGLE_PATH_TOLERANCE)
+    quantized = any(mark in node.op_type for node in model.graph.node for mark in marks)
+    paths = [run_afresh(OnnxRuntime(job, exact=True), samples)]
+    if not quantized and any(dropped := drop_final_sigmoids(model.graph)):
+        onnx.load_external_data_for_model(model, str(job.path.parent))
+        session = OnnxRuntime(replace(job, content=model.SerializeToString()))
+        paths.append(
+            [
+                [
+                    sigmoid(each) if logits else each
+                    for each, logits in zip(outputs, dropped, strict=True)
+                ]
+                for outputs in run_afresh(session, samples)
+            ]
+        )
+    steps = [float(output.dtype in (np.int8, np.uint8)) for output in paths[0][0]]
+    return Oracle(paths, quantized, steps, SINGLE_PATH_TOLERANCE)
 
 
 def consult(path: Path, samples: Sequence[Arrays]) -> Oracle:

@@ -55,7 +55,8 @@ class Examiner:
         samples = [model_inputs(path, ports, seed) for seed in range(SAMPLES)]
         versions = ENGINES["ort" if path.suffix == ".onnx" else "litert"].version()
         digest = hashlib.sha256(path.read_bytes() + pickle.dumps((samples, versions)))
-        digest.update(Path(__file__).with_name("match.py").read_bytes())
+        for source in "match.py", "rewrite.py":
+            digest.update(Path(__file__).with_name(source).read_bytes())
         kept = cache / f"{path.name}-{digest.hexdigest()[:16]}"
         if not kept.exists():
             cache.mkdir(parents=True, exist_ok=True)
