@@ -21,8 +21,7 @@ ulna_status shape_misfit(const char *role, const tensor *declared, const ulna_sh
                    shape_text(&declared->shape).text, shape_text(shape).text);
 }
 
-/* What two shapes have in common. */
-static ulna_shape either_shape(const ulna_shape *a, const ulna_shape *b) {
+ulna_shape either_shape(const ulna_shape *a, const ulna_shape *b) {
   ulna_shape shape = shape_open(a->rank == b->rank ? a->rank : ULNA_OPEN);
   for (int i = 0; i < shape.rank; i++)
     if (a->dims[i] == b->dims[i]) shape.dims[i] = a->dims[i];

@@ -16,6 +16,9 @@ static inline bool shape_fits(const ulna_shape *shape, const ulna_shape *declare
   return true;
 }
 
+/* What two shapes have in common. */
+ulna_shape either_shape(const ulna_shape *a, const ulna_shape *b);
+
 /* The error for a shape that does not fit a tensor. */
 ULNA_MUST_CHECK ulna_status shape_misfit(const char *role, const tensor *declared,
                                          const ulna_shape *shape) __attribute__((returns_nonnull));

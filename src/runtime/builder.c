@@ -232,7 +232,7 @@ static ulna_status note_shapes(network *net, signature *s, const ulna_id *ids, s
     noted[note->id] = true;
     if (note->has_shape) tensors[note->id].shape = note->shape;
   }
-  TRY(infer_guess(net, tensors, scratch));
+  TRY(only_memory_errors(infer_network(net, tensors, NULL, scratch)));
   for (size_t i = 0; i < count; i++) {
     const ulna_shape *shape = &tensors[ids[i]].shape;
     if (noted[ids[i]] || shape_equal(shape, &tensor_at(net, ids[i])->shape)) continue;

@@ -3,8 +3,8 @@
 
 #include <string.h>
 
-/* Small plans, such as a loop body's, are kept beyond this count while they take these bytes. */
-enum { PLANS_KEPT = 16, BYTES_KEPT = 2 << 20 };
+/* Small plans, such as a loop body's, are kept beyond the first count while they fit the bytes. */
+enum { PLANS_KEPT = 16, BYTES_KEPT = 2 << 20, MOST_PLANS = 512 };
 
 static bool is_planned_for(const value *planned, const value *given) {
   if (planned->has_slack > given->has_slack || planned->shape.rank != given->shape.rank)
@@ -37,7 +37,7 @@ static void drop_stalest(plan_cache *cache) {
 
 static ulna_status add_plan(plan_cache *cache, const ulna_model *model, const stage *st,
                             const value *slots) {
-  while (cache->count >= PLANS_KEPT && cache->bytes > BYTES_KEPT) drop_stalest(cache);
+  while (cache->count >= (cache->bytes > BYTES_KEPT ? PLANS_KEPT : MOST_PLANS)) drop_stalest(cache);
   plan *p;
   TRY(plan_create(model, st, slots, &p));
   plan *before = cache->current ? cache->current : p;

@@ -122,18 +122,11 @@ static ulna_status compile_programs(compiler *c, tensor *const *hints) {
   return NULL;
 }
 
-/* A network that no signature leads to has no hints, and never runs. */
-static void clear_uncalled(module *m, tensor *const *hints) {
-  for (size_t n = 0; n < m->networks.count; n++)
-    if (!hints[n]) *m->networks.items[n] = (network){.module = m, .index = (int32_t)n};
-}
-
 ulna_status model_compile(ulna_model *model, const backend_list *backends,
                           const network_facts *facts, const module *source, region *scratch) {
   compiler c = {model, backends, scratch, .refusals = ""};
   tensor **hints;
   TRY(model_hints(model, scratch, &hints));
-  clear_uncalled(model->module, hints);
   TRY(make_programs(&c, facts));
   TRY(constants_list(model->module, source, model->programs, scratch, &c.constants));
   c.pool = pool_enter(model->runtime->pool);

@@ -9,12 +9,11 @@ tensor *infer_start(const network *net, region *r);
 /* Computes the outputs of a layer whose shapes were just inferred, into memory from `r`. */
 ULNA_MUST_CHECK ulna_status infer_values(layer_call *call, region *r);
 
-/* Infers one layer's shapes, and its values too if they are few and its inputs are known. */
-ULNA_MUST_CHECK ulna_status infer_layer(const network *net, const layer *l, tensor *tensors,
-                                        region *r);
-/* The same, but a layer that refuses its inputs keeps the network's own shapes. Only memory can
- * fail. */
-ULNA_MUST_CHECK ulna_status infer_layer_guess(const network *net, const layer *l, tensor *tensors,
-                                              region *r);
-/* That for every layer. */
-ULNA_MUST_CHECK ulna_status infer_guess(const network *net, tensor *tensors, region *r);
+/* Infers what holds for any data, looking into bodies too. After an error, the tensors from that
+ * layer on have the network's own shapes. Unless `bodies` is NULL it has an entry for each network,
+ * and one that is NULL gets the tensors of that body's first call. */
+ULNA_MUST_CHECK ulna_status infer_network(const network *net, tensor *tensors, tensor **bodies,
+                                          region *r);
+
+/* Passes on a lack of memory, and drops any other error. */
+ULNA_MUST_CHECK ulna_status only_memory_errors(ulna_status status);

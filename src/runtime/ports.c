@@ -49,7 +49,7 @@ static ulna_status close_outputs(const network *net, const ulna_port *inputs, ul
   if (!narrower || !open) return NULL;
   tensor *tensors = with_declared_inputs(net, inputs, scratch);
   if (!tensors) return out_of_memory();
-  TRY(infer_guess(net, tensors, scratch));
+  TRY(only_memory_errors(infer_network(net, tensors, NULL, scratch)));
   for (size_t i = 0; i < net->outputs.count; i++)
     if (shape_is_known(&tensors[net->outputs.items[i]].shape))
       outputs[i].tensor.shape = tensors[net->outputs.items[i]].shape;
@@ -85,54 +85,22 @@ ulna_status model_describe_ports(ulna_model *model, region *scratch) {
 
 /* ---- Hints ---- */
 
-static ulna_status hint_network(const network *net, tensor **hints, region *scratch);
-
-/* A body takes its hints from the first layer that calls it, and may know the layer's outputs. */
-static ulna_status hint_body(const network *net, const layer *l, int32_t index, tensor **hints,
-                             region *scratch) {
-  const network *body = network_body(net, index);
-  tensor *outer = hints[net->index];
-  if (hints[index]) return NULL;
-  if (!(hints[index] = infer_start(body, scratch))) return out_of_memory();
-  const ulna_id *given = l->inputs + (l->kind == LAYER_IF);
-  for (size_t i = 0; i < body->inputs.count; i++) {
-    ulna_shape *shape = &hints[index][body->inputs.items[i]].shape;
-    if (shape_is_known(&outer[given[i]].shape) && shape_fits(&outer[given[i]].shape, shape))
-      *shape = outer[given[i]].shape;
-  }
-  TRY(hint_network(body, hints, scratch));
-  if (l->kind == LAYER_WHILE && index == l->params.loop.condition) return NULL;
-  for (size_t i = 0; i < unstacked_outputs(l); i++) {
-    const ulna_shape *inner = &hints[index][body->outputs.items[i]].shape;
-    if (!shape_is_known(&outer[l->outputs[i]].shape) && shape_is_known(inner))
-      outer[l->outputs[i]].shape = *inner;
-  }
-  return NULL;
-}
-
-static ulna_status hint_network(const network *net, tensor **hints, region *scratch) {
-  tensor *tensors = hints[net->index];
-  for (size_t at = 0; at < net->layers.count; at++) {
-    const layer *l = &net->layers.items[at];
-    TRY(infer_layer_guess(net, l, tensors, scratch));
-    int32_t bodies[MAX_BODIES];
-    for (int i = 0, count = layer_bodies(l, bodies); i < count; i++)
-      TRY(hint_body(net, l, bodies[i], hints, scratch));
-  }
-  /* What was computed from the hinted shapes must not pass for a constant. */
-  for (size_t i = 0; i < net->tensors.count; i++) tensors[i].data = net->tensors.items[i].data;
-  return NULL;
-}
-
-ulna_status model_hints(const ulna_model *model, region *scratch, tensor ***hints) {
+ulna_status model_hints(const ulna_model *model, region *scratch, tensor ***result) {
   const module *m = model->module;
-  if (!(*hints = REGION_NEW(scratch, tensor *, m->networks.count))) return out_of_memory();
+  tensor **hints = *result = REGION_NEW(scratch, tensor *, m->networks.count);
+  if (!hints) return out_of_memory();
   for (size_t i = 0; i < m->signatures.count; i++) {
     const network *net = ulna_model_network(model, i);
-    tensor **entry = &(*hints)[net->index];
-    if (*entry) continue;
-    *entry = with_declared_inputs(net, model->signatures[i].inputs, scratch);
-    TRY(*entry ? hint_network(net, *hints, scratch) : out_of_memory());
+    if (hints[net->index]) continue;
+    if (!(hints[net->index] = with_declared_inputs(net, model->signatures[i].inputs, scratch)))
+      return out_of_memory();
+    TRY(only_memory_errors(infer_network(net, hints[net->index], hints, scratch)));
+  }
+  for (size_t n = 0; n < m->networks.count; n++) {
+    const network *net = m->networks.items[n];
+    if (!hints[n]) hints[n] = net->tensors.items;
+    /* What was computed from the hinted shapes must not pass for a constant. */
+    for (size_t i = 0; i < net->tensors.count; i++) hints[n][i].data = net->tensors.items[i].data;
   }
   return NULL;
 }

@@ -56,8 +56,8 @@ typedef struct network_facts {
   bool writes; /* or has an effect */
 } network_facts;
 
-/* Refuses cycles and deep nesting, drops the layers that nothing needs, and infers all shapes
- * afresh. `facts` has an entry for each network. */
+/* Refuses cycles and deep nesting, drops the layers and bodies that nothing needs, and infers all
+ * shapes afresh. `facts` has an entry for each network. */
 ULNA_MUST_CHECK ulna_status module_prune(module *m, region *scratch, network_facts **facts);
 
 /* Where a layer stands in its program. Segments have odd levels. */

@@ -123,5 +123,7 @@ ulna_status module_prune(module *m, region *scratch, network_facts **facts) {
   if (!(*facts = p.facts)) return out_of_memory();
   for (size_t i = 0; i < m->signatures.count; i++)
     TRY(prune_network(&p, m->networks.items[m->signatures.items[i].network], 0));
+  for (size_t i = 0; i < m->networks.count; i++)
+    if (!p.facts[i].reached) *m->networks.items[i] = (network){.module = m, .index = (int32_t)i};
   return NULL;
 }

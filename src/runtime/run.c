@@ -154,8 +154,7 @@ static ulna_status infer_outputs(const signature_state *s, region *scratch) {
   if (!tensors) return out_of_memory();
   for (size_t i = 0; i < s->input_count; i++)
     tensors[net->inputs.items[i]].shape = s->inputs[i].tensor.shape;
-  for (size_t i = 0; i < net->layers.count; i++)
-    TRY(infer_layer(net, &net->layers.items[i], tensors, scratch));
+  TRY(infer_network(net, tensors, NULL, scratch));
   for (size_t i = 0; i < s->output_count; i++)
     s->outputs[i].expected = tensors[net->outputs.items[i]].shape;
   return NULL;

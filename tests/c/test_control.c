@@ -24,6 +24,8 @@ static void branches_differ_in_rank_and_in_what_they_accept(rig *r) {
   assert_ok(ulna_context_bind_output(r->context, 0, bound, sizeof bound));
   feed(r, 0, LIST_OF(bool, false));
   feed(r, 1, FLOATS(1, 2, 3));
+  MUST(r, ulna_context_prepare(r->context));
+  check_shape(r, 1, SHAPE(3));
   run(r);
   check_output(r, 0, FLOATS(1, 2, 3));
   check_output(r, 1, FLOATS(2, 4, 6));
@@ -31,6 +33,8 @@ static void branches_differ_in_rank_and_in_what_they_accept(rig *r) {
   if (!r->fail_at)
     assert_error(ulna_context_run(r->context), ULNA_ERROR_MODEL, "If layer '': Reshape");
   feed(r, 1, FLOATS(1, 2, 3, 4));
+  MUST(r, ulna_context_prepare(r->context));
+  check_shape(r, 1, ANY_SHAPE);
   run(r);
   run_warm(r);
   check_shape(r, 1, SHAPE(2, 2));
@@ -73,6 +77,8 @@ static void a_loop_of_steady_shapes_is_planned_once(rig *r) {
   start_loop(r, body, 0);
   feed(r, 0, INT32S(0, 1));
   feed(r, 1, INT32S(3));
+  MUST(r, ulna_context_prepare(r->context));
+  check_shape(r, 0, SHAPE(2));
   run(r);
   feed(r, 1, INT32S(1000));
   run_warm(r);
