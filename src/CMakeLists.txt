@@ -26,7 +26,8 @@ endmacro()
 
 ulna_kernels(portable "${vector_kernels};${dot_kernels}")
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64)$")
-  set(avx2 -mavx2 -mfma -mf16c -mbmi2)
+  # Vectorising address arithmetic would take the ports that the kernels need.
+  set(avx2 -fno-tree-slp-vectorize -mavx2 -mfma -mf16c -mbmi2)
   ulna_kernels(avx2 "${vector_kernels};${dot_kernels}" -DKERNEL_AVX2 ${avx2})
   ulna_kernels(avxvnni "${dot_kernels}" -DKERNEL_AVX2 -DKERNEL_DOT ${avx2} -mavxvnni)
   ulna_kernels(avx512 "${vector_kernels};${dot_kernels}" -DKERNEL_AVX512 -DKERNEL_DOT ${avx2}

@@ -7,18 +7,23 @@
 typedef struct bounded_output {
   vs zero_point;
   vb low, high, flip;
+  bool plain; /* all of uint8 from a zero point of 0, as after most ReLUs: packing does it all */
 } bounded_output;
 
 KERNEL_INLINE bounded_output bounded_output_of(const byte_output *o) {
   return (bounded_output){vs_splat((int16_t)o->zero_point), vb_splat((uint8_t)o->min),
-                          vb_splat((uint8_t)o->max), vb_splat(o->flip)};
+                          vb_splat((uint8_t)o->max), vb_splat(o->flip),
+                          !o->zero_point && !o->min && o->max == UINT8_MAX && !o->flip};
 }
 
 /* As vb_round_shuffled. */
 KERNEL_INLINE vb vb_round_bounded(const bounded_output *o, const vf steps[4]) {
-  vs first = vs_add_saturating(vs_pack(vi_round(steps[0]), vi_round(steps[1])), o->zero_point);
-  vs second = vs_add_saturating(vs_pack(vi_round(steps[2]), vi_round(steps[3])), o->zero_point);
-  return vb_min(vb_max(vb_pack(first, second), o->low), o->high) ^ o->flip;
+  vs first = vs_pack(vi_round(steps[0]), vi_round(steps[1])),
+     second = vs_pack(vi_round(steps[2]), vi_round(steps[3]));
+  if (o->plain) return vb_pack(first, second);
+  vb bytes =
+      vb_pack(vs_add_saturating(first, o->zero_point), vs_add_saturating(second, o->zero_point));
+  return vb_min(vb_max(bytes, o->low), o->high) ^ o->flip;
 }
 
 /* Stores `count` bytes of a vector's `quarters` quarters from `first` on. Those two are constants.
@@ -44,7 +49,7 @@ KERNEL_INLINE void vb_store_quarters(char *to, vb bytes, size_t first, size_t qu
     memcpy(to, (const char *)&bytes + first * LANES, quarters * LANES);
     return;
   }
-  char spilled[VEC_BYTES];
+  char spilled[2 * VEC_BYTES]; /* GCC cannot see that `count` keeps the copy inside a vector */
   vb_store(spilled, bytes);
   copy_short(to, spilled + first * LANES, count);
 #endif

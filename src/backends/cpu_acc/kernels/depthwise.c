@@ -9,6 +9,7 @@
 /* With a height over 1, each input line is loaded once for all the rows that it reaches. */
 typedef struct tile {
   size_t rows, height, stride;
+  size_t width; /* of the window, or 0 for any */
   bool to_bytes;
 } tile;
 
@@ -18,10 +19,15 @@ typedef struct limits {
 } limits;
 
 KERNEL_INLINE void finish_tile(tile t, const depthwise_call *d, const limits *l, column c,
-                               const vf *sums) {
+                               vf *sums) {
   if (!t.to_bytes) {
-    UNROLLED for (size_t r = 0; r < t.rows; r++) vf_store_n(
-        c.output + (ptrdiff_t)r * d->output.line, vf_clamp(sums[r], l->low, l->high), c.count);
+    UNROLLED for (size_t r = 0; r < t.rows; r++) sums[r] = vf_clamp(sums[r], l->low, l->high);
+    if (c.left >= LANES) UNROLLED
+      for (size_t r = 0; r < t.rows; r++)
+        vf_store(c.output + (ptrdiff_t)r * d->output.line, sums[r]);
+    else UNROLLED
+      for (size_t r = 0; r < t.rows; r++)
+        vf_store_n(c.output + (ptrdiff_t)r * d->output.line, sums[r], c.left);
     return;
   }
   vf steps[MOST_ROWS];
@@ -31,7 +37,20 @@ KERNEL_INLINE void finish_tile(tile t, const depthwise_call *d, const limits *l,
   }
   vb bytes = vb_unshuffle(vb_round_bounded(&l->bytes, steps));
   UNROLLED for (size_t r = 0; r < t.rows; r++)
-      vb_store_quarters(c.output + (ptrdiff_t)r * d->output.line, bytes, r, 1, c.count);
+      vb_store_quarters(c.output + (ptrdiff_t)r * d->output.line, bytes, r, 1, MIN(c.left, LANES));
+}
+
+/* Adds one column of the window. */
+KERNEL_INLINE void add_taps(tile t, const char *input, ptrdiff_t line, const char *weights,
+                            vf *sums) {
+  vf w[MOST_HEIGHT];
+  UNROLLED for (size_t k = 0; k < t.height; k++) w[k] = vf_pin(vf_load(weights + k * VEC_BYTES));
+  UNROLLED for (size_t y = 0; y < (t.rows - 1) * t.stride + t.height; y++) {
+    vf x = vf_load(input + (ptrdiff_t)y * line);
+    if (t.height > 1) x = vf_pin(x);
+    UNROLLED for (size_t r = 0; r < t.rows; r++) if (y - r * t.stride < t.height) sums[r] =
+        vf_fma(x, w[y - r * t.stride], sums[r]);
+  }
 }
 
 KERNEL_INLINE void convolve_tile(tile t, const depthwise_call *d, const limits *l, column c) {
@@ -40,45 +59,49 @@ KERNEL_INLINE void convolve_tile(tile t, const depthwise_call *d, const limits *
   const char *weights =
       c.block + header_rows(t.to_bytes ? FINISH_BYTES : FINISH_FLOATS) * VEC_BYTES;
   ptrdiff_t line = d->input.line * (ptrdiff_t)(t.height == 1 ? d->stride : 1);
-  for (size_t tap = 0; tap < d->taps; tap += t.height, weights += t.height * VEC_BYTES) {
-    const char *input = c.input + d->offsets[tap];
-    vf w[MOST_HEIGHT];
-    UNROLLED for (size_t k = 0; k < t.height; k++) w[k] = vf_load(weights + k * VEC_BYTES);
-    UNROLLED for (size_t y = 0; y < (t.rows - 1) * t.stride + t.height; y++) {
-      vf x = vf_load(input + (ptrdiff_t)y * line);
-      UNROLLED for (size_t r = 0; r < t.rows; r++) if (y - r * t.stride < t.height) sums[r] =
-          vf_fma(x, w[y - r * t.stride], sums[r]);
-    }
-  }
+  UNROLLED for (size_t x = 0; x < t.width; x++)
+      add_taps(t, c.input + (x ? d->offsets[x * t.height] : 0), line,
+               weights + x * t.height * VEC_BYTES, sums);
+  for (size_t tap = 0; !t.width && tap < d->taps; tap += t.height)
+    add_taps(t, c.input + d->offsets[tap], line, weights + tap * VEC_BYTES, sums);
   finish_tile(t, d, l, c, sums);
 }
 
-KERNEL_INLINE void convolve_rows(tile t, const depthwise_call *d, const limits *l) {
+KERNEL_INLINE void convolve_rows(tile t, size_t rows, const depthwise_call *d, const limits *l) {
+  size_t header = header_rows(t.to_bytes ? FINISH_BYTES : FINISH_FLOATS);
   column_layout layout = {LANES, t.to_bytes ? 1 : sizeof(float),
-                          (header_rows(d->finish->kind) + d->taps) * VEC_BYTES};
-  for (column_walk walk = {0}; next_column(d, layout, &walk);) convolve_tile(t, d, l, walk.column);
+                          (header + (t.width ? t.width * t.height : d->taps)) * VEC_BYTES};
+  t.rows = rows;
+  for (size_t run = 0; run < d->runs; run++) {
+    column c = first_column(d, run);
+    do convolve_tile(t, d, l, c);
+    while (next_column(d, layout, &c));
+  }
 }
 
 /* A few rows at a time, so that memory is read in a few streams that the CPU can follow. */
-KERNEL_INLINE void convolve_columns(size_t height, size_t stride, bool to_bytes,
-                                    const depthwise_call *call) {
+KERNEL_INLINE void convolve_with(tile t, const depthwise_call *call) {
   depthwise_call d = *call; /* a copy that the stores cannot alias */
   limits l = {vf_splat(d.finish->range.min), vf_splat(d.finish->range.max),
               bounded_output_of(&d.finish->bytes)};
-  for (; d.rows >= MOST_ROWS; skip_rows(&d, MOST_ROWS))
-    convolve_rows((tile){MOST_ROWS, height, stride, to_bytes}, &d, &l);
-  if (d.rows == 3) convolve_rows((tile){3, height, stride, to_bytes}, &d, &l);
-  if (d.rows == 2) convolve_rows((tile){2, height, stride, to_bytes}, &d, &l);
-  if (d.rows == 1) convolve_rows((tile){1, height, stride, to_bytes}, &d, &l);
+  for (; d.rows >= MOST_ROWS; d.rows -= MOST_ROWS) {
+    convolve_rows(t, MOST_ROWS, &d, &l);
+    d.input.data += MOST_ROWS * (ptrdiff_t)d.stride * d.input.line;
+    d.output.data += MOST_ROWS * d.output.line;
+  }
+  if (d.rows == 3) convolve_rows(t, 3, &d, &l);
+  if (d.rows == 2) convolve_rows(t, 2, &d, &l);
+  if (d.rows == 1) convolve_rows(t, 1, &d, &l);
 }
 
 KERNEL_INLINE void convolve_to(bool to_bytes, const depthwise_call *d) {
-  if (d->height == 3 && d->stride == 1) convolve_columns(3, 1, to_bytes, d);
-  else if (d->height == 3 && d->stride == 2) convolve_columns(3, 2, to_bytes, d);
-  else if (d->height == 5 && d->stride == 1) convolve_columns(5, 1, to_bytes, d);
-  else if (d->height == 5 && d->stride == 2) convolve_columns(5, 2, to_bytes, d);
-  else if (d->height == 7 && d->stride == 1) convolve_columns(7, 1, to_bytes, d);
-  else convolve_columns(1, 1, to_bytes, d);
+  bool three = d->height == 3 && d->taps == 9;
+  if (three && d->stride == 1) convolve_with((tile){0, 3, 1, 3, to_bytes}, d);
+  else if (three && d->stride == 2) convolve_with((tile){0, 3, 2, 3, to_bytes}, d);
+  else if (d->height == 5 && d->stride == 1) convolve_with((tile){0, 5, 1, 0, to_bytes}, d);
+  else if (d->height == 5 && d->stride == 2) convolve_with((tile){0, 5, 2, 0, to_bytes}, d);
+  else if (d->height == 7 && d->stride == 1) convolve_with((tile){0, 7, 1, 0, to_bytes}, d);
+  else convolve_with((tile){0, 1, 1, 0, to_bytes}, d);
 }
 
 static void convolve(const depthwise_call *d) {

@@ -95,6 +95,11 @@ DOT_KERNEL_TABLE(gemm_kernels)
  * follow each other with no gap, one run for the whole line. Weights come in a block for each
  * vector of a run, and start again after `period` blocks. Kernels read whole vectors. */
 
+/* The square windows put a line in each quad, so that it is shuffled once for all the rows that it
+ * reaches. The fifth column takes two more quads: lines 0 to 3, and lines 1 to 4 for the last tap.
+ */
+typedef enum quad_order { QUADS_IN_TURN, QUADS_3X3, QUADS_5X5 } quad_order;
+
 typedef struct depthwise_call {
   grid input, output; /* the input's line is that of the tensor, whatever the stride */
   size_t rows, runs, length;
@@ -106,6 +111,7 @@ typedef struct depthwise_call {
   const char *blocks;
   size_t period;
   size_t planes; /* byte weights are the sum of this many int8 values */
+  quad_order order;
   const finish *finish;
 } depthwise_call;
 
@@ -123,9 +129,10 @@ typedef struct quad_depthwise_kernels {
 } quad_depthwise_kernels;
 DOT_KERNEL_TABLE(quad_depthwise_kernels)
 
-/* If so, quad q holds line q of the window. Otherwise it holds taps 4q to 4q + 3. */
-static inline bool quads_are_lines(size_t height, size_t taps, size_t stride) {
-  return height == 3 && taps == 9 && stride <= 2;
+/* Which byte of a block's quads holds tap (y, x) of a window of this height. */
+static inline size_t quad_slot(quad_order order, size_t height, size_t y, size_t x) {
+  if (order == QUADS_IN_TURN) return x * height + y;
+  return x < 4 ? 4 * y + x : y < 4 ? 20 + y : 27;
 }
 
 /* ---- Winograd's 3 by 3 convolution ----

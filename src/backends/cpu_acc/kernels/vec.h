@@ -82,6 +82,15 @@ KERNEL_INLINE vf vf_abs(vf x) { return (vf)((vi)x & INT32_MAX); }
 
 KERNEL_INLINE vf vf_clamp(vf x, vf low, vf high) { return vf_below(vf_above(x, low), high); }
 
+/* Keeps a value that is used several times in a register, where GCC would load it again each time.
+ */
+KERNEL_INLINE vf vf_pin(vf x) {
+#if defined(KERNEL_AVX512) || defined(KERNEL_AVX2)
+  __asm__("" : "+v"(x));
+#endif
+  return x;
+}
+
 /* A byte_output, ready for use. */
 typedef struct vector_output {
   vf high;

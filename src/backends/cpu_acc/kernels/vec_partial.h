@@ -4,10 +4,9 @@
 /* Two fixed-size moves that may overlap cover any length, with no call and no loop. */
 KERNEL_INLINE void copy_short(void *to, const void *from, size_t n) {
   UNROLLED for (size_t piece = VEC_BYTES / 2; piece > 0; piece /= 2) {
-    if (n < piece) continue;
+    if (n < piece || n >= 2 * piece) continue;
     memcpy(to, from, piece);
     memcpy((char *)to + n - piece, (const char *)from + n - piece, piece);
-    return;
   }
 }
 

@@ -253,6 +253,11 @@ static bool choose_depthwise(const layer_call *call, filter *f) {
   l->runs = 1;
   l->run_length = taps;
   l->planes = zeros.min || zeros.max ? 2 : 1;
+  const tap_map *y = &l->axes[HEIGHT];
+  if (y->taps == l->axes[WIDTH].taps && y->dilation == 1 && y->stride <= 2)
+    l->order = y->taps == 3                     ? QUADS_3X3
+               : y->taps == 5 && l->planes == 1 ? QUADS_5X5
+                                                : QUADS_IN_TURN;
   l->width = quads ? 4 * lanes : lanes;
   size_t blocks = divide_up(f->groups, l->width),
          period = f->groups / greatest_divisor(f->groups, l->width);

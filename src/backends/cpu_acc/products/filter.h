@@ -38,7 +38,8 @@ typedef struct filter_layout {
   size_t runs, run_length, steps;
   size_t side;                  /* of Winograd's tiles */
   size_t width, period, planes; /* of depthwise blocks */
-  size_t matrix_size;           /* in bytes; the columns' sums follow integer panels */
+  quad_order order;
+  size_t matrix_size; /* in bytes; the columns' sums follow integer panels */
 } filter_layout;
 
 typedef struct filter {
@@ -60,6 +61,12 @@ typedef struct filter {
 
 static inline bool filter_is_depthwise(const filter *f) {
   return f->layout.method >= METHOD_DEPTHWISE;
+}
+
+/* Whether a depthwise filter's blocks let it take a line as one run, so that no lane is idle. */
+static inline bool filter_joins_pixels(const filter *f) {
+  const filter_layout *l = &f->layout;
+  return l->axes[WIDTH].stride == 1 && l->period * l->width % f->groups == 0;
 }
 
 static inline output_range product_range(const layer_call *call) {

@@ -265,11 +265,10 @@ static void pack_dense(const packer *p, const packing *job, size_t task) {
 static void pack_quads(const filter_layout *l, const float *values, uint32_t *words) {
   const tap_map *y = &l->axes[HEIGHT], *x = &l->axes[WIDTH];
   size_t taps = l->run_length;
-  bool lines = quads_are_lines(y->dilation == 1 ? y->taps : 0, taps, y->stride);
   for (size_t row = 0; row < divide_up(taps, 4) * l->planes; row++) words[row * l->width] = 0;
   for (size_t line = 0; line < y->taps; line++) {
     for (size_t across = 0; across < x->taps; across++) {
-      size_t slot = lines ? 4 * line + across : across * y->taps + line;
+      size_t slot = quad_slot(l->order, y->taps, line, across);
       int32_t rest = (int32_t)values[line * x->taps + across];
       for (size_t plane = 0; plane < l->planes; plane++) {
         int32_t part = CLAMP(rest, INT8_MIN, INT8_MAX);

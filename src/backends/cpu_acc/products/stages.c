@@ -5,6 +5,7 @@
 
 /* The part of a float panel that is reused from cache by all pixels before the next part. */
 #define PANEL_PART_BYTES ((size_t)160 << 10)
+#define NEAREST_CACHE_BYTES ((size_t)24 << 10)
 /* A core issues about two vector multiplies a cycle, at 3 GHz or more. */
 #define MULTIPLY_NS 0.14
 
@@ -230,14 +231,22 @@ static void run_winograd(const pipeline *p, const stage *s, const stage_job *job
 
 /* ---- Depthwise ---- */
 
-static bool joins_pixels(const filter *f) {
-  const filter_layout *l = &f->layout;
-  return l->axes[WIDTH].stride == 1 && l->period * l->width % f->groups == 0;
+/* The channels whose weights and recent columns stay in the first-level cache along a line. */
+static size_t cached_channels(const stage *s, size_t rows) {
+  const filter_layout *l = &s->filter->layout;
+  rows = l->method == METHOD_DEPTHWISE ? MIN(rows, 4) : rows;
+  size_t vectors = reach_inputs(&s->y, rows) * (s->x.span + 1) + 2 * rows;
+  return MAX(NEAREST_CACHE_BYTES / (l->matrix_size + vectors * l->width * s->filter->staged_size),
+             1) *
+         l->width;
 }
 
 static void run_depthwise(const stage *s, const stage_job *job) {
   const filter *f = s->filter;
   const filter_layout *l = &f->layout;
+  void (*convolve)(const depthwise_call *) = l->method == METHOD_DEPTHWISE
+                                                 ? depthwise_kernels_for(f->isa)->convolve
+                                                 : quad_depthwise_kernels_for(f->isa)->convolve;
   depthwise_call d = {job->input,
                       job->output,
                       job->rows,
@@ -250,14 +259,24 @@ static void run_depthwise(const stage *s, const stage_job *job) {
                       s->weights + job->first_channel / l->width * l->matrix_size,
                       l->period,
                       l->planes,
+                      l->order,
                       &s->finish};
   d.input.pixel *= (ptrdiff_t)s->x.stride;
-  if (job->channels == s->channels && joins_pixels(f)) {
+  size_t part = cached_channels(s, job->rows);
+  if (job->channels == s->channels && filter_joins_pixels(f) &&
+      (s->channels % l->width || s->channels <= part)) {
     d.length *= d.runs;
     d.runs = 1;
+    convolve(&d);
+    return;
   }
-  if (l->method == METHOD_DEPTHWISE) depthwise_kernels_for(f->isa)->convolve(&d);
-  else quad_depthwise_kernels_for(f->isa)->convolve(&d);
+  for (size_t done = 0; done < job->channels; done += part) {
+    d.length = MIN(job->channels - done, part);
+    convolve(&d);
+    d.input.data += part * f->staged_size;
+    d.output.data += part * s->finish.element_size;
+    d.blocks += part / l->width * l->matrix_size;
+  }
 }
 
 /* ---- Any stage ---- */

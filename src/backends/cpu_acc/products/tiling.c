@@ -213,6 +213,17 @@ double pipeline_tile(pipeline *p, const image_source *source, const stage *convo
   return best;
 }
 
+/* Depthwise kernels load and store fastest where each pixel starts a cache line. */
+static bool aligns_pixels(const stage *s) {
+  const stage *before = s - 1;
+  if (before->filter->fold > 1 || input_channels(s) * input_element(s) < CACHE_LINE || s->converts)
+    return false;
+  bool follows = !before->converts && filter_is_depthwise(before->filter);
+  if (follows && filter_joins_pixels(before->filter)) return false;
+  return filter_is_depthwise(s->filter) ? !filter_joins_pixels(s->filter)
+                                        : follows && s->x.span == 1;
+}
+
 void pipeline_place_buffers(pipeline *p) {
   extent e = task_extent(p, p->tiling);
   e.rows = p->tiling.band;
@@ -224,6 +235,7 @@ void pipeline_place_buffers(pipeline *p) {
     e = inputs_of(s, e, s->reads_slice);
     bool buffered = s > p->stages;
     s->pixel = (ptrdiff_t)((buffered ? e.channels : input_channels(s)) * input_element(s));
+    if (buffered && aligns_pixels(s)) s->pixel = (ptrdiff_t)round_up((size_t)s->pixel, CACHE_LINE);
     s->line = (ptrdiff_t)size_multiply((size_t)s->pixel, buffered ? e.width : s->x.input);
     if (!buffered) break;
     /* The lines of a window should start on cache lines, and on different sets of them. */
