@@ -120,13 +120,20 @@ static ulna_id emit_regrouped(rewriter *r, ulna_id x, const ulna_shape *like) {
   return emit_shaped(r, is_reshape(l) ? l->inputs[0] : x, &shape);
 }
 
+/* Whether `shape` is `end` with leading dimensions of 1. */
+static bool ends_with(const ulna_shape *shape, const ulna_shape *end) {
+  for (int i = 0, at = end->rank - shape->rank; i < shape->rank; i++, at++)
+    if (shape->dims[i] != (at < 0 ? 1 : end->dims[at])) return false;
+  return end->rank <= shape->rank;
+}
+
 static bool replace_attention(rewriter *r, const layer *l, attention *a, bool guarded) {
   ulna_id operands[] = {unscaled(r, a->scores->inputs[0], &a->scale),
                         unscaled(r, a->scores->inputs[1], &a->scale), l->inputs[1],
                         emit_mask(&r->e, a)};
   const ulna_shape *grouped = shape_of(r, result(a->mask_count ? a->masks[0] : a->scores));
   for (int i = 1; a->reshaped && i < a->mask_count; i++)
-    if (!shape_equal(grouped, shape_of(r, result(a->masks[i])))) return false;
+    if (!ends_with(grouped, shape_of(r, result(a->masks[i])))) return false;
   for (int i = 0; a->reshaped && i < 3; i++) operands[i] = emit_regrouped(r, operands[i], grouped);
   if (!a->scores->params.mat_mul.transpose_b) operands[1] = emit_matrix_transpose(r, operands[1]);
   if (l->params.mat_mul.transpose_b) operands[2] = emit_matrix_transpose(r, operands[2]);

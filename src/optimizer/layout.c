@@ -5,8 +5,9 @@
 
 #include "optimizer/passes.h"
 
-/* A tensor's note says which Transpose lies ahead of it: none, a packed permutation, or this. */
-#define SOME_TRANSPOSE UINT32_MAX
+/* A tensor's note says which Transpose lies ahead of it: none, a packed permutation, or some other.
+ * One more bit says that the tensor is also needed as it is. */
+enum { SOME_TRANSPOSE = (1 << 30) - 1, NEEDED_AS_IS = 1 << 30 };
 
 /* A layer on its way above a Transpose. */
 typedef struct sinking {
@@ -253,21 +254,31 @@ static uint32_t pack(const permutation *p) {
 }
 
 static uint32_t transpose_ahead(const rewriter *r, const layer *l) {
-  for (int i = 0; i < l->output_count; i++)
-    if (r->facts.items[l->outputs[i]].note) return r->facts.items[l->outputs[i]].note;
-  return 0;
+  uint32_t ahead = 0;
+  for (int i = 0; !ahead && i < l->output_count; i++)
+    ahead = r->facts.items[l->outputs[i]].note & SOME_TRANSPOSE;
+  return ahead;
+}
+
+/* Notes one reader of a tensor, and the Transpose that it leads to, if any. */
+static void note_reader(rewriter *r, ulna_id id, uint32_t ahead) {
+  if (id == ULNA_NONE) return;
+  uint32_t *note = &r->facts.items[id].note;
+  if (!ahead) *note |= NEEDED_AS_IS;
+  else if (!(*note & SOME_TRANSPOSE)) *note |= ahead;
 }
 
 void study_layout(rewriter *r) {
+  for (size_t i = 0; i < r->net->outputs.count; i++) note_reader(r, r->net->outputs.items[i], 0);
   for (size_t i = r->net->layers.count; i-- > 0;) {
     const layer *l = &r->net->layers.items[i];
-    permutation p;
-    if (permutation_of(r, l, &p)) r->facts.items[l->inputs[0]].note = pack(&p);
     uint32_t ahead = data_inputs(l) ? transpose_ahead(r, l) : 0;
     if (ahead && (sinkers[l->kind].flags & CHANGES_AXES)) ahead = SOME_TRANSPOSE;
-    for (int k = 0; ahead && k < data_inputs(l); k++)
-      if (l->inputs[k] != ULNA_NONE && !r->facts.items[l->inputs[k]].note)
-        r->facts.items[l->inputs[k]].note = ahead;
+    permutation p;
+    if (permutation_of(r, l, &p)) note_reader(r, l->inputs[0], pack(&p));
+    else if (l->kind != LAYER_SHAPE)
+      for (int k = 0; k < l->input_count; k++)
+        note_reader(r, l->inputs[k], k < data_inputs(l) ? ahead : 0);
   }
 }
 
@@ -285,7 +296,8 @@ static bool is_transposed_alike(const sinking *s, ulna_id id) {
   return permutation_of(s->r, maker(s->r, id), &p) && pack(&p) == pack(&s->in);
 }
 
-/* Sinking pays if it may cancel Transposes ahead, and it is harmless if it only moves one. */
+/* Sinking pays if it may cancel Transposes ahead, and it is harmless if it only moves one. It adds
+ * one for another operand only if that is sure to cancel the one ahead. */
 static bool is_worth_sinking(const sinking *s) {
   const layer *l = s->old;
   permutation inverse = permutation_inverse(&s->in);
@@ -300,8 +312,11 @@ static bool is_worth_sinking(const sinking *s) {
     else adds |= !t->data && !permutation_keeps_order(&inverse, &shape);
   }
   uint32_t ahead = transpose_ahead(s->r, l);
-  if (adds) return ahead == SOME_TRANSPOSE || ahead == pack(&inverse);
-  if (ahead || l->kind == LAYER_REDUCE || l->kind == LAYER_ARG_MAX) return true;
+  if (adds) return s->r->facts.items[result(l)].note == pack(&inverse);
+  if (ahead && (sinkers[l->kind].flags & CHANGES_AXES)) return true;
+  if (ahead == pack(&inverse) || ahead == SOME_TRANSPOSE || l->kind == LAYER_REDUCE ||
+      l->kind == LAYER_ARG_MAX)
+    return true;
   return !copies && !(sinkers[l->kind].flags & GROWS) && l->kind != LAYER_SOFTMAX;
 }
 

@@ -11,7 +11,9 @@
 
 /* Narrow constants stay narrow until the products have had the chance to take them as they are. */
 static const pass quantized_passes[] = {
-    {RULES(refresh_shapes, fold_narrow_constants, delay_widening, TIDYING), start_duplicates},
+    {RULES(refresh_shapes, fold_narrow_constants, delay_widening, recognize_matrix_transpose,
+           TIDYING),
+     start_duplicates},
     {RULES(bind_constants, keep_narrow_weights, bound_as_clamp, quantize_group)},
     {RULES(multiply_integers)},
 };

@@ -16,7 +16,7 @@ void count_calls(module_state *shared, const layer *l);
 /* updates.c */
 rule recognize_update;
 /* shapes.c */
-rule fold_known_dims, fix_reshape_sizes;
+rule fold_known_dims, recognize_matrix_transpose, fix_reshape_sizes;
 /* quantized.c */
 rule delay_widening, keep_narrow_weights, quantize_group, multiply_integers;
 /* activations.c */

@@ -124,6 +124,30 @@ static bool is_own_dim(const rewriter *r, ulna_id x, int axis, entry e) {
          origin_of_axis(r, e.source, axis) == origin_of_axis(r, x, axis);
 }
 
+/* Whether dimension `at` of a Reshape's result is sure to be dimension `axis` of `x`. */
+static bool has_dim_of(const rewriter *r, const layer *reshape, int at, ulna_id x, int axis) {
+  entry e = trace(r, maker(r, reshape->inputs[1]), at);
+  return e.known ? e.value > 0 && e.value == shape_of(r, x)->dims[axis] : is_own_dim(r, x, axis, e);
+}
+
+/* PyTorch swaps the last two axes by folding the others into one and then restoring them. */
+bool recognize_matrix_transpose(rewriter *r, const layer *l) {
+  const layer *swap = l->kind == LAYER_RESHAPE ? maker(r, l->inputs[0]) : NULL;
+  const layer *fold = made_by(r, operand(swap, 0), LAYER_RESHAPE);
+  permutation p;
+  if (!fold || !permutation_of(r, swap, &p) || p.rank != 3 || p.from[0] != 0 || p.from[1] != 2 ||
+      !is_short_list(r, fold->inputs[1]) || !is_short_list(r, l->inputs[1]))
+    return false;
+  ulna_id x = fold->inputs[0];
+  int last = rank_of(r, x) - 1;
+  if (last < 1 || rank_of(r, result(l)) != last + 1 || !has_dim_of(r, fold, 1, x, last - 1) ||
+      !has_dim_of(r, fold, 2, x, last))
+    return false;
+  for (int i = 0; i <= last; i++)
+    if (!has_dim_of(r, l, i, x, i < last - 1 ? i : 2 * last - 1 - i)) return false;
+  return replace(r, l, emit_matrix_transpose(r, x));
+}
+
 /* Computed sizes become a constant list where each is a number or the input's own dimension, or
  * where just one is neither. The layers after then know those dimensions. */
 bool fix_reshape_sizes(rewriter *r, const layer *l) {

@@ -506,6 +506,24 @@ def test_a_transpose_is_not_sunk_where_that_costs_more():
     assert names(lambda n, x, y: n.add(n.transpose(x), y), (2, 3), (3, 2)) == "Transpose add"
 
 
+def test_a_cache_that_is_an_output_is_not_transposed():
+    def define(n, cache, step):
+        grown = n.concat(cache, n.transpose(step))
+        return [grown, n.exp(n.transpose(grown))]
+
+    assert names(define, (9, 3), (3, 2)) == "Transpose Concat exp Transpose"
+
+
+def test_a_transpose_through_folded_batches():
+    def define(n, x, order=(0, 1, 3, 2)):
+        dims = n.shape(x)
+        folded = n.reshape(x, n.concat(np.array([-1]), n.slice(dims, [-2], [4])))
+        return n.reshape(n.transpose(folded, [0, 2, 1]), n.gather(dims, order))
+
+    assert names(define, (None, 3, None, 4)) == "Transpose"
+    assert "Reshape" in names(lambda n, x: define(n, x, (1, 0, 3, 2)), (None, 3, None, 4))
+
+
 def test_transposes_turn_into_something_cheaper():
     assert names(lambda n, x: n.transpose(n.transpose(x), [1, 0, 2]), (2, 3, 4)) == "Transpose"
     assert names(lambda n, x: n.transpose(x, [0, 2, 1]), (None, 1, 4)) == "Reshape"
