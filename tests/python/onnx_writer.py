@@ -1,0 +1,58 @@
+"""Small ONNX models for tests, written in ONNX's text syntax."""
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+
+import ulna
+from bench.engines import Job, OnnxRuntime
+from support import assert_same
+
+
+def parse(text, opset=21, **constants):
+    """A model from its graph and any functions, with `constants` as initialisers."""
+    imports = f'"": {opset}, "com.microsoft": 1, "local": 1'
+    model = onnx.parser.parse_model(f"<ir_version: 10, opset_import: [{imports}]> {text}")
+    for name, array in constants.items():
+        model.graph.initializer.append(numpy_helper.from_array(np.asarray(array), name))
+    return model
+
+
+def single(operator, inputs, version=21, /, *, outputs=1, variable=1, **attributes):
+    """A model of one node, and its run-time inputs: the first `variable`. None leaves one out."""
+    domain, _, name = operator.rpartition(".")
+    names = ["" if array is None else f"x{i}" for i, array in enumerate(inputs)]
+    results = [f"y{i}" for i in range(outputs)]
+    model = parse("g () => () {}", version)
+    model.graph.node.append(onnx.helper.make_node(name, names, results, domain=domain, **attributes))
+    model.graph.output.extend(onnx.ValueInfoProto(name=result) for result in results)
+    for i, array in enumerate(inputs):
+        if i < variable:
+            kind = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
+            model.graph.input.append(onnx.helper.make_tensor_value_info(names[i], kind, array.shape))
+        elif array is not None:
+            model.graph.initializer.append(numpy_helper.from_array(np.asarray(array), names[i]))
+    return model, *inputs[:variable]
+
+
+def load(model, **options):
+    return ulna.load(model.SerializeToString(), threads=1, **options)
+
+
+def layers(model, **options):
+    return [layer.type for layer in load(model, **options).network().layers]
+
+
+def peer(model, *inputs):
+    return OnnxRuntime(Job(model.SerializeToString()), exact=True).run(*inputs)
+
+
+def check(model, *inputs, tolerance=1e-5, steps=0):
+    """Ulna agrees with ONNX Runtime, as it is given and optimised. Integers may be `steps` off."""
+    expected = peer(model, *inputs)
+    for options in {"backends": "CpuRef", "optimize": False}, {}:
+        actual = list(load(model, **options).run(*inputs))
+        for i, (a, e) in enumerate(zip(actual, expected, strict=True)):
+            if steps and (a.dtype, a.shape) == (e.dtype, e.shape) and e.dtype.kind in "iu":
+                actual[i] = np.where(np.abs(a.astype(int) - e) <= steps, e, a)
+        assert_same(actual, expected, tolerance)
