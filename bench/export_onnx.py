@@ -11,7 +11,7 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from .build_models import SHIFT, samples
+from .build_models import samples, seeded_torch
 
 MINILM = "Xenova/all-MiniLM-L6-v2"
 GPT2 = "distilbert/distilgpt2"
@@ -30,25 +30,6 @@ def minilm(folder: Path) -> None:
     fetch(MINILM, "onnx/model.onnx", folder / "minilm.onnx")
 
 
-def calibrated(name: str) -> Any:
-    """A torchvision network whose batch statistics suit its random weights."""
-    import torch
-    import torchvision
-
-    torch.manual_seed(0)
-    no_backbone = {"weights_backbone": None} if name.startswith("lraspp") else {}
-    model = torchvision.models.get_model(name, weights=None, **no_backbone)
-    for module in model.modules():
-        if isinstance(module, torch.nn.Linear):
-            module.reset_parameters()
-        elif isinstance(module, torch.nn.BatchNorm2d):
-            module.momentum = 1.0
-            module.bias.data.fill_(SHIFT)
-    with torch.no_grad():
-        model.train()(torch.from_numpy(next(samples((4, 3, 224, 224), 1))))
-    return model.eval()
-
-
 def torchvision(folder: Path) -> None:
     import torch
 
@@ -57,7 +38,9 @@ def torchvision(folder: Path) -> None:
         for exporter, dynamo in EXPORTERS.items():
             path = folder / f"{name}_{exporter}.onnx"
             if not path.exists():
-                torch.onnx.export(calibrated(name), (picture,), path, dynamo=dynamo, verbose=False)
+                torch.onnx.export(
+                    seeded_torch(name), (picture,), path, dynamo=dynamo, verbose=False
+                )
 
 
 def quantized(folder: Path) -> None:

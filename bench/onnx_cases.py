@@ -1,6 +1,6 @@
 """Runs the onnx package's node tests through an `onnx.backend`, and counts the outcomes.
 
-    python -m bench.onnx_cases          Ulna's counts beside ONNX Runtime's
+python -m bench.onnx_cases          Ulna's counts beside ONNX Runtime's
 """
 
 import collections
@@ -20,7 +20,7 @@ from .worker import Worker, WorkerError
 
 TYPES_IN_SCOPE = {
     TensorProto.DataType.Value(name)
-    for name in "FLOAT FLOAT16 BFLOAT16 DOUBLE BOOL COMPLEX64".split()
+    for name in ["FLOAT", "FLOAT16", "BFLOAT16", "DOUBLE", "BOOL", "COMPLEX64"]
     + [f"{sign}INT{bits}" for sign in ("", "U") for bits in (4, 8, 16, 32, 64)]
 }
 OUT_OF_SCOPE = ("Sequence", "Optional", "TfIdf", "ImageDecoder")
@@ -51,8 +51,15 @@ def in_scope(case: Any) -> bool:
     graph = case.model.graph
     return (
         all(each.domain == "" and each.version >= 7 for each in case.model.opset_import)
-        and all(p.type.tensor_type.elem_type in TYPES_IN_SCOPE for p in (*graph.input, *graph.output))
-        and not any(word in node.op_type for node in nodes_of(graph) for word in OUT_OF_SCOPE if node.op_type != "ReverseSequence")
+        and all(
+            p.type.tensor_type.elem_type in TYPES_IN_SCOPE for p in (*graph.input, *graph.output)
+        )
+        and not any(
+            word in node.op_type
+            for node in nodes_of(graph)
+            for word in OUT_OF_SCOPE
+            if node.op_type != "ReverseSequence"
+        )
         and "training" not in case.name
     )
 
@@ -64,7 +71,7 @@ def as_array(value: Any) -> Any:
 
 
 def compare(case: Any, run: Any) -> None:
-    """The package's own comparison. Random operators have no right values, only types and shapes."""
+    """The package's own comparison. Of random values, only the type and shape count."""
     random = any(node.op_type.startswith(RANDOM) for node in nodes_of(case.model.graph))
     for inputs, outputs in case.data_sets:
         expected = [as_array(each) for each in outputs]

@@ -57,7 +57,9 @@ def workloads(path: Path) -> Iterator[tuple[str, Arrays]]:
 
 
 def same_tokens(path: Path) -> bool:
-    ours, theirs = (generate(ENGINES[name].open(Job(path)), NEW_TOKENS)[0] for name in ("ulna", "ort"))
+    ours, theirs = (
+        generate(ENGINES[name].open(Job(path)), NEW_TOKENS)[0] for name in ("ulna", "ort")
+    )
     print(f"distilgpt2's {NEW_TOKENS} tokens are {'the same' if ours == theirs else 'DIFFERENT'}.")
     return ours == theirs
 
@@ -75,7 +77,9 @@ def report_new_lengths(path: Path) -> None:
                 stamps.append(time.perf_counter())
             new, *again = np.diff(stamps)
             ratios.append(new / min(again) - 1)
-        print(f"A new length near {first + 7} adds {statistics.median(ratios):.1%} to MiniLM's run.")
+        print(
+            f"A new length near {first + 7} adds {statistics.median(ratios):.1%} to MiniLM's run."
+        )
 
 
 def main() -> int:

@@ -26,7 +26,9 @@ SENTENCES = [
 
 def embed(model: ulna.Model, tokenizer: Tokenizer, sentences: list[str]) -> NDArray[np.float64]:
     """A unit vector for each sentence: the mean over its tokens, without the padding."""
-    encoded = tokenizer.compile().encode_batch(sentences, padding=Padding(), truncation=Truncation(256))
+    encoded = tokenizer.compile().encode_batch(
+        sentences, padding=Padding(), truncation=Truncation(256)
+    )
     mask = np.array([each.attention_mask for each in encoded])
     (states,) = model.run(
         input_ids=[each.ids for each in encoded],

@@ -24,12 +24,16 @@ def single(operator, inputs, version=21, /, *, outputs=1, variable=1, **attribut
     names = ["" if array is None else f"x{i}" for i, array in enumerate(inputs)]
     results = [f"y{i}" for i in range(outputs)]
     model = parse("g () => () {}", version)
-    model.graph.node.append(onnx.helper.make_node(name, names, results, domain=domain, **attributes))
+    model.graph.node.append(
+        onnx.helper.make_node(name, names, results, domain=domain, **attributes)
+    )
     model.graph.output.extend(onnx.ValueInfoProto(name=result) for result in results)
     for i, array in enumerate(inputs):
         if i < variable:
             kind = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
-            model.graph.input.append(onnx.helper.make_tensor_value_info(names[i], kind, array.shape))
+            model.graph.input.append(
+                onnx.helper.make_tensor_value_info(names[i], kind, array.shape)
+            )
         elif array is not None:
             model.graph.initializer.append(numpy_helper.from_array(np.asarray(array), names[i]))
     return model, *inputs[:variable]

@@ -1,7 +1,6 @@
 """Real ONNX models against ONNX Runtime."""
 
 import numpy as np
-import onnx
 import pytest
 
 import ulna
@@ -17,7 +16,7 @@ def assert_matches(path, model, samples):
     assert not consult(path, samples).mismatches(run_afresh(model, samples))
 
 
-@pytest.mark.parametrize("name", [name for name in model_names("*.onnx") if name != YUNET])
+@pytest.mark.parametrize("name", model_names("*.onnx"))
 def test_a_model_matches(models, name):
     model = ulna.load(models / name)
     samples = [model_inputs(models / name, model.inputs, seed) for seed in range(2)]
@@ -26,22 +25,8 @@ def test_a_model_matches(models, name):
 
 @pytest.mark.parametrize("size", [(320, 320), (96, 160), (480, 352)])
 def test_yunet_at_three_sizes(models, rng, size):
-    """Its scores for noise are near 1e-4, where ONNX Runtime's sigmoid has only three right digits.
-    So the oracle gives the logits, and NumPy their sigmoids."""
-    graph = onnx.load(models / YUNET)
-    squashed = set()
-    for node in graph.graph.node:
-        if node.op_type == "Sigmoid":
-            node.op_type = "Identity"
-            squashed.add(node.output[0])
-    x = random_array(rng, (1, 3, *size), bounds=(0, 255))
-    model = ulna.load(models / YUNET)
-    assert squashed < {port.name for port in model.outputs}
-    expected = [
-        1 / (1 + np.exp(-y)) if port.name in squashed else y
-        for port, y in zip(model.outputs, OnnxRuntime(Job(graph.SerializeToString())).run(x), strict=True)
-    ]
-    assert_same(model.run(x), expected, 1e-4)
+    picture = random_array(rng, (1, 3, *size), bounds=(0, 255))
+    assert_matches(models / YUNET, ulna.load(models / YUNET), [[picture]])
 
 
 @pytest.mark.parametrize(("rate", "chunk"), [(16000, 576), (8000, 288)])

@@ -71,7 +71,7 @@ NODES = [
     ("Einsum", [X, floats(5, 6, 3)], 12, {"equation": "...cd,cde->e..."}),
     ("Einsum", [floats(2, 3), floats(3, 4), floats(4, 2)], 12, {"equation": "ij,jk,ki"}),
     ("Einsum", [floats(3, 2, 3), floats(4)], 12, {"equation": "iji,k->kji"}),
-    ("Einsum", [floats(2, 3)], 12, {"equation": "bA"}),
+    ("Einsum", [floats(2, 3)], 12, {"equation": "ba"}),
     ("Trilu", [X, np.int64(-1)], 14, {"upper": 0}),
     ("com.microsoft.QuickGelu", [X], 17, {}),
     ("com.microsoft.FastGelu", [X, floats(6)], 17, {}),
@@ -81,7 +81,12 @@ NODES = [
     ("com.microsoft.SkipSimplifiedLayerNormalization", [X[0], X[1], *floats(2, 6)], 17, {}),
     (
         "com.microsoft.EmbedLayerNormalization",
-        [*np.int32([[[1, 3, 0]], [[0, 1, 1]]]), *floats(3, 4, 6), *floats(2, 6), np.int32([[1, 1, 0]])],
+        [
+            *np.int32([[[1, 3, 0]], [[0, 1, 1]]]),
+            *floats(3, 4, 6),
+            *floats(2, 6),
+            np.int32([[1, 1, 0]]),
+        ],
         17,
         {"outputs": 2},
     ),
@@ -207,7 +212,8 @@ def test_scan_follows_its_axes_and_directions():
 
 
 def test_functions_pass_attributes_and_leave_inputs_out():
-    model = parse("""g (float[4] x) => (float[4] y, float[4] z) {
+    model = parse(
+        """g (float[4] x) => (float[4] y, float[4] z) {
         y = local.Outer<slope=0.5>(x)
         z = local.Inner(x, top)
     }
@@ -217,7 +223,9 @@ def test_functions_pass_attributes_and_leave_inputs_out():
     Inner<leak: float = 0.25>(a, high) => (b) {
         x = LeakyRelu<alpha: float = @leak>(a)
         b = Clip(x, "", high)
-    }""", top=np.float32(1))
+    }""",
+        top=np.float32(1),
+    )
     y, z = load(model).run(f32(-4, -2, 0, 3))
     assert (y.tolist(), z.tolist()) == ([-2, -1, 0, 3], [-1, -0.5, 0, 1])
 

@@ -62,7 +62,11 @@ NODES = [
     (".MatMulIntegerToFloat", [X, MATRIX[0], IN[0], MATRIX[1], IN[1], MATRIX[2]], {}),
     (".MatMulNBits", [REAL, *BLOCKS], N_BITS),
     (".MatMulNBits", [REAL, *BLOCKS, values("uint8", 10), None, REAL[0, 0, :5]], N_BITS),
-    (".GatherBlockQuantized", [X.reshape(15, 16), np.int64([[3, 0]]), scales(15, 2)], {"block_size": 16}),
+    (
+        ".GatherBlockQuantized",
+        [X.reshape(15, 16), np.int64([[3, 0]]), scales(15, 2)],
+        {"block_size": 16},
+    ),
 ]
 
 
@@ -163,7 +167,9 @@ def test_dynamic_quantization_is_one_layer_for_each_product(tmp_path, per_channe
         ("com.microsoft.Attention", [(40, 48), (48,)], {"num_heads": 2}, "QAttention"),
     ],
 )
-def test_fused_operators_after_the_quantizer(tmp_path, operator, shapes, attributes, becomes, per_channel):
+def test_fused_operators_after_the_quantizer(
+    tmp_path, operator, shapes, attributes, becomes, per_channel
+):
     weights = [values("float32", *shape) * np.float32(0.2) for shape in shapes]
     model, x = single(operator, [REAL, *weights], **attributes)
     model.graph.output[0].type.tensor_type.elem_type = onnx.TensorProto.FLOAT

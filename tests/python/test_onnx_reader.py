@@ -32,10 +32,10 @@ def field(number, payload):
 # ---- Storage ----
 
 
-@pytest.mark.parametrize(
-    "dtype",
-    "float16 float32 float64 complex64 bool int8 uint8 int16 uint16 int32 uint32 int64 uint64".split(),
-)
+INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "complex64", "bool", *INTEGERS])
 def test_values_in_lists(dtype):
     array = np.array([[0, 1, -3], [100, -128, 7]]).astype(dtype)
     kind = helper.np_dtype_to_tensor_dtype(array.dtype)
@@ -53,7 +53,10 @@ def test_raw_data_at_any_alignment(shift, backends):
 @pytest.mark.parametrize("indices", [[1, 5], [[0, 1], [1, 2]]])
 def test_sparse_initializers(indices):
     model = parse("g () => (float[2, 3] y) { y = Neg(w) }")
-    parts = numpy_helper.from_array(np.float32([7, 8]), "w"), numpy_helper.from_array(np.int64(indices))
+    parts = (
+        numpy_helper.from_array(np.float32([7, 8]), "w"),
+        numpy_helper.from_array(np.int64(indices)),
+    )
     model.graph.sparse_initializer.append(helper.make_sparse_tensor(*parts, [2, 3]))
     assert load(model).run()[0].tolist() == [[0, -7, 0], [0, 0, -8]]
 
@@ -223,12 +226,12 @@ def test_a_function_that_calls_itself_is_refused():
 
 
 def test_functions_that_double_their_calls_are_refused():
-    calls = "<domain: \"local\", opset_import: []> F{0}(a) => (b) {{ c = local.F{1}(a) b = local.F{1}(c) }}"
-    model = parse(
-        "g (float[2] x) => (float[2] y) { y = local.F0(x) }"
-        + "".join(calls.format(i, i + 1) for i in range(28))
-        + '<domain: "local", opset_import: []> F28(a) => (b) { b = Identity(a) }'
+    bodies = [f"c = local.F{i + 1}(a)  b = local.F{i + 1}(c)" for i in range(28)]
+    functions = (
+        f'<domain: "local", opset_import: ["": 21]> F{i}(a) => (b) {{ {body} }}'
+        for i, body in enumerate([*bodies, "b = Identity(a)"])
     )
+    model = parse("g (float[2] x) => (float[2] y) { y = local.F0(x) }" + "".join(functions))
     with pytest.raises(ulna.LimitError, match="too many nodes"):
         load(model)
 

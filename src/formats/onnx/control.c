@@ -22,7 +22,7 @@ static subgraph subgraph_begin(onnx_node *n, const graph_message *graph, onnx_bo
 
 /* The branches of an If take the same inputs, so a name is passed to all of `subgraphs` at once. */
 static void pass_name(onnx_node *n, const char *name, subgraph *subgraphs, int count) {
-  n->scope->importer->work++;
+  n->importer->work++;
   const onnx_value *outer = name_find(&n->scope->values, name);
   if (!outer || name_find(&subgraphs->scope.values, name)) return;
   for (subgraph *s = subgraphs; s < subgraphs + count; s++) {

@@ -17,7 +17,7 @@ void body_begin(onnx_body *body, onnx_node *n) {
 
 static ulna_id add_argument(onnx_body *body, ulna_id outer, const tensor *description) {
   emit_fail(&body->e, emit_finish(body->node->e));
-  ulna_id *argument = LIST_PUSH(&body->node->scope->importer->scratch, &body->arguments);
+  ulna_id *argument = LIST_PUSH(&body->node->importer->scratch, &body->arguments);
   if (!argument) return emit_fail(&body->e, out_of_memory());
   *argument = outer;
   return onnx_add_input(&body->e, description);

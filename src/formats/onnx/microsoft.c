@@ -115,7 +115,8 @@ static ulna_id lower_quantized_lstm(onnx_node *n) {
     if (e->status) return ULNA_NONE;
     n->inputs[WEIGHTS + i] = &matrices[i];
   }
-  const onnx_operator *lstm = name_find(&n->scope->importer->operators, "LSTM");
+  const onnx_operator *lstm = name_find(&n->importer->operators, "LSTM");
+  if (!lstm) return onnx_refuse(n, "LSTM is not supported");
   n->input_count = LSTM_INPUTS;
   n->variant = lstm->variant;
   return lstm->lower(n);

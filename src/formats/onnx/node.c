@@ -8,7 +8,7 @@
 #include "graph/element.h"
 
 void *onnx_scratch(onnx_node *n, size_t count, size_t size) {
-  void *items = n->e->status ? NULL : region_array(&n->scope->importer->scratch, count, size);
+  void *items = n->e->status ? NULL : region_array(&n->importer->scratch, count, size);
   if (!items) emit_fail(n->e, out_of_memory());
   return items;
 }

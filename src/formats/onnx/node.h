@@ -32,7 +32,8 @@ typedef struct onnx_node {
   bool *attribute_was_read;
   int attribute_count;
   const node_message *message;
-  struct onnx_scope *scope;
+  struct onnx_importer *importer;
+  struct onnx_scope *scope; /* valid only while the node itself is lowered */
 } onnx_node;
 
 /* ---- Operators ---- */

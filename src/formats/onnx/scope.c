@@ -193,6 +193,7 @@ static void read_node(onnx_scope *s, const node_message *message) {
                    .input_count = message->inputs.count,
                    .output_count = message->outputs.count,
                    .message = message,
+                   .importer = importer,
                    .scope = s};
   s->e->name = message->name;
   bind_inputs(n);

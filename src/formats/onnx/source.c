@@ -6,7 +6,7 @@
 
 static ulna_id stored_tensor(onnx_node *n, const onnx_attribute *a) {
   tensor t;
-  tensor_reader *reader = &n->scope->importer->tensors;
+  tensor_reader *reader = &n->importer->tensors;
   emit_fail(n->e, a->kind == ATTRIBUTE_TENSOR ? onnx_read_tensor(reader, a->tensor, &t)
                                               : onnx_read_sparse_tensor(reader, a->tensor, &t));
   return onnx_add_tensor(n->e, &t);

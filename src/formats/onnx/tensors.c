@@ -227,8 +227,9 @@ ulna_status onnx_read_sparse_tensor(tensor_reader *reader, proto_span bytes, ten
   *t = (tensor){.name = values.name, .type = values.type};
   TRY(status_prefix(read_dims(bytes, 3, &t->shape), "sparse tensor '%s'", t->name));
   size_t size = ulna_tensor_size(t);
-  if (size > MAX_SPARSE_BYTES)
-    return over_limit("sparse tensor '%s' would take %zu bytes when dense", t->name, size);
+  reader->sparse_bytes = size_add(reader->sparse_bytes, size);
+  if (reader->sparse_bytes > MAX_SPARSE_BYTES)
+    return over_limit("with '%s', the sparse tensors take over 1 GiB when dense", t->name);
   if (!(t->data = module_allocate(reader->module, size))) return out_of_memory();
   memset(t->data, 0, size);
   return status_prefix(scatter_values(&values, &indices, t), "sparse tensor '%s'", t->name);

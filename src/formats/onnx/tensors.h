@@ -12,6 +12,7 @@ typedef struct tensor_reader {
   module *module;
   region *scratch;
   name_table files; /* the external files mapped so far, by resolved path */
+  size_t sparse_bytes;
 } tensor_reader;
 
 /* Read a TensorProto and a SparseTensorProto. The data stays in its file where it can, and else
