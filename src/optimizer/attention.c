@@ -84,6 +84,18 @@ static ulna_id unguarded(const rewriter *r, ulna_id id) {
   return guards ? l->inputs[2] : id;
 }
 
+/* Whether a mask is sure to hold no infinity, so that no row of it needs the guard. */
+static bool is_finite_mask(const rewriter *r, const layer *l, int side) {
+  if (l->kind == LAYER_SELECT) return isfinite(scalar_value(r, l->inputs[3 - side]));
+  const layer *choice = made_by(r, l->inputs[!side], LAYER_SELECT);
+  return isfinite(scalar_value(r, operand(choice, 1))) &&
+         isfinite(scalar_value(r, operand(choice, 2)));
+}
+
+static bool may_mask_whole_rows(const rewriter *r, const attention *a) {
+  return a->mask_count > 1 || (a->mask_count && !is_finite_mask(r, a->masks[0], a->mask_sides[0]));
+}
+
 /* Such a row is zero times the values, which keeps any NaN among them. */
 static ulna_id emit_guard(emitter *e, ulna_id output, ulna_id value) {
   ulna_id mean = emit_reduce(e, REDUCE_MEAN, value, emit_ints(e, INT64S(-2)), true, NEW);
@@ -140,7 +152,7 @@ static bool replace_attention(rewriter *r, const layer *l, attention *a, bool gu
   layer_params params = {.attention.scale = (float)a->scale};
   if (!isnormal(params.attention.scale)) return false;
   ulna_id output = emit(&r->e, LAYER_ATTENTION, &params, operands, 3 + (a->mask_count > 0), NEW);
-  if (guarded) output = emit_guard(&r->e, output, operands[2]);
+  if (guarded && may_mask_whole_rows(r, a)) output = emit_guard(&r->e, output, operands[2]);
   if (a->reshaped) output = emit_shaped(r, output, shape_of(r, result(l)));
   return rank_of(r, output) == rank_of(r, result(l)) && replace(r, l, output);
 }

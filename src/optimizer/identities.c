@@ -55,15 +55,6 @@ bool drop_identity(rewriter *r, const layer *l) {
   return same_encoding(tensor_of(r, x), tensor_of(r, result(l))) && replace(r, l, x);
 }
 
-bool merge_reshapes(rewriter *r, const layer *l) {
-  const layer *first = is_reshape(l) ? maker(r, l->inputs[0]) : NULL;
-  if (!is_reshape(first) || tensor_of(r, result(l))->quantization.count > 1) return false;
-  const ulna_shape *shape = shape_of(r, result(l));
-  if (shape_is_expressible(shape)) return replace(r, l, emit_shaped(r, first->inputs[0], shape));
-  return l->kind == LAYER_RESHAPE && !l->params.reshape.copy_zeros &&
-         replace(r, l, emit_on(r, l, first->inputs[0], ULNA_NONE));
-}
-
 /* Whether two encodings hold the same real values, as int8 and uint8 do 128 steps apart. */
 static bool same_values(const tensor *a, const tensor *b) {
   return a->quantization.count == 1 && b->quantization.count == 1 && type_is_byte(a->type) &&

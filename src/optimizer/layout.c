@@ -209,8 +209,9 @@ static bool sink_reshape(sinking *s) {
 }
 
 enum {
-  GROWS = 1,        /* a Transpose after it has more to move */
-  CHANGES_AXES = 2, /* the Transpose after it may be another */
+  COSTLY = 1,       /* it may slow down, or leave the Transpose more to move */
+  SHRINKS = 2,      /* it leaves next to nothing to move, which is as good as cancelling */
+  CHANGES_AXES = 4, /* the Transpose after it may be another */
 };
 
 static const struct sinker_row {
@@ -227,20 +228,20 @@ static const struct sinker_row {
     [LAYER_CONCAT] = {sink_concat, INT32_MAX},
     [LAYER_SPLIT] = {sink_split, 1},
     [LAYER_SLICE] = {sink_slice, 1},
-    [LAYER_GATHER] = {sink_gather, 1, GROWS},
+    [LAYER_GATHER] = {sink_gather, 1, COSTLY},
     [LAYER_REVERSE] = {sink_reverse, 1},
-    [LAYER_PAD] = {sink_by_rows, 1, GROWS},
-    [LAYER_TILE] = {sink_by_rows, 1, GROWS},
-    [LAYER_RESIZE] = {sink_resize, 1, GROWS},
+    [LAYER_PAD] = {sink_by_rows, 1, COSTLY},
+    [LAYER_TILE] = {sink_by_rows, 1, COSTLY},
+    [LAYER_RESIZE] = {sink_resize, 1, COSTLY},
     [LAYER_CHANNEL_SHUFFLE] = {sink_shuffle, 1},
-    [LAYER_SOFTMAX] = {sink_softmax, 1},
+    [LAYER_SOFTMAX] = {sink_softmax, 1, COSTLY},
     [LAYER_NORMALIZE] = {sink_normalize, 3},
-    [LAYER_REDUCE] = {sink_reduce, 1, CHANGES_AXES},
-    [LAYER_ARG_MAX] = {sink_arg_max, 1, CHANGES_AXES},
-    [LAYER_MAT_MUL] = {sink_mat_mul, 1, GROWS},
+    [LAYER_REDUCE] = {sink_reduce, 1, SHRINKS},
+    [LAYER_ARG_MAX] = {sink_arg_max, 1, SHRINKS},
+    [LAYER_MAT_MUL] = {sink_mat_mul, 1, COSTLY},
     [LAYER_SQUEEZE] = {sink_squeeze, 1, CHANGES_AXES},
     [LAYER_UNSQUEEZE] = {sink_unsqueeze, 1, CHANGES_AXES},
-    [LAYER_RESHAPE] = {sink_reshape, 1, CHANGES_AXES | GROWS},
+    [LAYER_RESHAPE] = {sink_reshape, 1, CHANGES_AXES | COSTLY},
 };
 
 static int data_inputs(const layer *l) { return MIN(sinkers[l->kind].data_inputs, l->input_count); }
@@ -273,7 +274,8 @@ void study_layout(rewriter *r) {
   for (size_t i = r->net->layers.count; i-- > 0;) {
     const layer *l = &r->net->layers.items[i];
     uint32_t ahead = data_inputs(l) ? transpose_ahead(r, l) : 0;
-    if (ahead && (sinkers[l->kind].flags & CHANGES_AXES)) ahead = SOME_TRANSPOSE;
+    unsigned flags = sinkers[l->kind].flags;
+    if ((flags & SHRINKS) || (ahead && (flags & CHANGES_AXES))) ahead = SOME_TRANSPOSE;
     permutation p;
     if (permutation_of(r, l, &p)) note_reader(r, l->inputs[0], pack(&p));
     else if (l->kind != LAYER_SHAPE)
@@ -301,23 +303,22 @@ static bool is_transposed_alike(const sinking *s, ulna_id id) {
 static bool is_worth_sinking(const sinking *s) {
   const layer *l = s->old;
   permutation inverse = permutation_inverse(&s->in);
-  bool adds = false, copies = false;
+  bool adds = false, frees = false;
   for (int i = 0; i < data_inputs(l); i++) {
     const tensor *t = tensor_of(s->r, l->inputs[i]);
     if (l->inputs[i] == ULNA_NONE) continue;
     if (t->shape.rank == ULNA_OPEN || t->shape.rank > s->in.rank || t->quantization.count > 1)
       return false;
     ulna_shape shape = broadcast_shape(s, l->inputs[i]);
-    if (is_transposed_alike(s, l->inputs[i])) copies |= !read_once(s->r, l->inputs[i]);
+    if (is_transposed_alike(s, l->inputs[i])) frees |= read_once(s->r, l->inputs[i]);
     else adds |= !t->data && !permutation_keeps_order(&inverse, &shape);
   }
   uint32_t ahead = transpose_ahead(s->r, l);
   if (adds) return s->r->facts.items[result(l)].note == pack(&inverse);
-  if (ahead && (sinkers[l->kind].flags & CHANGES_AXES)) return true;
-  if (ahead == pack(&inverse) || ahead == SOME_TRANSPOSE || l->kind == LAYER_REDUCE ||
-      l->kind == LAYER_ARG_MAX)
-    return true;
-  return !copies && !(sinkers[l->kind].flags & GROWS) && l->kind != LAYER_SOFTMAX;
+  unsigned flags = sinkers[l->kind].flags;
+  bool may_cancel =
+      ahead == pack(&inverse) || ahead == SOME_TRANSPOSE || (ahead && (flags & CHANGES_AXES));
+  return may_cancel || (flags & SHRINKS) || (frees && !(flags & COSTLY));
 }
 
 /* ---- The rule ---- */

@@ -11,6 +11,7 @@
 
 /* Narrow constants stay narrow until the products have had the chance to take them as they are. */
 static const pass quantized_passes[] = {
+    {RULES(transpose_into_mat_mul)}, /* before a Transpose of weights is folded into a copy */
     {RULES(refresh_shapes, fold_narrow_constants, delay_widening, recognize_matrix_transpose,
            TIDYING),
      start_duplicates},
@@ -25,7 +26,8 @@ static const pass structure_passes[] = {
            recognize_dilation, recognize_update, bind_constants)},
     {RULES(merge_transposes, sink_transpose), study_layout},
     {RULES(refresh_shapes, fold_constants, transpose_as_reshape, TIDYING), start_duplicates},
-    {RULES(merge_reshapes, fuse_pad, fuse_affine, fuse_clamp, transpose_into_mat_mul)},
+    {RULES(merge_reshapes, fuse_pad, fuse_affine, fuse_clamp, delay_reshape,
+           transpose_into_mat_mul)},
 };
 
 static const pass last_pass = {RULES(refresh_shapes, fold_constants, TIDYING), start_duplicates};

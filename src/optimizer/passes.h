@@ -6,7 +6,7 @@
 /* constants.c */
 rule refresh_shapes, fold_constants, fold_narrow_constants;
 /* identities.c */
-rule drop_identity, merge_reshapes, merge_converts, drop_broadcast;
+rule drop_identity, merge_converts, drop_broadcast;
 /* duplicates.c */
 rule merge_duplicate;
 void start_duplicates(rewriter *r);
@@ -30,6 +30,8 @@ rule sink_transpose;
 void study_layout(rewriter *r);
 /* transposes.c */
 rule merge_transposes, transpose_as_reshape, transpose_into_mat_mul, recognize_shuffle;
+/* reshapes.c */
+rule merge_reshapes, delay_reshape;
 /* windows.c */
 rule fuse_pad, recognize_dilation;
 /* clamps.c */

@@ -261,6 +261,19 @@ def test_clamps_that_must_not_fuse():
     assert names(rescaled, (PICTURE, *INT8)) == "Conv clamp"
 
 
+def test_a_reshape_makes_way_for_what_can_run_with_a_product():
+    def product(n, x, shape):
+        return n.reshape(n.mat_mul(x, weights(4, 6)), shape)
+
+    assert names(lambda n, x: n.gelu(product(n, x, [-1])), (None, 4)) == "MatMul gelu Reshape"
+    for shape, layers in (((1, None, 6), "Reshape add Reshape"), ((2, None, 3), "Reshape add")):
+
+        def define(n, x, y, shape=shape):
+            return n.add(y, product(n, x, [size or -1 for size in shape]))
+
+        assert names(define, (None, 4), shape) == f"MatMul {layers}"
+
+
 def test_batch_norm_and_biases_fold():
     def norm(n, y):
         return relu(n, n.add(weights(4), n.div(n.sub(y, weights(1, 4)), 2 + weights(1, 1, 4))))
@@ -450,6 +463,21 @@ def test_attention_with_a_row_masked_whole():
     values = weights(2, 3, 2, 4)
     values[0, 0, 0, 0] = np.nan
     assert names(define, HEADS, HEADS, values).startswith("Attention")
+
+
+def test_a_finite_mask_needs_no_guard():
+    def define(n, q, k, v):
+        hidden = np.array([[False, True], [True, True]])
+        return attend(
+            n,
+            q,
+            k,
+            v,
+            lambda n, s: n.select(hidden, -3e38, s),
+            lambda n, p: n.select(n.is_nan(p), 0.0, p),
+        )
+
+    assert names(define, HEADS, HEADS, HEADS) == "Attention"
 
 
 def test_attention_with_heads_folded_into_the_batch():
