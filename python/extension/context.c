@@ -1,7 +1,7 @@
 /* The Context type, whose `run` binds NumPy arrays in place.
  *
- * Positional arrays that are ready to bind are handled here alone. Any other call goes through the
- * subclass's `_arrange`, which resolves names, converts values and words the errors. */
+ * A correct call with arrays that are ready to bind is handled here alone. Any other goes through
+ * the subclass's `_arrange`, which converts values and words the errors. */
 #include "extension.h"
 
 typedef struct context {
@@ -11,6 +11,7 @@ typedef struct context {
   PyThread_type_lock lock; /* held while `context` is in use */
   PyObject *handle;        /* keeps the model alive */
   PyObject *dtypes;        /* for each signature, a tuple for its inputs and then its outputs */
+  PyObject *names; /* from a signature's name or index, to (index, its inputs' positions by name) */
   PyObject *ndarray, *empty, *dtype_name;
   size_t prepared; /* the signature whose plan is ready, or SIZE_MAX */
 } context;
@@ -30,6 +31,7 @@ static void destroy(PyObject *object) {
   if (self->lock) PyThread_free_lock(self->lock);
   Py_XDECREF(self->handle);
   Py_XDECREF(self->dtypes);
+  Py_XDECREF(self->names);
   Py_XDECREF(self->ndarray);
   Py_XDECREF(self->empty);
   Py_XDECREF(self->dtype_name);
@@ -48,9 +50,9 @@ static bool find_numpy(context *self) {
 }
 
 static PyObject *create(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(kwargs)) {
-  PyObject *handle, *dtypes;
+  PyObject *handle, *dtypes, *names;
   ulna_model *model;
-  if (!PyArg_ParseTuple(args, "OO!", &handle, &PyTuple_Type, &dtypes) ||
+  if (!PyArg_ParseTuple(args, "OO!O!", &handle, &PyTuple_Type, &dtypes, &PyDict_Type, &names) ||
       !model_from_python(handle, (void *)&model))
     return NULL;
   PyObject *object = PyType_GenericAlloc(type, 0);
@@ -59,6 +61,7 @@ static PyObject *create(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(
   self->model = model;
   self->handle = Py_NewRef(handle);
   self->dtypes = Py_NewRef(dtypes);
+  self->names = Py_NewRef(names);
   self->prepared = SIZE_MAX;
   self->lock = PyThread_allocate_lock();
   ulna_status status = ulna_context_create(model, &self->context);
@@ -112,7 +115,10 @@ static bool view_inputs(const context *self, call *c, size_t index, PyObject *ar
   if (!c->signature || !c->dtypes || (size_t)PyTuple_Size(arrays) != c->signature->input_count)
     return false;
   c->views = PyMem_Malloc(c->signature->input_count * sizeof *c->views);
-  if (!c->views) return PyErr_NoMemory() != NULL;
+  if (!c->views) {
+    PyErr_NoMemory();
+    return false;
+  }
   for (Py_ssize_t i = 0; (size_t)i < c->signature->input_count; i++) {
     PyObject *array = PyTuple_GetItem(arrays, i);
     Py_buffer *view = &c->views[i];
@@ -124,6 +130,40 @@ static bool view_inputs(const context *self, call *c, size_t index, PyObject *ar
       return false;
   }
   return true;
+}
+
+/* The values of a dict as a tuple in input order; NULL unless it names each input once. */
+static PyObject *order_by_name(PyObject *by_name, PyObject *positions, bool skip_signature) {
+  Py_ssize_t count = PyDict_Size(by_name) - skip_signature, cursor = 0;
+  PyObject *arrays = PyTuple_New(count), *name, *array;
+  while (arrays && PyDict_Next(by_name, &cursor, &name, &array)) {
+    if (skip_signature && PyUnicode_CompareWithASCIIString(name, "signature") == 0) continue;
+    PyObject *found = PyUnicode_CheckExact(name) ? PyDict_GetItem(positions, name) : NULL;
+    Py_ssize_t position = found ? PyLong_AsSsize_t(found) : count;
+    if (position >= count || PyTuple_GetItem(arrays, position) ||
+        PyTuple_SetItem(arrays, position, Py_NewRef(array)))
+      Py_CLEAR(arrays);
+  }
+  return arrays;
+}
+
+/* For inputs that are all positional, all keywords, or all in one dict. */
+static bool view_given_inputs(const context *self, call *c, PyObject *args, PyObject *kwargs) {
+  Py_ssize_t given = PyTuple_Size(args), index;
+  bool in_dict = given == 1 && PyDict_CheckExact(PyTuple_GetItem(args, 0));
+  if (!kwargs && !in_dict) return view_inputs(self, c, 0, args);
+  PyObject *key = kwargs ? PyDict_GetItemString(kwargs, "signature") : NULL, *positions;
+  PyObject *entry = PyDict_GetItem(self->names, key ? key : Py_False /* equal to 0 */);
+  bool by_keyword = kwargs && PyDict_Size(kwargs) > (key != NULL);
+  if (!entry || (given && by_keyword) ||
+      !PyArg_ParseTuple(entry, "nO!", &index, &PyDict_Type, &positions))
+    return false;
+  PyObject *arrays = by_keyword ? order_by_name(kwargs, positions, key != NULL)
+                     : in_dict  ? order_by_name(PyTuple_GetItem(args, 0), positions, false)
+                                : Py_NewRef(args);
+  bool viewed = arrays && view_inputs(self, c, (size_t)index, arrays);
+  Py_XDECREF(arrays);
+  return viewed;
 }
 
 static bool view_arranged_inputs(context *self, call *c, PyObject *args, PyObject *kwargs) {
@@ -225,7 +265,7 @@ static PyObject *run(PyObject *object, PyObject *args, PyObject *kwargs) {
   context *self = (context *)object;
   call c = {0};
   PyObject *outputs = NULL;
-  if ((!kwargs && view_inputs(self, &c, 0, args)) || view_arranged_inputs(self, &c, args, kwargs))
+  if (view_given_inputs(self, &c, args, kwargs) || view_arranged_inputs(self, &c, args, kwargs))
     outputs = PyList_New((Py_ssize_t)c.signature->output_count);
   if (outputs) {
     lock(self);

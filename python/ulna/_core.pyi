@@ -28,7 +28,13 @@ RawOptions: TypeAlias = tuple[str | None, int, bool]
 VERSION: str
 
 class Context:
-    def __new__(cls, model: ModelHandle, dtypes: tuple[tuple[dtype[Any], ...], ...], /) -> Self: ...
+    def __new__(
+        cls,
+        model: ModelHandle,
+        dtypes: tuple[tuple[dtype[Any], ...], ...],
+        names: dict[Any, tuple[int, dict[str, int]]],
+        /,
+    ) -> Self: ...
     def run(
         self, /, *inputs: Any, signature: int | str = 0, **by_name: Any
     ) -> list[NDArray[Any]]: ...

@@ -134,7 +134,12 @@ class Context(_core.Context):
 
     def __new__(cls, handle: ModelHandle, signatures: tuple[Signature, ...]) -> Self:
         dtypes = tuple(tuple(port.dtype for port in s.inputs + s.outputs) for s in signatures)
-        self = super().__new__(cls, handle, dtypes)
+        names = {
+            key: (index, signature._positions)
+            for index, signature in reversed(list(enumerate(signatures)))
+            for key in (index, signature.name)
+        }
+        self = super().__new__(cls, handle, dtypes, names)
         self._handle, self.signatures = handle, signatures
         return self
 

@@ -65,7 +65,10 @@ def test_ready_arrays_are_bound_as_they_are(subtract, monkeypatch):
     assert subtract._arrange((), {"a": A, "b:0": B})[1][0] is A
     monkeypatch.delattr(ulna.Context, "_arrange")
     references = sys.getrefcount(A)
-    subtract.run(A, B)
+    assert np.array_equal(subtract.run(A, B), [A - B])
+    assert np.array_equal(subtract.run({"b:0": B, "a": A}), [A - B])
+    assert np.array_equal(subtract.run(signature="main", **{"b:0": B}, a=A), [A - B])
+    assert np.array_equal(subtract.run(A, B, signature=0), [A - B])
     assert sys.getrefcount(A) == references
 
 
@@ -73,6 +76,8 @@ def test_ready_arrays_are_bound_as_they_are(subtract, monkeypatch):
     ("args", "kwargs", "message"),
     [
         ((A,), {}, "input 'b:0' is missing; the model takes 'a', 'b:0'"),
+        ((), {"a": A}, "input 'b:0' is missing"),
+        (({"b:0": B},), {}, "input 'a' is missing"),
         ((A, B, B), {}, "3 inputs were given"),
         ((A, B), {"c": B}, "no input 'c'"),
         ((A, B), {"a": A}, "'a' was given twice"),
