@@ -21,8 +21,8 @@ import numpy as np
 import ulna
 
 sys.path.append(str(Path(__file__).parents[1] / "tests" / "python"))
-from tflite_cases import MAKERS, Draw
-from tflite_writer import XNNPACK, LiteRT, write
+from tflite_cases import MAKERS, Draw  # type: ignore[import-not-found]
+from tflite_writer import XNNPACK, LiteRT, write  # type: ignore[import-not-found]
 
 TYPES = ("float32", "qint8", "hybrid")
 # Tensors by their rank, and pictures by their spatial rank.
@@ -48,7 +48,7 @@ class Typical(Draw):  # type: ignore[misc]
 
     def type(self, *types: str) -> str:
         self.chosen_type = super().type(*types)
-        return self.chosen_type
+        return str(self.chosen_type)
 
     def shape(self, least_rank: int = 0, most_rank: int = 4) -> list[int]:
         return list(SHAPES[self.size][min(most_rank, 4)])

@@ -7,20 +7,15 @@ import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter
-from bench.match import Oracle, output_steps
 
 import ulna
+from bench.match import Oracle, output_steps
+from bench.rewrite import COARSE, ROUGH, TYPES, for_litert, operator_name
 from support import BACKENDS, MODELS, assert_same, model_inputs, model_names
-from tflite_writer import BUILTIN, REFERENCE, XNNPACK, LiteRT, pack
+from tflite_writer import BUILTIN, REFERENCE, XNNPACK, LiteRT
 
 NAMES = model_names("*.tflite")
 QUANTISED = [name for name in NAMES if not name.endswith(("f32.tflite", "f16.tflite"))]
-# What LiteRT computes in int16 with coarse tables, or not at all, and with 16-bit multipliers.
-COARSE = {"SOFTMAX", "LOG_SOFTMAX", "LOGISTIC", "TANH", "EXP", "LOG", "RSQRT", "GELU"}
-COARSE |= {"RESIZE_BILINEAR", "SQUARED_DIFFERENCE"}
-ROUGH = {"CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED"}
-TYPES = {code: name for name, code in vars(schema.TensorType).items() if name.isupper()}
-OPERATORS = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
 
 
 @functools.cache
@@ -28,57 +23,9 @@ def parsed(name):
     return schema.ModelT.InitFromPackedBuf((MODELS / name).read_bytes())
 
 
-def in_float(model, operator):
-    """Operators that do the work of a quantised one in float32, and round its result once."""
-    tensors, codes, added = model.subgraphs[0].tensors, model.operatorCodes, {}
-
-    def convert(name, source, target):
-        codes.append(schema.OperatorCodeT(builtinCode=getattr(schema.BuiltinOperator, name)))
-        added.setdefault(name, []).append(schema.OperatorT(len(codes) - 1, [source], [target]))
-
-    def replace(index, is_input):
-        old, q = tensors[index], tensors[index].quantization
-        if index < 0 or not q or q.scale is None:
-            return index
-        tensors.append(schema.TensorT(old.shape))
-        new, data = len(tensors) - 1, model.buffers[old.buffer].data
-        if data is None:
-            convert(*(("DEQUANTIZE", index, new) if is_input else ("QUANTIZE", new, index)))
-        else:
-            values = np.frombuffer(data, TYPES[old.type].lower()).reshape(old.shape)
-            real = ulna.Quantization(q.scale, q.zeroPoint, q.quantizedDimension).dequantize(values)
-            tensors[new].buffer = len(model.buffers)
-            model.buffers.append(schema.BufferT(real.ravel().view(np.uint8)))
-        return new
-
-    operator.inputs = [replace(index, True) for index in operator.inputs]
-    operator.outputs = [replace(index, False) for index in operator.outputs]
-    return [*added.get("DEQUANTIZE", []), operator, *added.get("QUANTIZE", [])]
-
-
-def for_litert(name, exact=()):
-    """The model with the `exact` operators in float wherever they give int16, and with no bias that
-    names an axis it lacks, which LiteRT refuses."""
-    if name not in QUANTISED:
-        return (MODELS / name).read_bytes()
-    model = parsed.__wrapped__(name)
-    graph = model.subgraphs[0]
-    for tensor in graph.tensors:
-        if tensor.quantization and tensor.shape is not None and len(tensor.shape) == 1:
-            tensor.quantization.quantizedDimension = 0
-    operators, graph.operators = graph.operators, []
-    for op in operators:
-        moves = (
-            operator_name(model, op) in exact
-            and TYPES[graph.tensors[op.outputs[0]].type] == "INT16"
-        )
-        graph.operators += in_float(model, op) if moves else [op]
-    return pack(model)
-
-
-def operator_name(model, operator):
-    code = model.operatorCodes[operator.opcodeIndex]
-    return OPERATORS[max(code.builtinCode, code.deprecatedBuiltinCode)]
+def oracle_model(name, exact=()):
+    content = (MODELS / name).read_bytes()
+    return for_litert(content, exact) if name in QUANTISED else content
 
 
 def is_integer(model):
@@ -99,10 +46,10 @@ def has_state(model):
 
 def oracle_for(name, runs):
     """LiteRT's paths all share its 16-bit approximations, so a 16x8 model gets a path without."""
-    model, quantised = for_litert(name), name in QUANTISED
+    model, quantised = oracle_model(name), name in QUANTISED
     ways = [(model, kernels) for kernels in (XNNPACK, BUILTIN, REFERENCE)[: 3 if quantised else 1]]
     if "16x8" in name:
-        ways += [(for_litert(name, exact), BUILTIN) for exact in (COARSE, COARSE | ROUGH)]
+        ways += [(oracle_model(name, exact), BUILTIN) for exact in (COARSE, COARSE | ROUGH)]
     paths = []
     for way in ways:
         with contextlib.suppress(RuntimeError):
@@ -132,7 +79,7 @@ def test_whole_model(models, name):
 def test_layer_by_layer(models, name):
     network, model = ulna.Network.load(models / name), parsed(name)
     graph, arrays = model.subgraphs[0], model_inputs(models / name, ulna.load(models / name).inputs)
-    litert = LiteRT(for_litert(name, COARSE), REFERENCE, experimental_preserve_all_tensors=True)
+    litert = LiteRT(oracle_model(name, COARSE), REFERENCE, experimental_preserve_all_tensors=True)
     litert.run(*arrays)
     made = {i for op in graph.operators if len(op.outputs) for i in op.outputs.tolist()}
     far, whole_is_exact = {}, is_integer(model)

@@ -100,8 +100,7 @@ window tflite_window(tflite_node *n, int rank) {
   return w;
 }
 
-/* False if the activation is no clamp. */
-static bool activation_range(int32_t activation, output_range *range) {
+bool tflite_activation_range(int32_t activation, output_range *range) {
   static const output_range ranges[] = {[FUSED_NONE] = {-INFINITY, INFINITY},
                                         [FUSED_RELU] = {0, INFINITY},
                                         [FUSED_RELU_N1_TO_1] = {-1, 1},
@@ -114,7 +113,7 @@ static bool activation_range(int32_t activation, output_range *range) {
 ulna_id tflite_activate(tflite_node *n, ulna_id x, ulna_id out) {
   int32_t activation = n->options.activation;
   output_range range;
-  if (activation_range(activation, &range))
+  if (tflite_activation_range(activation, &range))
     return emit_unary_with(n->e, UNARY_CLAMP, range.min, range.max, x, out);
   /* An integer layer would need a scale for its result before the tanh, and files give none. */
   ulna_type type = emitted(n->e, x).type;
@@ -126,7 +125,7 @@ ulna_id tflite_activate(tflite_node *n, ulna_id x, ulna_id out) {
 void tflite_emit_activated(tflite_node *n, layer_kind kind, layer_params *params,
                            output_range *range, const ulna_id *inputs, int input_count) {
   ulna_id out = output_id(n, 0);
-  if (activation_range(n->options.activation, range))
+  if (tflite_activation_range(n->options.activation, range))
     emit(n->e, kind, params, inputs, input_count, out);
   else tflite_activate(n, emit(n->e, kind, params, inputs, input_count, emit_like(n->e, out)), out);
 }

@@ -112,6 +112,8 @@ ulna_id tflite_list_constant(tflite_node *n, option_list list);
 double tflite_custom_number(const tflite_node *n, const char *key, double absent);
 /* The window that the options give for the last `rank` of depth, height and width. */
 window tflite_window(tflite_node *n, int rank);
+/* False if the activation is no clamp. */
+bool tflite_activation_range(int32_t activation, output_range *range);
 /* Emits a layer that has an output range, which is part of `params`, into the node's output, with
  * the fused activation that the options name. */
 void tflite_emit_activated(tflite_node *n, layer_kind kind, layer_params *params,
