@@ -195,7 +195,8 @@ static size_t detect(detector *d) {
 
 ulna_status detection_reference(layer_call *call) {
   const detection_params *p = &call->params->detection;
-  const int64_t *dims = input_of(call, 1)->shape.dims;
+  const ulna_shape shape = input_of(call, 1)->shape;
+  const int64_t *dims = shape.dims;
   detector d = {call, p, (size_t)dims[1], (size_t)p->classes, (size_t)dims[2]};
   d.queue.entries = call->scratch;
   d.ranked_classes = d.queue.entries + d.anchors;

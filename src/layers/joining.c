@@ -175,8 +175,10 @@ static selection next_part(const layer_call *call, const tensor *output, int axi
 
 ulna_status split_check(layer_call *call) {
   const tensor *input = input_of(call, 0);
+  REQUIRE(!call->params->split.unstack || call->layer->input_count < 2 ||
+              call->layer->inputs[1] == ULNA_NONE,
+          "it takes no sizes when it unstacks");
   TRY(require_indices(input_of(call, 1)));
-  REQUIRE(!call->params->split.unstack || !input_of(call, 1), "it takes no sizes when it unstacks");
   if (!has_many_scales(input)) {
     for (int i = 0; i < call->layer->output_count; i++)
       TRY(output_match(output_of(call, i), input));

@@ -23,6 +23,7 @@ typedef struct layout {
   const tensor *input, *value, *output;
   mover *mover;
   int rank;
+  ulna_shape from, to;
   axis_layout axes[ULNA_MAX_RANK];
 } layout;
 
@@ -74,17 +75,23 @@ static void move_layout(const layout *l) {
 /* Finishes and moves a layout whose pieces count cells along the tensors' own axes. */
 static void move_cells(layout *l) {
   int64_t from[ULNA_MAX_RANK], to[ULNA_MAX_RANK];
-  shape_strides(&l->input->shape, from);
-  shape_strides(&l->output->shape, to);
+  shape_strides(&l->from, from);
+  shape_strides(&l->to, to);
   for (int i = 0; i < l->rank; i++) {
-    add_run(&l->axes[i].whole, l->output->shape.dims[i], 0, 0, 0);
+    add_run(&l->axes[i].whole, l->to.dims[i], 0, 0, 0);
     apply_strides(&l->axes[i], from[i], to[i]);
   }
   move_layout(l);
 }
 
 static layout layout_of(const layer_call *call, const tensor *value, mover *m) {
-  return (layout){input_of(call, 0), value, output_of(call, 0), m, input_of(call, 0)->shape.rank};
+  return (layout){input_of(call, 0),
+                  value,
+                  output_of(call, 0),
+                  m,
+                  input_of(call, 0)->shape.rank,
+                  input_of(call, 0)->shape,
+                  output_of(call, 0)->shape};
 }
 
 static ulna_status check_with_value(const layer_call *call) {
@@ -157,7 +164,7 @@ static void pad_axis(axis_layout *a, pad_mode mode, int64_t length, int64_t befo
     add_run(&a->data, kept, first, 1, before);
     add_run(&a->gaps, before, 0, 0, 0);
     add_run(&a->gaps, after, 0, 0, before + kept);
-  } else if (mode == PAD_EDGE || kept == 1 || kept == total) {
+  } else if (mode == PAD_EDGE || kept <= 1 || kept == total) {
     add_run(&a->data, before, first, 0, 0);
     add_run(&a->data, kept, first, 1, before);
     add_run(&a->data, after, last, 0, before + kept);
@@ -173,7 +180,7 @@ ulna_status pad_moves(const layer_call *call, mover *m) {
   TRY(int_list_read_exactly(input_of(call, 1), 2 * l.rank, &amounts));
   const int64_t *pair = amounts.values;
   for (int i = 0; i < l.rank; i++, pair += 2)
-    pad_axis(&l.axes[i], call->params->pad.mode, l.input->shape.dims[i], pair[0], pair[1]);
+    pad_axis(&l.axes[i], call->params->pad.mode, l.from.dims[i], pair[0], pair[1]);
   move_cells(&l);
   return NULL;
 }
@@ -199,7 +206,7 @@ ulna_status dilate_shape(layer_call *call) {
 ulna_status dilate_moves(const layer_call *call, mover *m) {
   layout l = layout_of(call, input_of(call, 2), m);
   for (int i = 0; i < l.rank; i++) {
-    int64_t length = l.input->shape.dims[i];
+    int64_t length = l.from.dims[i];
     int64_t dilation = length > 1 ? load_int(input_of(call, 1), (size_t)i) : 1;
     add_piece(&l.axes[i].data, (piece){{1}, {length, 1, dilation}});
     add_piece(&l.axes[i].gaps, (piece){{length - 1, 0, dilation}, {dilation - 1, 0, 1}, .to = 1});
@@ -304,8 +311,8 @@ static void add_grid_cells(piece_list *list, const grid_axis *a, int64_t start, 
 
 static void move_grids(const layer_call *call, bool to_batch, mover *m) {
   layout l = layout_of(call, NULL, m);
-  const ulna_shape *space = to_batch ? &l.input->shape : &l.output->shape;
-  const ulna_shape *batch = to_batch ? &l.output->shape : &l.input->shape;
+  const ulna_shape *space = to_batch ? &l.from : &l.to;
+  const ulna_shape *batch = to_batch ? &l.to : &l.from;
   int64_t space_strides[ULNA_MAX_RANK], cell_strides[ULNA_MAX_RANK];
   shape_strides(space, space_strides);
   shape_strides(batch, cell_strides);

@@ -267,9 +267,9 @@ void region_pool_bins(const region_pool_params *p, const tensor *regions, size_t
 ulna_status region_pool_reference(layer_call *call) {
   const region_pool_params *p = &call->params->region_pool;
   blender b = plain_blender(call, p->op != REGION_AVERAGE);
-  for (size_t i = 0; i < (size_t)b.output->shape.dims[0]; i++) {
+  for (size_t i = 0; i < ulna_tensor_count(input_of(call, 2)); i++) {
     int64_t picture;
-    TRY(index_read(input_of(call, 2), i, b.input->shape.dims[0], &picture));
+    TRY(index_read(input_of(call, 2), i, shape_product(&b.input->shape, 0, 1), &picture));
     region_pool_bins(p, input_of(call, 1), i, (size_t)picture, &b, call->scratch);
   }
   return NULL;

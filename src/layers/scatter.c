@@ -59,9 +59,10 @@ static ulna_status require_shape(const tensor *t, const ulna_shape *shape) {
   return NULL;
 }
 
+/* A loop updates its list in place. */
 static const tensor *copy_of_input(const layer_call *call) {
-  const tensor *output = output_of(call, 0);
-  memcpy(output->data, input_of(call, 0)->data, ulna_tensor_size(output));
+  const tensor *input = input_of(call, 0), *output = output_of(call, 0);
+  if (output->data != input->data) memcpy(output->data, input->data, ulna_tensor_size(output));
   return output;
 }
 

@@ -42,7 +42,8 @@ ulna_status space_to_depth_shape(layer_call *call) {
 
 ulna_status space_to_depth_moves(const layer_call *call, mover *m) {
   const space_to_depth_params *p = &call->params->space_to_depth;
-  const int64_t *dims = input_of(call, 0)->shape.dims;
+  const ulna_shape shape = input_of(call, 0)->shape;
+  const int64_t *dims = shape.dims;
   ulna_shape blocks = {
       5, {dims[0] * dims[1] / p->block, p->block, dims[2] / p->block, p->block, dims[3]}};
   static const int orders[2][5] = {{0, 2, 1, 3, 4}, {0, 2, 4, 1, 3}};
@@ -66,7 +67,8 @@ ulna_status depth_to_space_shape(layer_call *call) {
 
 ulna_status depth_to_space_moves(const layer_call *call, mover *m) {
   const depth_to_space_params *p = &call->params->depth_to_space;
-  const int64_t *dims = input_of(call, 0)->shape.dims;
+  const ulna_shape shape = input_of(call, 0)->shape;
+  const int64_t *dims = shape.dims;
   ulna_shape blocks = {5, {dims[0] * dims[1], dims[2], p->block, p->block, p->block}};
   blocks.dims[p->channel_major ? 2 : 4] = output_of(call, 0)->shape.dims[3];
   static const int orders[2][5] = {{0, 2, 1, 3, 4}, {0, 3, 1, 4, 2}};

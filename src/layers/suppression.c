@@ -127,7 +127,8 @@ static float scalar_input(const layer_call *call, int index, float absent) {
 ulna_status suppression_reference(layer_call *call) {
   const tensor *indices = output_of(call, 0), *counts = output_of(call, 1);
   const tensor *scores = output_of(call, 2);
-  const int64_t *dims = input_of(call, 1)->shape.dims;
+  const ulna_shape shape = input_of(call, 1)->shape;
+  const int64_t *dims = shape.dims;
   suppressor s = {call, (size_t)dims[2], (size_t)indices->shape.dims[2]};
   s.max_overlap = scalar_input(call, 3, 0);
   s.min_score = scalar_input(call, 4, -INFINITY);

@@ -81,9 +81,9 @@ ulna_status squeeze_reference(layer_call *call) { return copy_bytes(call); }
 ulna_status squeeze_shape(layer_call *call) {
   const ulna_shape *input = &input_of(call, 0)->shape;
   ulna_shape *output = &output_of(call, 0)->shape;
-  bool all = !input_of(call, 1);
   int_list axes;
   TRY(int_list_read(input_of(call, 1), input->rank, &axes));
+  bool all = !input_of(call, 1);
   if (all && !shape_is_known(input)) return NULL;
   if (!axes.known) {
     *output = shape_open(axes.count == ULNA_OPEN ? ULNA_OPEN : input->rank - axes.count);

@@ -29,7 +29,6 @@ static void repeat_period(period *d, int64_t times, int64_t stride) {
  * a vector, since no load may leave that span. */
 static bool find_period(const strided_copy *c, int axis, lanes l, period *d) {
   const copy_axis *columns = &c->axes[axis];
-  d->from[0] = 0;
   d->count = 1;
   repeat_period(d, c->axes[c->rank - 1].count / l.size, l.size);
   for (int i = c->rank - 2; i > axis; i--) repeat_period(d, c->axes[i].count, c->axes[i].from);
@@ -107,7 +106,7 @@ static int try_lanes(planner *p, const strided_copy *c, lanes l, copy_loop *loop
     if (--axis < 0 || c->axes[axis].to != dense) return -1;
   /* It must need clearly fewer loads than there are runs in a vector. */
   size_t most = (size_t)CLAMP(l.width / c->axes[c->rank - 1].count / 2, 1, MOST_PICKS);
-  period d;
+  period d = {0};
   if (!l.kernel || !find_period(c, axis, l, &d) || !find_shuffles(p->s, &d, l, most, &loop->tile))
     return -1;
   loop->kernel = l.kernel;
