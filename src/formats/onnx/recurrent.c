@@ -1,6 +1,129 @@
-/* LSTM, GRU and RNN. */
+/* LSTM, GRU and RNN. Each direction is one MatMul over the whole sequence and one Recurrent. */
+#include <math.h>
+#include <strings.h>
+
 #include "formats/onnx/node.h"
 
+enum { X, W, R, B, LENGTHS, FIRST_HIDDEN, FIRST_CELL, PEEPHOLE };
+enum { FORWARD, REVERSE, BIDIRECTIONAL };
+
+/* An activation takes as many values of the alpha and beta lists as it has parameters. */
+static const struct activation {
+  const char *name;
+  cell_function function;
+  int parameters;
+  float alpha, beta;
+} activations[] = {
+    {"Sigmoid", CELL_SIGMOID},
+    {"Tanh", CELL_TANH},
+    {"Relu", CELL_CLAMP, 0, 0, INFINITY},
+    {"Affine", CELL_LINEAR, 2, 1, 0},
+    {"LeakyRelu", CELL_LEAKY_RELU, 1, 0.01F},
+    {"ThresholdedRelu", CELL_THRESHOLDED_RELU, 1, 1},
+    {"ScaledTanh", CELL_SCALED_TANH, 2, 1, 1},
+    {"HardSigmoid", CELL_HARD_SIGMOID, 2, 0.2F, 0.5F},
+    {"Elu", CELL_ELU, 1, 1},
+    {"Softsign", CELL_SOFTSIGN},
+    {"Softplus", CELL_SOFTPLUS},
+};
+
+/* The three lists, and how far each has been read. */
+typedef struct activation_reader {
+  const onnx_attribute *names, *values[2];
+  size_t name, value[2];
+} activation_reader;
+
+static void read_activation(onnx_node *n, activation_reader *r, cell_function *function,
+                            float *alpha, float *beta) {
+  if (!r->names) return;
+  const char *name = r->name < r->names->count ? r->names->TEXTS[r->name++] : "";
+  const struct activation *a = activations;
+  while (a < activations + COUNT_OF(activations) && strcasecmp(a->name, name) != 0) a++;
+  if (a == activations + COUNT_OF(activations)) {
+    onnx_refuse(n, "activation '%s' is missing or unknown", name);
+    return;
+  }
+  float values[] = {a->alpha, a->beta};
+  for (int i = 0; i < a->parameters; i++)
+    if (r->values[i] && r->value[i] < r->values[i]->count) values[i] = r->values[i]->FLOATS[r->value[i]++];
+  *function = a->function;
+  *alpha = values[0];
+  *beta = values[1];
+}
+
+static void read_activations(onnx_node *n, activation_reader *r, recurrent_params *p) {
+  if (p->kind != CELL_RNN) read_activation(n, r, &p->gate_function, &p->gate_alpha, &p->gate_beta);
+  read_activation(n, r, &p->candidate_function, &p->candidate_alpha, &p->candidate_beta);
+  if (n->variant == CELL_LSTM) read_activation(n, r, &p->output_function, &p->output_alpha, &p->output_beta);
+}
+
+/* One direction's part of an input, which keeps its axis of directions. */
+static ulna_id part_of(onnx_node *n, int index, int axis, int direction, int directions) {
+  ulna_id whole = onnx_input(n, index);
+  if (whole == ULNA_NONE || directions == 1) return whole;
+  return emit_slice(n->e, whole, axis, direction, direction + 1, NEW);
+}
+
+static ulna_id weights_of(onnx_node *n, int index, int direction, int directions) {
+  ulna_id part = part_of(n, index, 0, direction, directions);
+  return part == ULNA_NONE ? part : emit_squeeze(n->e, part, 0, NEW);
+}
+
+/* Gives the three outputs, each with an axis for the direction. */
+static void emit_direction(onnx_node *n, const layer_params *p, int direction, int directions,
+                           ulna_id outputs[3]) {
+  emitter *e = n->e;
+  int state_axis = p->recurrent.batch_major;
+  ulna_id both = weights_of(n, B, direction, directions), biases[] = {NEW, NEW};
+  if (both != ULNA_NONE) emit_many(e, LAYER_SPLIT, NULL, IDS(both), biases, 2);
+  layer_params product = layer_defaults(LAYER_MAT_MUL);
+  product.mat_mul.transpose_b = true;
+  ulna_id input_weights = weights_of(n, W, direction, directions);
+  ulna_id gates = emit(e, LAYER_MAT_MUL, &product, IDS(onnx_input(n, X), input_weights, biases[0]), NEW);
+  ulna_id weights = weights_of(n, R, direction, directions), states[2];
+  for (int i = 0; i < 2; i++) states[i] = part_of(n, FIRST_HIDDEN + i, state_axis, direction, directions);
+  ulna_id peephole = weights_of(n, PEEPHOLE, direction, directions);
+  int count = n->variant == CELL_LSTM ? 3 : 2;
+  outputs[0] = outputs[1] = outputs[2] = NEW;
+  emit_many(e, LAYER_RECURRENT, p,
+            IDS(gates, weights, states[0], states[1], biases[1], peephole, ULNA_NONE, ULNA_NONE, ULNA_NONE, onnx_input(n, LENGTHS)),
+            outputs, count);
+  outputs[0] = emit_unsqueeze(e, outputs[0], state_axis + 1, NEW);
+  for (int i = 1; i < count; i++)
+    if (states[i - 1] == ULNA_NONE) outputs[i] = emit_unsqueeze(e, outputs[i], state_axis, NEW);
+}
+
+static ulna_id lower_cell(onnx_node *n) {
+  layer_params p = layer_defaults(LAYER_RECURRENT);
+  recurrent_params *cell = &p.recurrent;
+  cell->kind = (cell_kind)n->variant;
+  if (cell->kind == CELL_LSTM && onnx_flag(n, "input_forget", false)) cell->kind = CELL_LSTM_NO_FORGET;
+  if (cell->kind == CELL_GRU && !onnx_flag(n, "linear_before_reset", false)) cell->kind = CELL_GRU_RESET_FIRST;
+  cell->batch_major = onnx_flag(n, "layout", false);
+  cell->gate_clip = onnx_float(n, "clip", 0);
+  onnx_ignore(n, "hidden_size"); /* the weights say it */
+  int order = onnx_choice(n, "direction", CHOICES("forward", "reverse", "bidirectional"), FORWARD);
+  activation_reader reader = {onnx_attribute_of(n, "activations", KIND_TEXTS),
+                              {onnx_attribute_of(n, "activation_alpha", KIND_FLOATS),
+                               onnx_attribute_of(n, "activation_beta", KIND_FLOATS)}};
+  int directions = order == BIDIRECTIONAL ? 2 : 1;
+  ulna_id outputs[2][3];
+  for (int direction = 0; direction < directions; direction++) {
+    cell->reverse = order == REVERSE || direction == 1;
+    read_activations(n, &reader, cell);
+    emit_direction(n, &p, direction, directions, outputs[direction]);
+  }
+  for (int i = 0; i < (n->variant == CELL_LSTM ? 3 : 2); i++) {
+    if (directions == 2)
+      outputs[0][i] = emit_concat(n->e, IDS(outputs[0][i], outputs[1][i]), cell->batch_major + (i == 0), NEW);
+    if (i > 0) onnx_set_output(n, i, outputs[0][i]);
+  }
+  return outputs[0][0];
+}
+
 const onnx_operator onnx_recurrent_operators[] = {
+    {"LSTM", lower_cell, 3, 8, CELL_LSTM},
+    {"GRU", lower_cell, 3, 6, CELL_GRU},
+    {"RNN", lower_cell, 3, 6, CELL_RNN},
     {0},
 };

@@ -1,0 +1,86 @@
+/* What every backend must agree on about Recurrent, QuantizedLstm and Svdf. */
+#pragma once
+
+#include "layers/products.h"
+
+/* The operands of both cells. The last is Recurrent's lengths, and QuantizedLstm's input weights. */
+enum {
+  CELL_SEQUENCE, CELL_WEIGHTS, CELL_HIDDEN, CELL_STATE, CELL_BIAS, CELL_PEEPHOLE, CELL_NORM,
+  CELL_PROJECTION, CELL_PROJECTION_BIAS, CELL_LENGTHS, CELL_INPUT_WEIGHTS = CELL_LENGTHS, CELL_INPUTS
+};
+enum { CELL_OUTPUT, CELL_LAST_HIDDEN, CELL_LAST_STATE };
+enum { SVDF_FEATURES, SVDF_WEIGHTS, SVDF_HISTORY, SVDF_BIAS };
+
+/* An LSTM's gates. One with three lacks the first. */
+enum { GATE_INPUT, GATE_OUTPUT, GATE_FORGET, GATE_CANDIDATE, LSTM_GATES };
+enum { GRU_UPDATE, GRU_RESET, GRU_CANDIDATE };
+
+static inline bool cell_is_lstm(cell_kind kind) { return kind <= CELL_LSTM_NO_FORGET; }
+
+typedef struct cell_geometry {
+  cell_kind kind;
+  bool batch_major, reverse;
+  size_t time, batch;
+  size_t gates, units, width; /* `width` is the hidden state's */
+} cell_geometry;
+
+/* For either cell. A size that is open counts as 0. */
+cell_geometry cell_geometry_of(const layer_call *call);
+/* The shape function of both, but for their scratch. */
+ULNA_MUST_CHECK ulna_status cell_shape(layer_call *call);
+/* Checks that states go in and out alike, and that only an LSTM has an LSTM's operands. */
+ULNA_MUST_CHECK ulna_status cell_check(layer_call *call, const tensor *hidden, const tensor *state);
+/* Refuses a length that is not from 0 to `time`. */
+ULNA_MUST_CHECK ulna_status cell_check_lengths(const tensor *lengths, size_t time);
+
+/* The time of a step, and the row of the sequences that a batch entry has then. */
+static inline size_t cell_time(const cell_geometry *g, size_t step) {
+  return g->reverse ? g->time - 1 - step : step;
+}
+static inline size_t cell_row(const cell_geometry *g, size_t time, size_t entry) {
+  return g->batch_major ? entry * g->time + time : time * g->batch + entry;
+}
+
+typedef struct cell_functions {
+  unary_params gate, candidate, output;
+} cell_functions;
+cell_functions cell_functions_of(const recurrent_params *p);
+
+/* The bound that a `*_clip` parameter stands for. */
+static inline float clip_bound(float clip) { return clip > 0 ? clip : INFINITY; }
+
+/* How a row of floats is rounded before it meets quantised weights. */
+input_rounding cell_rounding(const layer_call *call, int weights);
+void cell_round_row(input_rounding rounding, const float *row, size_t count, float *rounded);
+
+/* ---- QuantizedLstm ---- */
+
+/* x * mantissa is rounded down by `first` bits, and then by `second`. */
+typedef struct fixed_multiplier {
+  int32_t mantissa, first, second;
+} fixed_multiplier;
+
+/* For a row of the input weights, the weights or the peephole. */
+fixed_multiplier lstm_multiplier(const layer_call *call, int operand, size_t gate, size_t row);
+
+typedef struct fixed_cell {
+  int fraction_bits; /* of the cell */
+  int32_t clip;
+  /* From the product of two gates to the hidden state, or to what the projection reads. */
+  fixed_multiplier hidden;
+  int32_t zero_point, min, max;
+} fixed_cell;
+fixed_cell fixed_cell_of(const layer_call *call);
+
+/* ---- Svdf ---- */
+
+/* Moves the history on, into the layer's second output. */
+static inline void svdf_advance(const char *history, const char *features, size_t filters, size_t memory,
+                  size_t size, char *advanced) {
+  memcpy(advanced, history + size, (filters * memory - 1) * size);
+  for (size_t i = 0; i < filters; i++)
+    memcpy(advanced + ((i + 1) * memory - 1) * size, features + i * size, size);
+}
+
+/* What a quantised output's sum is multiplied by, in requantize_wide. */
+float svdf_factor(const layer_call *call);
