@@ -1,7 +1,8 @@
 /* The 16-bit fixed-point arithmetic that defines QuantizedLstm, for scalars and vectors alike.
  *
  * A recurrence carries each rounding on, so only the very same roundings stay within a step of
- * LiteRT. Values lie in int32 lanes; Qn has n fraction bits. The file that includes this first defines:
+ * LiteRT. Values lie in int32 lanes; Qn has n fraction bits. The file that includes this first
+ * defines:
  *
  *   fixed                     int32_t, or a vector of them
  *   FIXED_FUNCTION            how to declare these functions
@@ -11,12 +12,15 @@
 
 #include "layers/recurrent.h"
 
+#define FIXED_GATE_BITS 12
 #define FIXED_ONE INT16_MAX /* in Q15 */
 
 FIXED_FUNCTION fixed fixed_of(int32_t value) { return value + (fixed){0}; }
 FIXED_FUNCTION fixed fixed_saturate(fixed x) { return fixed_clamp(x, INT16_MIN, INT16_MAX); }
 /* `a` where `test` is negative, and `b` elsewhere. */
-FIXED_FUNCTION fixed fixed_choose(fixed test, fixed a, fixed b) { return ((test >> 31) & (a ^ b)) ^ b; }
+FIXED_FUNCTION fixed fixed_choose(fixed test, fixed a, fixed b) {
+  return ((test >> 31) & (a ^ b)) ^ b;
+}
 /* x * y / 2^15, with halves rounded up. */
 FIXED_FUNCTION fixed fixed_times(fixed x, fixed y) { return (x * y + 0x4000) >> 15; }
 
@@ -26,7 +30,8 @@ FIXED_FUNCTION fixed fixed_shift(fixed x, fixed bits) {
   return (x >> bits) - (((mask >> 1) - (x >> 31) - (x & mask)) >> 31);
 }
 
-/* Applies a fixed_multiplier. The limit is past any sum with a 16-bit value that does not saturate. */
+/* Applies a fixed_multiplier. The limit is past any sum with a 16-bit value that does not saturate.
+ */
 FIXED_FUNCTION fixed fixed_rescale(fixed x, fixed mantissa, fixed first, fixed second) {
   return fixed_clamp(fixed_shift(fixed_product(x, mantissa, first), second), -0x10000, 0x10000);
 }
@@ -60,12 +65,14 @@ FIXED_FUNCTION fixed fixed_reciprocal(fixed x) {
 
 /* From Q12 to Q15. */
 FIXED_FUNCTION fixed fixed_sigmoid(fixed x) {
-  fixed y = fixed_saturate(fixed_reciprocal(fixed_exp(fixed_choose(x, x, -x), 12)) * 2);
+  fixed y =
+      fixed_saturate(fixed_reciprocal(fixed_exp(fixed_choose(x, x, -x), FIXED_GATE_BITS)) * 2);
   return fixed_choose(x, FIXED_ONE - y, fixed_choose(-x, y, fixed_of(0x4000)));
 }
 
 FIXED_FUNCTION fixed fixed_tanh(fixed x, int bits) {
-  fixed y = fixed_saturate((fixed_reciprocal(fixed_exp(fixed_choose(x, x, -x), bits - 1)) - 0x2000) * 4);
+  fixed y =
+      fixed_saturate((fixed_reciprocal(fixed_exp(fixed_choose(x, x, -x), bits - 1)) - 0x2000) * 4);
   return fixed_choose(x, -y, fixed_choose(-x, y, fixed_of(0)));
 }
 

@@ -11,7 +11,6 @@ static fixed fixed_product(fixed x, fixed mantissa, fixed bits) {
 
 #include "layers/fixed_point.h"
 
-#define GATE_BITS 12
 #define NORM_BITS 10
 #define MOST_NORMALIZED_UNITS (1 << 20)
 
@@ -35,9 +34,12 @@ static float row_scale(const tensor *t, size_t row) {
 fixed_multiplier lstm_multiplier(const layer_call *call, int operand, size_t gate, size_t row) {
   const quantized_lstm_params *p = &call->params->quantized_lstm;
   const float scales[] = {p->input_scale, p->output_scale, p->forget_scale, p->candidate_scale};
-  int source = operand == CELL_WEIGHTS ? CELL_HIDDEN : operand == CELL_PEEPHOLE ? CELL_STATE : CELL_SEQUENCE;
+  int source = operand == CELL_WEIGHTS    ? CELL_HIDDEN
+               : operand == CELL_PEEPHOLE ? CELL_STATE
+                                          : CELL_SEQUENCE;
   float gate_scale = input_of(call, CELL_NORM) ? scales[gate + p->no_input_gate] : 0x1p-12F;
-  return multiplier_of(row_scale(input_of(call, operand), row) * scale_of(input_of(call, source), 0) / gate_scale);
+  return multiplier_of(row_scale(input_of(call, operand), row) *
+                       scale_of(input_of(call, source), 0) / gate_scale);
 }
 
 /* A clip in steps, rounded down as LiteRT does. Anything above the type's range is no clip. */
@@ -53,9 +55,13 @@ fixed_cell fixed_cell_of(const layer_call *call) {
   const tensor *hidden = input_of(call, CELL_HIDDEN), *state = input_of(call, CELL_STATE);
   bool own = p->unprojected_scale > 0;
   float factor = (float)(0x1p-30 / (own ? p->unprojected_scale : scale_of(hidden, 0)));
-  return (fixed_cell){fraction_bits(state), clip_steps(p->cell_clip, state), multiplier_of(factor),
+  return (fixed_cell){fraction_bits(state),
+                      clip_steps(p->cell_clip, state),
+                      multiplier_of(factor),
                       own ? p->unprojected_zero_point : zero_point_of(hidden, 0),
-                      (int32_t)type_min(hidden->type), (int32_t)type_max(hidden->type)};
+                      (int32_t)type_min(hidden->type),
+                      (int32_t)type_max(hidden->type),
+                      zero_point_of(hidden, 0)};
 }
 
 /* ---- Checks ---- */
@@ -72,8 +78,10 @@ static ulna_status require_rows(const tensor *t, int bits) {
 ulna_status quantized_lstm_check(layer_call *call) {
   const quantized_lstm_params *p = &call->params->quantized_lstm;
   const tensor *hidden = input_of(call, CELL_HIDDEN), *state = input_of(call, CELL_STATE);
-  const int bytes[] = {CELL_SEQUENCE, CELL_WEIGHTS, CELL_HIDDEN, CELL_PROJECTION, CELL_INPUT_WEIGHTS};
-  const int words[] = {CELL_STATE, CELL_PEEPHOLE, CELL_NORM}, biases[] = {CELL_BIAS, CELL_PROJECTION_BIAS};
+  const int bytes[] = {CELL_SEQUENCE, CELL_WEIGHTS, CELL_HIDDEN, CELL_PROJECTION,
+                       CELL_INPUT_WEIGHTS};
+  const int words[] = {CELL_STATE, CELL_PEEPHOLE, CELL_NORM},
+            biases[] = {CELL_BIAS, CELL_PROJECTION_BIAS};
   for (size_t i = 0; i < COUNT_OF(bytes); i++) TRY(require_rows(input_of(call, bytes[i]), 8));
   for (size_t i = 0; i < COUNT_OF(words); i++) TRY(require_rows(input_of(call, words[i]), 16));
   for (size_t i = 0; i < COUNT_OF(biases); i++) {
@@ -83,15 +91,21 @@ ulna_status quantized_lstm_check(layer_call *call) {
   TRY(require_one_scale(input_of(call, CELL_SEQUENCE)));
   TRY(cell_check(call, hidden, state));
   int bits = fraction_bits(state);
-  REQUIRE(bits >= 9 && bits <= 15 && fabs(ldexp(scale_of(state, 0), bits) - 1) < 1e-3 && zero_point_of(state, 0) == 0,
-          "the cell's scale is %g, but must be a power of two from 2^-15 to 2^-9, with zero point 0",
-          (double)scale_of(state, 0));
+  REQUIRE(
+      bits >= 9 && bits <= 15 && fabs(ldexp(scale_of(state, 0), bits) - 1) < 1e-3 &&
+          zero_point_of(state, 0) == 0,
+      "the cell's scale is %g, but must be a power of two from 2^-15 to 2^-9, with zero point 0",
+      (double)scale_of(state, 0));
   const float scales[] = {p->input_scale, p->output_scale, p->forget_scale, p->candidate_scale};
   for (size_t i = 0; i < COUNT_OF(scales); i++)
-    REQUIRE(isnormal(scales[i]) && scales[i] > 0, "gate scale %g is not positive", (double)scales[i]);
-  REQUIRE(p->unprojected_zero_point >= type_min(hidden->type) && p->unprojected_zero_point <= type_max(hidden->type),
-          "zero point %d is outside %s", (int)p->unprojected_zero_point, ulna_type_name(hidden->type));
-  REQUIRE(!input_of(call, CELL_PROJECTION) || isnormal(p->unprojected_scale), "a projection needs unprojected_scale");
+    REQUIRE(isnormal(scales[i]) && scales[i] > 0, "gate scale %g is not positive",
+            (double)scales[i]);
+  REQUIRE(p->unprojected_zero_point >= type_min(hidden->type) &&
+              p->unprojected_zero_point <= type_max(hidden->type),
+          "zero point %d is outside %s", (int)p->unprojected_zero_point,
+          ulna_type_name(hidden->type));
+  REQUIRE(!input_of(call, CELL_PROJECTION) || isnormal(p->unprojected_scale),
+          "a projection needs unprojected_scale");
   return NULL;
 }
 
@@ -99,7 +113,8 @@ ulna_status quantized_lstm_shape(layer_call *call) {
   TRY(cell_shape(call));
   cell_geometry g = cell_geometry_of(call);
   if (input_of(call, CELL_NORM) && g.units > MOST_NORMALIZED_UNITS)
-    return over_limit("it normalises %zu units, over the limit of %d", g.units, MOST_NORMALIZED_UNITS);
+    return over_limit("it normalises %zu units, over the limit of %d", g.units,
+                      MOST_NORMALIZED_UNITS);
   size_t depth = (size_t)MAX(shape_last(&input_of(call, CELL_SEQUENCE)->shape), 0);
   call->scratch_size = size_multiply((g.gates + 2) * g.units + g.width + depth, sizeof(fixed));
   return NULL;
@@ -121,7 +136,8 @@ static fixed operand_at(const cell *c, int operand, size_t index) {
 }
 
 /* Sums wrap at 32 bits. */
-static fixed row_sum(const cell *c, int matrix, size_t row, const fixed *x, int32_t zero_point, fixed bias) {
+static fixed row_sum(const cell *c, int matrix, size_t row, const fixed *x, int32_t zero_point,
+                     fixed bias) {
   const tensor *t = input_of(c->call, matrix);
   size_t depth = (size_t)t->shape.dims[1];
   int64_t sum = bias;
@@ -142,10 +158,12 @@ static void normalize(const cell *c, fixed *gate, size_t first) {
   if (variance < 1) variance = MAX(1, floorf(10000 * scale_of(norm, first)));
   fixed_multiplier inverse = multiplier_of(1 / sqrt(variance));
   for (size_t u = 0; u < c->g.units; u++) {
-    int64_t scaled = (int64_t)fixed_multiply((fixed)(gate[u] * one - mean), inverse) * load_int(norm, first + u) +
+    int64_t scaled = (int64_t)fixed_multiply((fixed)(gate[u] * one - mean), inverse) *
+                         load_int(norm, first + u) +
                      operand_at(c, CELL_BIAS, first + u);
     scaled = (scaled + (scaled > 0 ? one : -one) / 2) / one;
-    gate[u] = fixed_saturate(fixed_multiply((fixed)scaled, multiplier_of(ldexp(scale_of(norm, first + u), GATE_BITS))));
+    gate[u] = fixed_saturate(fixed_multiply(
+        (fixed)scaled, multiplier_of(ldexp(scale_of(norm, first + u), FIXED_GATE_BITS))));
   }
 }
 
@@ -158,26 +176,30 @@ static const fixed *open_gate(const cell *c, size_t index) {
     const int operands[] = {CELL_INPUT_WEIGHTS, CELL_WEIGHTS, CELL_PEEPHOLE};
     size_t terms = !is_candidate && input_of(call, CELL_PEEPHOLE) ? 3 : 2;
     const fixed sums[] = {
-        row_sum(c, CELL_INPUT_WEIGHTS, row, c->input, zero_point_of(input_of(call, CELL_SEQUENCE), 0),
+        row_sum(c, CELL_INPUT_WEIGHTS, row, c->input,
+                zero_point_of(input_of(call, CELL_SEQUENCE), 0),
                 normalizes ? 0 : operand_at(c, CELL_BIAS, row)),
         row_sum(c, CELL_WEIGHTS, row, c->hidden, zero_point_of(input_of(call, CELL_HIDDEN), 0), 0),
         terms == 3 ? operand_at(c, CELL_PEEPHOLE, row) * c->state[u] : 0};
     gate[u] = 0;
     for (size_t i = 0; i < terms; i++)
-      gate[u] = fixed_saturate(gate[u] + fixed_multiply(sums[i], lstm_multiplier(call, operands[i], index, row)));
+      gate[u] = fixed_saturate(
+          gate[u] + fixed_multiply(sums[i], lstm_multiplier(call, operands[i], index, row)));
   }
   if (normalizes) normalize(c, gate, first);
   for (size_t u = 0; u < c->g.units; u++)
-    gate[u] = is_candidate ? fixed_tanh(gate[u], GATE_BITS) : fixed_sigmoid(gate[u]);
+    gate[u] = is_candidate ? fixed_tanh(gate[u], FIXED_GATE_BITS) : fixed_sigmoid(gate[u]);
   return gate;
 }
 
 static void project(const cell *c) {
   const quantized_lstm_params *p = &c->call->params->quantized_lstm;
-  const tensor *hidden = input_of(c->call, CELL_HIDDEN), *matrix = input_of(c->call, CELL_PROJECTION);
+  const tensor *hidden = input_of(c->call, CELL_HIDDEN),
+               *matrix = input_of(c->call, CELL_PROJECTION);
   int32_t clip = clip_steps(p->projection_clip, hidden);
   for (size_t i = 0; i < c->g.width; i++) {
-    fixed sum = row_sum(c, CELL_PROJECTION, i, c->spare, c->k.zero_point, operand_at(c, CELL_PROJECTION_BIAS, i));
+    fixed sum = row_sum(c, CELL_PROJECTION, i, c->spare, c->k.zero_point,
+                        operand_at(c, CELL_PROJECTION_BIAS, i));
     float factor = row_scale(matrix, i) * p->unprojected_scale / scale_of(hidden, 0);
     fixed stored = fixed_multiply(sum, multiplier_of(factor)) + zero_point_of(hidden, 0);
     c->hidden[i] = fixed_clamp(stored, MAX(c->k.min, -clip), MIN(c->k.max, clip));
@@ -187,9 +209,11 @@ static void project(const cell *c) {
 static void step_cell(const cell *c) {
   size_t lacks = LSTM_GATES - c->g.gates;
   const fixed *input = lacks ? NULL : open_gate(c, GATE_INPUT);
-  const fixed *forget = open_gate(c, GATE_FORGET - lacks), *candidate = open_gate(c, GATE_CANDIDATE - lacks);
+  const fixed *forget = open_gate(c, GATE_FORGET - lacks),
+              *candidate = open_gate(c, GATE_CANDIDATE - lacks);
   for (size_t u = 0; u < c->g.units; u++)
-    c->state[u] = fixed_next_cell(&c->k, c->state[u], input ? input[u] : FIXED_ONE - forget[u], forget[u], candidate[u]);
+    c->state[u] = fixed_next_cell(&c->k, c->state[u], input ? input[u] : FIXED_ONE - forget[u],
+                                  forget[u], candidate[u]);
   const fixed *output = open_gate(c, GATE_OUTPUT - lacks);
   bool projects = input_of(c->call, CELL_PROJECTION);
   for (size_t u = 0; u < c->g.units; u++)
@@ -217,7 +241,8 @@ ulna_status quantized_lstm_reference(layer_call *call) {
     load_row(&c, CELL_STATE, entry, c.state, g->units);
     for (size_t step = 0; step < g->time; step++) {
       size_t row = cell_row(g, cell_time(g, step), entry);
-      load_row(&c, CELL_SEQUENCE, row, c.input, (size_t)shape_last(&input_of(call, CELL_SEQUENCE)->shape));
+      load_row(&c, CELL_SEQUENCE, row, c.input,
+               (size_t)shape_last(&input_of(call, CELL_SEQUENCE)->shape));
       step_cell(&c);
       store_row(output_of(call, CELL_OUTPUT), row, c.hidden, g->width);
     }

@@ -6,12 +6,17 @@
 #define NORM_EPSILON 1e-8
 
 static unary_params function_of(cell_function f, unary_op usual, float alpha, float beta) {
-  static const unary_op ops[] = {
-      [CELL_SIGMOID] = UNARY_SIGMOID, [CELL_TANH] = UNARY_TANH, [CELL_CLAMP] = UNARY_CLAMP,
-      [CELL_HARD_SIGMOID] = UNARY_HARD_SIGMOID, [CELL_LINEAR] = UNARY_LINEAR,
-      [CELL_LEAKY_RELU] = UNARY_LEAKY_RELU, [CELL_THRESHOLDED_RELU] = UNARY_THRESHOLDED_RELU,
-      [CELL_SCALED_TANH] = UNARY_SCALED_TANH, [CELL_ELU] = UNARY_ELU,
-      [CELL_SOFTSIGN] = UNARY_SOFTSIGN, [CELL_SOFTPLUS] = UNARY_SOFTPLUS};
+  static const unary_op ops[] = {[CELL_SIGMOID] = UNARY_SIGMOID,
+                                 [CELL_TANH] = UNARY_TANH,
+                                 [CELL_CLAMP] = UNARY_CLAMP,
+                                 [CELL_HARD_SIGMOID] = UNARY_HARD_SIGMOID,
+                                 [CELL_LINEAR] = UNARY_LINEAR,
+                                 [CELL_LEAKY_RELU] = UNARY_LEAKY_RELU,
+                                 [CELL_THRESHOLDED_RELU] = UNARY_THRESHOLDED_RELU,
+                                 [CELL_SCALED_TANH] = UNARY_SCALED_TANH,
+                                 [CELL_ELU] = UNARY_ELU,
+                                 [CELL_SOFTSIGN] = UNARY_SOFTSIGN,
+                                 [CELL_SOFTPLUS] = UNARY_SOFTPLUS};
   return (unary_params){f == CELL_USUAL ? usual : ops[f], alpha, beta};
 }
 
@@ -74,10 +79,13 @@ static double operand_at(const cell *c, int operand, size_t index) {
   return t ? load_real(t, index) : 0;
 }
 
-static double clipped(double x, float clip) { return clamp_real(x, -clip_bound(clip), clip_bound(clip)); }
+static double clipped(double x, float clip) {
+  return clamp_real(x, -clip_bound(clip), clip_bound(clip));
+}
 
 /* Sets `count` sums from rows of a matrix operand, starting with `first`. */
-static void multiply(const cell *c, int matrix, size_t first, size_t count, const double *x, double *sums) {
+static void multiply(const cell *c, int matrix, size_t first, size_t count, const double *x,
+                     double *sums) {
   const tensor *t = input_of(c->call, matrix);
   size_t depth = (size_t)t->shape.dims[1];
   input_rounding rounding = cell_rounding(c->call, matrix);
@@ -95,7 +103,8 @@ static void normalize(const cell *c, double *gate, size_t first) {
   for (size_t u = 0; u < c->g.units; u++) mean += gate[u] / units;
   for (size_t u = 0; u < c->g.units; u++) variance += (gate[u] - mean) * (gate[u] - mean) / units;
   for (size_t u = 0; u < c->g.units; u++)
-    gate[u] = (gate[u] - mean) / sqrt(variance + NORM_EPSILON) * operand_at(c, CELL_NORM, first + u);
+    gate[u] =
+        (gate[u] - mean) / sqrt(variance + NORM_EPSILON) * operand_at(c, CELL_NORM, first + u);
 }
 
 /* Computes a gate from `hidden`. With `reset`, that scales the product and the bias. */
@@ -135,19 +144,22 @@ static void lstm_step(const cell *c, size_t row) {
   const double *output = open_gate(c, GATE_OUTPUT - lacks, row, c->hidden, NULL);
   bool projects = input_of(c->call, CELL_PROJECTION);
   for (size_t u = 0; u < c->g.units; u++)
-    (projects ? c->spare : c->hidden)[u] = output[u] * unary_real(&c->functions.output, c->state[u]);
+    (projects ? c->spare : c->hidden)[u] =
+        output[u] * unary_real(&c->functions.output, c->state[u]);
   if (!projects) return;
   multiply(c, CELL_PROJECTION, 0, c->g.width, c->spare, c->hidden);
   for (size_t i = 0; i < c->g.width; i++)
-    c->hidden[i] = clipped(c->hidden[i] + operand_at(c, CELL_PROJECTION_BIAS, i), p->projection_clip);
+    c->hidden[i] =
+        clipped(c->hidden[i] + operand_at(c, CELL_PROJECTION_BIAS, i), p->projection_clip);
 }
 
 static void gru_step(const cell *c, size_t row) {
   const double *update = open_gate(c, GRU_UPDATE, row, c->hidden, NULL);
   const double *reset = open_gate(c, GRU_RESET, row, c->hidden, NULL);
   for (size_t u = 0; u < c->g.units; u++) c->spare[u] = reset[u] * c->hidden[u];
-  const double *candidate = c->g.kind == CELL_GRU ? open_gate(c, GRU_CANDIDATE, row, c->hidden, reset)
-                                                  : open_gate(c, GRU_CANDIDATE, row, c->spare, NULL);
+  const double *candidate = c->g.kind == CELL_GRU
+                                ? open_gate(c, GRU_CANDIDATE, row, c->hidden, reset)
+                                : open_gate(c, GRU_CANDIDATE, row, c->spare, NULL);
   for (size_t u = 0; u < c->g.units; u++)
     c->hidden[u] = (1 - update[u]) * candidate[u] + update[u] * c->hidden[u];
 }
@@ -159,14 +171,17 @@ static void store_row(const tensor *t, size_t row, const double *values, size_t 
 static void run_entry(const cell *c, size_t entry) {
   const cell_geometry *g = &c->g;
   const tensor *lengths = input_of(c->call, CELL_LENGTHS);
-  for (size_t i = 0; i < g->width; i++) c->hidden[i] = operand_at(c, CELL_HIDDEN, entry * g->width + i);
-  for (size_t u = 0; u < g->units; u++) c->state[u] = operand_at(c, CELL_STATE, entry * g->units + u);
+  for (size_t i = 0; i < g->width; i++)
+    c->hidden[i] = operand_at(c, CELL_HIDDEN, entry * g->width + i);
+  for (size_t u = 0; u < g->units; u++)
+    c->state[u] = operand_at(c, CELL_STATE, entry * g->units + u);
   for (size_t step = 0; step < g->time; step++) {
     size_t time = cell_time(g, step), row = cell_row(g, time, entry);
     bool active = !lengths || (int64_t)time < load_int(lengths, entry);
     if (active && cell_is_lstm(g->kind)) lstm_step(c, row);
     else if (active && g->kind != CELL_RNN) gru_step(c, row);
-    else if (active) memcpy(c->hidden, open_gate(c, 0, row, c->hidden, NULL), g->units * sizeof(double));
+    else if (active)
+      memcpy(c->hidden, open_gate(c, 0, row, c->hidden, NULL), g->units * sizeof(double));
     store_row(output_of(c->call, CELL_OUTPUT), row, active ? c->hidden : NULL, g->width);
   }
   store_row(output_of(c->call, CELL_LAST_HIDDEN), entry, c->hidden, g->width);
@@ -174,7 +189,8 @@ static void run_entry(const cell *c, size_t entry) {
 }
 
 ulna_status recurrent_reference(layer_call *call) {
-  cell c = {call, cell_geometry_of(call), cell_functions_of(&call->params->recurrent), call->scratch};
+  cell c = {call, cell_geometry_of(call), cell_functions_of(&call->params->recurrent),
+            call->scratch};
   TRY(cell_check_lengths(input_of(call, CELL_LENGTHS), c.g.time));
   c.hidden = c.gates + c.g.gates * c.g.units;
   c.state = c.hidden + c.g.width;

@@ -3,10 +3,21 @@
 
 #include "layers/products.h"
 
-/* The operands of both cells. The last is Recurrent's lengths, and QuantizedLstm's input weights. */
+/* The operands of both cells. The last is Recurrent's lengths, and QuantizedLstm's input weights.
+ */
 enum {
-  CELL_SEQUENCE, CELL_WEIGHTS, CELL_HIDDEN, CELL_STATE, CELL_BIAS, CELL_PEEPHOLE, CELL_NORM,
-  CELL_PROJECTION, CELL_PROJECTION_BIAS, CELL_LENGTHS, CELL_INPUT_WEIGHTS = CELL_LENGTHS, CELL_INPUTS
+  CELL_SEQUENCE,
+  CELL_WEIGHTS,
+  CELL_HIDDEN,
+  CELL_STATE,
+  CELL_BIAS,
+  CELL_PEEPHOLE,
+  CELL_NORM,
+  CELL_PROJECTION,
+  CELL_PROJECTION_BIAS,
+  CELL_LENGTHS,
+  CELL_INPUT_WEIGHTS = CELL_LENGTHS,
+  CELL_INPUTS
 };
 enum { CELL_OUTPUT, CELL_LAST_HIDDEN, CELL_LAST_STATE };
 enum { SVDF_FEATURES, SVDF_WEIGHTS, SVDF_HISTORY, SVDF_BIAS };
@@ -26,6 +37,9 @@ typedef struct cell_geometry {
 
 /* For either cell. A size that is open counts as 0. */
 cell_geometry cell_geometry_of(const layer_call *call);
+/* The same without the time and batch, and the part of cell_shape that needs no more. */
+cell_geometry cell_weights_geometry(const layer_call *call);
+ULNA_MUST_CHECK ulna_status cell_check_weights(const layer_call *call);
 /* The shape function of both, but for their scratch. */
 ULNA_MUST_CHECK ulna_status cell_shape(layer_call *call);
 /* Checks that states go in and out alike, and that only an LSTM has an LSTM's operands. */
@@ -33,9 +47,9 @@ ULNA_MUST_CHECK ulna_status cell_check(layer_call *call, const tensor *hidden, c
 /* Refuses a length that is not from 0 to `time`. */
 ULNA_MUST_CHECK ulna_status cell_check_lengths(const tensor *lengths, size_t time);
 
-/* The time of a step, and the row of the sequences that a batch entry has then. */
-static inline size_t cell_time(const cell_geometry *g, size_t step) {
-  return g->reverse ? g->time - 1 - step : step;
+/* The time that has this turn, and the row of the sequences that a batch entry has then. */
+static inline size_t cell_time(const cell_geometry *g, size_t turn) {
+  return g->reverse ? g->time - 1 - turn : turn;
 }
 static inline size_t cell_row(const cell_geometry *g, size_t time, size_t entry) {
   return g->batch_major ? entry * g->time + time : time * g->batch + entry;
@@ -69,14 +83,15 @@ typedef struct fixed_cell {
   /* From the product of two gates to the hidden state, or to what the projection reads. */
   fixed_multiplier hidden;
   int32_t zero_point, min, max;
+  int32_t hidden_zero_point; /* the state's own, which products subtract */
 } fixed_cell;
 fixed_cell fixed_cell_of(const layer_call *call);
 
 /* ---- Svdf ---- */
 
 /* Moves the history on, into the layer's second output. */
-static inline void svdf_advance(const char *history, const char *features, size_t filters, size_t memory,
-                  size_t size, char *advanced) {
+static inline void svdf_advance(const char *history, const char *features, size_t filters,
+                                size_t memory, size_t size, char *advanced) {
   memcpy(advanced, history + size, (filters * memory - 1) * size);
   for (size_t i = 0; i < filters; i++)
     memcpy(advanced + ((i + 1) * memory - 1) * size, features + i * size, size);

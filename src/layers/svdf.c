@@ -36,17 +36,20 @@ ulna_status svdf_shape(layer_call *call) {
               dims_agree(shape_product(history, 0, history->rank), shape_product(&whole, 0, 3)),
           "features %s, weights %s and history %s do not fit each other", shape_text(features).text,
           shape_text(weights).text, shape_text(history).text);
-  REQUIRE(filters == ULNA_OPEN || filters % rank == 0, "rank %" PRId64 " does not divide %" PRId64 " filters", rank, filters);
+  REQUIRE(filters == ULNA_OPEN || filters % rank == 0,
+          "rank %" PRId64 " does not divide %" PRId64 " filters", rank, filters);
   int64_t units = filters == ULNA_OPEN ? ULNA_OPEN : filters / rank;
   REQUIRE(!bias || dims_agree(shape_product(&bias->shape, 0, bias->shape.rank), units),
-          "the bias has shape %s, but there are %" PRId64 " outputs", shape_text(&bias->shape).text, units);
+          "the bias has shape %s, but there are %" PRId64 " outputs", shape_text(&bias->shape).text,
+          units);
   output_of(call, 0)->shape = (ulna_shape){2, {features->dims[0], units}};
   output_of(call, 1)->shape = *history;
   return NULL;
 }
 
 float svdf_factor(const layer_call *call) {
-  double scale = (double)scale_of(input_of(call, SVDF_FEATURES), 0) * scale_of(input_of(call, SVDF_WEIGHTS), 0);
+  double scale = (double)scale_of(input_of(call, SVDF_FEATURES), 0) *
+                 scale_of(input_of(call, SVDF_WEIGHTS), 0);
   return rescale_factor(scale, scale_of(output_of(call, 0), 0));
 }
 
@@ -65,16 +68,18 @@ static void store_unit(const layer_call *call, size_t index, size_t unit, size_t
   for (size_t k = 0; k < length; k++)
     sum += (load_int(history, index * length + k) - zero_point_of(history, 0)) *
            (load_int(weights, unit * length + k) - zero_point_of(weights, 0));
-  store_int(output, index, requantize_wide(sum, svdf_factor(call), zero_point_of(output, 0),
+  store_int(output, index,
+            requantize_wide(sum, svdf_factor(call), zero_point_of(output, 0),
                             quantized_range(output, range.min, range.max)));
 }
 
 ulna_status svdf_reference(layer_call *call) {
   const tensor *features = input_of(call, SVDF_FEATURES), *output = output_of(call, 0);
   size_t memory = (size_t)input_of(call, SVDF_WEIGHTS)->shape.dims[1];
-  svdf_advance(input_of(call, SVDF_HISTORY)->data, features->data, ulna_tensor_count(features), memory,
-               type_size(features->type), output_of(call, 1)->data);
+  svdf_advance(input_of(call, SVDF_HISTORY)->data, features->data, ulna_tensor_count(features),
+               memory, type_size(features->type), output_of(call, 1)->data);
   for (size_t i = 0, count = ulna_tensor_count(output); i < count; i++)
-    store_unit(call, i, i % (size_t)output->shape.dims[1], memory * (size_t)call->params->svdf.rank);
+    store_unit(call, i, i % (size_t)output->shape.dims[1],
+               memory * (size_t)call->params->svdf.rank);
   return NULL;
 }

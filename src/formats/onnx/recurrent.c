@@ -30,13 +30,13 @@ static const struct activation {
 /* The three lists, and how far each has been read. */
 typedef struct activation_reader {
   const onnx_attribute *names, *values[2];
-  size_t name, value[2];
+  int name, value[2];
 } activation_reader;
 
 static void read_activation(onnx_node *n, activation_reader *r, cell_function *function,
                             float *alpha, float *beta) {
   if (!r->names) return;
-  const char *name = r->name < r->names->count ? r->names->TEXTS[r->name++] : "";
+  const char *name = r->name < r->names->count ? r->names->texts[r->name++] : "";
   const struct activation *a = activations;
   while (a < activations + COUNT_OF(activations) && strcasecmp(a->name, name) != 0) a++;
   if (a == activations + COUNT_OF(activations)) {
@@ -45,7 +45,8 @@ static void read_activation(onnx_node *n, activation_reader *r, cell_function *f
   }
   float values[] = {a->alpha, a->beta};
   for (int i = 0; i < a->parameters; i++)
-    if (r->values[i] && r->value[i] < r->values[i]->count) values[i] = r->values[i]->FLOATS[r->value[i]++];
+    if (r->values[i] && r->value[i] < r->values[i]->count)
+      values[i] = r->values[i]->floats[r->value[i]++];
   *function = a->function;
   *alpha = values[0];
   *beta = values[1];
@@ -54,7 +55,8 @@ static void read_activation(onnx_node *n, activation_reader *r, cell_function *f
 static void read_activations(onnx_node *n, activation_reader *r, recurrent_params *p) {
   if (p->kind != CELL_RNN) read_activation(n, r, &p->gate_function, &p->gate_alpha, &p->gate_beta);
   read_activation(n, r, &p->candidate_function, &p->candidate_alpha, &p->candidate_beta);
-  if (n->variant == CELL_LSTM) read_activation(n, r, &p->output_function, &p->output_alpha, &p->output_beta);
+  if (n->variant == CELL_LSTM)
+    read_activation(n, r, &p->output_function, &p->output_alpha, &p->output_beta);
 }
 
 /* One direction's part of an input, which keeps its axis of directions. */
@@ -79,14 +81,17 @@ static void emit_direction(onnx_node *n, const layer_params *p, int direction, i
   layer_params product = layer_defaults(LAYER_MAT_MUL);
   product.mat_mul.transpose_b = true;
   ulna_id input_weights = weights_of(n, W, direction, directions);
-  ulna_id gates = emit(e, LAYER_MAT_MUL, &product, IDS(onnx_input(n, X), input_weights, biases[0]), NEW);
+  ulna_id gates =
+      emit(e, LAYER_MAT_MUL, &product, IDS(onnx_input(n, X), input_weights, biases[0]), NEW);
   ulna_id weights = weights_of(n, R, direction, directions), states[2];
-  for (int i = 0; i < 2; i++) states[i] = part_of(n, FIRST_HIDDEN + i, state_axis, direction, directions);
+  for (int i = 0; i < 2; i++)
+    states[i] = part_of(n, FIRST_HIDDEN + i, state_axis, direction, directions);
   ulna_id peephole = weights_of(n, PEEPHOLE, direction, directions);
   int count = n->variant == CELL_LSTM ? 3 : 2;
   outputs[0] = outputs[1] = outputs[2] = NEW;
   emit_many(e, LAYER_RECURRENT, p,
-            IDS(gates, weights, states[0], states[1], biases[1], peephole, ULNA_NONE, ULNA_NONE, ULNA_NONE, onnx_input(n, LENGTHS)),
+            IDS(gates, weights, states[0], states[1], biases[1], peephole, ULNA_NONE, ULNA_NONE,
+                ULNA_NONE, onnx_input(n, LENGTHS)),
             outputs, count);
   outputs[0] = emit_unsqueeze(e, outputs[0], state_axis + 1, NEW);
   for (int i = 1; i < count; i++)
@@ -97,15 +102,17 @@ static ulna_id lower_cell(onnx_node *n) {
   layer_params p = layer_defaults(LAYER_RECURRENT);
   recurrent_params *cell = &p.recurrent;
   cell->kind = (cell_kind)n->variant;
-  if (cell->kind == CELL_LSTM && onnx_flag(n, "input_forget", false)) cell->kind = CELL_LSTM_NO_FORGET;
-  if (cell->kind == CELL_GRU && !onnx_flag(n, "linear_before_reset", false)) cell->kind = CELL_GRU_RESET_FIRST;
+  if (cell->kind == CELL_LSTM && onnx_flag(n, "input_forget", false))
+    cell->kind = CELL_LSTM_NO_FORGET;
+  if (cell->kind == CELL_GRU && !onnx_flag(n, "linear_before_reset", false))
+    cell->kind = CELL_GRU_RESET_FIRST;
   cell->batch_major = onnx_flag(n, "layout", false);
   cell->gate_clip = onnx_float(n, "clip", 0);
   onnx_ignore(n, "hidden_size"); /* the weights say it */
   int order = onnx_choice(n, "direction", CHOICES("forward", "reverse", "bidirectional"), FORWARD);
-  activation_reader reader = {onnx_attribute_of(n, "activations", KIND_TEXTS),
-                              {onnx_attribute_of(n, "activation_alpha", KIND_FLOATS),
-                               onnx_attribute_of(n, "activation_beta", KIND_FLOATS)}};
+  activation_reader reader = {onnx_attribute_of(n, "activations", ATTRIBUTE_STRINGS),
+                              {onnx_attribute_of(n, "activation_alpha", ATTRIBUTE_FLOATS),
+                               onnx_attribute_of(n, "activation_beta", ATTRIBUTE_FLOATS)}};
   int directions = order == BIDIRECTIONAL ? 2 : 1;
   ulna_id outputs[2][3];
   for (int direction = 0; direction < directions; direction++) {
@@ -115,7 +122,8 @@ static ulna_id lower_cell(onnx_node *n) {
   }
   for (int i = 0; i < (n->variant == CELL_LSTM ? 3 : 2); i++) {
     if (directions == 2)
-      outputs[0][i] = emit_concat(n->e, IDS(outputs[0][i], outputs[1][i]), cell->batch_major + (i == 0), NEW);
+      outputs[0][i] =
+          emit_concat(n->e, IDS(outputs[0][i], outputs[1][i]), cell->batch_major + (i == 0), NEW);
     if (i > 0) onnx_set_output(n, i, outputs[0][i]);
   }
   return outputs[0][0];

@@ -1,6 +1,6 @@
 /* Recurrent cells. A float one is a MatMul over the whole sequence, and then a Recurrent. */
-#include "formats/tflite/node.h"
 #include "layers/recurrent.h"
+#include "formats/tflite/node.h"
 
 /* An LSTM's inputs, counted from the one before its first weights. */
 enum {
@@ -24,7 +24,8 @@ typedef struct direction {
 } direction;
 
 /* The file orders gates as input, forget, candidate, output. */
-static const int file_gates[LSTM_GATES] = {0, 3, 1, 2}, file_peepholes[LSTM_GATES] = {0, 2, 1, ABSENT};
+static const int file_gates[LSTM_GATES] = {0, 3, 1, 2},
+                 file_peepholes[LSTM_GATES] = {0, 2, 1, ABSENT};
 
 /* ---- Operands ---- */
 
@@ -36,7 +37,8 @@ static bool has_input_gate(const tflite_node *n, const direction *d) {
   return input_id(n, d->base + INPUT_WEIGHTS) != ULNA_NONE;
 }
 
-/* Joins the tensors that each gate has, from input `first` on. ULNA_NONE if the output gate has none. */
+/* Joins the tensors that each gate has, from input `first` on. ULNA_NONE if the output gate has
+ * none. */
 static ulna_id join_gates(tflite_node *n, const direction *d, int first, const int *order) {
   if (first == ABSENT || input_id(n, first + order[GATE_OUTPUT]) == ULNA_NONE) return ULNA_NONE;
   ulna_id parts[LSTM_GATES];
@@ -44,7 +46,8 @@ static ulna_id join_gates(tflite_node *n, const direction *d, int first, const i
   for (int gate = !has_input_gate(n, d); gate < LSTM_GATES && order[gate] != ABSENT; gate++) {
     parts[count] = weights_at(n, first + order[gate]);
     /* A bias counts in units of its products, whatever scale it declares. */
-    if (emitted(n->e, parts[count]).type == ULNA_INT32) parts[count] = tflite_stored(n, parts[count]);
+    if (emitted(n->e, parts[count]).type == ULNA_INT32)
+      parts[count] = tflite_stored(n, parts[count]);
     count++;
   }
   return emit_concat(n->e, parts, count, 0, NEW);
@@ -65,22 +68,36 @@ static ulna_id project(tflite_node *n, const direction *d, ulna_id weights, ulna
   return emit_binary(n->e, BINARY_ADD, gates, extra, NEW);
 }
 
-static bool is_batch_major(const tflite_node *n) { return n->def->variant == SEQUENCE && !n->options.time_major; }
+/* The range of an activation other than tanh. */
+static output_range clamp_of(tflite_node *n) {
+  int32_t activation = n->options.activation;
+  if (activation < FUSED_NONE || activation > FUSED_RELU6)
+    emit_fail(n->e, unsupported("activation %d is not supported in a cell", (int)activation));
+  if (activation == FUSED_RELU_N1_TO_1) return (output_range){-1, 1};
+  return (output_range){activation == FUSED_NONE ? -INFINITY : 0,
+                        activation == FUSED_RELU6 ? 6 : INFINITY};
+}
 
-static layer_params cell_params(tflite_node *n, const direction *d, cell_kind kind, ulna_id weights) {
+static bool is_batch_major(const tflite_node *n) {
+  return n->def->variant == SEQUENCE && !n->options.time_major;
+}
+
+static layer_params cell_params(tflite_node *n, const direction *d, cell_kind kind,
+                                ulna_id weights) {
   const tflite_options *o = &n->options;
   layer_params p = layer_defaults(LAYER_RECURRENT);
   recurrent_params *r = &p.recurrent;
-  *r = (recurrent_params){kind, is_batch_major(n), d->reverse, tflite_rounding(n, weights, input_id(n, 0)),
-                          .cell_clip = o->cell_clip, .projection_clip = o->proj_clip};
-  output_range range;
-  if (tflite_activation_range(o->activation, &range)) {
-    r->candidate_function = r->output_function = CELL_CLAMP;
-    r->candidate_alpha = r->output_alpha = range.min;
-    r->candidate_beta = r->output_beta = range.max;
-  } else if (o->activation != FUSED_TANH) {
-    emit_fail(n->e, unsupported("activation %d is not supported in a cell", (int)o->activation));
-  }
+  *r = (recurrent_params){kind,
+                          is_batch_major(n),
+                          d->reverse,
+                          tflite_rounding(n, weights, input_id(n, 0)),
+                          .cell_clip = o->cell_clip,
+                          .projection_clip = o->proj_clip};
+  if (o->activation == FUSED_TANH) return p;
+  output_range range = clamp_of(n);
+  r->candidate_function = r->output_function = CELL_CLAMP;
+  r->candidate_alpha = r->output_alpha = range.min;
+  r->candidate_beta = r->output_beta = range.max;
   return p;
 }
 
@@ -90,15 +107,18 @@ static layer_params quantized_params(tflite_node *n, const direction *d, bool no
   layer_params p = layer_defaults(LAYER_QUANTIZED_LSTM);
   quantized_lstm_params *q = &p.quantized_lstm;
   if (n->intermediate_count != LSTM_GATES + 1) {
-    emit_fail(n->e, unsupported("an integer LSTM with %d intermediates is not supported, only the form "
-                                "with 5 and 16-bit gates", n->intermediate_count));
+    emit_fail(n->e,
+              unsupported("an integer LSTM with %d intermediates is not supported, only the form "
+                          "with 5 and 16-bit gates",
+                          n->intermediate_count));
     return p;
   }
   q->no_input_gate = !has_input_gate(n, d);
   q->batch_major = is_batch_major(n);
   q->cell_clip = n->options.cell_clip;
   q->projection_clip = n->options.proj_clip;
-  float *const scales[] = {&q->input_scale, &q->output_scale, &q->forget_scale, &q->candidate_scale};
+  float *const scales[] = {&q->input_scale, &q->output_scale, &q->forget_scale,
+                           &q->candidate_scale};
   for (int gate = 0; normalizes && gate < LSTM_GATES; gate++) {
     tensor before_norm = emitted(n->e, n->intermediates[file_gates[gate]]);
     *scales[gate] = scale_of(&before_norm, 0);
@@ -121,8 +141,10 @@ static ulna_id emit_lstm(tflite_node *n, const direction *d) {
   inputs[CELL_PROJECTION] = weights_at(n, d->base + PROJECTION_WEIGHTS);
   inputs[CELL_PROJECTION_BIAS] = input_id(n, d->base + PROJECTION_BIAS);
   if (type_is_float(input_tensor(n, 0).type)) {
-    layer_params p = cell_params(n, d, has_input_gate(n, d) ? CELL_LSTM : CELL_LSTM_NO_INPUT, input_weights);
-    inputs[CELL_SEQUENCE] = project(n, d, input_weights, join_gates(n, d, d->extra_weights, file_gates));
+    layer_params p =
+        cell_params(n, d, has_input_gate(n, d) ? CELL_LSTM : CELL_LSTM_NO_INPUT, input_weights);
+    inputs[CELL_SEQUENCE] =
+        project(n, d, input_weights, join_gates(n, d, d->extra_weights, file_gates));
     emit_many(n->e, LAYER_RECURRENT, &p, inputs, CELL_LENGTHS, outputs, 3);
   } else {
     layer_params p = quantized_params(n, d, inputs[CELL_NORM] != ULNA_NONE);
@@ -150,13 +172,18 @@ static ulna_id reorder_basic(tflite_node *n, ulna_id rows) {
 /* Takes the input, the hidden state, one matrix for both, a bias and the cell. Its last two outputs
  * are LiteRT's working memory. */
 static void lower_basic_lstm(tflite_node *n) {
-  NODE_REQUIRE(n, n->input_count == 5 && n->output_count == 4, "the basic kernel has 5 inputs and 4 outputs");
-  NODE_SUPPORTS(n, n->options.activation == FUSED_TANH && n->options.cell_clip == 0 && n->options.proj_clip == 0,
+  NODE_REQUIRE(n, n->input_count == 5 && n->output_count == 4,
+               "the basic kernel has 5 inputs and 4 outputs");
+  NODE_SUPPORTS(n,
+                n->options.activation == FUSED_TANH && n->options.cell_clip == 0 &&
+                    n->options.proj_clip == 0,
                 "the basic kernel takes only tanh, and no clips");
   emitter *e = n->e;
-  ulna_id x = input_id(n, 0), hidden = input_id(n, 1), state = input_id(n, 4), outputs[] = {NEW, NEW, NEW};
+  ulna_id x = input_id(n, 0), hidden = input_id(n, 1), state = input_id(n, 4),
+          outputs[] = {NEW, NEW, NEW};
   int64_t depth = tflite_dim(n, 2, 1) - tflite_dim(n, 2, 0) / LSTM_GATES;
-  ulna_id both = reorder_basic(n, input_id(n, 2)), bias = reorder_basic(n, tflite_stored(n, input_id(n, 3)));
+  ulna_id both = reorder_basic(n, input_id(n, 2)),
+          bias = reorder_basic(n, tflite_stored(n, input_id(n, 3)));
   ulna_id input_weights = emit_slice(e, both, 1, 0, depth, NEW);
   ulna_id weights = emit_slice(e, both, 1, depth, INT64_MAX, NEW);
   if (type_is_float(input_tensor(n, 0).type)) {
@@ -164,7 +191,9 @@ static void lower_basic_lstm(tflite_node *n) {
     emit_many(e, LAYER_RECURRENT, NULL, IDS(gates, weights, hidden, state, bias), outputs, 3);
   } else {
     emit_many(e, LAYER_QUANTIZED_LSTM, NULL,
-              IDS(x, weights, hidden, state, bias, ULNA_NONE, ULNA_NONE, ULNA_NONE, ULNA_NONE, input_weights), outputs, 3);
+              IDS(x, weights, hidden, state, bias, ULNA_NONE, ULNA_NONE, ULNA_NONE, ULNA_NONE,
+                  input_weights),
+              outputs, 3);
   }
   give(n, 0, outputs[CELL_OUTPUT]);
   give(n, 1, outputs[CELL_LAST_STATE]);
@@ -176,8 +205,10 @@ static void lower_basic_lstm(tflite_node *n) {
 }
 
 static void lower_lstm(tflite_node *n) {
-  NODE_SUPPORTS(n, !n->options.diagonal_recurrent_tensors, "diagonal recurrent weights are not supported");
-  NODE_SUPPORTS(n, n->options.kernel_type == 0 || n->options.kernel_type == 1, "kernel type %d is not supported", (int)n->options.kernel_type);
+  NODE_SUPPORTS(n, !n->options.diagonal_recurrent_tensors,
+                "diagonal recurrent weights are not supported");
+  NODE_SUPPORTS(n, n->options.kernel_type == 0 || n->options.kernel_type == 1,
+                "kernel type %d is not supported", (int)n->options.kernel_type);
   if (n->options.kernel_type) lower_basic_lstm(n);
   else give(n, 0, emit_lstm(n, &(direction){0, 0, HIDDEN_STATE, NORM_WEIGHTS, ABSENT, ABSENT}));
 }
@@ -189,18 +220,24 @@ static ulna_id emit_rnn(tflite_node *n, const direction *d) {
   ulna_id extra_weights = d->extra_weights == ABSENT ? ULNA_NONE : weights_at(n, d->extra_weights);
   layer_params p = cell_params(n, d, CELL_RNN, input_weights);
   ulna_id gates = project(n, d, input_weights, extra_weights), weights = weights_at(n, d->base + 2);
-  emit_many(n->e, LAYER_RECURRENT, &p, IDS(gates, weights, input_id(n, d->hidden), ULNA_NONE, input_id(n, d->base + 3)), outputs, 2);
+  emit_many(n->e, LAYER_RECURRENT, &p,
+            IDS(gates, weights, input_id(n, d->hidden), ULNA_NONE, input_id(n, d->base + 3)),
+            outputs, 2);
   tflite_write_state(n, d->hidden, outputs[CELL_LAST_HIDDEN]);
   return outputs[CELL_OUTPUT];
 }
 
-static void lower_rnn(tflite_node *n) { give(n, 0, emit_rnn(n, &(direction){0, 0, 4, ABSENT, ABSENT, ABSENT})); }
+static void lower_rnn(tflite_node *n) {
+  give(n, 0, emit_rnn(n, &(direction){0, 0, 4, ABSENT, ABSENT, ABSENT}));
+}
 
 static void emit_both_ways(tflite_node *n, ulna_id (*emit_cell)(tflite_node *, const direction *),
                            direction forward, direction backward, int last_extra_weights) {
-  NODE_SUPPORTS(n, type_is_float(input_tensor(n, 0).type), "a bidirectional cell takes only floats");
+  NODE_SUPPORTS(n, type_is_float(input_tensor(n, 0).type),
+                "a bidirectional cell takes only floats");
   /* A second input with no weights of its own replaces the first, for the backward cell. */
-  if (input_id(n, backward.extra_input) != ULNA_NONE && input_id(n, last_extra_weights) == ULNA_NONE)
+  if (input_id(n, backward.extra_input) != ULNA_NONE &&
+      input_id(n, last_extra_weights) == ULNA_NONE)
     backward.input = backward.extra_input;
   ulna_id first = emit_cell(n, &forward), second = emit_cell(n, &backward);
   if (n->options.merge_outputs) first = emit_concat(n->e, IDS(first, second), -1, NEW);
@@ -209,19 +246,23 @@ static void emit_both_ways(tflite_node *n, ulna_id (*emit_cell)(tflite_node *, c
 }
 
 static void lower_bidirectional_lstm(tflite_node *n) {
-  emit_both_ways(n, emit_lstm, (direction){0, 0, 35, ABSENT, 39, 40}, (direction){0, 17, 37, ABSENT, 39, 44, true}, 47);
+  emit_both_ways(n, emit_lstm, (direction){0, 0, 35, ABSENT, 39, 40},
+                 (direction){0, 17, 37, ABSENT, 39, 44, true}, 47);
 }
 
 static void lower_bidirectional_rnn(tflite_node *n) {
-  emit_both_ways(n, emit_rnn, (direction){0, 0, 4, ABSENT, 9, 10}, (direction){0, 4, 8, ABSENT, 9, 11, true}, 11);
+  emit_both_ways(n, emit_rnn, (direction){0, 0, 4, ABSENT, 9, 10},
+                 (direction){0, 4, 8, ABSENT, 9, 11, true}, 11);
 }
 
 static void lower_svdf(tflite_node *n) {
   ulna_id history = input_id(n, 4), out = output_id(n, 0);
-  ulna_id features = multiply(n, input_id(n, 0), weights_at(n, 1), ULNA_NONE, emit_like(n->e, history));
+  ulna_id features =
+      multiply(n, input_id(n, 0), weights_at(n, 1), ULNA_NONE, emit_like(n->e, history));
   layer_params p = layer_defaults(LAYER_SVDF);
   p.svdf.rank = n->options.rank;
-  bool clamps = tflite_activation_range(n->options.activation, &p.svdf.range);
+  bool clamps = n->options.activation != FUSED_TANH;
+  if (clamps) p.svdf.range = clamp_of(n);
   ulna_id weights = weights_at(n, 2), outputs[] = {clamps ? out : emit_like(n->e, out), NEW};
   emit_many(n->e, LAYER_SVDF, &p, IDS(features, weights, history, input_id(n, 3)), outputs, 2);
   if (!clamps) tflite_activate(n, outputs[0], out);
@@ -231,10 +272,12 @@ static void lower_svdf(tflite_node *n) {
 const tflite_operator tflite_recurrent[] = {
     {"LSTM", 16, 1, lower_lstm, ONE_STEP, LSTM_OPTIONS},
     {"UNIDIRECTIONAL_SEQUENCE_LSTM", 44, 1, lower_lstm, SEQUENCE, SEQUENCE_LSTM_OPTIONS},
-    {"BIDIRECTIONAL_SEQUENCE_LSTM", 52, 1, lower_bidirectional_lstm, SEQUENCE, BIDIRECTIONAL_LSTM_OPTIONS},
+    {"BIDIRECTIONAL_SEQUENCE_LSTM", 52, 1, lower_bidirectional_lstm, SEQUENCE,
+     BIDIRECTIONAL_LSTM_OPTIONS},
     {"RNN", 24, 5, lower_rnn, ONE_STEP, RNN_OPTIONS},
     {"UNIDIRECTIONAL_SEQUENCE_RNN", 35, 5, lower_rnn, SEQUENCE, SEQUENCE_RNN_OPTIONS},
-    {"BIDIRECTIONAL_SEQUENCE_RNN", 46, 9, lower_bidirectional_rnn, SEQUENCE, BIDIRECTIONAL_RNN_OPTIONS},
+    {"BIDIRECTIONAL_SEQUENCE_RNN", 46, 9, lower_bidirectional_rnn, SEQUENCE,
+     BIDIRECTIONAL_RNN_OPTIONS},
     {"SVDF", 27, 3, lower_svdf, 0, SVDF_OPTIONS},
     {0},
 };

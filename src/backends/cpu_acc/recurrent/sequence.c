@@ -1,0 +1,166 @@
+/* Runs a cell over a whole sequence, with its state in cache. Tasks share out the batch. */
+#include "backends/cpu_acc/recurrent/sequence.h"
+
+/* Some batch entries on their way through the sequence. */
+typedef struct walk {
+  const sequence_args *a;
+  size_t first;                  /* entry */
+  char *hidden, *spare, *staged; /* `spare` is as large as the sums */
+  size_t hidden_stride, staged_stride;
+  gemm_call recurrent, second;
+  cell_update u;
+} walk;
+
+static size_t staged_stride(const packed_cell *c) {
+  return round_up(c->quantized ? 2 * c->depth : 4 * MAX(c->padded_width, c->update.padded),
+                  CACHE_LINE);
+}
+
+size_t sequence_scratch_size(const sequence_args *a) {
+  const packed_cell *c = a->cell;
+  size_t lanes = (2 * a->g.gates + 1) * c->update.padded + c->padded_width;
+  return a->together * (4 * lanes + staged_stride(c));
+}
+
+static void walk_start(walk *w, const sequence_args *a, size_t first, size_t rows, char *scratch) {
+  const packed_cell *c = a->cell;
+  cell_update *u = &w->u;
+  size_t unit_stride = 4 * c->update.padded, sums_stride = a->g.gates * unit_stride;
+  size_t rows_apart = a->g.batch_major ? a->g.time : 1;
+  char *sums = scratch;
+  *u = c->update;
+  w->a = a;
+  w->first = first;
+  w->hidden_stride = 4 * c->padded_width;
+  w->staged_stride = staged_stride(c);
+  w->spare = sums + rows * sums_stride;
+  u->state = w->spare + rows * sums_stride;
+  w->hidden = u->state + rows * unit_stride;
+  w->staged = w->hidden + rows * w->hidden_stride;
+  u->rows = rows;
+  u->sums = sums;
+  u->hidden = c->projects ? w->spare : w->hidden;
+  u->hidden_stride = c->projects ? unit_stride : w->hidden_stride;
+  u->input_stride = c->quantized ? sums_stride : rows_apart * 4 * c->depth;
+  u->output_stride = rows_apart * a->g.width * (c->quantized ? 1 : 4);
+  w->recurrent =
+      cell_matrix_call(&c->recurrent, rows, w->hidden, w->hidden_stride, sums, sums_stride);
+  if (c->quantized)
+    w->second =
+        cell_matrix_call(&c->second, rows, w->staged, w->staged_stride, w->spare, sums_stride);
+  else if (c->projects)
+    w->second =
+        cell_matrix_call(&c->second, rows, w->spare, unit_stride, w->hidden, w->hidden_stride);
+  else if (u->kind == CELL_GRU_RESET_FIRST)
+    w->second = cell_matrix_call(&c->second, rows, u->state, unit_stride,
+                                 sums + GRU_CANDIDATE * unit_stride, sums_stride);
+}
+
+/* ---- State in and out ---- */
+
+static void widen_bytes(const char *from, size_t count, uint8_t flip, int32_t zero, int16_t *to) {
+  for (size_t i = 0; i < count; i++) to[i] = (int16_t)(((uint8_t)from[i] ^ flip) - zero);
+}
+
+static void load_state(const walk *w, size_t row) {
+  const sequence_args *a = w->a;
+  size_t entry = w->first + row, units = a->g.units, width = a->g.width;
+  void *hidden = w->hidden + row * w->hidden_stride, *state = w->u.state + 4 * row * w->u.padded;
+  if (!a->cell->quantized) {
+    if (a->hidden) memcpy(hidden, a->hidden + 4 * entry * width, 4 * width);
+    if (a->state) memcpy(state, a->state + 4 * entry * units, 4 * units);
+    return;
+  }
+  widen_bytes(a->hidden + entry * width, width, a->cell->hidden_flip, a->cell->hidden_zero, hidden);
+  for (size_t i = 0; i < units; i++)
+    ((int32_t *)state)[i] = ((const int16_t *)a->state)[entry * units + i];
+}
+
+static void store_state(const walk *w, size_t row) {
+  const sequence_args *a = w->a;
+  size_t entry = w->first + row, units = a->g.units, width = a->g.width;
+  const void *hidden = w->hidden + row * w->hidden_stride,
+             *state = w->u.state + 4 * row * w->u.padded;
+  if (!a->cell->quantized) {
+    if (a->last_hidden) memcpy(a->last_hidden + 4 * entry * width, hidden, 4 * width);
+    if (a->last_state) memcpy(a->last_state + 4 * entry * units, state, 4 * units);
+    return;
+  }
+  for (size_t i = 0; a->last_hidden && i < width; i++)
+    a->last_hidden[entry * width + i] =
+        (char)(((const int16_t *)hidden)[i] + w->u.fixed.hidden_zero_point);
+  for (size_t i = 0; a->last_state && i < units; i++)
+    ((int16_t *)a->last_state)[entry * units + i] = (int16_t)((const int32_t *)state)[i];
+}
+
+/* ---- One time step ---- */
+
+static void multiply(const walk *w, const cell_matrix *m, const gemm_call *call,
+                     input_rounding rounding) {
+  if (!rounding) {
+    m->multiply(call);
+    return;
+  }
+  for (size_t row = 0; row < w->u.rows; row++)
+    cell_round_row(rounding, (const float *)(call->input.data + (ptrdiff_t)row * call->input.pixel),
+                   m->steps, (float *)(w->staged + row * w->staged_stride));
+  gemm_call rounded = *call;
+  rounded.input = (grid){w->staged, (ptrdiff_t)w->staged_stride};
+  m->multiply(&rounded);
+}
+
+static void float_step(walk *w, size_t row) {
+  const packed_cell *c = w->a->cell;
+  cell_update *u = &w->u;
+  char *output = w->a->output + 4 * row * w->a->g.width;
+  u->inputs = w->a->input + 4 * row * c->depth;
+  u->output = c->projects ? NULL : output;
+  multiply(w, &c->recurrent, &w->recurrent, c->rounding);
+  if (u->kind == CELL_GRU_RESET_FIRST) {
+    c->kernels->gru_reset(u);
+    multiply(w, &c->second, &w->second, c->rounding);
+  }
+  (cell_is_lstm(u->kind) ? c->kernels->lstm
+   : u->kind == CELL_RNN ? c->kernels->rnn
+                         : c->kernels->gru)(u);
+  if (!c->projects) return;
+  multiply(w, &c->second, &w->second, c->second_rounding);
+  for (size_t i = 0; i < u->rows; i++)
+    memcpy(output + i * u->output_stride, w->hidden + i * w->hidden_stride, 4 * w->a->g.width);
+}
+
+static void quantized_step(walk *w, size_t time) {
+  const sequence_args *a = w->a;
+  const packed_cell *c = a->cell;
+  for (size_t i = 0; i < w->u.rows; i++)
+    widen_bytes(a->input + cell_row(&a->g, time, w->first + i) * c->depth, c->depth, c->input_flip,
+                c->input_zero, (int16_t *)(w->staged + i * w->staged_stride));
+  c->second.multiply(&w->second);
+  c->recurrent.multiply(&w->recurrent);
+  w->u.inputs = w->spare;
+  w->u.output = a->output + cell_row(&a->g, time, w->first) * a->g.width;
+  c->kernels->quantized_lstm(&w->u);
+}
+
+static void run_entries(const sequence_args *a, size_t first, size_t rows, char *scratch) {
+  walk w;
+  walk_start(&w, a, first, rows, scratch);
+  memset(w.u.state, 0, (size_t)(w.staged - w.u.state) + rows * w.staged_stride);
+  for (size_t row = 0; row < rows; row++) load_state(&w, row);
+  /* Entries that have lengths go one at a time. */
+  size_t length = a->lengths.data ? (size_t)load_int(&a->lengths, first) : a->g.time;
+  for (size_t i = 0; i < a->g.time; i++) {
+    size_t time = cell_time(&a->g, i), row = cell_row(&a->g, time, first);
+    if (time >= length) memset(a->output + 4 * row * a->g.width, 0, 4 * a->g.width);
+    else if (a->cell->quantized) quantized_step(&w, time);
+    else float_step(&w, row);
+  }
+  for (size_t row = 0; row < rows; row++) store_state(&w, row);
+}
+
+void sequence_run(const void *args, size_t task, void *scratch) {
+  const sequence_args *a = args;
+  size_t end = part_start(a->g.batch, a->tasks, task + 1);
+  for (size_t first = part_start(a->g.batch, a->tasks, task); first < end; first += a->together)
+    run_entries(a, first, MIN(a->together, end - first), scratch);
+}

@@ -1,0 +1,7 @@
+/* CpuAcc's Svdf. */
+#pragma once
+
+#include "backends/cpu_acc/acc.h"
+
+const char *acc_svdf_declines(const layer_call *call);
+ULNA_MUST_CHECK ulna_status acc_svdf_plan(planner *p, const layer_call *call, const void *packed);
