@@ -54,6 +54,7 @@ KERNEL_INLINE void copy_short_runs(run_list r, size_t piece) {
   else copy_each(r, TWO_PIECES, piece);
 }
 
+/* NOLINTBEGIN(bugprone-branch-clone): with narrow vectors some of the sizes coincide. */
 KERNEL_INLINE void copy_listed(run_list r) {
   if (r.size >= LONG_RUN) copy_each(r, LIBRARY, 0);
   else if (r.size >= 4 * (size_t)VEC_BYTES) copy_each(r, ALIGNED_VECTORS, VEC_BYTES);
@@ -66,6 +67,7 @@ KERNEL_INLINE void copy_listed(run_list r) {
   else if (r.size >= 2) copy_short_runs(r, 2);
   else copy_each(r, EXACT, 1);
 }
+/* NOLINTEND(bugprone-branch-clone) */
 
 static void runs(const copy_tile *t, char *to, const char *from, size_t rows, size_t columns) {
   copy_listed((run_list){to, from, t->row_to, t->row_from, NULL, NULL, rows, columns});
