@@ -125,7 +125,8 @@ typedef struct ulna_layer_info {
   const ulna_id *inputs, *outputs;
   size_t input_count, output_count;
   /* In a model's network, where it runs. NULL elsewhere, and for what the runtime does itself:
-   * control flow, state, shape arithmetic, and layers whose data sizes their outputs. */
+   * control flow, state, shape arithmetic, layers whose data sizes their outputs, and a
+   * loop's update of a list in place. */
   const char *backend;
   const char *fallback; /* why a backend earlier in the list declined it, or NULL */
 } ulna_layer_info;

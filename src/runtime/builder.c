@@ -14,6 +14,7 @@ static bool has_custom_operator(const ulna_runtime *runtime, const char *name) {
 }
 
 static ulna_status read_into(module *m, const char *path, const void *bytes, size_t size) {
+  if (!path && !bytes) return bad_argument("the model's path or bytes are NULL");
   mapped_file file = {bytes, size};
   if (path) TRY(module_map_file(m, path, &file));
   uint64_t mode = float_mode_flush(); /* importers fold constants */
@@ -23,15 +24,8 @@ static ulna_status read_into(module *m, const char *path, const void *bytes, siz
   return status;
 }
 
-ulna_status module_load(const ulna_allocator *allocator, ulna_runtime *runtime, const char *path,
-                        const void *bytes, size_t size, module **loaded) {
-  *loaded = NULL;
-  if (!path && !bytes) return bad_argument("the model's path or bytes are NULL");
-  TRY(module_create(allocator, runtime, loaded));
-  ulna_status status = read_into(*loaded, path, bytes, size);
-  if (!status) return NULL;
-  module_destroy(*loaded);
-  *loaded = NULL;
+ulna_status module_read(module *m, const char *path, const void *bytes, size_t size) {
+  ulna_status status = read_into(m, path, bytes, size);
   return path ? status_prefix(status, "%s", path) : status;
 }
 
@@ -40,9 +34,11 @@ static ulna_status load_network(ulna_runtime *runtime, const char *path, const v
   *net = NULL;
   ulna_allocator allocator = runtime_allocator(runtime);
   module *m;
-  TRY(module_load(&allocator, runtime, path, bytes, size, &m));
-  *net = m->networks.items[0];
-  return NULL;
+  TRY(module_create(&allocator, runtime, &m));
+  ulna_status status = module_read(m, path, bytes, size);
+  if (status) module_destroy(m);
+  else *net = m->networks.items[0];
+  return status;
 }
 
 ulna_status ulna_network_load(ulna_runtime *runtime, const char *path, ulna_network **net) {

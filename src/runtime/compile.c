@@ -37,12 +37,12 @@ static ulna_status assign_layer(compiler *c, const network *net, layer *l) {
   return c->refusals ? NULL : out_of_memory();
 }
 
-static ulna_status make_programs(compiler *c, const network_facts *facts) {
+static ulna_status make_programs(compiler *c, const network_facts *facts, tensor *const *hints) {
   module *m = c->model->module;
   if (!(c->model->programs = REGION_NEW(&m->region, program, m->networks.count)))
     return out_of_memory();
   layer_place **places;
-  TRY(module_order(m, facts, c->scratch, &places));
+  TRY(module_order(m, facts, hints, c->scratch, &places));
   for (size_t n = 0; n < m->networks.count; n++) {
     network *net = m->networks.items[n];
     for (size_t i = 0; i < net->layers.count; i++) {
@@ -127,7 +127,7 @@ ulna_status model_compile(ulna_model *model, const backend_list *backends,
   compiler c = {model, backends, scratch, .refusals = ""};
   tensor **hints;
   TRY(model_hints(model, scratch, &hints));
-  TRY(make_programs(&c, facts));
+  TRY(make_programs(&c, facts, hints));
   TRY(constants_list(model->module, source, model->programs, scratch, &c.constants));
   c.pool = pool_enter(model->runtime->pool);
   ulna_status status = compile_programs(&c, hints);

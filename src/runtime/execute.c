@@ -128,6 +128,14 @@ static ulna_status run_segment(ulna_context *c, activation *a, const stage *st,
 
 /* ---- Direct layers ---- */
 
+/* True if the stage is the last to need its first input's block. */
+static bool may_overwrite_input(const activation *a, const stage *st) {
+  const block *b = a->slots[st->inputs.items[0]].block;
+  for (size_t i = 0; b && b->holders == 1 && i < st->dying.count; i++)
+    if (st->dying.items[i] == st->inputs.items[0]) return true;
+  return false;
+}
+
 static ulna_status compute_direct(ulna_context *c, activation *a, const stage *st,
                                   tensor *tensors) {
   const network *net = &st->segment->net;
@@ -145,7 +153,9 @@ static ulna_status compute_direct(ulna_context *c, activation *a, const stage *s
     const tensor *declared = tensor_at(net, net->outputs.items[i]);
     if (!shape_fits(&t->shape, &declared->shape))
       return shape_misfit("output", declared, &t->shape);
-    TRY(place_output(c, a, st->outputs.items[i], &t->shape, ulna_tensor_size(t)));
+    if (st->layer->kind == LAYER_UPDATE_SLICE && may_overwrite_input(a, st))
+      value_share(&c->blocks, &a->slots[st->outputs.items[i]], &a->slots[st->inputs.items[0]]);
+    else TRY(place_output(c, a, st->outputs.items[i], &t->shape, ulna_tensor_size(t)));
     t->data = a->slots[st->outputs.items[i]].data;
   }
   if (st->custom) return custom_invoke(&call, st->custom->run, st->custom->user);

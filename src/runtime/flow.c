@@ -122,14 +122,27 @@ typedef struct loop {
   bool reshaped; /* no pass has yet had the values' present shapes */
 } loop;
 
-static ulna_status run_on_values(ulna_context *c, const loop *l, activation *body) {
+static ulna_status pass_values(ulna_context *c, const loop *l, activation *body) {
   const stage *st = l->stage;
   for (size_t i = 0; i < st->inputs.count; i++) {
     const value *v = &l->slots[i < l->changing ? st->outputs.items[i] : st->inputs.items[i]];
     if (l->reshaped) TRY(check_input(body, i, v));
     pass_input(c, body, i, v);
   }
-  return activation_run(c, body);
+  return NULL;
+}
+
+static bool body_changes(const loop *l, size_t index) {
+  const program *p = l->body->program;
+  return p->outputs.items[index] != p->inputs.items[index];
+}
+
+static ulna_status run_body(ulna_context *c, const loop *l) {
+  TRY(pass_values(c, l, l->body));
+  /* The body is left as their only holder, and may reuse them. */
+  for (size_t i = 0; i < l->changing; i++)
+    if (body_changes(l, i)) value_release(&c->blocks, &l->slots[l->stage->outputs.items[i]]);
+  return activation_run(c, l->body);
 }
 
 static ulna_status start_loop(ulna_context *c, activation *a, const stage *st) {
@@ -155,14 +168,13 @@ static ulna_status push_entry(ulna_context *c, value *stack, const value *entry)
 }
 
 static ulna_status take_results(ulna_context *c, loop *l) {
-  const program *p = l->body->program;
   l->reshaped = false;
-  for (size_t i = 0; i < p->outputs.count; i++) {
+  for (size_t i = 0; i < l->stage->outputs.count; i++) {
     value *v = &l->slots[l->stage->outputs.items[i]];
     const value *result = output_value(l->body, i);
     if (i >= l->changing) {
       TRY(push_entry(c, v, result));
-    } else if (p->outputs.items[i] != p->inputs.items[i]) {
+    } else if (body_changes(l, i)) {
       l->reshaped |= !shape_equal(&v->shape, &result->shape);
       value_share(&c->blocks, v, result);
     }
@@ -178,12 +190,13 @@ static ulna_status run_loop(ulna_context *c, activation *a, const stage *st) {
   TRY(start_loop(c, a, st));
   for (;;) {
     TRY(check_cancelled(c));
-    TRY(run_on_values(c, &l, l.test));
+    TRY(pass_values(c, &l, l.test));
+    TRY(activation_run(c, l.test));
     bool goes_on = false;
     TRY(is_true(l.test, l.test->program->outputs.items[0], &goes_on));
     activation_finish(c, l.test);
     if (!goes_on) return NULL;
-    TRY(run_on_values(c, &l, l.body));
+    TRY(run_body(c, &l));
     TRY(take_results(c, &l));
   }
 }

@@ -31,11 +31,12 @@ static ulna_status build(ulna_model *model, const module *source, const backend_
 static ulna_status fill(ulna_model *model, const origin *from, const ulna_options *options) {
   backend_list backends;
   TRY(backend_list_parse(options->backends, &backends));
-  if (from->network)
+  if (from->network) {
     TRY(module_clone(from->network->module, &model->allocator, model->runtime, &model->module));
-  else
-    TRY(module_load(&model->allocator, model->runtime, from->path, from->bytes, from->size,
-                    &model->module));
+  } else {
+    TRY(module_create(&model->allocator, model->runtime, &model->module));
+    TRY(module_read(model->module, from->path, from->bytes, from->size));
+  }
   const module *source = from->network ? from->network->module : model->module;
   region scratch = {.allocator = model->allocator};
   uint64_t mode = float_mode_flush(); /* folding and packing round as a run does */

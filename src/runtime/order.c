@@ -7,8 +7,11 @@
 
 /* Arithmetic on shapes with results this small is not worth a step, even if no shape needs it. */
 enum { TINY = 2 * ULNA_MAX_RANK };
+/* Copying fewer bytes costs less than a cut. */
+enum { WORTH_UPDATING_IN_PLACE = 16 << 10 };
 
 typedef struct tensor_facts {
+  bool is_input;
   bool from_shapes; /* its values depend on shapes and constants alone */
   bool planned;     /* and they are computed while planning */
   int32_t level;
@@ -23,6 +26,7 @@ typedef struct access_levels {
 typedef struct orderer {
   const network *net;
   const network_facts *facts;
+  const tensor *hints;
   tensor_facts *tensors;
   access_levels *variables;
   access_levels any; /* of all variables */
@@ -35,6 +39,15 @@ static bool is_sizing(const layer *l, int index) {
 
 static bool is_sized_by_data(const orderer *o, const layer *l, int index) {
   return is_sizing(l, index) && !o->tensors[l->inputs[index]].from_shapes;
+}
+
+/* A loop that fills in a list would take quadratic time if each pass copied it. */
+static bool may_update_in_place(const orderer *o, const layer *l) {
+  ulna_id list = l->inputs[0];
+  if (!o->facts[o->net->index].repeats || !o->tensors[list].is_input) return false;
+  if (list == l->inputs[1] || list == l->inputs[2]) return false;
+  const tensor *hint = &o->hints[list];
+  return !shape_is_known(&hint->shape) || ulna_tensor_size(hint) >= WORTH_UPDATING_IN_PLACE;
 }
 
 /* True for a layer that would need a new plan in most runs, though its shapes may well recur: one
@@ -71,6 +84,7 @@ static bool is_tiny_arithmetic(const orderer *o, const layer *l) {
 
 static layer_role first_role(orderer *o, const layer *l) {
   if (layer_has(l, BY_RUNTIME)) return l->kind == LAYER_CUSTOM ? ROLE_DIRECT : ROLE_CONTROL;
+  if (l->kind == LAYER_UPDATE_SLICE && may_update_in_place(o, l)) return ROLE_DIRECT;
   if (!follows_from_shapes(o, l)) return is_direct(o, l) ? ROLE_DIRECT : ROLE_BACKEND;
   bool planned = is_tiny_arithmetic(o, l);
   for (int i = 0; i < l->output_count; i++)
@@ -152,6 +166,7 @@ static ulna_status order_network(orderer o, network *net, region *scratch, layer
   if (!o.tensors || !places) return out_of_memory();
   for (size_t i = 0; i < net->tensors.count; i++)
     o.tensors[i].from_shapes = net->tensors.items[i].data != NULL;
+  for (size_t i = 0; i < net->inputs.count; i++) o.tensors[net->inputs.items[i]].is_input = true;
   for (size_t i = 0; i < count; i++) places[i].role = first_role(&o, &layers[i]);
   for (size_t i = count; i-- > 0;) plan_what_sizes(&o, &layers[i], &places[i]);
   int32_t top = 0;
@@ -164,12 +179,14 @@ static ulna_status order_network(orderer o, network *net, region *scratch, layer
   return sorted ? NULL : sort_by_level(net, places, top, scratch);
 }
 
-ulna_status module_order(module *m, const network_facts *facts, region *scratch,
-                         layer_place ***places) {
+ulna_status module_order(module *m, const network_facts *facts, tensor *const *hints,
+                         region *scratch, layer_place ***places) {
   orderer o = {.facts = facts, .variables = REGION_NEW(scratch, access_levels, m->variables.count)};
   *places = REGION_NEW(scratch, layer_place *, m->networks.count);
   if (!o.variables || !*places) return out_of_memory();
-  for (size_t i = 0; i < m->networks.count; i++)
+  for (size_t i = 0; i < m->networks.count; i++) {
+    o.hints = hints[i];
     TRY(order_network(o, m->networks.items[i], scratch, &(*places)[i]));
+  }
   return NULL;
 }

@@ -10,7 +10,8 @@
 typedef enum layer_role {
   ROLE_BACKEND, /* a backend runs it */
   ROLE_PLANNED, /* it depends on shapes alone, and is computed while planning */
-  ROLE_DIRECT,  /* a stage of its own that is never planned, as its shapes follow its data */
+  ROLE_DIRECT, /* a stage of its own that is never planned, such as one whose shapes follow its data
+                */
   ROLE_CONTROL, /* a stage of its own that calls bodies or uses a variable */
 } layer_role;
 
@@ -51,9 +52,10 @@ typedef struct program {
 /* What the whole module tells about one network. */
 typedef struct network_facts {
   bool visiting, reached;
-  int depth;   /* of the bodies within it */
-  bool reads;  /* it, or a body within it, reads a variable */
-  bool writes; /* or has an effect */
+  bool repeats; /* it is the body of a loop */
+  int depth;    /* of the bodies within it */
+  bool reads;   /* it, or a body within it, reads a variable */
+  bool writes;  /* or has an effect */
 } network_facts;
 
 /* Refuses cycles and deep nesting, drops the layers and bodies that nothing needs, and infers all
@@ -67,7 +69,8 @@ typedef struct layer_place {
 } layer_place;
 
 /* Puts each network's layers in an order with few cuts, and gives their places by network. */
-ULNA_MUST_CHECK ulna_status module_order(module *m, const network_facts *facts, region *scratch,
+ULNA_MUST_CHECK ulna_status module_order(module *m, const network_facts *facts,
+                                         tensor *const *hints, region *scratch,
                                          layer_place ***places);
 
 /* Makes the stages of an ordered network, in its module's region. With `apart`, each layer is one,

@@ -27,8 +27,10 @@ static void add_facts(const pruner *p, const layer *l, network_facts *facts) {
 
 static ulna_status prune_bodies(pruner *p, const network *net, int depth) {
   for (size_t at = 0; at < net->layers.count; at++) {
+    const layer *l = &net->layers.items[at];
+    if (l->kind == LAYER_WHILE) p->facts[l->params.loop.body].repeats = true;
     int32_t bodies[MAX_BODIES];
-    for (int i = layer_bodies(&net->layers.items[at], bodies); i-- > 0;)
+    for (int i = layer_bodies(l, bodies); i-- > 0;)
       TRY(prune_network(p, network_body(net, bodies[i]), depth + 1));
   }
   return NULL;

@@ -29,7 +29,6 @@ typedef struct backend_list {
 /* Reads names with commas between them. NULL or "" gives the default list. */
 ULNA_MUST_CHECK ulna_status backend_list_parse(const char *names, backend_list *list);
 
-/* Reads a model from a file or, if `path` is NULL, from memory. */
-ULNA_MUST_CHECK ulna_status module_load(const ulna_allocator *allocator, ulna_runtime *runtime,
-                                        const char *path, const void *bytes, size_t size,
-                                        module **loaded);
+/* Fills a fresh module from a file or, if `path` is NULL, from memory. */
+ULNA_MUST_CHECK ulna_status module_read(module *m, const char *path, const void *bytes,
+                                        size_t size);

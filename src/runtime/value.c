@@ -19,7 +19,8 @@ ulna_status value_allocate(block_pool *pool, value *v) {
 }
 
 static ulna_status move(block_pool *pool, value *v, size_t room) {
-  value moved = {.size = room, .shape = v->shape};
+  value moved = *v;
+  moved.size = room;
   TRY(value_allocate(pool, &moved));
   moved.size = v->size;
   memcpy(moved.data, v->data, v->size);

@@ -109,6 +109,24 @@ static void a_loop_changes_shapes(rig *r) {
   check_shape(r, 0, SHAPE(100));
 }
 
+/* Each pass also stacks the first entry as it was, which an update in place must not disturb. */
+static void a_loop_fills_a_long_list(rig *r) {
+  enum { LENGTH = 5000, PASSES = 3 };
+  ulna_network *body = counting_body(r, OPEN);
+  ulna_id next = next_count(r, body), filled = ADD(r, body, "UpdateSlice", READS(1, next, 0));
+  ulna_id zero = int32s(r, body, INT32S(0)), one = int32s(r, body, INT32S(1));
+  ulna_id first = ADD(r, body, "Slice", READS(1, zero, one));
+  SET_OUTPUTS(r, body, next, filled, first);
+  start_loop(r, body, 1);
+  const int32_t list[LENGTH] = {9, 9, 9, 9}, expected[LENGTH] = {1, 2, 3, 9};
+  feed(r, 0, list, LENGTH);
+  feed(r, 1, INT32S(PASSES));
+  run(r);
+  run_warm(r);
+  check_output(r, 0, expected, LENGTH);
+  check_output(r, 1, INT32S(9, 1, 1));
+}
+
 static void a_loop_stacks_its_passes(rig *r) {
   ulna_network *body = counting_body(r, 2);
   ulna_id next = next_count(r, body), sum = binary(r, body, "add", 1, next);
@@ -267,6 +285,7 @@ int main(void) {
       FAILING_SCENARIO(branches_differ_in_rank_and_in_what_they_accept),
       FAILING_SCENARIO(a_loop_of_steady_shapes_is_planned_once),
       FAILING_SCENARIO(a_loop_changes_shapes),
+      FAILING_SCENARIO(a_loop_fills_a_long_list),
       FAILING_SCENARIO(a_loop_stacks_its_passes),
       SCENARIO(a_stacked_output_keeps_its_shape),
       SCENARIO(cycles_are_refused),

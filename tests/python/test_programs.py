@@ -65,6 +65,11 @@ def make_odd(p, x, y):
     return kept, lambda a, b, state: np.append(a[a % 2 == 1], b[0])[:LONGEST]
 
 
+def make_update(p, x, y):
+    updated = p.net.update_slice(x, head(p.net, y), ints(0))
+    return updated, lambda a, b, state: np.append(b[0], a[1:])
+
+
 def make_read(p, x, y):
     index = int(p.rng.integers(VARIABLES))
     return p.net.read_variable(variable=index), lambda a, b, state: state[index]
@@ -105,7 +110,7 @@ def make_loop(p, x, y):
 
 
 PLAIN = [make_sum, make_join, make_length, make_fill, make_view, make_tiles, make_tail, make_odd]
-PLAIN += [make_read, make_write]
+PLAIN += [make_update, make_update, make_read, make_write]
 
 
 class Program:
