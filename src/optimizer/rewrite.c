@@ -104,6 +104,9 @@ static ulna_status restore_outputs(rewriter *r) {
 
 static ulna_status run_pass(rewriter *r, const pass *p) {
   network *net = r->net;
+  r->facts.capacity = net->tensors.count;
+  r->facts.items = REGION_NEW(&r->scratch, tensor_facts, r->facts.capacity);
+  if (!r->facts.items) return out_of_memory();
   TRY(record_layers(r, 0, 0));
   count_reads(r, net->outputs.items, net->outputs.count, 0);
   if (p->study) p->study(r);

@@ -14,7 +14,7 @@ class Graph:
     """
 
     def __init__(self, seed, dtype):
-        self.rng, self.dtype = np.random.default_rng(seed), dtype
+        self.seed, self.rng, self.dtype = seed, np.random.default_rng(seed), dtype
         self.net, self.arrays, self.values = ulna.Network(), [], []
         for _ in range(self.pick(1, 1, 2)):
             self.values.append(self.input(self.rng.integers(1, 5, self.pick(2, 3, 4, 4, 4))))
@@ -170,28 +170,47 @@ class Graph:
             return y, (shape[0], channels, *space)
         return y, (shape[0], *space, channels)
 
-    def grow(self, count):
+    def all_steps(self):
         usual = [self.transpose, self.binary, self.window] * 4 + [self.reshape, self.unary] * 3
         rare = [self.unsqueeze, self.squeeze, self.convert, self.concat, self.split, self.reverse]
         rare += [self.gather, self.pad, self.pad, self.resize, self.reduce, self.softmax]
+        return [*usual, *rare, self.normalize, self.mat_mul]
+
+    def grow(self, count, steps):
+        """Adds `count` steps and returns the last tensor."""
         for _ in range(count):
             x, shape = self.pick(*[self.values[-1]] * 12, *self.values[-4:])
-            y, like = self.pick(*usual, *rare, self.normalize, self.mat_mul)(x, shape)
+            y, like = self.pick(*steps)(x, shape)
             shape = tuple(like if isinstance(like, list | tuple) else np.shape(like))
             if 1 <= len(shape) <= 5 and np.prod(shape) < 2000:
                 self.values.append((y, shape))
-        self.net.outputs = [self.values[-1][0], self.pick(*self.values)[0]]
+        return self.values[-1][0]
+
+    def check(self):
+        expected = self.net.build(backends="CpuRef", optimize=False, threads=1).run(*self.arrays)
+        for backends in BACKENDS:
+            try:
+                model = self.net.build(backends=backends, threads=1)
+                assert_same(model.run(*self.arrays), expected, tolerance=1e-4)
+            except (AssertionError, ulna.Error) as error:
+                error.add_note(f"seed {self.seed} on {backends}")
+                raise
 
 
 @pytest.mark.parametrize("dtype", ["float32", "int8", "uint8"])
 def test_random_graphs(dtype):
     for seed in range(scaled(300)):
         graph = Graph(seed, dtype)
-        graph.grow(seed % 16 + 2)
-        expected = graph.net.build(backends="CpuRef", optimize=False, threads=1).run(*graph.arrays)
-        for backends in BACKENDS:
-            model = graph.net.build(backends=backends, threads=1)
-            try:
-                assert_same(model.run(*graph.arrays), expected, tolerance=1e-4)
-            except AssertionError as error:
-                raise AssertionError(f"seed {seed} on {backends}") from error
+        last = graph.grow(seed % 16 + 2, graph.all_steps())
+        graph.net.outputs = [last, graph.pick(*graph.values)[0]]
+        graph.check()
+
+
+def test_random_moves_between_converts():
+    """Layers that only move values give the same bits on the integers themselves."""
+    for seed in range(scaled(200)):
+        g = Graph(seed, "int8")
+        g.values = [(g.net.convert(x), shape) for x, shape in g.values]
+        last = g.grow(seed % 5 + 1, [g.transpose, g.reshape, g.concat, g.pad, g.gather, g.split])
+        g.net.outputs = [g.net.convert(last, **g.encoding())]
+        g.check()

@@ -1,0 +1,47 @@
+/* Reshapes that merge, and those that keep a product from the layers that could run with it. */
+#include "optimizer/passes.h"
+
+bool merge_reshapes(rewriter *r, const layer *l) {
+  const layer *first = is_reshape(l) ? maker(r, l->inputs[0]) : NULL;
+  if (!is_reshape(first) || tensor_of(r, result(l))->quantization.count > 1) return false;
+  const ulna_shape *shape = shape_of(r, result(l));
+  if (shape_is_expressible(shape)) return replace(r, l, emit_shaped(r, first->inputs[0], shape));
+  return l->kind == LAYER_RESHAPE && !l->params.reshape.copy_zeros &&
+         replace(r, l, emit_on(r, l, first->inputs[0], ULNA_NONE));
+}
+
+static ulna_shape without_ones(const ulna_shape *shape) {
+  ulna_shape rest = {0};
+  for (int i = 0; i < shape->rank; i++)
+    if (shape->dims[i] != 1) rest.dims[rest.rank++] = shape->dims[i];
+  return rest;
+}
+
+/* Whether `other` meets the reshape's result cell by cell, or broadcasts alike in its old shape. */
+static bool can_take_old_shape(const rewriter *r, const layer *reshape, ulna_id other) {
+  const ulna_shape *shape = shape_of(r, result(reshape));
+  if (!shape_equal(shape, shape_of(r, other)) || !shape_is_expressible(shape)) return false;
+  ulna_shape before = without_ones(shape_of(r, reshape->inputs[0])), after = without_ones(shape);
+  return shape_is_known(shape) ||
+         (reshape->kind == LAYER_RESHAPE && !reshape->params.reshape.copy_zeros &&
+          shape_equal(&before, &after));
+}
+
+/* Backends finish a product with the elementwise layers that directly follow it. */
+bool delay_reshape(rewriter *r, const layer *l) {
+  bool binary = l->kind == LAYER_BINARY && operand(l, 2) == ULNA_NONE;
+  if ((l->kind != LAYER_UNARY && !binary) || tensor_of(r, result(l))->quantization.count > 1)
+    return false;
+  for (int side = 0; side <= binary; side++) {
+    fusion_target target = fusion_target_of(r, l->inputs[side]);
+    if (!target.reshape || !is_product(target.layer) ||
+        (binary && !can_take_old_shape(r, target.reshape, l->inputs[!side])))
+      continue;
+    layer *d = draft(r, l);
+    if (!d) return false;
+    d->inputs[side] = result(target.layer);
+    if (binary) d->inputs[!side] = emit_shaped(r, l->inputs[!side], shape_of(r, d->inputs[side]));
+    return replace_with_fused(r, l, target, d);
+  }
+  return false;
+}
