@@ -108,6 +108,13 @@ NODES = [
         17,
         {"num_heads": 3},
     ),
+    ("com.microsoft.RotaryEmbedding", [X, i64(2), *floats(2, 9, 3)], 17, {"interleaved": 1}),
+    (
+        "com.microsoft.RotaryEmbedding",
+        [X[0], np.arange(20).reshape(4, 5) % 9, *floats(2, 9, 1)],
+        17,
+        {"num_heads": 2, "rotary_embedding_dim": 2},
+    ),
 ]
 
 
@@ -119,6 +126,30 @@ def test_a_node(operator, inputs, opset, attributes, open_shape):
         for i, dimension in enumerate(model.graph.input[0].type.tensor_type.shape.dim):
             dimension.dim_param = f"n{i}"
     check(model, x)
+
+
+@pytest.mark.parametrize(
+    ("steps", "cached", "last", "attributes"),
+    [
+        (5, 0, [4, 4], {}),
+        (1, 6, [6, 6], {"do_rotary": 1}),
+        (1, 6, [6, 6], {"do_rotary": 1, "rotary_interleaved": 1, "softcap": 0.5, "scale": 2.0}),
+        (5, 0, [4, 4], {"local_window_size": 2}),
+        (3, 4, [6], {"do_rotary": 1}),
+        (1, 6, [6, 2], {"do_rotary": 1}),
+    ],
+)
+@pytest.mark.parametrize("packed", [False, True])
+def test_group_query_attention(steps, cached, last, attributes, packed):
+    batch = len(last)
+    parts = [floats(batch, steps, 64), *floats(2, batch, steps, 32)]
+    caches = floats(2, batch, 2, cached, 16)
+    for entry, position in enumerate(last):
+        caches[:, entry, :, position:] = 0
+    inputs = [np.concatenate(parts, -1), None, None] if packed else parts
+    inputs += [*caches, np.int32(last), np.int32(cached + steps), *floats(2, 9, 8)]
+    options = {"num_heads": 4, "kv_num_heads": 2, "outputs": 3, **attributes}
+    check(*single("com.microsoft.GroupQueryAttention", inputs, **options))
 
 
 def test_half_precision_computes_in_float32():

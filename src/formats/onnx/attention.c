@@ -1,42 +1,7 @@
-/* Attention, rotary position embedding and linear attention. */
+/* Attention with masks, caches and shared heads, and rotary position embedding. */
 #include <math.h>
 
-#include "formats/onnx/loop.h"
-#include "formats/onnx/shared.h"
-
-/* [batch, steps, heads * depth] as [batch, steps, heads, depth]. */
-static ulna_id unpack_heads(emitter *e, ulna_id x, int64_t heads) {
-  if (heads < 1) return emit_fail(e, bad_model("it needs a positive number of heads"));
-  ulna_id depth = combine_with(e, BINARY_DIV, emit_dim(e, x, -1), (double)heads);
-  return reshaped_keeping(e, x, JOIN(e, LIST_OF(e, 0, 0, heads), depth));
-}
-
-static ulna_id pack_heads(emitter *e, ulna_id x) {
-  ulna_id width = product_of(e, dims_of(e, x, 2, INT64_MAX));
-  return reshaped_keeping(e, x, JOIN(e, LIST_OF(e, 0, 0), width));
-}
-
-ulna_id onnx_split_heads(emitter *e, ulna_id x, int64_t heads) {
-  return emit_transpose(e, unpack_heads(e, x, heads), INT64S(0, 2, 1, 3), NEW);
-}
-
-ulna_id onnx_join_heads(emitter *e, ulna_id x) {
-  return pack_heads(e, emit_transpose(e, x, INT64S(0, 2, 1, 3), NEW));
-}
-
-/* Divides by the root of the last dimension, which may not be known yet. */
-static ulna_id over_root_depth(emitter *e, ulna_id x, ulna_id of) {
-  ulna_id depth = emit_cast(e, emit_dim(e, of, -1), emitted(e, x).type);
-  return over(e, x, apply(e, UNARY_SQRT, depth));
-}
-
-ulna_id onnx_default_scale(emitter *e, ulna_id query, float *scale) {
-  int64_t depth = known_dim(e, query, -1);
-  *scale = depth > 0 ? 1 / sqrtf((float)depth) : 1;
-  return depth > 0 ? query : over_root_depth(e, query, query);
-}
-
-/* ---- Attention ---- */
+#include "formats/onnx/heads.h"
 
 enum { QUERY, KEY, VALUE, MASK, PAST_KEY, PAST_VALUE, KEY_COUNTS };
 
@@ -145,9 +110,9 @@ static attention read_attention(onnx_node *n, bool packed) {
   attention a = {onnx_input(n, QUERY), onnx_input(n, KEY), onnx_input(n, VALUE), ULNA_NONE};
   int32_t query_heads = onnx_int(n, "q_num_heads", 0), key_heads = onnx_int(n, "kv_num_heads", 0);
   if (packed) {
-    a.query = onnx_split_heads(e, a.query, query_heads);
-    a.key = onnx_split_heads(e, a.key, key_heads);
-    a.value = onnx_split_heads(e, a.value, key_heads);
+    a.query = heads_split(e, a.query, query_heads);
+    a.key = heads_split(e, a.key, key_heads);
+    a.value = heads_split(e, a.value, key_heads);
   }
   if (onnx_has_input(n, PAST_KEY) || onnx_has_input(n, PAST_VALUE)) {
     if (onnx_has_input(n, KEY_COUNTS)) onnx_malformed(n, "nonpad_kv_seqlen excludes past_key");
@@ -161,8 +126,30 @@ static attention read_attention(onnx_node *n, bool packed) {
   a.value = emit_cast(e, a.value, emitted(e, a.query).type);
   const onnx_attribute *scale = onnx_attribute_of(n, "scale", ATTRIBUTE_FLOAT);
   if (scale) a.scale = scale->floats[0];
-  else a.query = onnx_default_scale(e, a.query, &a.scale);
+  else a.query = default_scale(e, a.query, &a.scale);
   return a;
+}
+
+static ulna_id attend(onnx_node *n, attention a, bool may_block, bool shows_scores) {
+  emitter *e = n->e;
+  ulna_id rows = dims_of(e, a.query, 0, 3);
+  int64_t heads = known_dim(e, a.query, 1);
+  bool shared = heads == ULNA_OPEN || heads != known_dim(e, a.key, 1);
+  if (shared) share_heads(n, &a);
+
+  ulna_id y, scores = ULNA_NONE;
+  float cap = onnx_float(n, "softcap", 0);
+  if (cap > 0 || shows_scores) {
+    y = attend_in_steps(n, &a, cap, may_block, &scores);
+    if (shows_scores)
+      onnx_set_output(n, 3, reshaped(e, scores, JOIN(e, rows, emit_dim(e, scores, -1))));
+  } else {
+    layer_params p = {.attention.scale = a.scale};
+    y = emit(e, LAYER_ATTENTION, &p, IDS(a.query, a.key, a.value, a.bias), NEW);
+    if (may_block) y = clear_blocked_rows(e, &a, y);
+  }
+  if (shared) y = reshaped(e, y, JOIN(e, rows, emit_dim(e, y, -1)));
+  return y;
 }
 
 static ulna_id lower_attention(onnx_node *n) {
@@ -173,145 +160,108 @@ static ulna_id lower_attention(onnx_node *n) {
   attention a = read_attention(n, packed);
   if (onnx_has_input(n, MASK)) add_given_mask(n, &a);
   bool may_block = add_position_masks(n, &a) || onnx_has_input(n, MASK);
-  ulna_id rows = dims_of(e, a.query, 0, 3);
-  int64_t heads = known_dim(e, a.query, 1);
-  bool shared = heads == ULNA_OPEN || heads != known_dim(e, a.key, 1);
-  if (shared) share_heads(n, &a);
+  ulna_id y = attend(n, a, may_block, onnx_wants_output(n, 3));
+  return packed ? heads_join(e, y) : y;
+}
 
-  ulna_id y, scores = ULNA_NONE;
-  float cap = onnx_float(n, "softcap", 0);
-  if (cap > 0 || onnx_wants_output(n, 3)) {
-    y = attend_in_steps(n, &a, cap, may_block, &scores);
-    onnx_set_output(n, 3, reshaped(e, scores, JOIN(e, rows, emit_dim(e, scores, -1))));
-  } else {
-    layer_params p = {.attention.scale = a.scale};
-    y = emit(e, LAYER_ATTENTION, &p, IDS(a.query, a.key, a.value, a.bias), NEW);
-    if (may_block) y = clear_blocked_rows(e, &a, y);
+/* ---- ONNX Runtime's GroupQueryAttention ---- */
+
+enum { CACHED_KEYS = 3, CACHED_VALUES, LAST_POSITIONS, TOTAL_LENGTH, COSINES, SINES };
+
+/* The cache, at least TOTAL_LENGTH long, with `x` written at `positions`, [batch, steps]. */
+static ulna_id write_cache(onnx_node *n, int cache_input, ulna_id x, ulna_id positions) {
+  emitter *e = n->e;
+  ulna_id cache =
+      onnx_has_input(n, cache_input) ? onnx_input(n, cache_input) : emit_slice(e, x, 2, 0, 0, NEW);
+  ulna_id total = spread(e, emit_cast(e, onnx_input(n, TOTAL_LENGTH), ULNA_INT64), 0);
+  ulna_id missing = combine_with(e, BINARY_MAXIMUM, minus(e, total, emit_dim(e, cache, 2)), 0);
+  cache =
+      pad_axes(n, cache, JOIN(e, LIST_OF(e, 0), missing), LIST_OF(e, 2), ULNA_NONE, PAD_CONSTANT);
+  ulna_id places = emit(e, LAYER_UNSQUEEZE, NULL, IDS(positions, LIST_OF(e, 1, 3)), NEW);
+  layer_params p = {.scatter_elements.axis = 2};
+  return emit(e, LAYER_SCATTER_ELEMENTS, &p,
+              IDS(cache, broadcast_to(e, places, emit_shape(e, x)), x), NEW);
+}
+
+/* The three may come as one input, side by side. */
+static attention read_grouped(onnx_node *n) {
+  emitter *e = n->e;
+  int64_t heads = onnx_required_int(n, "num_heads"), shared = onnx_required_int(n, "kv_num_heads");
+  if (onnx_has_input(n, KEY))
+    return (attention){heads_split(e, onnx_input(n, QUERY), heads),
+                       heads_split(e, onnx_input(n, KEY), shared),
+                       heads_split(e, onnx_input(n, VALUE), shared), ULNA_NONE};
+  ulna_id all = heads_split(e, onnx_input(n, QUERY), heads + 2 * shared), parts[] = {NEW, NEW, NEW};
+  emit_many(e, LAYER_SPLIT, &(layer_params){.split.axis = 1},
+            IDS(all, LIST_OF(e, heads, shared, shared)), parts, 3);
+  return (attention){parts[0], parts[1], parts[2], ULNA_NONE};
+}
+
+static ulna_id lower_group_query_attention(onnx_node *n) {
+  emitter *e = n->e;
+  if (onnx_int(n, "smooth_softmax", 0) == 1)
+    return onnx_refuse(n, "smooth_softmax is not supported");
+  attention a = read_grouped(n);
+  /* The new steps end at each entry's last position, but a padded prompt starts at 0. */
+  ulna_id steps = emit_dim(e, a.query, 2);
+  ulna_id ends =
+      combine_with(e, BINARY_ADD, emit_cast(e, onnx_input(n, LAST_POSITIONS), ULNA_INT64), 1);
+  ulna_id starts = combine_with(e, BINARY_MAXIMUM, minus(e, spread(e, ends, 1), steps), 0);
+  rotation r = {onnx_input(n, COSINES), onnx_input(n, SINES), plus(e, starts, count_to(e, steps)),
+                onnx_flag(n, "rotary_interleaved", false)};
+  if (onnx_flag(n, "do_rotary", false)) {
+    a.query = heads_rotate(e, a.query, 1, &r);
+    a.key = heads_rotate(e, a.key, 1, &r);
   }
-  if (shared) y = reshaped(e, y, JOIN(e, rows, emit_dim(e, y, -1)));
-  return packed ? onnx_join_heads(e, y) : y;
+  onnx_set_output(n, 1, a.key = write_cache(n, CACHED_KEYS, a.key, r.positions));
+  onnx_set_output(n, 2, a.value = write_cache(n, CACHED_VALUES, a.value, r.positions));
+
+  ulna_id queries = emit(e, LAYER_UNSQUEEZE, NULL, IDS(r.positions, LIST_OF(e, 1, 3)), NEW);
+  ulna_id ages = minus(e, queries, count_to(e, emit_dim(e, a.key, 2)));
+  add_bias(e, &a, as_bias(e, combine_with(e, BINARY_GREATER_EQUAL, ages, 0), a.query));
+  int32_t reach = onnx_int(n, "local_window_size", -1);
+  if (reach > 0) add_bias(e, &a, as_bias(e, combine_with(e, BINARY_LESS, ages, reach), a.query));
+  a.scale = onnx_float(n, "scale", 0);
+  if (a.scale == 0) a.query = default_scale(e, a.query, &a.scale);
+  return heads_join(e, attend(n, a, false, false));
 }
 
 /* ---- RotaryEmbedding ---- */
 
-static ulna_id rotate(emitter *e, ulna_id x, ulna_id cosine, ulna_id sine, bool interleaved) {
-  ulna_id pairs = LIST_OF(e, 0, 0, 0, interleaved ? -1 : 2, interleaved ? 2 : -1);
-  int axis = interleaved ? 4 : 3;
-  ulna_id parts[] = {NEW, NEW};
-  emit_many(e, LAYER_SPLIT, &(layer_params){.split = {axis, true}},
-            IDS(reshaped_keeping(e, x, pairs)), parts, 2);
-  ulna_id real = minus(e, times(e, parts[0], cosine), times(e, parts[1], sine));
-  ulna_id imaginary = plus(e, times(e, parts[0], sine), times(e, parts[1], cosine));
-  ulna_id y =
-      emit(e, LAYER_CONCAT, &(layer_params){.concat = {axis, true}}, IDS(real, imaginary), NEW);
-  return reshaped_keeping(e, y, JOIN(e, LIST_OF(e, 0, 0, 0), emit_dim(e, x, 3)));
+static ulna_id rotate_input(onnx_node *n, rotation r) {
+  emitter *e = n->e;
+  ulna_id x = onnx_input(n, 0);
+  r.interleaved = onnx_flag(n, "interleaved", false);
+  int64_t heads = onnx_int(n, "num_heads", 0), pairs = known_dim(e, r.cosines, -1);
+  int32_t width = onnx_int(n, "rotary_embedding_dim", 0);
+  if (width && !dims_agree(width / 2, pairs))
+    return onnx_malformed(n, "rotary_embedding_dim is not twice the width of the tables");
+  if (onnx_rank(n, x) != 3) return heads_rotate(e, x, 1, &r);
+  if (!heads && pairs > 0) heads = known_dim(e, x, 2) / (2 * pairs);
+  return heads_pack(e, heads_rotate(e, heads_unpack(e, x, heads), 2, &r));
 }
 
 static ulna_id lower_rotary_embedding(onnx_node *n) {
+  return rotate_input(n, (rotation){onnx_input(n, 1), onnx_input(n, 2), onnx_input(n, 3)});
+}
+
+/* ONNX Runtime's form has its inputs in another order, and may give only the first position. */
+static ulna_id lower_runtime_rotary_embedding(onnx_node *n) {
   emitter *e = n->e;
-  ulna_id x = onnx_input(n, 0), tables[2];
-  bool packed = onnx_rank(n, x) == 3, interleaved = onnx_flag(n, "interleaved", false);
-  int32_t heads = onnx_int(n, "num_heads", 0), width = onnx_int(n, "rotary_embedding_dim", 0);
-  if (packed) x = unpack_heads(e, x, heads);
-  for (int i = 0; i < 2; i++) {
-    ulna_id table = onnx_input(n, 1 + i);
-    if (onnx_has_input(n, 3)) table = emit_gather(e, table, onnx_input(n, 3), 0, NEW);
-    tables[i] = emit_unsqueeze(e, table, packed ? 2 : 1, NEW);
+  if (onnx_float(n, "scale", 1) != 1 || onnx_flag(n, "is_packed_batching", false))
+    return onnx_refuse(n, "a scale and packed batches are not supported");
+  ulna_id positions = onnx_input(n, 1);
+  if (onnx_rank(n, positions) < 2) {
+    ulna_id offsets = count_to(e, emit_dim(e, onnx_input(n, 0), -2));
+    positions = plus(e, spread(e, positions, 1), offsets);
   }
-  bool whole = width == 0 || width == known_dim(e, x, 3);
-  ulna_id y =
-      rotate(e, whole ? x : emit_slice(e, x, 3, 0, width, NEW), tables[0], tables[1], interleaved);
-  if (!whole) y = emit_concat(e, IDS(y, emit_slice(e, x, 3, width, INT64_MAX, NEW)), 3, NEW);
-  return packed ? pack_heads(e, y) : y;
-}
-
-/* ---- LinearAttention ---- */
-
-enum { PAST_STATE = 3, DECAY, UPDATE_RATE };
-
-/* [batch, steps, heads * rows * depth] as [batch, steps, heads * repeats, rows, depth]. */
-static ulna_id state_rows(emitter *e, ulna_id x, int32_t heads, int32_t rows, int32_t repeats) {
-  x = unpack_heads(e, x, (int64_t)heads * rows);
-  x = reshaped(e, x, JOIN(e, dims_of(e, x, 0, 2), LIST_OF(e, heads, rows), emit_dim(e, x, 3)));
-  if (repeats == 1) return x;
-  ulna_id sources =
-      combine_with(e, BINARY_DIV, count_to(e, emit_int(e, (int64_t)heads * repeats)), repeats);
-  return emit_gather(e, x, sources, 2, NEW);
-}
-
-/* One step of the recurrence on a state of [batch, heads, key depth, value depth]. */
-static ulna_id update_state(onnx_loop *loop, ulna_id state, const ulna_id *inputs) {
-  emitter *e = &loop->body.e;
-  ulna_id key = loop_slice(loop, inputs[KEY], 1, false);
-  ulna_id value = loop_slice(loop, inputs[VALUE], 1, false);
-  if (inputs[DECAY] != ULNA_NONE)
-    state = times(e, state, loop_slice(loop, inputs[DECAY], 1, false));
-  if (inputs[UPDATE_RATE] != ULNA_NONE)
-    value = times(e, minus(e, value, mat_mul(e, key, state, false)),
-                  loop_slice(loop, inputs[UPDATE_RATE], 1, false));
-  return plus(e, state, times(e, emit_transpose(e, key, INT64S(0, 1, 3, 2), NEW), value));
-}
-
-static void read_linear_inputs(onnx_node *n, ulna_id *inputs) {
-  emitter *e = n->e;
-  enum { GATED = 1, DELTA = 2 };
-  int rule = onnx_choice(n, "update_rule", CHOICES("linear", "gated", "delta", "gated_delta"),
-                         GATED | DELTA);
-  if (onnx_has_input(n, DECAY) != !!(rule & GATED) ||
-      onnx_has_input(n, UPDATE_RATE) != !!(rule & DELTA))
-    onnx_malformed(n, "its decay and beta inputs do not fit its update_rule");
-  int32_t queries = onnx_required_int(n, "q_num_heads"),
-          keys = onnx_required_int(n, "kv_num_heads");
-  int32_t values = onnx_int(n, "v_num_heads", 0);
-  if (!values) values = keys;
-  if (keys < 1 || queries % keys || values % keys) {
-    onnx_malformed(n, "the other numbers of heads must be multiples of kv_num_heads");
-    return;
-  }
-  inputs[QUERY] = state_rows(e, inputs[QUERY], keys, queries / keys, values / keys);
-  inputs[KEY] = state_rows(e, inputs[KEY], keys, 1, values / keys);
-  inputs[VALUE] = state_rows(e, inputs[VALUE], values, 1, 1);
-  if (rule & GATED)
-    inputs[DECAY] =
-        emit_unsqueeze(e, unpack_heads(e, apply(e, UNARY_EXP, inputs[DECAY]), values), 4, NEW);
-  if (rule & DELTA)
-    inputs[UPDATE_RATE] =
-        emit(e, LAYER_UNSQUEEZE, NULL, IDS(inputs[UPDATE_RATE], LIST_OF(e, 3, 4)), NEW);
-}
-
-static ulna_id lower_linear_attention(onnx_node *n) {
-  emitter *e = n->e;
-  onnx_ignore(n, "chunk_size"); /* a hint for parallel forms */
-  ulna_id inputs[UPDATE_RATE + 1];
-  for (int i = 0; i <= UPDATE_RATE; i++) inputs[i] = onnx_input(n, i);
-  read_linear_inputs(n, inputs);
-  ulna_id query = inputs[QUERY], value = inputs[VALUE], first = inputs[PAST_STATE];
-  ulna_id matrix = JOIN(e, emit_dim(e, value, 2), emit_dim(e, query, 4), emit_dim(e, value, 4));
-  if (first == ULNA_NONE)
-    first = filled(e, JOIN(e, emit_dim(e, query, 0), matrix), emit_scalar(e, query, 0));
-
-  onnx_loop loop;
-  loop_begin(&loop, n, emit_dim(e, query, 1), ULNA_NONE);
-  ulna_id state = update_state(&loop, loop_carry(&loop, first, false), inputs);
-  ulna_id read = mat_mul(&loop.body.e, loop_slice(&loop, query, 1, false), state, false);
-  ulna_id results[] = {state, read, state};
-  loop_end(&loop, ULNA_NONE, results, onnx_wants_output(n, 2) ? 3 : 2);
-
-  if (onnx_has_input(n, PAST_STATE)) n->float_type = onnx_input_type(n, PAST_STATE);
-  onnx_set_output(n, 1, results[0]);
-  ulna_id steps = dims_of(e, query, 0, 2);
-  if (onnx_wants_output(n, 2))
-    onnx_set_output(n, 2, reshaped(e, loop_move_steps(n, results[2], 1), JOIN(e, steps, matrix)));
-  n->float_type = onnx_input_type(n, QUERY);
-  ulna_id width = times(e, product_of(e, dims_of(e, query, 2, 4)), emit_dim(e, value, 4));
-  ulna_id y = reshaped(e, loop_move_steps(n, results[1], 1), JOIN(e, steps, width));
-  float scale = onnx_float(n, "scale", 0);
-  return scale == 0 ? over_root_depth(e, y, query) : scaled(e, y, scale);
+  return rotate_input(n, (rotation){onnx_input(n, 2), onnx_input(n, 3), positions});
 }
 
 const onnx_operator onnx_attention_operators[] = {
     {"Attention", lower_attention, 3, 7},
     {"RotaryEmbedding", lower_rotary_embedding, 3, 4},
-    {"LinearAttention", lower_linear_attention, 3, 6},
+    {"com.microsoft.GroupQueryAttention", lower_group_query_attention, 1, 9},
+    {"com.microsoft.RotaryEmbedding", lower_runtime_rotary_embedding, 4, 4},
     {0},
 };

@@ -6,14 +6,14 @@
 enum { OLDEST_OPSET = 7, NEWEST_OPSET = 29, MOST_LISTED = 40 };
 
 static const onnx_operator *const operator_tables[] = {
-    onnx_attention_operators,     onnx_control_operators,     onnx_convolution_operators,
-    onnx_einsum_operators,        onnx_elementwise_operators, onnx_indexing_operators,
-    onnx_loss_operators,          onnx_microsoft_operators,   onnx_movement_operators,
-    onnx_normalization_operators, onnx_packing_operators,     onnx_pooling_operators,
-    onnx_transformer_operators,   onnx_product_operators,     onnx_qlinear_operators,
-    onnx_quantization_operators,  onnx_recurrent_operators,   onnx_reduction_operators,
-    onnx_resize_operators,        onnx_signal_operators,      onnx_source_operators,
-    onnx_vision_operators,
+    onnx_attention_operators,        onnx_control_operators,       onnx_convolution_operators,
+    onnx_einsum_operators,           onnx_elementwise_operators,   onnx_indexing_operators,
+    onnx_linear_attention_operators, onnx_loss_operators,          onnx_microsoft_operators,
+    onnx_movement_operators,         onnx_normalization_operators, onnx_packing_operators,
+    onnx_pooling_operators,          onnx_transformer_operators,   onnx_product_operators,
+    onnx_qlinear_operators,          onnx_quantization_operators,  onnx_recurrent_operators,
+    onnx_reduction_operators,        onnx_resize_operators,        onnx_signal_operators,
+    onnx_source_operators,           onnx_vision_operators,
 };
 
 /* Protobuf has no magic number, but every writer starts with the IR version, and what follows is

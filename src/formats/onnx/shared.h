@@ -23,13 +23,6 @@ ulna_id onnx_softmax(onnx_node *n, int opset, ulna_id x, bool log, ulna_id out);
 ulna_id onnx_normalize(onnx_node *n, normalize_op op, const ulna_id operands[3], int first,
                        int last, float default_epsilon);
 
-/* [batch, steps, heads * depth] as [batch, heads, steps, depth], and back. */
-ulna_id onnx_split_heads(emitter *e, ulna_id x, int64_t heads);
-ulna_id onnx_join_heads(emitter *e, ulna_id x);
-/* Arranges for scores to be divided by the root of the depth: by `scale` if the depth is known, and
- * else in the query that it gives. */
-ulna_id onnx_default_scale(emitter *e, ulna_id query, float *scale);
-
 /* The float product of the node's first two inputs, which are integers with these encodings. */
 ulna_id onnx_dequantized_product(onnx_node *n, const encoding *of_a, const encoding *of_b,
                                  ulna_id bias);

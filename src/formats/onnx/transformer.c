@@ -2,6 +2,7 @@
  * quantiser makes of them. */
 #include <math.h>
 
+#include "formats/onnx/heads.h"
 #include "formats/onnx/shared.h"
 
 static ulna_id plus_input(onnx_node *n, ulna_id x, int index) {
@@ -101,9 +102,9 @@ static ulna_id attend(onnx_node *n, const ulna_id operands[3], ulna_id mask, uln
                   bias == ULNA_NONE ? zero : bias, emit_scalar(e, query, -INFINITY));
   }
   float scale = onnx_float(n, "scale", 0);
-  if (scale == 0) query = onnx_default_scale(e, query, &scale);
+  if (scale == 0) query = default_scale(e, query, &scale);
   layer_params p = {.attention.scale = scale};
-  return onnx_join_heads(e, emit(e, LAYER_ATTENTION, &p, IDS(query, key, operands[2], bias), NEW));
+  return heads_join(e, emit(e, LAYER_ATTENTION, &p, IDS(query, key, operands[2], bias), NEW));
 }
 
 /* Attention on the three projections side by side, with past keys and values stacked in one input.
@@ -115,7 +116,7 @@ static ulna_id attend_projected(onnx_node *n, ulna_id projected, int mask, int p
   ulna_id parts[] = {NEW, NEW, NEW}, sizes = onnx_list(n, "qkv_hidden_sizes");
   emit_many(e, LAYER_SPLIT, &(layer_params){.split.axis = -1}, IDS(projected, sizes), parts, 3);
   for (int i = 0; i < 3; i++) {
-    parts[i] = onnx_split_heads(e, parts[i], onnx_required_int(n, "num_heads"));
+    parts[i] = heads_split(e, parts[i], onnx_required_int(n, "num_heads"));
     if (i == 0 || !onnx_has_input(n, past)) continue;
     ulna_id before = emit_gather(e, onnx_input(n, past), emit_int(e, i - 1), 0, NEW);
     parts[i] = emit_concat(e, IDS(before, parts[i]), 2, NEW);
@@ -153,7 +154,7 @@ static ulna_id lower_multi_head_attention(onnx_node *n) {
       parts[i] = plus(e, parts[i], slice_between(e, onnx_input(n, BIAS), 0, start, end));
       start = end;
     }
-    parts[i] = onnx_split_heads(e, parts[i], onnx_required_int(n, "num_heads"));
+    parts[i] = heads_split(e, parts[i], onnx_required_int(n, "num_heads"));
     if (i > 0 && onnx_has_input(n, PAST + i - 1))
       parts[i] = emit_concat(e, IDS(onnx_input(n, PAST + i - 1), parts[i]), 2, NEW);
   }

@@ -1,0 +1,27 @@
+/* What the attention operators share. */
+#pragma once
+
+#include "formats/onnx/arithmetic.h"
+
+/* [batch, steps, heads * depth] as [batch, steps, heads, depth], and back. */
+ulna_id heads_unpack(emitter *e, ulna_id x, int64_t heads);
+ulna_id heads_pack(emitter *e, ulna_id x);
+/* The same as [batch, heads, steps, depth], and back. */
+ulna_id heads_split(emitter *e, ulna_id x, int64_t heads);
+ulna_id heads_join(emitter *e, ulna_id x);
+
+/* `x` over the root of the last dimension of `of`. */
+ulna_id over_root_depth(emitter *e, ulna_id x, ulna_id of);
+/* Arranges for scores to be divided by the root of the depth: by `scale` if the depth is known, and
+ * else in the query that it gives. */
+ulna_id default_scale(emitter *e, ulna_id query, float *scale);
+
+/* Turns pairs of a head's values by angles that depend on the position. */
+typedef struct rotation {
+  ulna_id cosines, sines; /* [positions, pairs], or [batch, steps, pairs] without `positions` */
+  ulna_id positions;      /* [batch, steps], or ULNA_NONE */
+  bool interleaved;       /* a pair is two neighbours, not one value from each half */
+} rotation;
+
+/* `x` has rank 4, with its heads along axis 1 or 2. Values beyond the pairs stay as they are. */
+ulna_id heads_rotate(emitter *e, ulna_id x, int head_axis, const rotation *r);
