@@ -84,7 +84,7 @@ static void fit_output_shape(onnx_node *n, ulna_id x, ulna_id filter, int rank,
     int64_t output = a ? a->ints[a->count - spatial + i] : w->strides[i];
     double total = (double)w->strides[i] * (double)(input - 1) + p->extra[i] +
                    (double)(size - 1) * w->dilations[i] + 1 - (double)output;
-    if (size == ULNA_OPEN || input == ULNA_OPEN || total < -INT32_MAX / 2 || total > INT32_MAX ||
+    if (size == ULNA_OPEN || input == ULNA_OPEN || total < INT32_MIN * 0.5 || total > INT32_MAX ||
         p->extra[i] < 0 || p->extra[i] > INT32_MAX / 2) {
       onnx_refuse(n, "its padding must follow from sizes that are known before the model runs");
       return;

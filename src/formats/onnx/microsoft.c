@@ -116,7 +116,6 @@ static ulna_id lower_quantized_lstm(onnx_node *n) {
     n->inputs[WEIGHTS + i] = &matrices[i];
   }
   const onnx_operator *lstm = name_find(&n->importer->operators, "LSTM");
-  if (!lstm) return onnx_refuse(n, "LSTM is not supported");
   n->input_count = LSTM_INPUTS;
   n->variant = lstm->variant;
   return lstm->lower(n);
