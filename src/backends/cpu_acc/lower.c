@@ -157,9 +157,17 @@ static value_id integer_unary(draft *d, unary_op op, value_id x, ulna_type type)
   }
 }
 
+static value_id complex_unary(draft *d, unary_op op, value_id x) {
+  value_id real = resized(d, x, 4),
+           imaginary = resized(d, with_integer(d, BINARY_SHIFT_RIGHT, x, 32), 4);
+  if (op == UNARY_ABS) return DRAFT_APPLY(d, d->binary->length, NULL, 4, real, imaginary);
+  return op == UNARY_REAL ? real : imaginary;
+}
+
 static value_id lower_unary(draft *d, const layer_call *call, value_id x) {
   const tensor *input = input_of(call, 0), *output = output_of(call, 0);
   const unary_params *p = &call->params->unary;
+  if (input->type == ULNA_COMPLEX64) return complex_unary(d, p->op, x);
   if (p->op == UNARY_IS_NAN || p->op == UNARY_IS_INF) {
     if (!holds_reals(input)) return draft_constant(d, 0, 1);
     return resized(d, float_unary(d, p->op, 0, 0, to_real(d, x, input)), 1);
@@ -358,6 +366,7 @@ int lower_operand_count(const layer *l) {
 static const char *declines_tensor(const layer_call *call, const tensor *t, bool is_output) {
   layer_kind kind = call->layer->kind;
   size_t size = type_size(t->type);
+  if (t->type == ULNA_COMPLEX64 && kind == LAYER_UNARY) return NULL;
   if (!size || t->type == ULNA_COMPLEX64 || t->type == ULNA_UINT64)
     return "it has no elementwise kernels for 4-bit, uint64 or complex tensors";
   /* Float64 is exact here only where it is chosen, cast to a float, or converted between floats. */

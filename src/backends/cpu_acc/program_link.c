@@ -204,8 +204,10 @@ static bool tabulate(draft *d, value_id id, schedule *s, linker *l) {
   v->nanoseconds = KERNEL_NS;
   v->instruction.kernel = d->bytes->clamp;
   if (find_clamp(results, &v->instruction.constants)) return true;
-  byte_table *table = SCHEDULE_NEW(s, byte_table, 1);
-  if (!table) return false;
+  char *memory = SCHEDULE_NEW(s, char, sizeof(byte_table) + CACHE_LINE);
+  if (!memory) return false;
+  /* Kernels load the table for each vector, and no load should cross a cache line. */
+  byte_table *table = (byte_table *)(memory + -(uintptr_t)memory % CACHE_LINE);
   memcpy(table->values, results, sizeof table->values);
   for (size_t i = 16; i < 256; i++) table->changes[i] = results[i] ^ results[i - 16];
   for (size_t half = 0; half < 256; half += 128) memcpy(table->changes + half, results + half, 16);

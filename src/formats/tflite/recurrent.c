@@ -70,12 +70,11 @@ static ulna_id project(tflite_node *n, const direction *d, ulna_id weights, ulna
 
 /* The range of an activation other than tanh. */
 static output_range clamp_of(tflite_node *n) {
-  int32_t activation = n->options.activation;
-  if (activation < FUSED_NONE || activation > FUSED_RELU6)
-    emit_fail(n->e, unsupported("activation %d is not supported in a cell", (int)activation));
-  if (activation == FUSED_RELU_N1_TO_1) return (output_range){-1, 1};
-  return (output_range){activation == FUSED_NONE ? -INFINITY : 0,
-                        activation == FUSED_RELU6 ? 6 : INFINITY};
+  output_range range = {0};
+  if (!tflite_activation_range(n->options.activation, &range))
+    emit_fail(n->e,
+              unsupported("activation %d is not supported in a cell", (int)n->options.activation));
+  return range;
 }
 
 static bool is_batch_major(const tflite_node *n) {

@@ -59,6 +59,7 @@ KERNEL_TABLE(map_unary_kernels)
 typedef struct map_binary_kernels {
   map_kernel *floats[BINARY_OP_COUNT]; /* add, sub, mul and div clamp to `range` */
   map_kernel *exact;                   /* binary_real on each element, as for quantised operands */
+  map_kernel *length;                  /* of the vector (x, y) */
   map_kernel *int32[BINARY_OP_COUNT], *int64[BINARY_OP_COUNT];
   map_kernel *select8, *select32, *select64;
 } map_binary_kernels;

@@ -51,6 +51,14 @@ KERNEL_INLINE vf divided(const map_constants *k, binary_op op, vf x, vf y) {
   return exact_unless(k, d.ordinary, x, y, op == BINARY_FLOOR_DIV ? d.quotient : rest);
 }
 
+/* Squares only a ratio, so that nothing overflows before the result does. */
+KERNEL_INLINE vf length_of(vf x, vf y) {
+  vf large = vf_max(vf_abs(x), vf_abs(y)), small = vf_min(vf_abs(x), vf_abs(y));
+  vf ratio = vf_select(small == large, vf_splat(1), small / large);
+  return large * vf_sqrt(vf_fma(ratio, ratio, vf_splat(1)));
+}
+
+BINARY_KERNEL(length, vf, length_of(x, y))
 BINARY_KERNEL(add, vf, clamped(k, x + y))
 BINARY_KERNEL(subtract, vf, clamped(k, x - y))
 BINARY_KERNEL(multiply, vf, clamped(k, (x * y)))
@@ -132,6 +140,7 @@ MAP_KERNEL(select64, LANES / 2, 8, {8, 8, 8}) { choose((vi)((vl)vb_load(in[0]) !
 const map_binary_kernels PER_ISA(map_binary_kernels) = {
     .floats = {COMMON_KERNELS(), [BINARY_POW] = power, [BINARY_ATAN2] = angle},
     .exact = exact,
+    .length = length,
     .int32 = {COMMON_KERNELS(32), BITWISE_KERNELS(32)},
     .int64 = {COMMON_KERNELS(64), BITWISE_KERNELS(64)},
     .select8 = select8,

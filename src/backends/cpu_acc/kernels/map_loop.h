@@ -28,7 +28,8 @@ KERNEL_INLINE vb vb_repeat(const void *element, size_t size) {
 
 /* How many of `bytes` lie in vector `index`. */
 KERNEL_INLINE size_t bytes_in_vector(size_t bytes, size_t index) {
-  return MIN(bytes - MIN(bytes, index * VEC_BYTES), VEC_BYTES);
+  if (index) bytes -= MIN(bytes, index * VEC_BYTES);
+  return MIN(bytes, VEC_BYTES);
 }
 
 /* Fewer elements than a group go through buffers of a whole one. */
@@ -80,7 +81,7 @@ KERNEL_INLINE void map_rows(const map_instruction *instruction, const map_place 
         if (form.in[i]) in[i] += advance[i];
       }
     }
-    if (left) map_tail(&k, out, in, left, form, group);
+    if (left) map_tail(&k, out, in, columns % form.group, form, group);
   }
 }
 

@@ -1,0 +1,310 @@
+"""Recurrent operators against LiteRT and ONNX Runtime, over several runs with state."""
+
+import numpy as np
+import onnxruntime
+import pytest
+from onnx import helper, numpy_helper
+
+import ulna
+from support import assert_same, random_array, scaled
+from tflite_writer import (
+    BUILTIN,
+    LiteRT,
+    constant,
+    fed,
+    one_operator,
+    options,
+    result,
+    state,
+    write,
+)
+
+NONE, RELU, RELU6, TANH = 0, 1, 3, 4
+
+
+def assert_follows_litert(rng, graph, backends, tolerance=1e-5, steps=0, merged=False):
+    oracle = LiteRT(write(graph), BUILTIN)
+    if merged:  # LiteRT's own merged output is overwritten by its working values
+        graph.operators[0].options.mergeOutputs = True
+        del graph.operators[0].outputs[1:]
+    ours = ulna.load(write(graph), backends=backends)
+    for _ in range(4):
+        arrays = [random_array(rng, a.shape, a.dtype) for a in graph.arrays]
+        actual, expected = ours.run(*arrays), oracle.run(*arrays)
+        if merged:
+            expected = [np.concatenate(expected, -1)]
+        if steps:
+            np.testing.assert_allclose(actual[0], expected[0].astype(int), rtol=0, atol=steps)
+        else:
+            assert_same(actual, expected, tolerance)
+
+
+def flags(rng, count):
+    return [bool(flag) for flag in rng.integers(0, 2, count)]
+
+
+def sizes(rng, count, most=24):
+    return [int(size) for size in rng.integers(2, most, count)]
+
+
+def floats(rng, *shape):
+    return constant(random_array(rng, shape) / 2)
+
+
+def steps(rng, *shape, dtype="int8", size=1.0):
+    """Symmetric quantised values, each tensor with its own scale."""
+    top = np.iinfo(dtype).max
+    scale = rng.uniform(0.3, 0.6) * size / top
+    return constant(random_array(rng, shape, dtype, (-top, top)), (scale, 0))
+
+
+def sums(rng, count, scale=1e-5):
+    return constant(random_array(rng, count, "int32", (-9000, 9000)), (scale, 0))
+
+
+class LstmForm:
+    """A random choice among the LSTM's features, and its operands in the file's order."""
+
+    def __init__(self, rng, plain):
+        self.cifg, self.peephole, self.projects, self.norm = flags(rng, 4)
+        if plain:
+            self.peephole = self.norm = False
+        self.depth, self.units = sizes(rng, 2)
+        self.width = self.units  # LiteRT overruns its memory when a projection changes the width
+        self.batch = int(rng.integers(1, 4))
+
+    def gates(self, make, count=4, present=True):
+        return [make() if present and (i or not self.cifg) else None for i in range(count)]
+
+    def weights(self, matrix, vector, bias):
+        projection = [matrix(self.width, self.units), bias(self.width)]
+        return [
+            *self.gates(lambda: matrix(self.units, self.depth)),
+            *self.gates(lambda: matrix(self.units, self.width)),
+            *self.gates(lambda: vector(self.units), 3, self.peephole),
+            *self.gates(lambda: bias(self.units)),
+            *(projection if self.projects else [None, None]),
+        ]
+
+    def float_weights(self, rng, hybrid):
+        def matrix(*shape):
+            return (steps if hybrid else floats)(rng, *shape)
+
+        return self.weights(matrix, matrix, lambda count: floats(rng, count))
+
+    def float_states(self):
+        return [state((self.batch, self.width)), state((self.batch, self.units))]
+
+    def input_shape(self, time, time_major):
+        outer = (time, self.batch) if time_major else (self.batch, time)
+        return (*outer, self.depth) if time else (self.batch, self.depth)
+
+
+def lstm_operator(rng, time, time_major, **fields):
+    fields |= {"cellClip": rng.choice([0, 0.7]), "projClip": rng.choice([0, 0.4])}
+    if not time:
+        return "LSTM", options("LSTM", **fields)
+    table = options("UnidirectionalSequenceLSTM", timeMajor=time_major, **fields)
+    return "UNIDIRECTIONAL_SEQUENCE_LSTM", table
+
+
+# A hybrid cell rounds its state, and a last-bit difference may move that by a step.
+HYBRID_TOLERANCE = 5e-3
+
+
+@pytest.mark.parametrize("hybrid", [False, True])
+def test_float_lstm(rng, backends, hybrid):
+    for case in range(scaled(16)):
+        form, time, (time_major, asymmetric) = LstmForm(rng, case % 2), case % 3 * 2, flags(rng, 2)
+        name, table = lstm_operator(
+            rng,
+            time,
+            time_major,
+            fusedActivationFunction=rng.choice([TANH, TANH, RELU6]),
+            asymmetricQuantizeInputs=asymmetric,
+        )
+        x = fed(np.zeros(form.input_shape(time, time_major), "float32"))
+        norm = form.gates(lambda form=form: floats(rng, form.units), present=form.norm)
+        inputs = [x, *form.float_weights(rng, hybrid), *form.float_states(), *norm]
+        graph = one_operator(name, inputs, result(), table)
+        assert_follows_litert(rng, graph, backends, HYBRID_TOLERANCE if hybrid else 2e-5)
+
+
+def test_integer_lstm_has_litert_s_bits(rng, backends):
+    for case in range(scaled(24)):
+        form, time, time_major = LstmForm(rng, case % 2), case % 3 * 2, bool(rng.integers(2))
+        name, table = lstm_operator(rng, time, time_major, fusedActivationFunction=TANH)
+        hidden = (1 / 128, int(rng.integers(-9, 9)))
+
+        def words(count):
+            return steps(rng, count, dtype="int16")
+
+        inputs = [
+            fed(np.zeros(form.input_shape(time, time_major), "int8"), (rng.uniform(0.01, 0.05), 5)),
+            *form.weights(lambda *shape: steps(rng, *shape), words, lambda n: sums(rng, n)),
+            state((form.batch, form.width), "int8", hidden),
+            state((form.batch, form.units), "int16", (2.0 ** -rng.integers(9, 16), 0)),
+            *form.gates(lambda form=form: words(form.units), present=form.norm),
+        ]
+        between = [result("int16", (rng.uniform(2e-4, 9e-4), 0)) for _ in range(4)]
+        # This scale holds every product of two gates: LiteRT's results stray once they saturate.
+        between.append(result("int8", (0.009, 3) if form.projects else hidden))
+        graph = one_operator(name, inputs, result("int8", hidden), table, between)
+        # The layer norm's inverse root is exact, where LiteRT's is an approximation.
+        assert_follows_litert(rng, graph, backends, steps=int(form.norm))
+
+
+@pytest.mark.parametrize("quantized", [False, True])
+def test_basic_lstm(rng, backends, quantized):
+    batch, depth, units = sizes(rng, 3)
+    byte, cell, gate = ("uint8", (1 / 128, 128)), ("int16", (2.0**-11, 0)), ("int16", (2.0**-12, 0))
+    weights, bias = floats(rng, 4 * units, depth + units), floats(rng, 4 * units)
+    if quantized:
+        weights = constant(random_array(rng, weights.shape, "uint8"), (0.004, 120))
+        bias = sums(rng, 4 * units, 0.004 / 128)
+    else:
+        byte = cell = gate = ("float32", None)
+    x, hidden = (fed(np.zeros((batch, size), byte[0]), byte[1]) for size in (depth, units))
+    inputs = [x, hidden, weights, bias, state((batch, units), *cell)]
+    outputs = [result(*byte), result(*cell), result(*byte), result(*gate)]
+    table = options("LSTM", fusedActivationFunction=TANH, kernelType=1)
+    graph = one_operator("LSTM", inputs, outputs, table)
+    graph.outputs = outputs[: 1 if quantized else 2]
+    assert_follows_litert(rng, graph, backends, steps=int(quantized))
+
+
+def test_bidirectional_lstm(rng, backends):
+    for case in range(scaled(8)):
+        form, (time_major, merged) = LstmForm(rng, case % 2), flags(rng, 2)
+        shape = form.input_shape(3, time_major)
+        x, extra = (fed(np.zeros(shape, "float32")) for _ in range(2))
+        inputs = [x, *form.float_weights(rng, False), *form.float_weights(rng, False)]
+        inputs += [*form.float_states(), *form.float_states(), extra if case % 3 else None]
+        for _ in range(2):
+            inputs += form.gates(lambda f=form: floats(rng, f.units, f.depth), 4, case % 3 == 1)
+        fields = {"fusedActivationFunction": TANH, "timeMajor": time_major}
+        table = options("BidirectionalSequenceLSTM", **fields)
+        graph = one_operator("BIDIRECTIONAL_SEQUENCE_LSTM", inputs, [result(), result()], table)
+        assert_follows_litert(rng, graph, backends, merged=merged)
+
+
+@pytest.mark.parametrize("hybrid", [False, True])
+def test_rnn(rng, backends, hybrid):
+    matrix = steps if hybrid else floats
+    for case in range(scaled(12)):
+        if hybrid and case % 3 == 2:  # LiteRT's hybrid bidirectional RNN overruns its memory
+            continue
+        (batch, depth, units), (time_major, merged, extra) = sizes(rng, 3, 12), flags(rng, 3)
+        fields = {"fusedActivationFunction": rng.choice([NONE, RELU, TANH])}
+        outer = [(batch,), *[(3, batch) if time_major else (batch, 3)] * 2][case % 3]
+        inputs, outputs = [fed(np.zeros((*outer, depth), "float32"))], [result()]
+        for _ in range(max(case % 3, 1)):
+            inputs += [matrix(rng, units, depth), matrix(rng, units, units), floats(rng, units)]
+            inputs.append(state((batch, units)))
+        if case % 3 == 0:
+            name, table = "RNN", options("RNN", **fields)
+        elif case % 3 == 1:
+            name = "UNIDIRECTIONAL_SEQUENCE_RNN"
+            table = options("SequenceRNN", timeMajor=time_major, **fields)
+        else:
+            name, fields["mergeOutputs"] = "BIDIRECTIONAL_SEQUENCE_RNN", merged
+            table = options("BidirectionalSequenceRNN", timeMajor=time_major, **fields)
+            more = [fed(inputs[0].array), matrix(rng, units, depth), matrix(rng, units, depth)]
+            inputs += more if extra else [None] * 3
+            outputs += [] if merged else [result()]
+        graph = one_operator(name, inputs, outputs, table)
+        assert_follows_litert(rng, graph, backends, HYBRID_TOLERANCE if hybrid else 1e-5)
+
+
+@pytest.mark.parametrize("form", ["float", "hybrid", "integer"])
+def test_svdf(rng, backends, form):
+    for _ in range(scaled(6)):
+        (batch, depth, units, memory), rank = sizes(rng, 4), int(rng.integers(1, 3))
+        filters, matrix = units * rank, floats if form == "float" else steps
+        x, features = np.zeros((batch, depth), "float32"), matrix(rng, filters, depth)
+        if form == "integer":
+            weights = steps(rng, filters, memory, dtype="int16", size=2)
+            weights.array //= 64  # as converters do, so that LiteRT's 32-bit sums hold
+            inputs = [fed(x.astype("int8"), (0.02, -3)), features, weights, sums(rng, units)]
+            inputs.append(state((batch, filters * memory), "int16", (0.001, 0)))
+            output = result("int8", (0.001, -128))
+        else:
+            inputs = [fed(x), features, matrix(rng, filters, memory), floats(rng, units)]
+            inputs.append(state((batch, filters * memory)))
+            output = result()
+        table = options("SVDF", rank=rank, fusedActivationFunction=RELU)
+        graph = one_operator("SVDF", inputs, output, table)
+        assert_follows_litert(rng, graph, backends, steps=int(form == "integer"))
+
+
+ACTIVATIONS = {
+    "LSTM": ["HardSigmoid", "Softsign", "Relu"],
+    "GRU": ["HardSigmoid", "Tanh"],
+    "RNN": ["Relu"],
+}
+
+
+def onnx_cell(rng, kind):
+    """A random one-node model, its inputs, and the names of its outputs."""
+    (time, batch), (depth, units) = sizes(rng, 2, 7), sizes(rng, 2, 40)
+    direction = str(rng.choice(["forward", "reverse", "bidirectional"]))
+    ways, rows = 1 + (direction == "bidirectional"), {"LSTM": 4, "GRU": 3, "RNN": 1}[kind] * units
+    attributes = {"hidden_size": units, "direction": direction}
+    shapes = {"W": (ways, rows, depth), "R": (ways, rows, units), "B": (ways, 2 * rows)}
+    constants = {name: random_array(rng, shape) / 4 for name, shape in shapes.items()}
+    feeds = {"X": random_array(rng, (time, batch, depth))}
+    feeds["lengths"] = random_array(rng, batch, "int32", (1, time))
+    feeds["h"] = random_array(rng, (ways, batch, units))
+    names, outputs = ["X", "W", "R", "B", "lengths", "h"], ["Y", "Y_h"]
+    if kind == "LSTM":
+        feeds["c"] = random_array(rng, (ways, batch, units))
+        constants["P"] = random_array(rng, (ways, 3 * units))
+        names, outputs = [*names, "c", "P"], [*outputs, "Y_c"]
+        attributes["input_forget"] = int(rng.random() < 0.3)
+    if kind == "GRU":
+        attributes["linear_before_reset"] = int(rng.integers(2))
+    if rng.random() < 0.3:
+        attributes["clip"] = 0.6
+    if rng.random() < 0.3:
+        attributes["activations"] = ACTIVATIONS[kind] * ways
+        attributes |= {"activation_alpha": [0.3] * ways, "activation_beta": [0.4] * ways}
+    names = [name if i < 3 or rng.random() < 0.5 else "" for i, name in enumerate(names)]
+    feeds = {name: array for name, array in feeds.items() if name in names}
+    graph = helper.make_graph(
+        [helper.make_node(kind, names, outputs, **attributes)],
+        kind,
+        [
+            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(a.dtype), a.shape)
+            for name, a in feeds.items()
+        ],
+        [helper.make_tensor_value_info(name, 1, None) for name in outputs],
+        [numpy_helper.from_array(a, name) for name, a in constants.items() if name in names],
+    )
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 14)], ir_version=8)
+    return model.SerializeToString(), feeds
+
+
+@pytest.mark.parametrize("kind", ["LSTM", "GRU", "RNN"])
+def test_onnx(rng, backends, kind):
+    settings = onnxruntime.SessionOptions()
+    settings.intra_op_num_threads = 1
+    for _ in range(scaled(20)):
+        model, feeds = onnx_cell(rng, kind)
+        expected = onnxruntime.InferenceSession(model, settings).run(None, feeds)
+        assert_same(ulna.load(model, backends=backends).run(*feeds.values()), expected)
+
+
+@pytest.mark.parametrize("length", [-1, 4])
+def test_a_length_outside_the_sequence_is_an_error(rng, backends, length):
+    net = ulna.Network()
+    gates, lengths = net.input((3, 1, 2), "float32"), net.input((1,), "int32")
+    weights = net.constant(random_array(rng, (2, 2)))
+    net.outputs = [net.recurrent(gates, weights, *[None] * 7, lengths, kind="rnn")]
+    with pytest.raises(ulna.Error, match=f"sequence length {length} is not from 0 to 3"):
+        net.build(backends=backends).run(random_array(rng, (3, 1, 2)), np.int32([length]))
+
+
+def test_weights_that_do_not_fit_the_gates_are_refused(rng):
+    net = ulna.Network()
+    with pytest.raises(ulna.Error, match="not a matrix for 4 gates"):
+        net.recurrent(net.input((3, 1, 6), "float32"), net.constant(random_array(rng, (6, 2))))
