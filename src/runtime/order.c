@@ -88,7 +88,8 @@ static layer_role first_role(orderer *o, const layer *l) {
   if (!follows_from_shapes(o, l)) return is_direct(o, l) ? ROLE_DIRECT : ROLE_BACKEND;
   bool planned = is_tiny_arithmetic(o, l);
   for (int i = 0; i < l->output_count; i++)
-    if (l->outputs[i] != ULNA_NONE) o->tensors[l->outputs[i]] = (tensor_facts){true, planned};
+    if (l->outputs[i] != ULNA_NONE)
+      o->tensors[l->outputs[i]] = (tensor_facts){.from_shapes = true, .planned = planned};
   return planned ? ROLE_PLANNED : ROLE_BACKEND;
 }
 
