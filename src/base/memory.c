@@ -18,10 +18,10 @@ enum { HUGE_PAGE = 2 << 20, FIRST_BLOCK = 4 << 10, LARGEST_BLOCK = 256 << 10 };
 static void *heap_allocate(void *user, size_t size, size_t alignment) {
   (void)user;
   /* Huge pages make first touches several times cheaper, and weights stream with few TLB misses. */
-  bool huge = size >= HUGE_PAGE;
+  size_t huge = (size + HUGE_PAGE / 2) / HUGE_PAGE * HUGE_PAGE;
   void *memory;
-  if (posix_memalign(&memory, huge ? HUGE_PAGE : alignment, size) != 0) return NULL;
-  if (huge) (void)madvise(memory, size / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
+  if (posix_memalign(&memory, huge ? HUGE_PAGE : alignment, MAX(size, huge)) != 0) return NULL;
+  if (huge) (void)madvise(memory, huge, MADV_HUGEPAGE);
   return memory;
 }
 
@@ -80,6 +80,13 @@ void *region_array(region *r, size_t count, size_t size) {
 }
 
 void *region_data(region *r, size_t size) { return take(r, size, CACHE_LINE); }
+
+bool region_reserve(region *r, size_t size) {
+  if (!SHARE_BLOCKS || size <= MAX(r->left, LARGEST_BLOCK)) return true;
+  r->next = add_block(r, size);
+  r->left = r->next ? size : 0;
+  return r->next;
+}
 
 void *region_copy(region *r, const void *bytes, size_t size) {
   void *memory = take(r, size, _Alignof(max_align_t));

@@ -24,6 +24,8 @@ void *region_array(region *r, size_t count, size_t size);
 #define REGION_NEW(r, type, count) ((type *)region_array(r, count, sizeof(type)))
 /* Like memory_allocate, for tensor data and packed weights. */
 void *region_data(region *r, size_t size);
+/* Says that about this much is to come, so that it can lie in one block. False on failure. */
+bool region_reserve(region *r, size_t size);
 void *region_copy(region *r, const void *bytes, size_t size);
 /* A NUL-terminated copy of `length` bytes. */
 char *region_text(region *r, const char *text, size_t length);

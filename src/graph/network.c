@@ -3,6 +3,8 @@
 
 #include "graph/copy.h"
 
+#define WORTH_DROPPING ((size_t)256 << 10)
+
 ulna_status network_add_tensor(network *net, const tensor *t, ulna_id *id) {
   static const tensor blank = {.shape.rank = ULNA_OPEN};
   *id = ULNA_NONE;
@@ -130,5 +132,11 @@ ulna_status network_fold(network *net, const layer *l) {
   ulna_status status = compute(net->module, &call);
   for (int i = 0; status && i < l->output_count; i++)
     if (output_of(&call, i)) output_of(&call, i)->data = NULL;
+  /* The inputs are seldom needed again, and come back from the file if they are. */
+  for (int i = 0; !layer_has(l, VIEW) && i < l->input_count; i++)
+    for (size_t f = 0; input_of(&call, i) && f < net->module->files.count; f++)
+      if (ulna_tensor_size(input_of(&call, i)) >= WORTH_DROPPING)
+        file_drop_pages(&net->module->files.items[f], input_of(&call, i)->data,
+                        ulna_tensor_size(input_of(&call, i)));
   return layer_blame(l, status);
 }

@@ -262,6 +262,27 @@ static void fused_blocks(void **state) {
   }
 }
 
+/* Quantised weights that are large enough to stay so. */
+static void compact_weights(void **state) {
+  (void)state;
+  for (int seed = 0; seed < test_rounds(40); seed++) {
+    product_case c = start_case(seed);
+    test_net *net = c.net;
+    c.kind = seed % 2 ? NIBBLE_WEIGHTS : BYTE_WEIGHTS;
+    c.constant = true;
+    int64_t rows = NET_ONE_OF(net, 1, 3, 5, 33), depth = NET_ONE_OF(net, 160, 512, 800),
+            columns = 36000 / depth;
+    bool transpose_b = net_pick(net, 0, 1);
+    add_param(&c, (ulna_param)ULNA_FLAG("transpose_b", transpose_b));
+    ulna_tensor weights =
+        make_weights(&c, transpose_b ? SHAPE(columns, depth) : SHAPE(depth, columns), 0, depth);
+    ulna_id y = add_product(&c, "MatMul", net_input(net, activations(&c, SHAPE(rows, depth))),
+                            weights, columns);
+    NET_LAYER(net, "Binary", READS(y, net_input(net, activations(&c, SHAPE(rows, columns)))));
+    net_check(net, TOLERANCE);
+  }
+}
+
 /* Layers that share weights each keep their own bias and scales. */
 static void shared_weights(void **state) {
   (void)state;
@@ -278,8 +299,8 @@ static void shared_weights(void **state) {
 
 int main(void) {
   const struct CMUnitTest tests[] = {
-      cmocka_unit_test(convolutions), cmocka_unit_test(transposed_convolutions),
+      cmocka_unit_test(convolutions),    cmocka_unit_test(transposed_convolutions),
       cmocka_unit_test(matrix_products), cmocka_unit_test(fused_blocks),
-      cmocka_unit_test(shared_weights)};
+      cmocka_unit_test(compact_weights), cmocka_unit_test(shared_weights)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -12,6 +12,7 @@ typedef struct planner {
   const layer **absorber; /* likewise: the earlier layer whose steps do its work, or NULL */
   const int32_t *maker;   /* for each tensor, the position of its layer in this partition, or -1 */
   const int32_t *first_reader;
+  const struct rounded_input *rounded; /* see products/rounding.c */
 } planner;
 
 /* How CpuAcc runs one kind of layer. */

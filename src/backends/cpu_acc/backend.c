@@ -46,6 +46,22 @@ static void index_tensors(const partition *part, compiled_partition *c) {
   }
 }
 
+/* Packed weights that share one block get huge pages, which makes loading several times faster. */
+static size_t packed_size_guess(const compile_request *request) {
+  const partition *part = &request->partition;
+  size_t total = 0;
+  for (size_t i = part->first; i < part->end; i++) {
+    const layer *l = &part->network->layers.items[i];
+    if (l->kind != LAYER_CONV && l->kind != LAYER_TRANSPOSED_CONV && l->kind != LAYER_MAT_MUL)
+      continue;
+    const tensor *weights = &request->hints[l->inputs[1]];
+    size_t size = type_is_float(weights->type) ? ulna_tensor_count(weights) * sizeof(float)
+                                               : ulna_tensor_size(weights);
+    if (weights->data) total += (size + size / 16) / (size_t)MAX(part->readers[l->inputs[1]], 1);
+  }
+  return total;
+}
+
 static ulna_status compile(const compile_request *request, void **compiled) {
   const partition *part = &request->partition;
   const network *net = part->network;
@@ -60,6 +76,7 @@ static ulna_status compile(const compile_request *request, void **compiled) {
   compile_request own = *request;
   if (!(own.memos = REGION_NEW(r, const void *, net->tensors.count))) return out_of_memory();
   index_tensors(part, c);
+  if (!region_reserve(r, packed_size_guess(request))) return out_of_memory();
   for (size_t i = 0; i < count; i++) {
     const layer *l = &net->layers.items[part->first + i];
     layer_call call = network_call(net, l);

@@ -67,9 +67,8 @@ typedef struct gemm_call {
   size_t header_stride; /* between its rows */
   const finish *finish;
   bool cold; /* the weights are not in cache yet */
-  /* Up to two blocks of floats laid out as the output, added before the clamp; then NULL. One may
-   * be the output itself, to go on with an earlier sum. */
-  const char *addends[3];
+  /* Floats laid out as the output, added before the clamp; or NULL. It may be the output itself. */
+  const char *addend;
   const int32_t *pixel_terms; /* one for each pixel, added to its integer sums; or NULL */
   /* For FINISH_SCALED: how the input was rounded, as one entry or one for each pixel. */
   const input_encoding *encodings;
@@ -82,12 +81,39 @@ typedef struct gemm_kernels {
   void (*multiply[WORD_FORMATS])(const gemm_call *call); /* WORD_QUAD may be NULL */
   /* For WORD_QUAD: `factor` times the sum of each pixel's runs of `length` bytes. */
   void (*sum_pixels)(const gemm_call *call, size_t length, int32_t factor, int32_t *terms);
-  /* Turns `lanes` columns of `words` words, `from_stride` bytes apart, into rows of one vector,
-   * `to_stride` bytes apart. Stores each column's sum if they are integers. */
-  void (*interleave)(word_format format, const char *from, size_t from_stride, size_t words,
-                     char *to, size_t to_stride, int32_t *sums);
+  /* Turns up to `lanes` columns, each a line of `words` words, into lines of one vector. Stores
+   * each column's sum if they are integers. */
+  void (*interleave)(word_format format, grid from, size_t columns, size_t words, grid to,
+                     int32_t *sums);
+  /* For WORD_QUAD: makes a panel, and its sums, of `depth` lines with a byte for each column. */
+  void (*stack_quads)(grid from, size_t columns, size_t depth, grid to, int32_t *sums);
 } gemm_kernels;
 DOT_KERNEL_TABLE(gemm_kernels)
+
+/* ---- Quantised weights with float inputs ----
+ *
+ * A compact panel is a series of blocks. Each has a row of scales, perhaps a row of float zero
+ * points, and rows of words whose signed fields, from the lowest, are `block` steps' weights. */
+
+#define LONGEST_COMPACT_BLOCK 128
+
+typedef struct compact_format {
+  size_t bits, block;
+  bool has_zeros;
+} compact_format;
+
+static inline size_t compact_block_rows(const compact_format *f) {
+  return 1 + f->has_zeros + f->block * f->bits / 32;
+}
+
+typedef struct compact_kernels {
+  /* Makes a float panel of `steps` steps, which are whole blocks. */
+  void (*expand)(const compact_format *format, const char *panel, size_t columns, size_t steps,
+                 char *to);
+  /* Multiplies one panel with one run, a pixel at a time, with no such detour. */
+  void (*multiply)(const compact_format *format, const gemm_call *call);
+} compact_kernels;
+KERNEL_TABLE(compact_kernels)
 
 /* ---- Depthwise convolutions ----
  *
@@ -185,8 +211,8 @@ typedef struct staging_kernels {
   void (*convert[CONVERSIONS])(const convert_call *call);
   /* Repeats a word over `size` bytes of each line. */
   void (*fill)(char *data, ptrdiff_t line, size_t lines, size_t size, uint32_t word);
-  /* Widens `*min` and `*max` to cover the values. A NaN counts as infinity. */
-  void (*measure)(const float *values, size_t count, float *min, float *max);
+  /* The range of the values and 0. A NaN counts as infinity. */
+  output_range (*measure)(const float *values, size_t count);
   /* Rounds floats to flipped bytes, or to the floats that those bytes stand for. */
   void (*round_to_bytes)(const float *values, size_t count, input_encoding e, uint8_t flip,
                          uint8_t *to);

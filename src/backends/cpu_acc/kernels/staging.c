@@ -1,6 +1,6 @@
 /* Copying, converting, padding and rounding the inputs of products. */
 #include "backends/cpu_acc/kernels/product.h"
-#include "backends/cpu_acc/kernels/vec.h"
+#include "backends/cpu_acc/kernels/vec_lines.h"
 
 typedef uint8_t half_bytes __attribute__((vector_size(VEC_BYTES / 2)));
 
@@ -64,44 +64,41 @@ static void fill(char *data, ptrdiff_t line, size_t lines, size_t size, uint32_t
   }
 }
 
-static void measure(const float *values, size_t count, float *min, float *max) {
-  /* The padding of the last vector is 0, which every range includes anyway. */
-  vf low[2] = {vf_splat(*min), vf_splat(*min)}, high[2] = {vf_splat(*max), vf_splat(*max)};
-  vi magnitude = {0};
-  for (size_t at = 0; at < count; at += 2 * LANES) {
-    UNROLLED for (size_t i = 0; i < 2; i++) {
-      size_t start = MIN(at + i * LANES, count);
-      vf x = vf_load_n(values + start, MIN(count - start, LANES));
-      low[i] = vf_below(low[i], x);
-      high[i] = vf_above(high[i], x);
-      magnitude = vi_max(magnitude, (vi)vf_abs(x));
-    }
+/* As integers, the largest float is the largest signed value and the lowest the largest unsigned.
+ */
+static output_range measure(const float *values, size_t count) {
+  vi high = {0}, low = {0};
+  size_t whole = count / LANES * LANES;
+  for (size_t at = 0; at <= whole; at += LANES) {
+    vi bits = (vi)(at < whole ? vf_load(values + at) : vf_load_n(values + at, count - whole));
+    high = vi_max(high, bits);
+    low = vi_max(low, bits ^ INT32_MIN);
   }
-  low[0] = vf_below(low[0], low[1]);
-  high[0] = vf_above(high[0], high[1]);
-  high[0] = vf_select(magnitude > (vi)vf_splat(INFINITY), vf_splat(INFINITY), high[0]);
-  float least = *min, most = *max;
-  for (size_t i = 0; i < LANES; i++) {
-    least = MIN(least, low[0][i]);
-    most = MAX(most, high[0][i]);
-  }
-  *min = least;
-  *max = most;
+  vi infinity = (vi)vf_splat(INFINITY);
+  return (output_range){-vf_largest((vf)vi_min(low, infinity))[0],
+                        vf_largest((vf)vi_min(high, infinity))[0]};
+}
+
+KERNEL_INLINE void round_vector(const vector_output *o, const float *values, size_t count, vf scale,
+                                uint8_t *to) {
+  vf steps[4];
+  UNROLLED for (size_t i = 0; i < 4; i++) steps[i] =
+      i * LANES < count ? vf_load_n(values + i * LANES, MIN(count - i * LANES, LANES)) / scale
+                        : (vf){0};
+  vb_store_n(to, vb_round(o, steps[0], steps[1], steps[2], steps[3]), count);
 }
 
 static void round_to_bytes(const float *values, size_t count, input_encoding e, uint8_t flip_mask,
                            uint8_t *to) {
-  vector_output o = vector_output_of(&(byte_output){e.zero_point, 0, UINT8_MAX, flip_mask});
-  for (size_t at = 0; at < count; at += VEC_BYTES) {
-    vf steps[4];
-    UNROLLED for (size_t i = 0; i < 4; i++) {
-      size_t start = MIN(at + i * LANES, count);
-      steps[i] =
-          isnan(e.scale) ? (vf){0} : vf_load_n(values + start, MIN(count - start, LANES)) / e.scale;
-    }
-    vb_store_n(to + at, vb_round(&o, steps[0], steps[1], steps[2], steps[3]),
-               MIN(count - at, VEC_BYTES));
+  if (isnan(e.scale)) { /* the results are NaN whatever the bytes */
+    memset(to, 0, count);
+    return;
   }
+  vector_output o = vector_output_of(&(byte_output){e.zero_point, 0, UINT8_MAX, flip_mask});
+  size_t at = 0;
+  for (; at + VEC_BYTES <= count; at += VEC_BYTES)
+    round_vector(&o, values + at, VEC_BYTES, vf_splat(e.scale), to + at);
+  if (at < count) round_vector(&o, values + at, count - at, vf_splat(e.scale), to + at);
 }
 
 static void round_to_floats(const float *values, size_t count, input_encoding e, float *to) {

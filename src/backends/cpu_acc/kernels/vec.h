@@ -40,6 +40,8 @@
 #define VEC_REGISTERS 16
 #endif
 #define LANES ((size_t)VEC_BYTES / 4)
+/* The width of a panel of packed weights. */
+#define PANEL_VECTORS (VEC_REGISTERS / 8)
 
 typedef float vf __attribute__((vector_size(VEC_BYTES)));
 typedef int32_t vi __attribute__((vector_size(VEC_BYTES)));

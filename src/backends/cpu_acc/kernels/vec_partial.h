@@ -2,12 +2,18 @@
 #pragma once
 
 /* Two fixed-size moves that may overlap cover any length, with no call and no loop. */
+KERNEL_INLINE void copy_ends(void *to, const void *from, size_t n, size_t piece) {
+  memcpy(to, from, piece);
+  memcpy((char *)to + n - piece, (const char *)from + n - piece, piece);
+}
+
 KERNEL_INLINE void copy_short(void *to, const void *from, size_t n) {
-  UNROLLED for (size_t piece = VEC_BYTES / 2; piece > 0; piece /= 2) {
-    if (n < piece || n >= 2 * piece) continue;
-    memcpy(to, from, piece);
-    memcpy((char *)to + n - piece, (const char *)from + n - piece, piece);
-  }
+  if (n > VEC_BYTES) __builtin_unreachable();
+  if (VEC_BYTES > 16 && n >= 16) copy_ends(to, from, n, 16);
+  else if (n >= 8) copy_ends(to, from, n, 8);
+  else if (n >= 4) copy_ends(to, from, n, 4);
+  else if (n >= 2) copy_ends(to, from, n, 2);
+  else if (n) copy_ends(to, from, n, 1);
 }
 
 KERNEL_INLINE vb vb_load_n(const void *p, size_t n) {

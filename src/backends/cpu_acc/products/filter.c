@@ -7,6 +7,7 @@
 #define MOST_FLOAT_TAPS 256
 /* Depthwise weights are repeated over at most this many blocks so that a line is one run. */
 #define LONGEST_PERIOD 32
+#define FEWEST_COMPACT_WEIGHTS 32768
 #define MOST_PHASES 4096
 
 static size_t greatest_divisor(size_t a, size_t b) { return b ? greatest_divisor(b, a % b) : a; }
@@ -85,7 +86,7 @@ static bool steps_fit(const layer_call *call) {
 
 static const char *declines_exact(const layer_call *call) {
   const tensor *input = input_of(call, 0), *output = output_of(call, 0);
-  output_range range = product_range(call);
+  output_range range = product_options_of(call).range;
   if (!type_is_byte(input->type) && (input->type != ULNA_INT16 || zero_point_of(input, 0)))
     return "it multiplies 8-bit inputs, and int16 ones with zero point 0";
   if (ulna_type_bits(input_of(call, 1)->type) > 8)
@@ -186,15 +187,11 @@ static ulna_status describe_window(const layer_call *call, filter *f) {
   return NULL;
 }
 
-static size_t phase_count(const filter_layout *l) {
-  return l->axes[DEPTH].phases * l->axes[HEIGHT].phases * l->axes[WIDTH].phases;
-}
-
 /* ---- Arithmetic ---- */
 
 static finish choose_finish(const layer_call *call, product_arithmetic arithmetic) {
   const tensor *output = output_of(call, 0);
-  finish f = {.range = product_range(call), .element_size = type_size(output->type)};
+  finish f = {.range = product_options_of(call).range, .element_size = type_size(output->type)};
   if (type_is_float(output->type)) {
     f.kind = arithmetic == PRODUCT_REAL ? FINISH_FLOATS : FINISH_SCALED;
   } else if (!is_quantized(output)) {
@@ -318,6 +315,25 @@ static void merge_groups(filter *f) {
   l->matrices = f->groups /= merged;
 }
 
+/* Large quantised weights stay as they are, since reading them is most of the work. */
+static void keep_compact(const tensor *weights, filter_layout *l) {
+  const ulna_quantization *q = &weights->quantization;
+  size_t bits = (size_t)ulna_type_bits(weights->type);
+  if (bits > 8 || ulna_tensor_count(weights) < FEWEST_COMPACT_WEIGHTS) return;
+  bool along_column =
+      q->count > 1 && split_around(&weights->shape, q->axis, q->axis).inner == l->element_stride;
+  if (q->count > 1 && along_column != (q->block > 0)) return;
+  size_t block = greatest_divisor(greatest_divisor(along_column ? (size_t)q->block : 0, l->inputs),
+                                  LONGEST_COMPACT_BLOCK);
+  if (block < 16) return;
+  int32_t middle = type_min(weights->type) ? 0 : 1 << (bits - 1);
+  l->compact.bits = bits;
+  l->compact.block = block;
+  for (size_t i = 0; i < (q->zero_points ? q->count : 1); i++)
+    l->compact.has_zeros |= zero_point_of(weights, i) != middle;
+  l->panel_rows = l->inputs / block * compact_block_rows(&l->compact);
+}
+
 static void choose_dense(const layer_call *call, bool constant, filter *f) {
   const gemm_kernels *kernels = gemm_kernels_for(f->isa);
   filter_layout *l = &f->layout;
@@ -340,10 +356,11 @@ static void choose_dense(const layer_call *call, bool constant, filter *f) {
   l->runs = l->axes[HEIGHT].taps * l->axes[WIDTH].taps / across;
   l->run_length = across * l->channels;
   l->steps = divide_up(l->run_length, per_word);
-  size_t rows = l->side ? (l->side + 2) * (l->side + 2) * l->channels
-                        : l->runs * l->steps + (l->format != WORD_FLOAT);
+  l->panel_rows = l->side ? (l->side + 2) * (l->side + 2) * l->channels : l->runs * l->steps;
+  if (constant && call->layer->kind == LAYER_MAT_MUL && l->format == WORD_FLOAT)
+    keep_compact(input_of(call, 1), l);
   size_t row_size = round_up(l->columns, kernels->lanes) * sizeof(float);
-  l->matrix_size = size_multiply(rows, row_size);
+  l->matrix_size = size_multiply(l->panel_rows + (l->format != WORD_FLOAT), row_size);
   f->weights_size = size_multiply(l->matrices, l->matrix_size);
   f->header_stride = l->matrices * row_size;
   f->headers_size = header_rows(f->finish.kind) * f->header_stride;
@@ -358,7 +375,7 @@ ulna_status filter_choose(const layer_call *call, isa level, bool constant, filt
   f->finish = choose_finish(call, f->arithmetic);
   TRY(describe_window(call, f));
   l->channels = l->axes[DEPTH].taps * l->inputs;
-  l->columns = phase_count(l) * l->outputs;
+  l->columns = filter_phases(l) * l->outputs;
   if (!choose_depthwise(call, f)) choose_dense(call, constant, f);
   return NULL;
 }

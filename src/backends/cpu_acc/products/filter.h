@@ -35,7 +35,8 @@ typedef struct filter_layout {
   /* A matrix serves one group, several that are `merged`, or one entry of a MatMul's batch. */
   size_t matrices, merged;
   size_t channels, columns; /* that a matrix reads of each pixel, and that it makes */
-  size_t runs, run_length, steps;
+  size_t runs, run_length, steps, panel_rows;
+  compact_format compact;       /* no bits unless quantised weights stay so for a float input */
   size_t side;                  /* of Winograd's tiles */
   size_t width, period, planes; /* of depthwise blocks */
   quad_order order;
@@ -69,15 +70,8 @@ static inline bool filter_joins_pixels(const filter *f) {
   return l->axes[WIDTH].stride == 1 && l->period * l->width % f->groups == 0;
 }
 
-static inline output_range product_range(const layer_call *call) {
-  const layer_params *p = call->params;
-  if (call->layer->kind == LAYER_MAT_MUL) return p->mat_mul.range;
-  return call->layer->kind == LAYER_CONV ? p->conv.range : p->transposed_conv.range;
-}
-
-static inline input_rounding product_rounding(const layer_call *call) {
-  return call->layer->kind == LAYER_CONV ? call->params->conv.rounding
-                                         : call->params->transposed_conv.rounding;
+static inline size_t filter_phases(const filter_layout *l) {
+  return l->axes[DEPTH].phases * l->axes[HEIGHT].phases * l->axes[WIDTH].phases;
 }
 
 /* Why CpuAcc cannot run the layer, or NULL. It may find a reason only once the shapes are known. */

@@ -53,10 +53,10 @@ static image_source convolution_source(planner *p, const layer_call *call, const
   image_source source = {call->layer->inputs[0], (size_t)input->shape.dims[0],
                          .encodings_id = ULNA_NONE};
   if (f->arithmetic == PRODUCT_ROUNDED) {
-    input_rounding rounding = product_rounding(call);
+    input_rounding rounding = product_options_of(call).rounding;
     source.encodings_per_image = rounding != ROUND_INPUT_WHOLE;
-    schedule_rounding(p->s, f, rounding, ulna_tensor_count(input),
-                      source.encodings_per_image ? source.images : 1, &source);
+    plan_rounding(p, f, rounding, ulna_tensor_count(input),
+                  source.encodings_per_image ? source.images : 1, &source);
   }
   schedule_depth(p->s, f, geometry, &source);
   return source;
@@ -147,8 +147,8 @@ static ulna_status plan_mat_mul(planner *p, const layer_call *call, const void *
     size_t count = ulna_tensor_count(a);
     source.encoding_per_row = call->params->mat_mul.rounding != ROUND_INPUT_WHOLE;
     source.encodings_per_image = source.encoding_per_row && source.matrix_of ? (size_t)g.rows : 0;
-    schedule_rounding(p->s, f, call->params->mat_mul.rounding, count,
-                      source.encoding_per_row ? count / (size_t)g.depth : 1, &source);
+    plan_rounding(p, f, call->params->mat_mul.rounding, count,
+                  source.encoding_per_row ? count / (size_t)g.depth : 1, &source);
   }
   stage s = begin_stage(p, call, f, &rows, &one);
   absorb_followers(p, &s);

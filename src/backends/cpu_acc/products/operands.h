@@ -14,8 +14,8 @@ void schedule_packing(schedule *s, const layer_call *call, stage *into);
 
 /* Adds a step that rounds a float source in `units` equal parts, and makes the result the source.
  */
-void schedule_rounding(schedule *s, const filter *f, input_rounding rounding, size_t count,
-                       size_t units, image_source *source);
+void plan_rounding(planner *p, const filter *f, input_rounding rounding, size_t count, size_t units,
+                   image_source *source);
 
 /* Adds a step that puts the planes of each window side by side in the channels, and makes the
  * result the source. `geometry` is the packed one. */

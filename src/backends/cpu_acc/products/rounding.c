@@ -2,6 +2,8 @@
 #include "backends/cpu_acc/products/operands.h"
 
 #define ELEMENTS_PER_NS 6.0
+#define CACHED_ELEMENTS 4096
+#define MOST_TOGETHER 16
 
 typedef struct rounding_args {
   const filter *filter;
@@ -17,29 +19,61 @@ static void rounding_task(const void *args, size_t task, void *scratch) {
   const rounding_args *a = args;
   const filter *f = a->filter;
   const staging_kernels *kernels = staging_kernels_for(f->isa);
-  for (size_t i = part_start(a->units, a->tasks, task);
-       i < part_start(a->units, a->tasks, task + 1); i++) {
-    const float *values = a->input + i * a->unit_size;
-    char *to = a->output + i * a->unit_size * f->input_size;
-    float min = 0, max = 0;
-    kernels->measure(values, a->unit_size, &min, &max);
-    input_encoding e = input_encoding_of(a->rounding, min, max);
-    if (f->input_size == 1)
-      kernels->round_to_bytes(values, a->unit_size, e, f->flip, (uint8_t *)to);
-    else kernels->round_to_floats(values, a->unit_size, e, (float *)to);
-    a->encodings[i] = (input_encoding){e.scale, e.zero_point - f->flip};
+  size_t end = part_start(a->units, a->tasks, task + 1),
+         together = CLAMP(CACHED_ELEMENTS / MAX(a->unit_size, 1), 1, MOST_TOGETHER);
+  /* Several units go through each phase together, so that the CPU overlaps their latencies. */
+  for (size_t first = part_start(a->units, a->tasks, task); first < end; first += together) {
+    size_t count = MIN(together, end - first);
+    output_range ranges[MOST_TOGETHER];
+    input_encoding *encodings = a->encodings + first;
+    for (size_t i = 0; i < count; i++)
+      ranges[i] = kernels->measure(a->input + (first + i) * a->unit_size, a->unit_size);
+    for (size_t i = 0; i < count; i++)
+      encodings[i] = input_encoding_of(a->rounding, ranges[i].min, ranges[i].max);
+    for (size_t i = 0, at = first * a->unit_size; i < count; i++, at += a->unit_size) {
+      if (f->input_size == 1)
+        kernels->round_to_bytes(a->input + at, a->unit_size, encodings[i], f->flip,
+                                (uint8_t *)a->output + at);
+      else
+        kernels->round_to_floats(a->input + at, a->unit_size, encodings[i],
+                                 (float *)a->output + at);
+      encodings[i].zero_point -= f->flip;
+    }
   }
 }
 
-void schedule_rounding(schedule *s, const filter *f, input_rounding rounding, size_t count,
-                       size_t units, image_source *source) {
-  size_t tasks = schedule_tasks(s, (double)count / ELEMENTS_PER_NS, units);
-  rounding_args *a = schedule_step(s, (step){"round", rounding_task, .tasks = tasks}, sizeof *a);
-  if (!a) return;
-  *a = (rounding_args){f, rounding, .units = units, count / units, tasks};
-  schedule_use(s, &a->input, source->id);
-  source->id = schedule_temporary(s, count * f->input_size);
-  source->encodings_id = schedule_temporary(s, units * sizeof(input_encoding));
-  schedule_use(s, &a->output, source->id);
-  schedule_use(s, &a->encodings, source->encodings_id);
+/* The newest rounding. Attention's three projections, for one, round the same tensor. */
+typedef struct rounded_input {
+  const rounding_args *args;
+  buffer_id from, to, encodings;
+} rounded_input;
+
+static const rounded_input *add_step(schedule *s, rounding_args wanted, buffer_id from) {
+  size_t count = wanted.units * wanted.unit_size;
+  wanted.tasks = schedule_tasks(s, (double)count / ELEMENTS_PER_NS, wanted.units);
+  rounded_input *r = SCHEDULE_NEW(s, rounded_input, 1);
+  rounding_args *a =
+      schedule_step(s, (step){"round", rounding_task, .tasks = wanted.tasks}, sizeof *a);
+  if (!a) return NULL;
+  *a = wanted;
+  *r = (rounded_input){a, from, schedule_temporary(s, count * a->filter->input_size),
+                       schedule_temporary(s, a->units * sizeof(input_encoding))};
+  schedule_use(s, &a->input, from);
+  schedule_use(s, &a->output, r->to);
+  schedule_use(s, &a->encodings, r->encodings);
+  return r;
+}
+
+void plan_rounding(planner *p, const filter *f, input_rounding rounding, size_t count, size_t units,
+                   image_source *source) {
+  const rounded_input *r = p->rounded;
+  bool same = r && r->from == source->id && r->args->rounding == rounding &&
+              r->args->units == units && r->args->filter->input_size == f->input_size &&
+              r->args->filter->flip == f->flip;
+  if (!same)
+    r = p->rounded =
+        add_step(p->s, (rounding_args){f, rounding, .units = units, count / units}, source->id);
+  if (!r) return;
+  source->id = r->to;
+  source->encodings_id = r->encodings;
 }

@@ -6,6 +6,8 @@
 /* The part of a float panel that is reused from cache by all pixels before the next part. */
 #define PANEL_PART_BYTES ((size_t)160 << 10)
 #define NEAREST_CACHE_BYTES ((size_t)24 << 10)
+/* Up to here, decoding compact weights for each pixel beats expanding them once. */
+#define MOST_UNEXPANDED_PIXELS 3
 /* A core issues about two vector multiplies a cycle, at 3 GHz or more. */
 #define MULTIPLY_NS 0.14
 
@@ -74,25 +76,42 @@ static void run_conversion(const stage *s, const stage_job *job) {
 
 /* ---- Matrix products ---- */
 
-/* Multiplies a float panel that is too large for the cache in parts. */
-static void multiply_in_parts(const gemm_kernels *kernels, const gemm_call *whole,
-                              size_t most_steps) {
+static size_t panel_width(const filter *f) {
+  const gemm_kernels *kernels = gemm_kernels_for(f->isa);
+  return kernels->panel_vectors * kernels->lanes;
+}
+
+/* Multiplies a float panel in parts: it is too large for the cache, or is expanded into `work`. */
+static void multiply_in_parts(const filter *f, const gemm_call *whole, char *work) {
+  const gemm_kernels *kernels = gemm_kernels_for(f->isa);
+  const compact_format *compact = &f->layout.compact;
   finish unclamped = *whole->finish;
   unclamped.range = (output_range){-INFINITY, INFINITY};
-  size_t row_size = round_up(whole->columns, kernels->lanes) * sizeof(float);
-  size_t runs = MAX(most_steps / whole->steps, 1),
-         steps = divide_up(whole->steps, divide_up(whole->steps, most_steps));
+  size_t row_size = round_up(whole->columns, kernels->lanes) * sizeof(float),
+         most = PANEL_PART_BYTES / sizeof(float) / panel_width(f);
+  size_t runs = MAX(most / whole->steps, 1),
+         steps = divide_up(whole->steps, divide_up(whole->steps, most));
+  if (compact->bits)
+    steps = whole->pixels < 32 ? LONGEST_COMPACT_BLOCK : round_up(steps, LONGEST_COMPACT_BLOCK);
   for (size_t run = 0; run < whole->runs; run += runs) {
     for (size_t at = 0; at < whole->steps; at += steps) {
       gemm_call g = *whole;
       g.input.data += 4 * at;
       g.offsets += run;
-      g.panels += (run * whole->steps + at) * row_size;
       g.runs = MIN(runs, whole->runs - run);
       g.steps = MIN(steps, whole->steps - at);
+      if (compact->bits) {
+        compact_kernels_for(f->isa)->expand(
+            compact, g.panels + at / compact->block * compact_block_rows(compact) * row_size,
+            g.columns, g.steps, work);
+        g.panels = work;
+        g.cold = false;
+      } else {
+        g.panels += (run * whole->steps + at) * row_size;
+      }
       if (run || at) {
         g.header = NULL;
-        g.addends[0] = g.output.data;
+        g.addend = g.output.data;
       }
       if (run + runs < whole->runs || at + steps < whole->steps) g.finish = &unclamped;
       kernels->multiply[WORD_FLOAT](&g);
@@ -100,35 +119,44 @@ static void multiply_in_parts(const gemm_kernels *kernels, const gemm_call *whol
   }
 }
 
-static void multiply(const filter *f, gemm_call call, int32_t *work) {
-  gemm_call *g = &call;
-  const gemm_kernels *kernels = gemm_kernels_for(f->isa);
-  size_t width = kernels->panel_vectors * kernels->lanes,
-         most_steps = PANEL_PART_BYTES / sizeof(float) / width;
-  if (g->width == 1 || (g->input.line == (ptrdiff_t)g->width * g->input.pixel &&
-                        g->output.line == (ptrdiff_t)g->width * g->output.pixel)) {
-    g->input.pixel = g->width == 1 ? g->input.line : g->input.pixel;
-    g->output.pixel = g->width == 1 ? g->output.line : g->output.pixel;
+/* Makes lines that follow each other evenly one line. */
+static void join_lines(gemm_call *g) {
+  if (g->width == 1) {
+    g->input.pixel = g->input.line;
+    g->output.pixel = g->output.line;
+  }
+  if (g->input.line == (ptrdiff_t)g->width * g->input.pixel &&
+      g->output.line == (ptrdiff_t)g->width * g->output.pixel)
     g->width = g->pixels;
-  }
+}
+
+static void multiply(const filter *f, gemm_call g, char *work) {
+  const gemm_kernels *kernels = gemm_kernels_for(f->isa);
+  const filter_layout *l = &f->layout;
+  size_t width = panel_width(f);
+  join_lines(&g);
   if (f->weight_zero) {
-    kernels->sum_pixels(g, f->layout.run_length, -f->weight_zero, work);
-    g->pixel_terms = work;
+    kernels->sum_pixels(&g, l->run_length, -f->weight_zero, (int32_t *)work);
+    g.pixel_terms = (int32_t *)work;
   }
-  if (f->layout.format != WORD_FLOAT || g->runs * g->steps <= most_steps * 3 / 2 ||
-      g->pixels <= kernels->tile_rows) {
-    kernels->multiply[f->layout.format](g);
+  bool large = l->format == WORD_FLOAT &&
+               l->panel_rows * width * sizeof(float) > PANEL_PART_BYTES * 3 / 2 &&
+               g.pixels > kernels->tile_rows;
+  if (!large && !l->compact.bits) {
+    kernels->multiply[l->format](&g);
     return;
   }
-  for (size_t column = 0; column < g->columns; column += width) {
-    gemm_call panel = *g;
+  for (size_t column = 0; column < g.columns; column += width) {
+    gemm_call panel = g;
     size_t offset = column * sizeof(float);
-    panel.columns = MIN(g->columns - column, width);
-    panel.panels += offset * g->runs * g->steps;
+    panel.columns = MIN(g.columns - column, width);
+    panel.panels += offset * l->panel_rows;
     panel.header += offset;
     panel.output.data += offset;
-    if (panel.addends[0]) panel.addends[0] += offset;
-    multiply_in_parts(kernels, &panel, most_steps);
+    if (panel.addend) panel.addend += offset;
+    if (l->compact.bits && g.pixels <= MOST_UNEXPANDED_PIXELS)
+      compact_kernels_for(f->isa)->multiply(&l->compact, &panel);
+    else multiply_in_parts(f, &panel, work);
   }
 }
 
@@ -154,30 +182,30 @@ static void run_matrix(const pipeline *p, const stage *s, const stage_job *job, 
       .offsets = s->offsets,
       .runs = l->runs,
       .steps = l->steps,
-      .panels = s->weights + matrix * l->matrix_size + 4 * job->first_channel * l->runs * l->steps,
+      .panels = s->weights + matrix * l->matrix_size + 4 * job->first_channel * l->panel_rows,
       .columns = job->channels == s->channels ? l->columns : job->channels,
       .header = s->headers + matrix * (f->header_stride / l->matrices) + 4 * job->first_channel,
       .header_stride = f->header_stride,
       .finish = &s->finish,
       .cold = job->cold,
       .encoding_per_pixel = source->encoding_per_row};
-  g.addends[0] = addend_for(p, s, g.output.data);
+  g.addend = addend_for(p, s, g.output.data);
   if (f->arithmetic == PRODUCT_ROUNDED)
     g.encodings = p->encodings +
                   (source->image_of ? source->image_of[job->image] : job->image) *
                       source->encodings_per_image +
                   (source->encoding_per_row ? job->y : 0);
-  if (width) multiply(f, g, (int32_t *)job->work);
+  if (width) multiply(f, g, job->work);
   if (width * f->fold == job->width) return;
 
   /* The last folded pixel of each line is only partly there. */
   g.input.data += (ptrdiff_t)width * g.input.pixel;
   g.output.data += (ptrdiff_t)width * g.output.pixel;
-  g.addends[0] = addend_for(p, s, g.output.data);
+  g.addend = addend_for(p, s, g.output.data);
   g.width = 1;
   g.pixels = job->rows;
   g.columns = job->width % f->fold * s->channels;
-  multiply(f, g, (int32_t *)job->work);
+  multiply(f, g, job->work);
 }
 
 /* ---- Winograd ---- */
@@ -302,6 +330,9 @@ void stage_run(const pipeline *p, const stage *s, const stage_job *job) {
 
 size_t stage_work_size(const stage *s, size_t rows, size_t width) {
   const filter_layout *l = &s->filter->layout;
+  if (l->compact.bits)
+    return MIN(l->steps * sizeof(float) * panel_width(s->filter),
+               PANEL_PART_BYTES + LONGEST_COMPACT_BLOCK * sizeof(float) * panel_width(s->filter));
   if (s->converts || !l->side) return s->filter->weight_zero ? rows * width * sizeof(int32_t) : 0;
   const gemm_kernels *gemm = gemm_kernels_for(s->filter->isa);
   size_t tiles = divide_up(rows, l->side) * divide_up(width, l->side),

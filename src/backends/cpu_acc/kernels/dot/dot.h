@@ -110,13 +110,3 @@ KERNEL_INLINE void transpose_words(vi square[LANES]) {
     UNROLLED for (size_t i = 0; i < LANES; i++) square[i] = zipped[i];
   }
 }
-
-KERNEL_INLINE int32_t vi_total(vi v) {
-#if defined(KERNEL_AVX512)
-  return _mm512_reduce_add_epi32((__m512i)v);
-#else
-  int32_t total = 0;
-  UNROLLED for (size_t i = 0; i < LANES; i++) total += v[i];
-  return total;
-#endif
-}

@@ -2,10 +2,10 @@
 #include "backends/cpu_acc/kernels/bounded_output.h"
 #include "backends/cpu_acc/kernels/dot/dot.h"
 #include "backends/cpu_acc/kernels/product.h"
+#include "backends/cpu_acc/kernels/vec_lines.h"
 
 /* A full tile's sums, one row of weights and one input word fill the registers. Narrower panels
  * take more rows, up to what the general registers can address. */
-#define PANEL_VECTORS (VEC_REGISTERS / 8)
 #define FULL_ROWS 6
 #define MOST_ROWS 8
 
@@ -169,9 +169,9 @@ KERNEL_INLINE void multiply_step(tile t, const ptrdiff_t *inputs, const char *wo
 KERNEL_INLINE void finish_floats(tile t, const gemm_call *g, const pass *p, tile_sums *sums) {
   const ptrdiff_t *outputs = p->batch->outputs + t.at;
   size_t last = t.vectors - 1, tail = p->columns - last * LANES;
-  for (const char *const *addends = g->addends; *addends; addends++) {
+  if (g->addend) {
     UNROLLED for (size_t r = 0; r < t.rows; r++) {
-      const char *addend = *addends + (p->output - g->output.data) + outputs[r];
+      const char *addend = g->addend + (p->output - g->output.data) + outputs[r];
       UNROLLED for (size_t v = 0; v < last; v++) sums->real[r][v] +=
           vf_load(addend + v * VEC_BYTES);
       sums->real[r][last] += vf_load_n(addend + last * VEC_BYTES, tail);
@@ -297,32 +297,64 @@ static void sum_pixels(const gemm_call *g, size_t length, int32_t factor, int32_
           sums = dot_quads(sums, vi_load(input + at), (vi)ones);
         sums = dot_quads(sums, (vi)vb_load_n(input + whole, length - whole), (vi)ones);
       }
-      terms[first + i] = (int32_t)((uint32_t)vi_total(sums) * (uint32_t)factor);
+      terms[first + i] = (int32_t)((uint32_t)vi_total(sums)[0] * (uint32_t)factor);
     }
   }
 }
 #endif
 
-static void interleave(word_format format, const char *from, size_t from_stride, size_t words,
-                       char *to, size_t to_stride, int32_t *sums) {
-  vi total = {0};
-  for (size_t word = 0; word < words; word += LANES) {
-    vi square[LANES];
-    UNROLLED for (size_t i = 0; i < LANES; i++) square[i] =
-        vi_load(from + i * from_stride + 4 * word);
-    transpose_words(square);
-    UNROLLED for (size_t i = 0; i < LANES; i++) {
-      if (word + i == words) break;
-      vi_store(to + (word + i) * to_stride,
-               format == WORD_PAIR ? pairs_arrange(square[i]) : square[i]);
-      if (format == WORD_PAIR) total = dot_pairs(total, (vi)vs_splat(1), pairs_arrange(square[i]));
+KERNEL_INLINE vi add_word_parts(word_format format, vi total, vi words) {
 #if defined(KERNEL_DOT)
-      if (format == WORD_QUAD) total = dot_quads(total, (vi)vb_splat(1), square[i]);
+  if (format == WORD_QUAD) return dot_quads(total, (vi)vb_splat(1), words);
 #endif
-    }
+  return format == WORD_PAIR ? dot_pairs(total, (vi)vs_splat(1), words) : total;
+}
+
+KERNEL_INLINE vi interleave_square(word_format format, grid from, size_t columns, size_t words,
+                                   grid to, vi total) {
+  vi square[LANES];
+  UNROLLED for (size_t i = 0; i < LANES; i++) square[i] =
+      i < columns ? (vi)vb_load_n(from.data + (ptrdiff_t)i * from.line, 4 * words) : (vi){0};
+  transpose_words(square);
+  UNROLLED for (size_t i = 0; i < LANES; i++) {
+    vi row = format == WORD_PAIR ? pairs_arrange(square[i]) : square[i];
+    if (i < words) vi_store(to.data + (ptrdiff_t)i * to.line, row);
+    total = add_word_parts(format, total, row);
+  }
+  return total;
+}
+
+static void interleave(word_format format, grid from, size_t columns, size_t words, grid to,
+                       int32_t *sums) {
+  vi total = {0};
+  for (size_t word = 0; word < words;
+       word += LANES, from.data += VEC_BYTES, to.data += (ptrdiff_t)LANES * to.line) {
+    if (columns == LANES && words - word >= LANES)
+      total = interleave_square(format, from, LANES, LANES, to, total);
+    else total = interleave_square(format, from, columns, MIN(words - word, LANES), to, total);
   }
   if (format != WORD_FLOAT) vi_store(sums, total);
 }
+
+#if defined(KERNEL_DOT)
+static void stack_quads(grid from, size_t columns, size_t depth, grid to, int32_t *sums) {
+  for (size_t column = 0; column < columns; column += LANES) {
+    vi total = {0};
+    for (size_t k = 0; k < depth; k += 4) {
+      vu words = {0};
+      UNROLLED for (size_t i = 0; i < 4; i++) {
+        if (k + i >= depth) continue;
+        vb bytes = vb_load_n(from.data + (ptrdiff_t)(k + i) * from.line + column,
+                             MIN(columns - column, LANES));
+        words |= (vu)vi_load_u8(&bytes) << (8 * i);
+      }
+      vi_store(to.data + (ptrdiff_t)(k / 4) * to.line + 4 * column, (vi)words);
+      total = add_word_parts(WORD_QUAD, total, (vi)words);
+    }
+    vi_store(sums + column, total);
+  }
+}
+#endif
 
 const gemm_kernels PER_ISA(gemm_kernels) = {
     .lanes = LANES,
@@ -334,6 +366,7 @@ const gemm_kernels PER_ISA(gemm_kernels) = {
     .quad_type = QUAD_TYPE,
     .multiply[WORD_QUAD] = multiply_quads,
     .sum_pixels = sum_pixels,
+    .stack_quads = stack_quads,
 #endif
     .interleave = interleave,
 };
