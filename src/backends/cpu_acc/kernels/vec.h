@@ -23,8 +23,13 @@
 #include "backends/cpu_acc/kernels/byte_output.h"
 #include "backends/cpu_acc/kernels/dispatch.h"
 
+#if defined(__SANITIZE_ADDRESS__) /* checks in every unrolled copy take minutes to compile */
+#define KERNEL_INLINE static inline
+#define UNROLLED
+#else
 #define KERNEL_INLINE static inline __attribute__((always_inline))
 #define UNROLLED _Pragma("GCC unroll 32")
+#endif
 
 #if defined(KERNEL_AVX512)
 #define VEC_BYTES 64

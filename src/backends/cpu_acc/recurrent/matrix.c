@@ -34,8 +34,9 @@ static void pack_vector(const gemm_kernels *kernels, const cell_matrix *m, const
     chunk chunks[MOST_LANES] = {0};
     int32_t sums[MOST_LANES];
     for (size_t i = 0; i < count; i++) read_chunk(weights, format, row + i, word, &chunks[i]);
-    kernels->interleave(format, (const char *)chunks, sizeof(chunk),
-                        MIN(CHUNK_WORDS, m->steps - word), to + word * stride, stride, sums);
+    kernels->interleave(format, (grid){(char *)chunks, .line = sizeof(chunk)}, count,
+                        MIN(CHUNK_WORDS, m->steps - word),
+                        (grid){to + word * stride, .line = (ptrdiff_t)stride}, sums);
   }
 }
 
