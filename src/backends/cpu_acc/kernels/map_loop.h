@@ -81,7 +81,8 @@ KERNEL_INLINE void map_rows(const map_instruction *instruction, const map_place 
         if (form.in[i]) in[i] += advance[i];
       }
     }
-    if (left) map_tail(&k, out, in, columns % form.group, form, group);
+    /* Spelling out the tail's length lets the compiler drop the moves that cannot happen. */
+    if (left) map_tail(&k, out, in, form.group == 2 ? 1 : columns % form.group, form, group);
   }
 }
 
