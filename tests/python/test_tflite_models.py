@@ -75,6 +75,15 @@ def test_whole_model(models, name):
             assert_same(ours, reference, 0)
 
 
+def svdf_output(litert, operator):
+    """LiteRT's output, but saturated where its 32-bit sum has wrapped around."""
+    weights, bias, history = (litert.get_tensor(i).astype(np.int64) for i in operator.inputs[2:])
+    sums = (history.reshape(-1, *weights.shape) * weights).reshape(len(history), len(bias), -1)
+    sums = sums.sum(-1) + bias
+    output = litert.get_tensor(operator.outputs[0])
+    return np.where(sums == sums.astype(np.int32), output, np.clip(sums, -128, 127))
+
+
 @pytest.mark.parametrize("name", [name for name in QUANTISED if "hybrid" not in name])
 def test_layer_by_layer(models, name):
     network, model = ulna.Network.load(models / name), parsed(name)
@@ -98,7 +107,8 @@ def test_layer_by_layer(models, name):
         if not whole_is_exact and all(network.tensor(i).quantization for i in inputs):
             assert_same(network.build(backends=BACKENDS[0]).run(*given), results)
         for i, actual in zip(outputs, results, strict=True):
-            steps = np.abs(actual.astype(np.int64) - litert.get_tensor(i)).max()
+            expected = svdf_output(litert, operator) if kind == "SVDF" else litert.get_tensor(i)
+            steps = np.abs(actual.astype(np.int64) - expected).max()
             if steps > 1:
                 far[position, kind] = int(steps)
     assert not far
