@@ -4,7 +4,7 @@
 #include <string.h>
 
 /* Handing a task to another core and fetching its data there cost about a microsecond. */
-#define SHORTEST_TASK_NS 2500.0
+#define SHORTEST_TASK_NS 3000.0
 /* Beyond one task a thread, more only help to even out unequal cores. */
 #define BALANCED_TASK_NS 40000.0
 #define MOST_TASKS_A_THREAD 8

@@ -3,11 +3,10 @@
 
 #include "support.h"
 
-#define TOLERANCE 1e-4
-
 /* How a layer's numbers are stored. */
 typedef enum numerics {
   FLOATS,
+  HALVES,
   HALF_WEIGHTS,
   BYTE_WEIGHTS,
   NIBBLE_WEIGHTS,
@@ -38,9 +37,15 @@ static product_case start_case(int seed) {
   return c;
 }
 
+/* A float16 result may round the other way. */
+static void check_case(const product_case *c) {
+  net_check(c->net, c->kind == HALVES ? 0x1p-10 : 1e-4);
+}
+
 static ulna_tensor activations(const product_case *c, ulna_shape shape) {
   test_net *net = c->net;
-  if (c->kind <= ROUNDED_INPUT) return plain_tensor(ULNA_FLOAT32, shape);
+  if (c->kind <= ROUNDED_INPUT)
+    return plain_tensor(c->kind == HALVES ? ULNA_FLOAT16 : ULNA_FLOAT32, shape);
   if (c->kind == WIDE_INPUT) return net_quantized(net, ULNA_INT16, shape, 4.0F / 32768, 0);
   bool is_signed = net_pick(net, 0, 1);
   return net_quantized(net, is_signed ? ULNA_INT8 : ULNA_UINT8, shape, 4.0F / 128,
@@ -53,6 +58,7 @@ static ulna_tensor make_weights(const product_case *c, ulna_shape shape, int axi
   float size = 1 / sqrtf((float)depth);
   switch (c->kind) {
   case FLOATS: return net_fill(net, plain_tensor(ULNA_FLOAT32, shape), -size, size);
+  case HALVES:
   case HALF_WEIGHTS:
     return net_fill(net, plain_tensor(net_pick(net, 0, 3) ? ULNA_FLOAT16 : ULNA_BFLOAT16, shape),
                     -size, size);
@@ -178,7 +184,7 @@ static void check_convolutions(const char *type, int rounds) {
     shape.dims[spatial + 1] = groups * inputs;
     add_convolution(&c, type, net_input(net, activations(&c, shape)), groups, groups * outputs,
                     spatial < 3 ? NET_ONE_OF(net, 0, 0, 3, 5) : 0);
-    net_check(net, TOLERANCE);
+    check_case(&c);
   }
 }
 
@@ -199,7 +205,8 @@ static void matrix_products(void **state) {
     test_net *net = c.net;
     int64_t rows = NET_ONE_OF(net, 1, 2, 7, 13, 30),
             columns = NET_ONE_OF(net, 1, 5, 16, 50, 64, 100);
-    int64_t depth = NET_ONE_OF(net, 1, 3, 16, 37, c.kind == FLOATS ? 4100 : 130),
+    int64_t depth = NET_ONE_OF(net, 1, 3, 16, 37,
+                               c.kind == FLOATS || c.kind == WIDE_INPUT ? 4100 : 130),
             batch = net_pick(net, 1, 3);
     bool transpose_a = net_pick(net, 0, 3) == 0, transpose_b = net_pick(net, 0, 1),
          batched = net_pick(net, 0, 2) == 0;
@@ -211,7 +218,7 @@ static void matrix_products(void **state) {
     add_param(&c, (ulna_param)ULNA_FLAG("transpose_b", transpose_b));
     add_product(&c, "MatMul", net_input(net, activations(&c, a)),
                 make_weights(&c, b, transpose_b ? 1 : 2, depth), columns);
-    net_check(net, TOLERANCE);
+    check_case(&c);
   }
 }
 
@@ -258,7 +265,31 @@ static void fused_blocks(void **state) {
                             style == 4 ? 3 : 1);
       x = add_follower(&c, x, first);
     }
-    net_check(net, TOLERANCE);
+    check_case(&c);
+  }
+}
+
+/* Wide enough for Winograd's tiles on every instruction set, with the largest sums that bytes give,
+ * and for 16-bit sums that int32 cannot hold. */
+static void wide_windows(void **state) {
+  (void)state;
+  for (int seed = 0; seed < test_rounds(12); seed++) {
+    product_case c = start_case(seed);
+    test_net *net = c.net;
+    c.kind = (numerics[]){PER_CHANNEL, ASYMMETRIC, CHANNEL_ZERO_POINTS, WIDE_INPUT}[seed % 4];
+    c.constant = true;
+    int64_t inputs = c.kind == WIDE_INPUT ? 150 : NET_ONE_OF(net, 66, 128),
+            side = c.kind == WIDE_INPUT ? 5 : 22;
+    ulna_tensor x = activations(&c, SHAPE(1, side, side + 1, inputs)),
+                w = make_weights(&c, SHAPE(70, 3, 3, inputs), 0, 9 * inputs);
+    if (seed % 12 == 4) {
+      double top = x.type == ULNA_INT8 ? 127 : 255;
+      x = net_fill(net, x, top - 1, top);
+      w = net_fill(net, net_quantized(net, ULNA_INT8, w.shape, 4e-6F, 0), 126, 127);
+    }
+    add_param(&c, (ulna_param)ULNA_CHOICE("padding", "same"));
+    add_product(&c, "Conv", net_input(net, x), w, 70);
+    check_case(&c);
   }
 }
 
@@ -279,7 +310,7 @@ static void compact_weights(void **state) {
     ulna_id y = add_product(&c, "MatMul", net_input(net, activations(&c, SHAPE(rows, depth))),
                             weights, columns);
     NET_LAYER(net, "Binary", READS(y, net_input(net, activations(&c, SHAPE(rows, columns)))));
-    net_check(net, TOLERANCE);
+    check_case(&c);
   }
 }
 
@@ -301,6 +332,7 @@ int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(convolutions),    cmocka_unit_test(transposed_convolutions),
       cmocka_unit_test(matrix_products), cmocka_unit_test(fused_blocks),
-      cmocka_unit_test(compact_weights), cmocka_unit_test(shared_weights)};
+      cmocka_unit_test(wide_windows),    cmocka_unit_test(compact_weights),
+      cmocka_unit_test(shared_weights)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,6 +1,7 @@
 /* Copying, converting, padding and rounding the inputs of products. */
 #include "backends/cpu_acc/kernels/product.h"
 #include "backends/cpu_acc/kernels/vec_lines.h"
+#include "base/half.h"
 
 typedef uint8_t half_bytes __attribute__((vector_size(VEC_BYTES / 2)));
 
@@ -54,6 +55,12 @@ static void flip(const convert_call *c) { convert(CONVERT_FLIP, c); }
 static void bytes_to_int16(const convert_call *c) { convert(CONVERT_BYTES_TO_INT16, c); }
 static void bytes_to_floats(const convert_call *c) { convert(CONVERT_BYTES_TO_FLOATS, c); }
 static void halves_to_floats(const convert_call *c) { convert(CONVERT_HALVES_TO_FLOATS, c); }
+
+static void floats_to_halves(const float *values, size_t count, uint16_t *to) {
+  size_t at = 0;
+  for (; at + LANES <= count; at += LANES) vf_store_f16(to + at, vf_load(values + at));
+  for (; at < count; at++) to[at] = float16_from_float(values[at]);
+}
 
 static void fill(char *data, ptrdiff_t line, size_t lines, size_t size, uint32_t word) {
   vb pattern = (vb)vi_splat((int32_t)word);
@@ -112,6 +119,7 @@ static void round_to_floats(const float *values, size_t count, input_encoding e,
 
 const staging_kernels PER_ISA(staging_kernels) = {
     {copy, flip, bytes_to_int16, bytes_to_floats, halves_to_floats},
+    floats_to_halves,
     fill,
     measure,
     round_to_bytes,

@@ -1,138 +1,13 @@
 /* Choosing a filter's method and layout from the layer's types and shapes and the CPU. */
-#include "backends/cpu_acc/products/filter.h"
-
-#include <stdlib.h>
+#include "backends/cpu_acc/products/sums.h"
 
 /* Float sums of this many byte products are exact. */
 #define MOST_FLOAT_TAPS 256
 /* Depthwise weights are repeated over at most this many blocks so that a line is one run. */
 #define LONGEST_PERIOD 32
 #define FEWEST_COMPACT_WEIGHTS 32768
-#define MOST_PHASES 4096
 
 static size_t greatest_divisor(size_t a, size_t b) { return b ? greatest_divisor(b, a % b) : a; }
-
-/* ---- What integers can hold ---- */
-
-static int64_t largest_size(const tensor *t, size_t entry) {
-  return MAX(type_max(t->type) - zero_point_of(t, entry),
-             zero_point_of(t, entry) - type_min(t->type));
-}
-
-static void matrix_shape(const layer_call *call, filter_layout *l) {
-  const ulna_shape *shape = &input_of(call, 1)->shape;
-  l->matrices = l->element_stride = 1;
-  if (call->layer->kind != LAYER_MAT_MUL) {
-    l->outputs = (size_t)shape->dims[0];
-    l->inputs = (size_t)shape_last(shape);
-    l->channel_stride = (size_t)shape_product(shape, 1, shape->rank);
-    return;
-  }
-  size_t last = (size_t)shape_last(shape),
-         other = shape->rank > 1 ? (size_t)shape->dims[shape->rank - 2] : 1;
-  bool by_rows = shape->rank == 1 || call->params->mat_mul.transpose_b;
-  l->matrices = (size_t)shape_product(shape, 0, shape->rank - 2);
-  l->outputs = by_rows ? other : last;
-  l->inputs = by_rows ? last : other;
-  l->channel_stride = by_rows ? last : 1;
-  l->element_stride = by_rows ? 1 : last;
-}
-
-/* A bound on the size of any sum of products. It reads the weights only if their type's range gives
- * one that is too large for int32. */
-static double sum_bound(const layer_call *call, bool may_read) {
-  const tensor *input = input_of(call, 0), *weights = input_of(call, 1);
-  filter_layout l;
-  matrix_shape(call, &l);
-  size_t count = ulna_tensor_count(weights), depth = count / l.outputs / l.matrices;
-  double x = type_is_float(input->type) ? UINT8_MAX : (double)largest_size(input, 0);
-  double w = weights->quantization.count > 1 && weights->quantization.zero_points
-                 ? UINT8_MAX
-                 : (double)largest_size(weights, 0);
-  if (x * w * (double)depth <= INT32_MAX || !may_read || !weights->data)
-    return x * w * (double)depth;
-  int64_t most = 0;
-  for (size_t column = 0; column < count / depth; column++) {
-    size_t n = column % l.outputs, start = (column - n) * depth + n * l.channel_stride;
-    int64_t sum = 0;
-    for (size_t k = 0; k < depth; k++)
-      sum += llabs(load_int(weights, start + k * l.element_stride) - zero_point_of(weights, n));
-    most = MAX(most, sum);
-  }
-  return x * (double)most;
-}
-
-static bool bias_fits(const layer_call *call) {
-  const tensor *bias = input_of(call, 2);
-  if (!bias) return true;
-  double room = INT32_MAX - sum_bound(call, false);
-  for (size_t i = 0; bias->data && i < ulna_tensor_count(bias); i++)
-    if (fabs((double)load_int(bias, i)) > room) return false;
-  return bias->data != NULL;
-}
-
-/* Whether the sums with a constant bias, which int32 holds, still fit once they are scaled. */
-static bool steps_fit(const layer_call *call) {
-  double most = sum_bound(call, false);
-  const tensor *bias = input_of(call, 2);
-  for (size_t i = 0;
-       i < (bias ? ulna_tensor_count(bias) : MAX(input_of(call, 1)->quantization.count, 1)); i++) {
-    double factor = fabsf(product_factor(call, i));
-    if (factor > 0.5 && factor * (most + (bias ? fabs((double)load_int(bias, i)) : 0)) > 0x1p30)
-      return false;
-  }
-  return true;
-}
-
-static const char *declines_exact(const layer_call *call) {
-  const tensor *input = input_of(call, 0), *output = output_of(call, 0);
-  output_range range = product_options_of(call).range;
-  if (!type_is_byte(input->type) && (input->type != ULNA_INT16 || zero_point_of(input, 0)))
-    return "it multiplies 8-bit inputs, and int16 ones with zero point 0";
-  if (ulna_type_bits(input_of(call, 1)->type) > 8)
-    return "it multiplies integers by weights of at most 8 bits";
-  if (is_quantized(output))
-    return type_is_byte(output->type) || output->type == ULNA_INT16
-               ? NULL
-               : "it requantises to 8 or 16 bits";
-  if (output->type == ULNA_FLOAT32) return NULL;
-  return output->type == ULNA_INT32 && isinf(range.min) && isinf(range.max)
-             ? NULL
-             : "it gives plain sums as unclamped int32";
-}
-
-/* Whether the packed window differs from the layer's even for weights that come at run time. */
-static bool has_large_phases(const layer_call *call) {
-  if (call->layer->kind != LAYER_TRANSPOSED_CONV) return false;
-  const window *w = &call->params->transposed_conv.window;
-  double phases = 1;
-  for (int i = 0; i < MAX_SPATIAL_RANK; i++)
-    phases *= w->strides[i] > 1 ? (double)w->strides[i] * w->dilations[i] : 1;
-  return phases > MOST_PHASES;
-}
-
-const char *filter_declines(const layer_call *call) {
-  const tensor *input = input_of(call, 0), *weights = input_of(call, 1),
-               *output = output_of(call, 0);
-  if (has_large_phases(call)) return "its strides and dilations are too large";
-  if (type_is_float(input->type)) {
-    if (input->type != ULNA_FLOAT32 || output->type != ULNA_FLOAT32)
-      return "it computes float products in float32 only";
-  } else if (declines_exact(call)) {
-    return declines_exact(call);
-  }
-  if (!ulna_tensor_count(weights)) return NULL;
-  product_arithmetic arithmetic = product_arithmetic_of(call);
-  if (arithmetic == PRODUCT_REAL) return NULL;
-  if (arithmetic == PRODUCT_ROUNDED && call->layer->kind != LAYER_MAT_MUL &&
-      weights->shape.rank > 4)
-    return "it rounds the inputs of convolutions over at most two dimensions";
-  bool wraps = output->type == ULNA_INT32;
-  if (!wraps && sum_bound(call, true) > INT32_MAX) return "the sums may not fit 32 bits";
-  if (arithmetic == PRODUCT_EXACT && output->type == ULNA_FLOAT32 && !bias_fits(call))
-    return "the sums with the bias may not fit 32 bits";
-  return NULL;
-}
 
 /* ---- Windows ---- */
 
@@ -163,10 +38,29 @@ static tap_map folded_taps(tap_map axis, size_t fold) {
                    1};
 }
 
+void filter_matrix_shape(const layer_call *call, filter_layout *l) {
+  const ulna_shape *shape = &input_of(call, 1)->shape;
+  l->matrices = l->element_stride = 1;
+  if (call->layer->kind != LAYER_MAT_MUL) {
+    l->outputs = (size_t)shape->dims[0];
+    l->inputs = (size_t)shape_last(shape);
+    l->channel_stride = (size_t)shape_product(shape, 1, shape->rank);
+    return;
+  }
+  size_t last = (size_t)shape_last(shape),
+         other = shape->rank > 1 ? (size_t)shape->dims[shape->rank - 2] : 1;
+  bool by_rows = shape->rank == 1 || call->params->mat_mul.transpose_b;
+  l->matrices = (size_t)shape_product(shape, 0, shape->rank - 2);
+  l->outputs = by_rows ? other : last;
+  l->inputs = by_rows ? last : other;
+  l->channel_stride = by_rows ? last : 1;
+  l->element_stride = by_rows ? 1 : last;
+}
+
 static ulna_status describe_window(const layer_call *call, filter *f) {
   filter_layout *l = &f->layout;
   const ulna_shape *shape = &input_of(call, 1)->shape;
-  matrix_shape(call, l);
+  filter_matrix_shape(call, l);
   for (int i = 0; i < MAX_SPATIAL_RANK; i++) l->axes[i] = forward_taps(1, 1, 1);
   if (call->layer->kind == LAYER_MAT_MUL) return NULL;
 
@@ -189,26 +83,6 @@ static ulna_status describe_window(const layer_call *call, filter *f) {
 
 /* ---- Arithmetic ---- */
 
-static finish choose_finish(const layer_call *call, product_arithmetic arithmetic) {
-  const tensor *output = output_of(call, 0);
-  finish f = {.range = product_options_of(call).range, .element_size = type_size(output->type)};
-  if (type_is_float(output->type)) {
-    f.kind = arithmetic == PRODUCT_REAL ? FINISH_FLOATS : FINISH_SCALED;
-  } else if (!is_quantized(output)) {
-    f.kind = FINISH_SUMS;
-  } else {
-    f.in_double = !type_is_byte(input_of(call, 0)->type);
-    f.kind = type_is_byte(output->type) && !f.in_double && bias_fits(call) && steps_fit(call)
-                 ? FINISH_BYTES
-                 : FINISH_WIDE;
-    if (type_is_byte(output->type)) f.bytes = byte_output_of(output, f.range.min, f.range.max);
-    int_range range = quantized_range(output, f.range.min, f.range.max);
-    f.word_zero_point = zero_point_of(output, 0);
-    f.words = (int_range){range.min - f.word_zero_point, range.max - f.word_zero_point};
-  }
-  return f;
-}
-
 /* The least and greatest zero point of the weights, seen as int8. */
 static int_range weight_zeros(const tensor *weights) {
   int32_t shift = weights->type == ULNA_UINT8 ? 128 : 0;
@@ -224,7 +98,7 @@ static int_range weight_zeros(const tensor *weights) {
 static void stage_input(const tensor *input, size_t size, filter *f) {
   bool rounded = f->arithmetic == PRODUCT_ROUNDED && f->finish.kind != FINISH_FLOATS;
   f->staged_size = size;
-  f->input_size = rounded ? 1 : type_size(input->type);
+  f->input_size = rounded ? 1 : type_is_float(input->type) ? sizeof(float) : type_size(input->type);
   if (f->input_size > 1) return;
   uint8_t signed_quads = size == 1 && gemm_kernels_for(f->isa)->quad_type == ULNA_INT8 ? 0x80 : 0;
   f->flip = byte_flip(input) ^ signed_quads;
@@ -238,7 +112,8 @@ static void stage_input(const tensor *input, size_t size, filter *f) {
 static bool choose_depthwise(const layer_call *call, filter *f) {
   filter_layout *l = &f->layout;
   size_t taps = l->axes[HEIGHT].taps * l->axes[WIDTH].taps, lanes = gemm_kernels_for(f->isa)->lanes;
-  if (f->groups == 1 || l->channels != 1 || l->columns != 1) return false;
+  if (f->groups == 1 || l->channels != 1 || filter_phases(l) > 1 || l->outputs >= lanes)
+    return false;
   if (f->arithmetic == PRODUCT_ROUNDED) f->finish.kind = FINISH_FLOATS;
   bool bytes = f->finish.kind == FINISH_BYTES;
   int_range zeros = bytes ? weight_zeros(input_of(call, 1)) : (int_range){0};
@@ -246,6 +121,9 @@ static bool choose_depthwise(const layer_call *call, filter *f) {
   bool quads = bytes && quad_depthwise_kernels_for(f->isa)->convolve && zeros.min > INT8_MIN;
   if (bytes ? !quads && taps > MOST_FLOAT_TAPS : f->finish.kind != FINISH_FLOATS) return false;
 
+  f->replicas = l->outputs;
+  f->groups = l->matrices *= l->outputs;
+  l->outputs = l->columns = 1;
   l->method = quads ? METHOD_QUAD_DEPTHWISE : METHOD_DEPTHWISE;
   l->runs = 1;
   l->run_length = taps;
@@ -267,21 +145,45 @@ static bool choose_depthwise(const layer_call *call, filter *f) {
   return true;
 }
 
-/* Larger tiles save more products, but make the weights larger, and small maps reuse them less. */
+/* When Winograd's tiles repay their transforms and their larger weights. */
+typedef struct winograd_threshold {
+  size_t channels;   /* the harmonic mean of the inputs and outputs */
+  size_t tiles;      /* of one image */
+  size_t most_pairs; /* of an input and an output channel */
+} winograd_threshold;
+
+/* By the format that the layer would have otherwise. Tiles take pairs, at half the rate of quads.
+ */
+static const winograd_threshold winograd_thresholds[WORD_FORMATS] = {
+    [WORD_FLOAT] = {16, 9, SIZE_MAX},
+    [WORD_PAIR] = {24, 9, SIZE_MAX},
+    [WORD_QUAD] = {64, 36, 32768}};
+
+static size_t tile_count(const ulna_shape *hint, size_t side) {
+  int64_t height = hint->rank < 4 ? ULNA_OPEN : hint->dims[hint->rank - 3],
+          width = hint->rank < 4 ? ULNA_OPEN : hint->dims[hint->rank - 2];
+  if (height < 0 || width < 0) return SIZE_MAX;
+  return (size_t)MIN(height, width) < side
+             ? 0
+             : divide_up((size_t)height, side) * divide_up((size_t)width, side);
+}
+
 static size_t winograd_side(const layer_call *call, const filter *f) {
   const filter_layout *l = &f->layout;
-  size_t lanes = gemm_kernels_for(f->isa)->lanes;
+  const winograd_threshold *least = &winograd_thresholds[l->format];
   for (int i = HEIGHT; i <= WIDTH; i++)
     if (l->axes[i].taps != 3 || l->axes[i].stride != 1 || l->axes[i].dilation != 1) return 0;
-  /* The transforms cost about as much for each channel as multiplying it with 12 others. */
-  if (l->format != WORD_FLOAT || f->groups > 1 || l->columns < lanes ||
-      l->channels * l->columns < 8 * (l->channels + l->columns))
+  size_t pairs = l->channels * l->columns;
+  if (f->groups > 1 || l->columns < gemm_kernels_for(f->isa)->lanes ||
+      2 * pairs < least->channels * (l->channels + l->columns) || pairs > least->most_pairs)
     return 0;
   const ulna_shape *hint = &output_of(call, 0)->shape;
-  if (hint->rank < 4 || hint->dims[hint->rank - 3] < 0 || hint->dims[hint->rank - 2] < 0) return 4;
-  size_t height = (size_t)hint->dims[hint->rank - 3], width = (size_t)hint->dims[hint->rank - 2];
-  if (MIN(height, width) >= 4 && divide_up(height, 4) * divide_up(width, 4) >= 9) return 4;
-  return MIN(height, width) >= 2 && divide_up(height, 2) * divide_up(width, 2) >= 9 ? 2 : 0;
+  bool large = tile_count(hint, 4) >= least->tiles;
+  if (l->format == WORD_FLOAT) return large ? 4 : tile_count(hint, 2) >= least->tiles ? 2 : 0;
+  return large && f->finish.kind == FINISH_BYTES && l->channels % 2 == 0 &&
+                 sums_stay_below(call, WINOGRAD_SUM_LIMIT, true)
+             ? 4
+             : 0;
 }
 
 /* Neighbouring pixels share a vector if that saves more than their wider window costs. */
@@ -343,11 +245,16 @@ static void choose_dense(const layer_call *call, bool constant, filter *f) {
                  zeros.min == zeros.max;
     l->format = quads ? WORD_QUAD : WORD_PAIR;
     f->weight_zero = quads ? (int32_t)zeros.min : 0;
+    f->long_sums = f->finish.in_double && !sums_stay_below(call, INT32_MAX, false);
     merge_groups(f);
+  }
+  l->side = constant ? winograd_side(call, f) : 0;
+  if (l->side && l->format == WORD_QUAD) {
+    l->format = WORD_PAIR;
+    f->weight_zero = 0;
   }
   size_t per_word = (size_t)1 << l->format;
   stage_input(input_of(call, 0), 4 / per_word, f);
-  l->side = constant ? winograd_side(call, f) : 0;
   if (constant && !l->side && call->layer->kind == LAYER_CONV) fold_pixels(f, per_word);
 
   /* A line of the window is one run if its pixels follow each other in memory. */
@@ -356,7 +263,8 @@ static void choose_dense(const layer_call *call, bool constant, filter *f) {
   l->runs = l->axes[HEIGHT].taps * l->axes[WIDTH].taps / across;
   l->run_length = across * l->channels;
   l->steps = divide_up(l->run_length, per_word);
-  l->panel_rows = l->side ? (l->side + 2) * (l->side + 2) * l->channels : l->runs * l->steps;
+  l->panel_rows =
+      l->side ? (l->side + 2) * (l->side + 2) * l->channels / per_word : l->runs * l->steps;
   if (constant && call->layer->kind == LAYER_MAT_MUL && l->format == WORD_FLOAT)
     keep_compact(input_of(call, 1), l);
   size_t row_size = round_up(l->columns, kernels->lanes) * sizeof(float);
@@ -370,9 +278,9 @@ ulna_status filter_choose(const layer_call *call, isa level, bool constant, filt
   memset(f, 0, sizeof *f); /* layouts are compared as bytes */
   filter_layout *l = &f->layout;
   f->isa = level;
-  f->groups = f->fold = l->merged = 1;
+  f->groups = f->fold = f->replicas = l->merged = 1;
   f->arithmetic = product_arithmetic_of(call);
-  f->finish = choose_finish(call, f->arithmetic);
+  f->finish = filter_finish(call, f->arithmetic);
   TRY(describe_window(call, f));
   l->channels = l->axes[DEPTH].taps * l->inputs;
   l->columns = filter_phases(l) * l->outputs;

@@ -50,6 +50,8 @@ typedef struct filter {
   finish finish;
   size_t groups;       /* of a pixel's channels, each with its matrix */
   size_t fold;         /* a Conv's phases along the width */
+  size_t replicas;     /* a depthwise filter's outputs for each input, which it reads that often */
+  bool long_sums;      /* they may not fit 32 bits */
   int32_t weight_zero; /* that WORD_QUAD weights still carry */
   /* The input, after any rounding, and what the kernels want it turned into. */
   size_t input_size, staged_size;
@@ -68,6 +70,11 @@ static inline bool filter_is_depthwise(const filter *f) {
 static inline bool filter_joins_pixels(const filter *f) {
   const filter_layout *l = &f->layout;
   return l->axes[WIDTH].stride == 1 && l->period * l->width % f->groups == 0;
+}
+
+static inline size_t filter_panel_width(const filter *f) {
+  const gemm_kernels *kernels = gemm_kernels_for(f->isa);
+  return kernels->panel_vectors * kernels->lanes;
 }
 
 static inline size_t filter_phases(const filter_layout *l) {

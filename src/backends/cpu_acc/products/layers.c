@@ -33,6 +33,10 @@ static void absorb_addend(planner *p, stage *s) {
 }
 
 static void absorb_followers(planner *p, stage *s) {
+  if (p->s->tensors[s->output_id].type == ULNA_FLOAT16) {
+    s->output_id = working_buffer(p, s->output_id);
+    return;
+  }
   absorb_addend(p, s);
   if ((size_t)shape_last(&p->s->tensors[s->output_id].shape) == s->channels)
     s->chain = chain_absorb(p, &s->output_id);
@@ -47,10 +51,18 @@ static stage begin_stage(planner *p, const layer_call *call, const filter *f, co
   return s;
 }
 
+static buffer_id plan_replicas(planner *p, const filter *f, buffer_id input, int64_t count) {
+  int64_t replicas = (int64_t)f->replicas;
+  buffer_id copy = schedule_temporary(p->s, (size_t)(count * replicas) * f->input_size);
+  plan_copy(p, copy, input, f->input_size,
+            (strided_copy){2, .axes = {{count, 1, replicas}, {replicas, 0, 1}}});
+  return copy;
+}
+
 static image_source convolution_source(planner *p, const layer_call *call, const filter *f,
                                        const window_geometry *geometry) {
   const tensor *input = input_of(call, 0);
-  image_source source = {call->layer->inputs[0], (size_t)input->shape.dims[0],
+  image_source source = {plan_widening(p, call->layer->inputs[0]), (size_t)input->shape.dims[0],
                          .encodings_id = ULNA_NONE};
   if (f->arithmetic == PRODUCT_ROUNDED) {
     input_rounding rounding = product_options_of(call).rounding;
@@ -58,6 +70,8 @@ static image_source convolution_source(planner *p, const layer_call *call, const
     plan_rounding(p, f, rounding, ulna_tensor_count(input),
                   source.encodings_per_image ? source.images : 1, &source);
   }
+  if (f->replicas > 1)
+    source.id = plan_replicas(p, f, source.id, (int64_t)ulna_tensor_count(input));
   schedule_depth(p->s, f, geometry, &source);
   return source;
 }
@@ -67,7 +81,11 @@ static const layer *next_convolution(const planner *p, ulna_id id) {
   const layer *l = planner_only_reader(p, id);
   if (!l || l->kind != LAYER_CONV || l->inputs[0] != id || layer_is_empty(p->s, l)) return NULL;
   const filter *f = planner_packed(p, l);
-  return f && f->arithmetic != PRODUCT_ROUNDED && p->s->tensors[id].shape.rank <= 4 ? l : NULL;
+  bool stays_wide = p->s->tensors[l->outputs[0]].type != ULNA_FLOAT16;
+  return f && f->arithmetic != PRODUCT_ROUNDED && f->replicas == 1 && stays_wide &&
+                 p->s->tensors[id].shape.rank <= 4
+             ? l
+             : NULL;
 }
 
 static ulna_status plan_conv(planner *p, const layer_call *call, const void *packed) {
@@ -83,7 +101,9 @@ static ulna_status plan_conv(planner *p, const layer_call *call, const void *pac
     stage *s = &run[count++];
     *s = begin_stage(p, &current, f, &geometry.axes[HEIGHT], &geometry.axes[WIDTH]);
     absorb_followers(p, s);
-    const layer *next = count < MOST_IN_A_RUN ? next_convolution(p, s->output_id) : NULL;
+    const layer *next = count < MOST_IN_A_RUN && output_of(call, 0)->type != ULNA_FLOAT16
+                            ? next_convolution(p, s->output_id)
+                            : NULL;
     if (!next) break;
     planner_absorb(p, next);
     current = schedule_call(p->s, next);
@@ -91,6 +111,7 @@ static ulna_status plan_conv(planner *p, const layer_call *call, const void *pac
     TRY(conv_geometry(&current, &geometry));
   }
   pipeline_schedule(p->s, source, run, count);
+  plan_narrowing(p, run[0].output_id, call->layer->outputs[0]);
   return NULL;
 }
 
@@ -110,10 +131,14 @@ static ulna_status plan_transposed_conv(planner *p, const layer_call *call, cons
                                                          s.channels * s.finish.element_size));
   else absorb_followers(p, &s);
   pipeline_schedule(p->s, source, &s, 1);
-  if (!has_phases) return NULL;
-  chain *then = chain_absorb(p, &output);
-  schedule_spreading(p->s, f, &own, (size_t)input_of(call, 0)->shape.dims[0], s.output_id, then,
-                     output);
+  buffer_id result = s.output_id;
+  if (has_phases) {
+    result = working_buffer(p, output);
+    chain *then = result == output ? chain_absorb(p, &result) : NULL;
+    schedule_spreading(p->s, f, &own, (size_t)input_of(call, 0)->shape.dims[0], s.output_id, then,
+                       result);
+  }
+  plan_narrowing(p, result, output);
   return NULL;
 }
 
@@ -132,11 +157,14 @@ static ulna_status plan_mat_mul(planner *p, const layer_call *call, const void *
   mat_mul_geometry g;
   TRY(mat_mul_geometry_of(call, &g));
   const tensor *a = input_of(call, 0);
-  image_source source = {call->layer->inputs[0], (size_t)shape_product(&g.batch, 0, g.batch.rank),
+  image_source source = {plan_widening(p, call->layer->inputs[0]),
+                         (size_t)shape_product(&g.batch, 0, g.batch.rank),
                          .encodings_id = ULNA_NONE};
   if (g.transpose_a) {
     ulna_shape stack = {3, {shape_product(&a->shape, 0, a->shape.rank - 2), g.depth, g.rows}};
-    source.id = plan_transposed(p, source.id, type_size(a->type), &stack, (int[]){0, 2, 1});
+    source.id =
+        plan_transposed(p, source.id, type_is_float(a->type) ? sizeof(float) : type_size(a->type),
+                        &stack, (int[]){0, 2, 1});
   }
   window_axis rows = {g.rows, g.rows}, one = {1, 1};
   if (f->layout.matrices > 1) {
@@ -153,6 +181,7 @@ static ulna_status plan_mat_mul(planner *p, const layer_call *call, const void *
   stage s = begin_stage(p, call, f, &rows, &one);
   absorb_followers(p, &s);
   pipeline_schedule(p->s, source, &s, 1);
+  plan_narrowing(p, s.output_id, call->layer->outputs[0]);
   return NULL;
 }
 

@@ -14,11 +14,6 @@ static size_t column_size(const filter_layout *l) {
   return round_up(l->runs * l->run_length * sizeof(float), CACHE_LINE) | CACHE_LINE;
 }
 
-static size_t panel_columns(const filter *f) {
-  const gemm_kernels *gemm = gemm_kernels_for(f->isa);
-  return gemm->panel_vectors * gemm->lanes;
-}
-
 /* Whether the layer's weights are words of the packed format already. */
 static bool holds_words(const packer *p) {
   return p->in_order && !p->l->compact.bits &&
@@ -50,8 +45,8 @@ static void pack_vector(const packer *p, const panel *to, size_t first) {
                               : (grid){vector, .line = (ptrdiff_t)to->row_size},
                       to->sums ? to->sums + first : NULL);
   if (l->side)
-    winograd_kernels_for(p->f->isa)->from_weights(l->side, spatial, l->channels, vector,
-                                                  to->row_size);
+    winograd_kernels_for(p->f->isa)->from_weights(l->format, l->side, spatial,
+                                                  l->channels >> l->format, vector, to->row_size);
 }
 
 /* For weights whose columns lie side by side, as a panel's do. */
@@ -72,7 +67,7 @@ static void copy_rows(const packer *p, const panel *to) {
 
 static void pack_panel(const packer *p, const packing *job, size_t task) {
   const filter_layout *l = p->l;
-  size_t width = panel_columns(p->f), panels = divide_up(l->columns, width),
+  size_t width = filter_panel_width(p->f), panels = divide_up(l->columns, width),
          padded = round_up(l->columns, p->gemm->lanes);
   panel to = {task / panels, task % panels * width};
   to.count = MIN(l->columns - to.first, width);
@@ -98,7 +93,8 @@ static void pack_panel(const packer *p, const packing *job, size_t task) {
 
 size_t filter_pack_tasks(const filter *f) {
   const filter_layout *l = &f->layout;
-  return filter_is_depthwise(f) ? l->period : l->matrices * divide_up(l->columns, panel_columns(f));
+  return filter_is_depthwise(f) ? l->period
+                                : l->matrices * divide_up(l->columns, filter_panel_width(f));
 }
 
 size_t filter_pack_scratch(const filter *f) {

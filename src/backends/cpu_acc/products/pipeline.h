@@ -102,6 +102,18 @@ const ptrdiff_t *stage_offsets(const stage *s, schedule *into);
 /* The word that pads a filter's staged input, which has this zero point. */
 uint32_t padding_word(const filter *f, int32_t zero_point);
 
+/* ---- stage_dense.c and stage_winograd.c ---- */
+
+void run_dense(const pipeline *p, const stage *s, const stage_job *job);
+size_t dense_work_size(const filter *f, size_t pixels);
+void run_winograd(const pipeline *p, const stage *s, const stage_job *job);
+size_t winograd_work_size(const filter *f, size_t rows, size_t width);
+
+/* The addend is laid out as the output, since only a pipeline's last stage has one. */
+static inline const char *addend_for(const pipeline *p, const stage *s, const char *output) {
+  return s->addend ? s->addend + (output - p->output) : NULL;
+}
+
 /* ---- tiling.c ---- */
 
 /* Makes a pipeline of these convolutions, chooses its tiling, and returns about how long it takes.

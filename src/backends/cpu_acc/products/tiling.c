@@ -9,11 +9,11 @@
 
 #define CALL_NS 40.0
 #define TASK_NS 120.0
-#define SHARING_NS 900.0
+#define SHARING_NS 2000.0
 /* For a byte that comes from this core's cache, from further away, and from another core. */
 #define NEAR_NS 0.006
 #define FAR_NS 0.016
-#define REMOTE_NS 0.04
+#define REMOTE_NS 0.08
 /* The share of a task for which the other threads wait at the end. */
 #define UNEVENNESS 0.04
 
@@ -129,8 +129,12 @@ static double weight_bytes(const pipeline *p) {
 /* Sets the band, and cuts lines that are too long for the cache into strips. */
 static void fit_bands(const pipeline *p, tiling *t) {
   const stage *last = last_stage(p);
-  bool sliced = t->slices > 1, windowed = false;
-  for (const stage *s = p->stages; s <= last; s++) windowed |= s->y.span > 1;
+  size_t tall = 0, wide = 0; /* the lines and columns that windows overlap by */
+  for (const stage *s = p->stages; s <= last; s++) {
+    tall = MAX(tall, s->y.span - 1);
+    wide = MAX(wide, s->x.span - 1);
+  }
+  bool sliced = t->slices > 1, windowed = tall > 0;
   /* Weights that cannot stay in cache are fetched again for each band, so bands should be few. */
   t->cold_bands = weight_bytes(p) / (double)t->slices > CACHE_BYTES;
   double budget = t->cold_bands ? CACHE_BYTES : BAND_BYTES;
@@ -141,10 +145,12 @@ static void fit_bands(const pipeline *p, tiling *t) {
 
   size_t unit = windowed ? 4 : 1,
          pixels = FEWEST_BAND_PIXELS * (last->y.align > 1 ? last->y.align * last->y.align / 3 : 1);
-  size_t fewest = MIN(round_up(divide_up(pixels, task.width), unit), task.rows);
+  size_t fewest =
+      MIN(round_up(MAX(divide_up(pixels, task.width), tall > 6 ? tall : 0), unit), task.rows);
   double least = band_bytes(p, (extent){fewest, task.width, task.channels}, sliced);
   if (least > CACHE_BYTES) {
-    size_t most = divide_up(last->x.output, MAX(pixels / fewest, 16 * last->x.align));
+    size_t most =
+        divide_up(last->x.output, MAX(MAX(pixels / fewest, 4 * wide), 16 * last->x.align));
     t->strips = MAX(t->strips, MIN(t->strips * (size_t)(least / CACHE_BYTES * 2), most));
   }
   size_t band =

@@ -127,12 +127,13 @@ static void spreading_task(const void *args, size_t task, void *scratch) {
 }
 
 void schedule_spreading(schedule *s, const filter *f, const window_geometry *layer_window,
-                        size_t batch, buffer_id phases, chain *then, ulna_id output) {
+                        size_t batch, buffer_id phases, chain *then, buffer_id output) {
   window_geometry packed = transposed_window(f, layer_window);
   size_t lines =
       batch * (size_t)(layer_window->axes[DEPTH].output * layer_window->axes[HEIGHT].output);
-  size_t tasks =
-      schedule_tasks(s, (double)ulna_tensor_size(&s->tensors[output]) / COPIED_BYTES_PER_NS, lines);
+  size_t size = lines * (size_t)layer_window->axes[WIDTH].output * f->groups * f->layout.merged *
+                f->layout.outputs * f->finish.element_size;
+  size_t tasks = schedule_tasks(s, (double)size / COPIED_BYTES_PER_NS, lines);
   spreading_args *a =
       schedule_step(s, (step){"spread_phases", spreading_task, .tasks = tasks}, sizeof *a);
   if (!a) return;

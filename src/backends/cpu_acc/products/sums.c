@@ -1,0 +1,153 @@
+/* What the kernels' 32-bit sums can hold, and so which layers they take and how they finish them.
+ */
+#include "backends/cpu_acc/products/sums.h"
+
+#include <stdlib.h>
+
+/* Phases multiply the size of the weights. */
+#define MOST_PHASES 4096
+
+static int64_t largest_size(const tensor *t, size_t entry) {
+  return MAX(type_max(t->type) - zero_point_of(t, entry),
+             zero_point_of(t, entry) - type_min(t->type));
+}
+
+static double largest_input(const layer_call *call) {
+  const tensor *input = input_of(call, 0);
+  return type_is_float(input->type) ? UINT8_MAX : (double)largest_size(input, 0);
+}
+
+/* The largest sum, over the columns, of the weights' sizes. */
+static double largest_column(const layer_call *call) {
+  const tensor *weights = input_of(call, 1);
+  filter_layout l;
+  filter_matrix_shape(call, &l);
+  size_t columns = l.outputs * l.matrices, depth = ulna_tensor_count(weights) / columns;
+  int64_t most = 0;
+  for (size_t column = 0; column < columns; column++) {
+    size_t n = column % l.outputs, start = (column - n) * depth + n * l.channel_stride;
+    int64_t sum = 0, zero = zero_point_of(weights, n);
+    for (size_t k = 0, at = start; k < depth; k++, at += l.element_stride)
+      sum += llabs((weights->type == ULNA_INT8 ? ((const int8_t *)weights->data)[at]
+                                               : load_int(weights, at)) -
+                   zero);
+    most = MAX(most, sum);
+  }
+  return (double)most;
+}
+
+/* A bound on the size of any sum of products, from the types alone. */
+static double sum_bound(const layer_call *call) {
+  const tensor *weights = input_of(call, 1);
+  filter_layout l;
+  filter_matrix_shape(call, &l);
+  size_t depth = ulna_tensor_count(weights) / l.outputs / l.matrices;
+  int64_t largest = 0;
+  for (size_t i = 0; i < (weights->quantization.zero_points ? weights->quantization.count : 1); i++)
+    largest = MAX(largest, largest_size(weights, i));
+  return largest_input(call) * (double)largest * (double)depth;
+}
+
+bool sums_stay_below(const layer_call *call, double limit, bool stored_inputs) {
+  if (stored_inputs) limit *= largest_input(call) / UINT8_MAX;
+  return sum_bound(call) < limit ||
+         (input_of(call, 1)->data && largest_input(call) * largest_column(call) < limit);
+}
+
+static bool bias_fits(const layer_call *call) {
+  const tensor *bias = input_of(call, 2);
+  if (!bias) return true;
+  double room = INT32_MAX - sum_bound(call);
+  for (size_t i = 0; bias->data && i < ulna_tensor_count(bias); i++)
+    if (fabs((double)load_int(bias, i)) > room) return false;
+  return bias->data != NULL;
+}
+
+/* Whether the sums with a constant bias, which int32 holds, still fit once they are scaled. */
+static bool steps_fit(const layer_call *call) {
+  double most = sum_bound(call);
+  const tensor *bias = input_of(call, 2);
+  for (size_t i = 0;
+       i < (bias ? ulna_tensor_count(bias) : MAX(input_of(call, 1)->quantization.count, 1)); i++) {
+    double factor = fabsf(product_factor(call, i));
+    if (factor > 0.5 && factor * (most + (bias ? fabs((double)load_int(bias, i)) : 0)) > 0x1p30)
+      return false;
+  }
+  return true;
+}
+
+static const char *declines_exact(const layer_call *call) {
+  const tensor *input = input_of(call, 0), *output = output_of(call, 0);
+  output_range range = product_options_of(call).range;
+  if (!type_is_byte(input->type) && (input->type != ULNA_INT16 || zero_point_of(input, 0)))
+    return "it multiplies 8-bit inputs, and int16 ones with zero point 0";
+  if (ulna_type_bits(input_of(call, 1)->type) > 8)
+    return "it multiplies integers by weights of at most 8 bits";
+  if (is_quantized(output))
+    return type_is_byte(output->type) || output->type == ULNA_INT16
+               ? NULL
+               : "it requantises to 8 or 16 bits";
+  if (output->type == ULNA_FLOAT32) return NULL;
+  return output->type == ULNA_INT32 && isinf(range.min) && isinf(range.max)
+             ? NULL
+             : "it gives plain sums as unclamped int32";
+}
+
+static bool has_large_phases(const layer_call *call) {
+  if (call->layer->kind != LAYER_TRANSPOSED_CONV) return false;
+  const window *w = &call->params->transposed_conv.window;
+  double phases = 1;
+  for (int i = 0; i < MAX_SPATIAL_RANK; i++)
+    phases *= w->strides[i] > 1 ? (double)w->strides[i] * w->dilations[i] : 1;
+  return phases > MOST_PHASES;
+}
+
+static bool is_single_or_half(const tensor *t) {
+  return t->type == ULNA_FLOAT32 || t->type == ULNA_FLOAT16;
+}
+
+const char *filter_declines(const layer_call *call) {
+  const tensor *input = input_of(call, 0), *weights = input_of(call, 1),
+               *output = output_of(call, 0);
+  if (has_large_phases(call)) return "its strides and dilations are too large";
+  if (type_is_float(input->type)) {
+    if (!is_single_or_half(input) || !is_single_or_half(output))
+      return "it multiplies floats of type float32 and float16";
+  } else if (declines_exact(call)) {
+    return declines_exact(call);
+  }
+  if (!ulna_tensor_count(weights)) return NULL;
+  product_arithmetic arithmetic = product_arithmetic_of(call);
+  if (arithmetic == PRODUCT_REAL) return NULL;
+  if (arithmetic == PRODUCT_ROUNDED && call->layer->kind != LAYER_MAT_MUL &&
+      weights->shape.rank > 4)
+    return "it rounds the inputs of convolutions over at most two dimensions";
+  bool any_length =
+      output->type == ULNA_INT32 || (input->type == ULNA_INT16 && is_quantized(output));
+  if (!any_length && !sums_stay_below(call, INT32_MAX, false))
+    return "the sums may not fit 32 bits";
+  if (arithmetic == PRODUCT_EXACT && output->type == ULNA_FLOAT32 && !bias_fits(call))
+    return "the sums with the bias may not fit 32 bits";
+  return NULL;
+}
+
+finish filter_finish(const layer_call *call, product_arithmetic arithmetic) {
+  const tensor *output = output_of(call, 0);
+  finish f = {.range = product_options_of(call).range, .element_size = type_size(output->type)};
+  if (type_is_float(output->type)) {
+    f.element_size = sizeof(float);
+    f.kind = arithmetic == PRODUCT_REAL ? FINISH_FLOATS : FINISH_SCALED;
+  } else if (!is_quantized(output)) {
+    f.kind = FINISH_SUMS;
+  } else {
+    f.in_double = !type_is_byte(input_of(call, 0)->type);
+    f.kind = type_is_byte(output->type) && !f.in_double && bias_fits(call) && steps_fit(call)
+                 ? FINISH_BYTES
+                 : FINISH_WIDE;
+    if (type_is_byte(output->type)) f.bytes = byte_output_of(output, f.range.min, f.range.max);
+    int_range range = quantized_range(output, f.range.min, f.range.max);
+    f.word_zero_point = zero_point_of(output, 0);
+    f.words = (int_range){range.min - f.word_zero_point, range.max - f.word_zero_point};
+  }
+  return f;
+}
