@@ -26,9 +26,6 @@ if(ULNA_SANITIZE)
 endif()
 
 add_subdirectory(src)
-# The layer table refers to its functions weakly, which does not draw them from an archive.
-target_link_options(ulna_static INTERFACE
-                    "LINKER:--whole-archive,$<TARGET_FILE:ulna_static>,--no-whole-archive")
 if(ULNA_CLI)
   add_subdirectory(cli)
 endif()

@@ -37,15 +37,21 @@ elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
   ulna_kernels(dotprod "${dot_kernels}" -DKERNEL_NEON -DKERNEL_DOT -march=armv8.2-a+dotprod)
 endif()
 
+# For the tests and tools, which use internal names.
+add_library(ulna_open STATIC ${objects})
 add_library(ulna SHARED ${objects})
-add_library(ulna_static STATIC ${objects})
+
+# In the archive that users link, the internal names are local, so that they cannot clash with theirs.
+add_custom_command(OUTPUT ulna.o DEPENDS ulna_open VERBATIM
+  COMMAND ${CMAKE_LINKER} -r --whole-archive $<TARGET_FILE:ulna_open> -o ulna.o
+  COMMAND ${CMAKE_OBJCOPY} --localize-hidden ulna.o)
+add_library(ulna_static STATIC ${CMAKE_CURRENT_BINARY_DIR}/ulna.o)
+
 set_target_properties(ulna PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}
                                       LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
-set_target_properties(ulna_static PROPERTIES OUTPUT_NAME ulna
+set_target_properties(ulna_static PROPERTIES OUTPUT_NAME ulna LINKER_LANGUAGE C
                                              ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
-foreach(library ulna ulna_static)
+foreach(library ulna ulna_static ulna_open)
   target_include_directories(${library} INTERFACE ${PROJECT_SOURCE_DIR}/include)
   target_link_libraries(${library} PRIVATE Threads::Threads m)
 endforeach()
-target_link_options(ulna_static INTERFACE
-                    "LINKER:--whole-archive,$<TARGET_FILE:ulna_static>,--no-whole-archive")

@@ -3,7 +3,7 @@ find_library(CMOCKA_LIBRARY cmocka REQUIRED)
 find_path(CMOCKA_INCLUDE_DIR cmocka.h REQUIRED)
 
 add_library(test_support STATIC c/support.c)
-target_link_libraries(test_support PUBLIC ulna_static ulna_internal ${CMOCKA_LIBRARY})
+target_link_libraries(test_support PUBLIC ulna_open ulna_internal ${CMOCKA_LIBRARY})
 target_include_directories(test_support SYSTEM PUBLIC ${CMOCKA_INCLUDE_DIR})
 
 file(GLOB programs CONFIGURE_DEPENDS c/test_*.c)

@@ -4,8 +4,7 @@
 #include "graph/layer.h"
 
 #define ENUM(...)
-#define LAYER(kind, prefix, ...)                                                                   \
-  __attribute__((weak)) layer_function prefix##_check, prefix##_shape, prefix##_reference;
+#define LAYER(kind, prefix, ...) layer_function prefix##_check, prefix##_shape, prefix##_reference;
 #include "graph/table.def"
 #undef LAYER
 #undef ENUM

@@ -53,7 +53,6 @@ static ulna_status check_operands(const network *net, const char *role,
 static ulna_status check_layer(const network *net, const layer *l) {
   const layer_def *def = layer_def_of(l->kind);
   const ulna_layer_type *type = &def->type;
-  if (!def->check || !def->shape) return unsupported("it is not written yet");
   TRY(check_operands(net, "input", type->inputs, type->input_count, l->inputs,
                      (size_t)l->input_count));
   TRY(check_operands(net, "output", type->outputs, type->output_count, l->outputs,

@@ -27,11 +27,9 @@ typedef struct acc_layer {
 } acc_layer;
 
 /* Each family lists its layers, and ends with a row of zeros. */
-extern const acc_layer acc_elementwise_layers[] __attribute__((weak)),
-    acc_indexing_layers[] __attribute__((weak)), acc_movement_layers[] __attribute__((weak)),
-    acc_product_layers[] __attribute__((weak)), acc_recurrent_layers[] __attribute__((weak)),
-    acc_reduction_layers[] __attribute__((weak)), acc_signal_layers[] __attribute__((weak)),
-    acc_vision_layers[] __attribute__((weak));
+extern const acc_layer acc_elementwise_layers[], acc_indexing_layers[], acc_movement_layers[],
+    acc_product_layers[], acc_recurrent_layers[], acc_reduction_layers[], acc_signal_layers[],
+    acc_vision_layers[];
 
 /* ---- Fusing ---- */
 

@@ -14,7 +14,7 @@ static const acc_layer *find_row(layer_kind kind) {
       acc_product_layers,  acc_elementwise_layers, acc_movement_layers, acc_reduction_layers,
       acc_indexing_layers, acc_recurrent_layers,   acc_signal_layers,   acc_vision_layers};
   for (size_t i = 0; i < COUNT_OF(families); i++)
-    for (const acc_layer *row = families[i]; row && row->plan; row++)
+    for (const acc_layer *row = families[i]; row->plan; row++)
       if (row->kind == kind) return row;
   return NULL;
 }
