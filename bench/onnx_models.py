@@ -90,7 +90,7 @@ def main() -> int:
     parser.add_argument("--seconds", type=float, default=2, help="for each engine and model")
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
-    paths = sorted(options.folder.glob(f"*{options.only}*.onnx"))
+    paths = sorted(path for path in options.folder.glob("*.onnx") if options.only in path.name)
 
     right, speedups = True, dict[int, list[float]]()
     print("| Model | Threads | Ulna, ms | ONNX Runtime, ms | Speed-up |\n|---|---|---|---|---|")

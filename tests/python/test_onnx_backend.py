@@ -43,7 +43,7 @@ def by_float64(case, inputs):
 
 # The cases whose stored outputs are not what the model computes, and what judges them instead.
 REJUDGED = {
-    r"(logsoftmax_small_log_probability|sce_small_loss)_float(32|64).*_expanded": by_its_own_graph,
+    r"logsoftmax_small_log_probability_float(32|64).*_expanded": by_its_own_graph,
     r"averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": by_onnx_runtime,
     r"dft_inverse(_opset19)?$": by_float64,
 }
