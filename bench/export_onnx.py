@@ -44,7 +44,7 @@ def torchvision(folder: Path) -> None:
 
 
 def quantized(folder: Path) -> None:
-    """Needs the files of the two steps above."""
+    """Needs the ResNet-50 of the step above."""
     from onnxruntime import InferenceSession, quantization
 
     source = folder / "resnet50_script.onnx"
@@ -69,8 +69,6 @@ def quantized(folder: Path) -> None:
                 per_channel=True,
                 activation_type=quantization.QuantType[activations],
             )
-    if not (folder / "minilm_dynamic.onnx").exists():
-        quantization.quantize_dynamic(folder / "minilm.onnx", folder / "minilm_dynamic.onnx")
 
 
 def distilgpt2(folder: Path) -> None:

@@ -46,8 +46,8 @@ def generate(session: Session, count: int) -> tuple[list[int], Arrays]:
 
 
 def workloads(path: Path) -> Iterator[tuple[str, Arrays]]:
-    if path.stem.startswith("minilm"):
-        for batch in (1, 8) if path.stem == "minilm" else (1,):
+    if path.stem == "minilm":
+        for batch in 1, 8:
             for length in 8, 128, 512:
                 yield f"{path.stem} {batch}x{length}", sentences(batch, length)
     elif path.stem == "distilgpt2":

@@ -63,14 +63,17 @@ static ulna_id lower_integer_product(onnx_node *n) {
   emitter *e = n->e;
   encoding of_input = encoding_of(n, -1, 2, onnx_input_type(n, 0), -2), of_weights;
   ulna_id x = onnx_held_input(n, 0), weights = read_weights(n, ULNA_NONE, &of_weights);
+  if (!type_is_byte(of_input.type)) return onnx_malformed(n, "its input must have 8 bits");
   bool per_row = known_dim(e, of_input.zero_point, 0) > 1;
-  if (!per_row && encoding_is_fixed(e, &of_input) && encoding_is_fixed(e, &of_weights)) {
-    x = encoding_attach(n, &of_input, x);
-    weights = encoding_attach(n, &of_weights, weights);
-  } else {
-    x = encoding_steps(n, &of_input, x);
-    weights = encoding_steps(n, &of_weights, weights);
+  /* With a zero point that comes at run time, the distances from it still fit the 16-bit kernels.
+   */
+  if (per_row || !encoding_is_fixed(e, &of_input)) {
+    x = emit_cast(e, encoding_steps(n, &of_input, x), ULNA_INT16);
+    of_input = (encoding){ULNA_NONE, ULNA_NONE, ULNA_INT16};
   }
+  x = encoding_attach(n, &of_input, x);
+  weights = encoding_is_fixed(e, &of_weights) ? encoding_attach(n, &of_weights, weights)
+                                              : encoding_steps(n, &of_weights, weights);
   return multiply(n, x, weights, ROUND_INPUT_NEVER, ULNA_INT32);
 }
 
