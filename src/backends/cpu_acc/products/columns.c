@@ -73,13 +73,6 @@ static void read_weights(const packer *p, column c, size_t start, size_t count, 
   }
 }
 
-static bool find_tap(const tap_map *axis, size_t phase, size_t tap, size_t *found) {
-  ptrdiff_t at =
-      axis->origin + (ptrdiff_t)tap * axis->tap_step + (ptrdiff_t)phase * axis->phase_step;
-  *found = (size_t)(at / axis->divisor);
-  return at >= 0 && at % axis->divisor == 0 && *found < axis->size;
-}
-
 /* Puts each of the layer's taps where this column's phase has it. */
 static void place_taps(const packer *p, column c, char *to) {
   const filter_layout *l = p->l;

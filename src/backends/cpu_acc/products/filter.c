@@ -236,6 +236,27 @@ static void keep_compact(const tensor *weights, filter_layout *l) {
   l->panel_rows = l->inputs / block * compact_block_rows(&l->compact);
 }
 
+/* A transposed window that its stride does not divide gives some phases fewer taps than others. */
+static bool has_idle_taps(const filter *f) {
+  const filter_layout *l = &f->layout;
+  const tap_map *y = &l->axes[HEIGHT], *x = &l->axes[WIDTH];
+  return f->fold == 1 && l->merged == 1 && !f->weight_zero && l->columns > filter_panel_width(f) &&
+         l->channels >= 8 && y->taps * x->taps > 1 &&
+         y->taps * y->phases * x->taps * x->phases > y->size * x->size;
+}
+
+bool filter_keeps_run(const filter *f, size_t panel, size_t run) {
+  const filter_layout *l = &f->layout;
+  const tap_map *y = &l->axes[HEIGHT], *x = &l->axes[WIDTH];
+  size_t first = panel * filter_panel_width(f),
+         last = MIN(first + filter_panel_width(f), l->columns) - 1, tap;
+  for (size_t phase = first / l->outputs; phase <= last / l->outputs; phase++)
+    if (find_tap(y, phase / x->phases % y->phases, run / x->taps, &tap) &&
+        find_tap(x, phase % x->phases, run % x->taps, &tap))
+      return true;
+  return run + 1 == l->runs; /* no panel is empty */
+}
+
 static void choose_dense(const layer_call *call, bool constant, filter *f) {
   const gemm_kernels *kernels = gemm_kernels_for(f->isa);
   filter_layout *l = &f->layout;
@@ -258,7 +279,9 @@ static void choose_dense(const layer_call *call, bool constant, filter *f) {
   if (constant && !l->side && call->layer->kind == LAYER_CONV) fold_pixels(f, per_word);
 
   /* A line of the window is one run if its pixels follow each other in memory. */
-  size_t across = f->groups == 1 && l->axes[WIDTH].dilation == 1 ? l->axes[WIDTH].taps : 1;
+  l->drops_runs = has_idle_taps(f);
+  size_t across =
+      f->groups == 1 && l->axes[WIDTH].dilation == 1 && !l->drops_runs ? l->axes[WIDTH].taps : 1;
   l->method = l->side ? METHOD_WINOGRAD : METHOD_DENSE;
   l->runs = l->axes[HEIGHT].taps * l->axes[WIDTH].taps / across;
   l->run_length = across * l->channels;

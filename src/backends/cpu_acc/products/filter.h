@@ -25,6 +25,14 @@ typedef struct tap_map {
   ptrdiff_t origin, tap_step, phase_step, divisor;
 } tap_map;
 
+/* The layer's tap that a packed one holds, if any. */
+static inline bool find_tap(const tap_map *axis, size_t phase, size_t tap, size_t *found) {
+  ptrdiff_t at =
+      axis->origin + (ptrdiff_t)tap * axis->tap_step + (ptrdiff_t)phase * axis->phase_step;
+  *found = (size_t)(at / axis->divisor);
+  return at >= 0 && at % axis->divisor == 0 && *found < axis->size;
+}
+
 /* All that decides the bytes of the packed weights, so that layers can share them. */
 typedef struct filter_layout {
   filter_method method;
@@ -36,6 +44,7 @@ typedef struct filter_layout {
   size_t matrices, merged;
   size_t channels, columns; /* that a matrix reads of each pixel, and that it makes */
   size_t runs, run_length, steps, panel_rows;
+  bool drops_runs; /* each run is a tap, and a panel leaves out those that none of its phases has */
   compact_format compact;       /* no bits unless quantised weights stay so for a float input */
   size_t side;                  /* of Winograd's tiles */
   size_t width, period, planes; /* of depthwise blocks */
@@ -88,6 +97,9 @@ const char *filter_declines(const layer_call *call);
  * more to pack. The input's shape is a hint. */
 ULNA_MUST_CHECK ulna_status filter_choose(const layer_call *call, isa level, bool constant,
                                           filter *f);
+
+/* Whether a panel of a filter that drops runs keeps this one. */
+bool filter_keeps_run(const filter *f, size_t panel, size_t run);
 
 /* A job for filter_pack, which has filter_pack_tasks tasks. */
 typedef struct packing {

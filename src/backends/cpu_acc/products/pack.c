@@ -65,6 +65,14 @@ static void copy_rows(const packer *p, const panel *to) {
   p->staging->convert[CONVERT_COPY](&(convert_call){from, rows, l->steps, 1, used});
 }
 
+static void drop_idle_runs(const packer *p, const panel *to) {
+  size_t size = p->l->steps * to->row_size;
+  char *end = to->rows;
+  for (size_t run = 0; run < p->l->runs; run++)
+    if (filter_keeps_run(p->f, to->first / filter_panel_width(p->f), run))
+      end = (char *)memmove(end, to->rows + run * size, size) + size;
+}
+
 static void pack_panel(const packer *p, const packing *job, size_t task) {
   const filter_layout *l = p->l;
   size_t width = filter_panel_width(p->f), panels = divide_up(l->columns, width),
@@ -80,6 +88,8 @@ static void pack_panel(const packer *p, const packing *job, size_t task) {
   if (!job->has_weights && copies) copy_rows(p, &to);
   for (size_t first = 0; !job->has_weights && !copies && first < to.count; first += p->gemm->lanes)
     pack_vector(p, &to, first);
+
+  if (!job->has_weights && l->drops_runs) drop_idle_runs(p, &to);
 
   uint32_t *header = (uint32_t *)job->headers + to.matrix * padded + to.first;
   p->staging->fill((char *)header, (ptrdiff_t)p->f->header_stride, header_rows(p->f->finish.kind),

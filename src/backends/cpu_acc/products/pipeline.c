@@ -206,7 +206,7 @@ static void add_step(schedule *s, const pipeline *planned) {
   schedule_use(s, &p->output, p->stages[p->count - 1].output_id);
   for (stage *at = p->stages; at < p->stages + p->count; at++) {
     if (at->converts) continue;
-    at->offsets = stage_offsets(at, s);
+    stage_locate_taps(at, s);
     at->weights = at->filter->weights;
     at->headers = at->filter->headers;
     if (at->weights) schedule_last(s)->bytes += at->filter->weights_size;

@@ -44,6 +44,10 @@ typedef struct stage {
   ptrdiff_t pixel, line;   /* the strides of its input */
   /* Set by pipeline_schedule. */
   const ptrdiff_t *offsets;
+  const struct panel_runs {
+    const ptrdiff_t *offsets;
+    size_t count;
+  } * kept_runs; /* if it drops some */
   const char *weights, *headers, *addend;
 } stage;
 
@@ -97,8 +101,8 @@ void stage_run(const pipeline *p, const stage *s, const stage_job *job);
 size_t stage_work_size(const stage *s, size_t rows, size_t width);
 /* About how long one core takes for an output pixel. */
 double stage_nanoseconds(const stage *s);
-/* Where the filter's runs or taps lie, given the strides of the stage's input. */
-const ptrdiff_t *stage_offsets(const stage *s, schedule *into);
+/* Works out where the filter's runs or taps lie, given the strides of the stage's input. */
+void stage_locate_taps(stage *s, schedule *into);
 /* The word that pads a filter's staged input, which has this zero point. */
 uint32_t padding_word(const filter *f, int32_t zero_point);
 

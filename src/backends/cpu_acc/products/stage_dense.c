@@ -98,7 +98,9 @@ static void join_lines(gemm_call *g) {
     g->width = g->pixels;
 }
 
-static void multiply(const filter *f, gemm_call g, char *work) {
+static void multiply(const stage *s, const stage_job *job, gemm_call g) {
+  const filter *f = s->filter;
+  char *work = job->work;
   const gemm_kernels *kernels = gemm_kernels_for(f->isa);
   const filter_layout *l = &f->layout;
   size_t width = filter_panel_width(f);
@@ -110,7 +112,7 @@ static void multiply(const filter *f, gemm_call g, char *work) {
   bool large = l->format == WORD_FLOAT &&
                l->panel_rows * width * sizeof(float) > PANEL_PART_BYTES * 3 / 2 &&
                g.pixels > kernels->tile_rows;
-  if (!large && !l->compact.bits && !f->long_sums) {
+  if (!large && !l->compact.bits && !f->long_sums && !l->drops_runs) {
     kernels->multiply[l->format](&g);
     return;
   }
@@ -122,10 +124,15 @@ static void multiply(const filter *f, gemm_call g, char *work) {
     panel.header += offset;
     panel.output.data += column * g.finish->element_size;
     if (panel.addend) panel.addend += offset;
+    if (l->drops_runs) {
+      panel.offsets = s->kept_runs[(job->first_channel + column) / width].offsets;
+      panel.runs = s->kept_runs[(job->first_channel + column) / width].count;
+    }
     if (f->long_sums) multiply_long(f, &panel, work);
     else if (l->compact.bits && g.pixels <= MOST_UNEXPANDED_PIXELS)
       compact_kernels_for(f->isa)->multiply(&l->compact, &panel);
-    else multiply_in_parts(f, &panel, work);
+    else if (large || l->compact.bits) multiply_in_parts(f, &panel, work);
+    else kernels->multiply[l->format](&panel);
   }
 }
 
@@ -159,7 +166,7 @@ static void run_matrix(const pipeline *p, const stage *s, const stage_job *job, 
                   (source->image_of ? source->image_of[job->image] : job->image) *
                       source->encodings_per_image +
                   (source->encoding_per_row ? job->y : 0);
-  if (width) multiply(f, g, job->work);
+  if (width) multiply(s, job, g);
   if (width * f->fold == job->width) return;
 
   /* The last folded pixel of each line is only partly there. */
@@ -169,7 +176,7 @@ static void run_matrix(const pipeline *p, const stage *s, const stage_job *job, 
   g.width = 1;
   g.pixels = job->rows;
   g.columns = job->width % f->fold * s->channels;
-  multiply(f, g, job->work);
+  multiply(s, job, g);
 }
 
 void run_dense(const pipeline *p, const stage *s, const stage_job *job) {

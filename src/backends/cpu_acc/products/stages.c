@@ -36,7 +36,7 @@ uint32_t padding_word(const filter *f, int32_t zero_point) {
   return f->staged_size == 2 ? (uint32_t)zero_point * 0x00010001U : float_bits((float)zero_point);
 }
 
-const ptrdiff_t *stage_offsets(const stage *s, schedule *into) {
+static const ptrdiff_t *tap_offsets(const stage *s, schedule *into) {
   const filter_layout *l = &s->filter->layout;
   size_t height = l->axes[HEIGHT].taps,
          across = filter_is_depthwise(s->filter) ? l->axes[WIDTH].taps : l->runs / height;
@@ -48,6 +48,21 @@ const ptrdiff_t *stage_offsets(const stage *s, schedule *into) {
           (ptrdiff_t)(y * l->axes[HEIGHT].dilation) * s->line +
           (ptrdiff_t)(x * l->axes[WIDTH].dilation) * s->pixel;
   return offsets;
+}
+
+void stage_locate_taps(stage *s, schedule *into) {
+  const filter_layout *l = &s->filter->layout;
+  s->offsets = tap_offsets(s, into);
+  if (!l->drops_runs) return;
+  size_t count = divide_up(l->columns, filter_panel_width(s->filter));
+  struct panel_runs *panels = SCHEDULE_NEW(into, struct panel_runs, count);
+  ptrdiff_t *kept = SCHEDULE_NEW(into, ptrdiff_t, count * l->runs);
+  for (size_t i = 0; !into->failed && i < count; kept += panels[i++].count) {
+    panels[i].offsets = kept;
+    for (size_t run = 0; run < l->runs; run++)
+      if (filter_keeps_run(s->filter, i, run)) kept[panels[i].count++] = s->offsets[run];
+  }
+  s->kept_runs = panels;
 }
 
 /* ---- Copying ---- */
