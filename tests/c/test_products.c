@@ -293,6 +293,26 @@ static void wide_windows(void **state) {
   }
 }
 
+/* Windows so dilated that most taps meet only padding. */
+static void atrous_windows(void **state) {
+  (void)state;
+  for (int seed = 0; seed < test_rounds(12); seed++) {
+    product_case c = {net_create((uint64_t)seed), FLOATS, true};
+    test_net *net = c.net;
+    int64_t channels = NET_ONE_OF(net, 50, 70), stride = seed % 3 ? 1 : 2;
+    ulna_id x = net_input(
+        net, activations(&c, SHAPE(1, net_pick(net, 3, 14), net_pick(net, 3, 14), channels)));
+    add_param(&c, (ulna_param)ULNA_CHOICE("padding", "same"));
+    add_param(&c, (ulna_param)ULNA_INTS("dilations", net_pick(net, 1, 9), net_pick(net, 4, 16)));
+    add_param(&c, (ulna_param)ULNA_INTS("strides", stride, stride));
+    ulna_tensor weights = make_weights(
+        &c, SHAPE(channels, net_pick(net, 1, 3), net_pick(net, 2, 3), channels), 0, 9 * channels);
+    ulna_id y = add_product(&c, "Conv", x, weights, channels);
+    if (stride == 1) NET_LAYER(net, "Binary", READS(y, x));
+    check_case(&c);
+  }
+}
+
 /* Quantised weights that are large enough to stay so. */
 static void compact_weights(void **state) {
   (void)state;
@@ -332,7 +352,7 @@ int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(convolutions),    cmocka_unit_test(transposed_convolutions),
       cmocka_unit_test(matrix_products), cmocka_unit_test(fused_blocks),
-      cmocka_unit_test(wide_windows),    cmocka_unit_test(compact_weights),
-      cmocka_unit_test(shared_weights)};
+      cmocka_unit_test(wide_windows),    cmocka_unit_test(atrous_windows),
+      cmocka_unit_test(compact_weights), cmocka_unit_test(shared_weights)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

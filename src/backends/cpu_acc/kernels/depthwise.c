@@ -62,8 +62,19 @@ KERNEL_INLINE void convolve_tile(tile t, const depthwise_call *d, const limits *
   UNROLLED for (size_t x = 0; x < t.width; x++)
       add_taps(t, c.input + (x ? d->offsets[x * t.height] : 0), line,
                weights + x * t.height * VEC_BYTES, sums);
-  for (size_t tap = 0; !t.width && tap < d->taps; tap += t.height)
-    add_taps(t, c.input + d->offsets[tap], line, weights + tap * VEC_BYTES, sums);
+  if (!t.width) {
+    /* Over a long window, one sum a row would wait for its own last product. */
+    vf others[MOST_ROWS] = {{0}};
+    size_t tap = 0;
+    for (; tap + t.height < d->taps; tap += 2 * t.height) {
+      add_taps(t, c.input + d->offsets[tap], line, weights + tap * VEC_BYTES, sums);
+      add_taps(t, c.input + d->offsets[tap + t.height], line,
+               weights + (tap + t.height) * VEC_BYTES, others);
+    }
+    if (tap < d->taps)
+      add_taps(t, c.input + d->offsets[tap], line, weights + tap * VEC_BYTES, sums);
+    UNROLLED for (size_t r = 0; r < t.rows; r++) sums[r] += others[r];
+  }
   finish_tile(t, d, l, c, sums);
 }
 

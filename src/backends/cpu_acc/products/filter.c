@@ -111,9 +111,8 @@ static void stage_input(const tensor *input, size_t size, filter *f) {
 
 static bool choose_depthwise(const layer_call *call, filter *f) {
   filter_layout *l = &f->layout;
-  size_t taps = l->axes[HEIGHT].taps * l->axes[WIDTH].taps, lanes = gemm_kernels_for(f->isa)->lanes;
-  if (f->groups == 1 || l->channels != 1 || filter_phases(l) > 1 || l->outputs >= lanes)
-    return false;
+  size_t taps = l->axes[HEIGHT].taps * taps_across(l), lanes = gemm_kernels_for(f->isa)->lanes;
+  if (f->groups == 1 || l->inputs != 1 || filter_phases(l) > 1 || l->outputs >= lanes) return false;
   if (f->arithmetic == PRODUCT_ROUNDED) f->finish.kind = FINISH_FLOATS;
   bool bytes = f->finish.kind == FINISH_BYTES;
   int_range zeros = bytes ? weight_zeros(input_of(call, 1)) : (int_range){0};
@@ -129,7 +128,7 @@ static bool choose_depthwise(const layer_call *call, filter *f) {
   l->run_length = taps;
   l->planes = zeros.min || zeros.max ? 2 : 1;
   const tap_map *y = &l->axes[HEIGHT];
-  if (y->taps == l->axes[WIDTH].taps && y->dilation == 1 && y->stride <= 2)
+  if (y->taps == taps_across(l) && y->dilation == 1 && y->stride <= 2)
     l->order = y->taps == 3                     ? QUADS_3X3
                : y->taps == 5 && l->planes == 1 ? QUADS_5X5
                                                 : QUADS_IN_TURN;
@@ -137,7 +136,9 @@ static bool choose_depthwise(const layer_call *call, filter *f) {
   size_t blocks = divide_up(f->groups, l->width),
          period = f->groups / greatest_divisor(f->groups, l->width);
   bool wasteful = 8 * blocks * l->width > 9 * f->groups;
-  l->period = wasteful && l->axes[WIDTH].stride == 1 && period <= LONGEST_PERIOD ? period : blocks;
+  l->period = wasteful && l->axes[WIDTH].stride == 1 && l->channels == 1 && period <= LONGEST_PERIOD
+                  ? period
+                  : blocks;
   size_t rows = header_rows(f->finish.kind) + (quads ? divide_up(taps, 4) * l->planes : taps);
   l->matrix_size = rows * l->width * sizeof(float);
   f->weights_size = l->period * l->matrix_size;

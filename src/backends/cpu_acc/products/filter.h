@@ -75,10 +75,15 @@ static inline bool filter_is_depthwise(const filter *f) {
   return f->layout.method >= METHOD_DEPTHWISE;
 }
 
+/* The taps in a line of a depthwise window. Each pixel holds its planes one after the other. */
+static inline size_t taps_across(const filter_layout *l) {
+  return l->axes[WIDTH].taps * l->axes[DEPTH].taps;
+}
+
 /* Whether a depthwise filter's blocks let it take a line as one run, so that no lane is idle. */
 static inline bool filter_joins_pixels(const filter *f) {
   const filter_layout *l = &f->layout;
-  return l->axes[WIDTH].stride == 1 && l->period * l->width % f->groups == 0;
+  return l->axes[WIDTH].stride == 1 && l->channels == 1 && l->period * l->width % f->groups == 0;
 }
 
 static inline size_t filter_panel_width(const filter *f) {

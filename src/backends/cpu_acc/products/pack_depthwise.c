@@ -5,7 +5,7 @@
 
 /* `words` is one lane of a block, whose rows are `width` words apart. */
 static void pack_quads(const filter_layout *l, const float *values, uint32_t *words) {
-  size_t height = l->axes[HEIGHT].taps, across = l->axes[WIDTH].taps, width = l->width,
+  size_t height = l->axes[HEIGHT].taps, across = taps_across(l), width = l->width,
          planes = l->planes;
   for (size_t y = 0; y < height; y++) {
     for (size_t x = 0; x < across; x++) {
@@ -19,7 +19,7 @@ static void pack_quads(const filter_layout *l, const float *values, uint32_t *wo
 }
 
 static void pack_floats(const filter_layout *l, const float *values, uint32_t *words) {
-  size_t height = l->axes[HEIGHT].taps, across = l->axes[WIDTH].taps, width = l->width;
+  size_t height = l->axes[HEIGHT].taps, across = taps_across(l), width = l->width;
   for (size_t x = 0; x < across; x++)
     for (size_t y = 0; y < height; y++, words += width) *words = float_bits(values[y * across + x]);
 }

@@ -3,22 +3,11 @@
 
 /* ---- Running ---- */
 
-typedef struct interval {
-  ptrdiff_t first, end;
-} interval;
-
-static interval clip(interval i, size_t size) {
-  i.first = CLAMP(i.first, 0, (ptrdiff_t)size);
-  i.end = CLAMP(i.end, i.first, (ptrdiff_t)size);
-  return i;
-}
-
-static size_t length(interval i) { return (size_t)(i.end - i.first); }
-
 static interval reached(const reach *r, interval outputs) {
   ptrdiff_t first = outputs.first * (ptrdiff_t)r->stride - r->before;
-  return (interval){first,
-                    first + (length(outputs) ? (ptrdiff_t)reach_inputs(r, length(outputs)) : 0)};
+  return (interval){first, first + (interval_length(outputs)
+                                        ? (ptrdiff_t)reach_inputs(r, interval_length(outputs))
+                                        : 0)};
 }
 
 static interval part_of(size_t total, size_t unit, size_t parts, size_t index) {
@@ -46,23 +35,25 @@ static void pad(const task_state *t, size_t index, char *data, interval lines, i
   const stage *s = &p->stages[index];
   const filter *f = s->filter;
   interval all = t->columns[index], inside = t->made[index - 1];
-  if (length(real) == length(lines) && length(inside) == length(all)) return;
+  if (interval_length(real) == interval_length(lines) &&
+      interval_length(inside) == interval_length(all))
+    return;
   bool rounded = s->finish.kind == FINISH_SCALED && p->encodings;
   uint32_t word =
       padding_word(f, rounded ? p->encodings[t->image * p->source.encodings_per_image].zero_point
                               : f->input_zero);
   void (*fill)(char *, ptrdiff_t, size_t, size_t, uint32_t) = staging_kernels_for(f->isa)->fill;
-  size_t size = length(all) * (size_t)s->pixel;
-  if (!length(real) || !length(inside)) {
-    fill(data, s->line, length(lines), size, word);
+  size_t size = interval_length(all) * (size_t)s->pixel;
+  if (!interval_length(real) || !interval_length(inside)) {
+    fill(data, s->line, interval_length(lines), size, word);
     return;
   }
   char *middle = data + (real.first - lines.first) * s->line;
   size_t left = (size_t)((inside.first - all.first) * s->pixel),
          right = (size_t)((all.end - inside.end) * s->pixel);
   if (real.first > lines.first) fill(data, s->line, (size_t)(real.first - lines.first), size, word);
-  if (left) fill(middle, s->line, length(real), left, word);
-  if (right) fill(middle + size - right, s->line, length(real), right, word);
+  if (left) fill(middle, s->line, interval_length(real), left, word);
+  if (right) fill(middle + size - right, s->line, interval_length(real), right, word);
   if (real.end < lines.end)
     fill(data + (real.end - lines.first) * s->line, s->line, (size_t)(lines.end - real.end), size,
          word);
@@ -81,10 +72,10 @@ static char *supply(task_state *t, size_t index, interval wanted) {
     held->first = wanted.first;
   }
   if (wanted.end > held->end) {
-    interval fresh = {held->end, wanted.end}, real = clip(fresh, s->y.input),
+    interval fresh = {held->end, wanted.end}, real = interval_clip(fresh, s->y.input),
              inside = t->made[index - 1];
     pad(t, index, start + (fresh.first - held->first) * s->line, fresh, real);
-    if (length(real) && length(inside))
+    if (interval_length(real) && interval_length(inside))
       produce(t, index - 1, real,
               (grid){start + (real.first - held->first) * s->line +
                          (inside.first - t->columns[index].first) * s->pixel,
@@ -111,8 +102,9 @@ static void produce(task_state *t, size_t index, interval rows, grid output) {
   }
   stage_run(p, s,
             &(stage_job){input, output, t->image, (size_t)rows.first, (size_t)t->made[index].first,
-                         length(rows), length(t->made[index]), (size_t)channels.first,
-                         length(channels), t->cold, t->scratch + p->work});
+                         interval_length(rows), interval_length(t->made[index]),
+                         (size_t)channels.first, interval_length(channels), t->cold,
+                         t->scratch + p->work});
 }
 
 static size_t take_index(size_t *task, size_t count) {
@@ -137,7 +129,7 @@ static void run_task(const void *args, size_t task, void *scratch) {
   t.image = task;
   t.source_image = p->source.image_of ? p->source.image_of[task] : task;
   for (size_t i = p->count; i-- > 0;) {
-    t.made[i] = i + 1 == p->count ? strip : clip(t.columns[i + 1], p->stages[i].x.output);
+    t.made[i] = i + 1 == p->count ? strip : interval_clip(t.columns[i + 1], p->stages[i].x.output);
     t.columns[i] = reached(&p->stages[i].x, t.made[i]);
     t.lines[i] = (interval){PTRDIFF_MIN, PTRDIFF_MIN};
   }

@@ -13,6 +13,18 @@
 #define MOST_FUSED 4
 #define MOST_STAGES (2 * MOST_FUSED)
 
+typedef struct interval {
+  ptrdiff_t first, end;
+} interval;
+
+static inline interval interval_clip(interval i, size_t size) {
+  i.first = CLAMP(i.first, 0, (ptrdiff_t)size);
+  i.end = CLAMP(i.end, i.first, (ptrdiff_t)size);
+  return i;
+}
+
+static inline size_t interval_length(interval i) { return (size_t)(i.end - i.first); }
+
 /* Along one axis, output i reads `span` inputs from i * stride - before. Outputs are made `align`
  * at a time, so the inputs of those that round a range up must be there too. */
 typedef struct reach {

@@ -9,6 +9,8 @@
 #define MOST_UNEXPANDED_PIXELS 3
 /* This many pairs of 16-bit inputs and 9-bit weights fit int32. */
 #define MOST_SAFE_PAIRS 128
+/* With fewer, a tap's products do not repay another pass over the output. */
+#define FEWEST_TAP_CHANNELS 48
 
 /* Multiplies a float panel in parts: it is too large for the cache, or is expanded into `work`. */
 static void multiply_in_parts(const filter *f, const gemm_call *whole, char *work) {
@@ -136,6 +138,65 @@ static void multiply(const stage *s, const stage_job *job, gemm_call g) {
   }
 }
 
+/* Which of `count` outputs from `first` on have this tap inside the input. */
+static interval unpadded(const reach *r, size_t tap_offset, size_t first, size_t count) {
+  ptrdiff_t stride = (ptrdiff_t)r->stride,
+            start = (ptrdiff_t)(first * r->stride + tap_offset) - r->before;
+  ptrdiff_t before = MAX(-start, 0), inside = MAX((ptrdiff_t)r->input - start, 0);
+  return interval_clip((interval){(before + stride - 1) / stride, (inside + stride - 1) / stride},
+                       count);
+}
+
+/* Whether much of a widely dilated float window lies in the padding, as in atrous pyramids. */
+static bool is_mostly_padding(const stage *s) {
+  const filter_layout *l = &s->filter->layout;
+  return l->format == WORD_FLOAT && l->axes[WIDTH].dilation > 1 &&
+         l->channels >= FEWEST_TAP_CHANNELS && !l->drops_runs && 2 * s->x.span > s->x.input;
+}
+
+/* Adds each tap to just the pixels where it meets the input. The middle tap goes last, and
+ * finishes. */
+static void multiply_by_taps(const stage *s, const stage_job *job, const gemm_call *whole) {
+  const filter *f = s->filter;
+  const filter_layout *l = &f->layout;
+  const gemm_kernels *kernels = gemm_kernels_for(f->isa);
+  const staging_kernels *staging = staging_kernels_for(f->isa);
+  finish unclamped = *whole->finish;
+  unclamped.range = (output_range){-INFINITY, INFINITY};
+  grid out = whole->output;
+  size_t size = whole->columns * sizeof(float), width = filter_panel_width(f);
+  if (whole->addend)
+    staging->convert[CONVERT_COPY](&(convert_call){
+        {(char *)whole->addend, out.pixel, out.line}, out, job->rows, job->width, size});
+  for (size_t y = 0; !whole->addend && y < job->rows; y++)
+    staging->fill(out.data + (ptrdiff_t)y * out.line, out.pixel, job->width, size, 0);
+  for (size_t turn = 1; turn <= l->runs; turn++) {
+    size_t run = (l->runs / 2 + turn) % l->runs, across = l->axes[WIDTH].taps;
+    bool last = turn == l->runs;
+    interval y = last ? (interval){0, (ptrdiff_t)job->rows}
+                      : unpadded(&s->y, run / across * l->axes[HEIGHT].dilation, job->y, job->rows);
+    interval x = last ? (interval){0, (ptrdiff_t)job->width}
+                      : unpadded(&s->x, run % across * l->axes[WIDTH].dilation, job->x, job->width);
+    gemm_call g = *whole;
+    g.input.data += y.first * g.input.line + x.first * g.input.pixel;
+    g.width = interval_length(x);
+    g.pixels = g.width * interval_length(y);
+    g.offsets += run;
+    g.runs = 1;
+    g.finish = last ? whole->finish : &unclamped;
+    for (size_t column = 0; g.pixels && column < whole->columns; column += width) {
+      g.columns = MIN(whole->columns - column, width);
+      g.panels = whole->panels +
+                 (column * l->panel_rows + run * l->steps * round_up(g.columns, kernels->lanes)) *
+                     sizeof(float);
+      g.header = last ? whole->header + column * sizeof(float) : NULL;
+      g.addend = g.output.data =
+          out.data + y.first * out.line + x.first * out.pixel + column * sizeof(float);
+      kernels->multiply[WORD_FLOAT](&g);
+    }
+  }
+}
+
 static void run_matrix(const pipeline *p, const stage *s, const stage_job *job, size_t group) {
   const filter *f = s->filter;
   const filter_layout *l = &f->layout;
@@ -166,7 +227,8 @@ static void run_matrix(const pipeline *p, const stage *s, const stage_job *job, 
                   (source->image_of ? source->image_of[job->image] : job->image) *
                       source->encodings_per_image +
                   (source->encoding_per_row ? job->y : 0);
-  if (width) multiply(s, job, g);
+  if (is_mostly_padding(s)) multiply_by_taps(s, job, &g);
+  else if (width) multiply(s, job, g);
   if (width * f->fold == job->width) return;
 
   /* The last folded pixel of each line is only partly there. */

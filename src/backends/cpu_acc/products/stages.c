@@ -37,16 +37,20 @@ uint32_t padding_word(const filter *f, int32_t zero_point) {
 }
 
 static const ptrdiff_t *tap_offsets(const stage *s, schedule *into) {
-  const filter_layout *l = &s->filter->layout;
-  size_t height = l->axes[HEIGHT].taps,
-         across = filter_is_depthwise(s->filter) ? l->axes[WIDTH].taps : l->runs / height;
+  const filter *f = s->filter;
+  const filter_layout *l = &f->layout;
+  bool depthwise = filter_is_depthwise(f);
+  size_t height = l->axes[HEIGHT].taps, across = depthwise ? taps_across(l) : l->runs / height,
+         planes = depthwise ? l->channels : 1;
   if (height * across == 1) return one_run;
   ptrdiff_t *offsets = SCHEDULE_NEW(into, ptrdiff_t, height * across);
-  for (size_t y = 0; offsets && y < height; y++)
-    for (size_t x = 0; x < across; x++)
-      offsets[filter_is_depthwise(s->filter) ? x * height + y : y * across + x] =
-          (ptrdiff_t)(y * l->axes[HEIGHT].dilation) * s->line +
-          (ptrdiff_t)(x * l->axes[WIDTH].dilation) * s->pixel;
+  for (size_t x = 0; offsets && x < across; x++) {
+    ptrdiff_t along = (ptrdiff_t)(x / planes * l->axes[WIDTH].dilation) * s->pixel +
+                      (ptrdiff_t)(x % planes * f->groups * f->staged_size);
+    for (size_t y = 0; y < height; y++)
+      offsets[depthwise ? x * height + y : y * across + x] =
+          along + (ptrdiff_t)(y * l->axes[HEIGHT].dilation) * s->line;
+  }
   return offsets;
 }
 

@@ -53,7 +53,8 @@ static void find_slices(pipeline *p) {
   size_t unit = kernels->panel_vectors * kernels->lanes;
   for (stage *s = p->stages; s < p->stages + p->count; s++) {
     s->reads_slice = sliced;
-    if (filter_is_depthwise(s->filter)) unit = MAX(unit, s->filter->layout.width);
+    if (filter_is_depthwise(s->filter) && s->filter->layout.channels == 1)
+      unit = MAX(unit, s->filter->layout.width);
     else if (sliced || s->filter->groups > 1) possible = false;
     sliced |= !s->converts;
   }

@@ -20,7 +20,8 @@ static void depth_task(const void *args, size_t task, void *scratch) {
   const filter *f = a->filter;
   const tap_map *taps = &f->layout.axes[DEPTH];
   const staging_kernels *kernels = staging_kernels_for(f->isa);
-  size_t run = f->layout.inputs * f->input_size, runs = a->pixels * f->groups * f->layout.merged;
+  size_t groups = f->groups * f->layout.merged, together = filter_is_depthwise(f) ? groups : 1;
+  size_t run = together * f->layout.inputs * f->input_size, runs = a->pixels * groups / together;
   /* The zero point, back in the input's own encoding. */
   uint32_t padding = f->input_size == 1 ? (uint8_t)(f->input_zero ^ f->flip) * 0x01010101U : 0;
   for (size_t image = part_start(a->images, a->tasks, task);
