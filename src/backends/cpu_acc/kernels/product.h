@@ -90,6 +90,14 @@ typedef struct gemm_kernels {
 } gemm_kernels;
 DOT_KERNEL_TABLE(gemm_kernels)
 
+/* With few float columns there are no panels: each column's weights follow each other. */
+#define MOST_NARROW_COLUMNS 4
+
+typedef struct narrow_kernels {
+  void (*multiply)(const gemm_call *call);
+} narrow_kernels;
+KERNEL_TABLE(narrow_kernels)
+
 /* ---- Quantised weights with float inputs ----
  *
  * A compact panel is a series of blocks. Each has a row of scales, perhaps a row of float zero

@@ -148,14 +148,16 @@ void write_header(const packer *p, size_t channel, size_t count, const int32_t *
   if (kind == FINISH_FLOATS || rounded)
     write_real_bias(p, channel, count, kind == FINISH_FLOATS ? to : to + HEADER_THIRD * stride);
   uint32_t carried = (uint32_t)p->f->weight_zero * (uint32_t)(p->l->runs * p->l->run_length);
+  float factor = 0;
   for (size_t i = 0; kind != FINISH_FLOATS && i < count; i++, to++) {
     uint32_t sum = (uint32_t)sums[i] - carried;
     int64_t bias = p->bias && !rounded ? load_int(p->bias, channel + i) : 0;
     to[HEADER_START] =
         rounded ? 0 : (kind == FINISH_WIDE ? 0 : (uint32_t)bias) - (uint32_t)p->f->input_zero * sum;
     if (kind == FINISH_SUMS) continue;
-    to[HEADER_FACTOR * stride] = float_bits(rounded ? scale_of(p->weights, channel + i)
-                                                    : product_factor(p->call, channel + i));
+    if (i == 0 || p->weights->quantization.count > 1)
+      factor = rounded ? scale_of(p->weights, channel + i) : product_factor(p->call, channel + i);
+    to[HEADER_FACTOR * stride] = float_bits(factor);
     if (kind == FINISH_BYTES) continue;
     if (!rounded)
       to[HEADER_THIRD * stride] = (uint32_t)CLAMP(bias >> WIDE_BIAS_SHIFT, INT32_MIN, INT32_MAX);

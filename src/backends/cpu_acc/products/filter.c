@@ -187,23 +187,38 @@ static size_t winograd_side(const layer_call *call, const filter *f) {
              : 0;
 }
 
-/* Neighbouring pixels share a vector if that saves more than their wider window costs. */
-static void fold_pixels(filter *f, size_t per_word) {
+/* With few outputs most lanes would be idle. Neighbouring pixels can share a vector, at the price
+ * of a wider window, or the lanes can run along the sum. Costs are in multiplies for a pixel. */
+static void fill_lanes(filter *f, bool may_fold, size_t across) {
   filter_layout *l = &f->layout;
   tap_map axis = l->axes[WIDTH];
-  if (f->groups * l->merged > 1 || axis.dilation > 1 || axis.size <= axis.stride) return;
-  double best = INFINITY;
-  for (size_t fold = 1; fold * l->outputs <= gemm_kernels_for(f->isa)->lanes; fold++) {
-    tap_map folded = folded_taps(axis, fold);
+  size_t lanes = gemm_kernels_for(f->isa)->lanes, height = l->axes[HEIGHT].taps,
+         per_word = (size_t)1 << l->format;
+  double best = (double)(height * divide_up(axis.taps * l->channels, per_word) + 4);
+  may_fold &= f->groups * l->merged == 1 && axis.dilation == 1 && axis.size > axis.stride;
+  for (size_t fold = 2; may_fold && fold * l->outputs <= lanes; fold++) {
     double cost =
-        (double)(l->axes[HEIGHT].taps * divide_up(folded.taps * l->channels, per_word) + 4) /
+        (double)(height * divide_up(folded_taps(axis, fold).taps * l->channels, per_word) + 4) /
         (double)fold;
     if (cost > 0.9 * best) continue;
     best = cost;
     f->fold = fold;
-    l->axes[WIDTH] = folded;
-    l->columns = fold * l->outputs;
   }
+  size_t vectors = height * axis.taps / across * divide_up(across * l->channels, lanes);
+  if (l->format == WORD_FLOAT && l->columns <= MOST_NARROW_COLUMNS &&
+      (double)(l->columns * (vectors + 8)) < 0.9 * best) {
+    l->method = METHOD_NARROW;
+    f->fold = 1;
+  } else if (f->fold > 1) {
+    l->axes[WIDTH] = folded_taps(axis, f->fold);
+    l->columns = f->fold * l->outputs;
+  }
+}
+
+/* A line of the window is one run if its pixels follow each other in memory. */
+static size_t taps_in_a_run(const filter *f) {
+  const filter_layout *l = &f->layout;
+  return f->groups == 1 && l->axes[WIDTH].dilation == 1 && !l->drops_runs ? l->axes[WIDTH].taps : 1;
 }
 
 /* Narrow integer groups become one matrix with blocks on its diagonal. */
@@ -277,22 +292,23 @@ static void choose_dense(const layer_call *call, bool constant, filter *f) {
   }
   size_t per_word = (size_t)1 << l->format;
   stage_input(input_of(call, 0), 4 / per_word, f);
-  if (constant && !l->side && call->layer->kind == LAYER_CONV) fold_pixels(f, per_word);
-
-  /* A line of the window is one run if its pixels follow each other in memory. */
+  if (l->side) l->method = METHOD_WINOGRAD;
+  else fill_lanes(f, constant && call->layer->kind == LAYER_CONV, taps_in_a_run(f));
   l->drops_runs = has_idle_taps(f);
-  size_t across =
-      f->groups == 1 && l->axes[WIDTH].dilation == 1 && !l->drops_runs ? l->axes[WIDTH].taps : 1;
-  l->method = l->side ? METHOD_WINOGRAD : METHOD_DENSE;
+
+  size_t across = taps_in_a_run(f);
   l->runs = l->axes[HEIGHT].taps * l->axes[WIDTH].taps / across;
   l->run_length = across * l->channels;
   l->steps = divide_up(l->run_length, per_word);
   l->panel_rows =
       l->side ? (l->side + 2) * (l->side + 2) * l->channels / per_word : l->runs * l->steps;
-  if (constant && call->layer->kind == LAYER_MAT_MUL && l->format == WORD_FLOAT)
+  if (constant && call->layer->kind == LAYER_MAT_MUL && l->format == WORD_FLOAT &&
+      l->method == METHOD_DENSE)
     keep_compact(input_of(call, 1), l);
   size_t row_size = round_up(l->columns, kernels->lanes) * sizeof(float);
-  l->matrix_size = size_multiply(l->panel_rows + (l->format != WORD_FLOAT), row_size);
+  l->matrix_size =
+      size_multiply(l->panel_rows + (l->format != WORD_FLOAT),
+                    l->method == METHOD_NARROW ? l->columns * sizeof(float) : row_size);
   f->weights_size = size_multiply(l->matrices, l->matrix_size);
   f->header_stride = l->matrices * row_size;
   f->headers_size = header_rows(f->finish.kind) * f->header_stride;

@@ -9,6 +9,7 @@
 
 typedef enum filter_method {
   METHOD_DENSE,
+  METHOD_NARROW,
   METHOD_WINOGRAD,
   METHOD_DEPTHWISE,
   METHOD_QUAD_DEPTHWISE,

@@ -73,6 +73,17 @@ static void drop_idle_runs(const packer *p, const panel *to) {
       end = (char *)memmove(end, to->rows + run * size, size) + size;
 }
 
+static void pack_rows(const packer *p, const panel *to) {
+  const filter_layout *l = p->l;
+  if (l->method == METHOD_NARROW)
+    for (size_t i = 0; i < to->count; i++)
+      read_column(p, find_column(p, to->matrix, i), to->rows + i * l->panel_rows * sizeof(float));
+  else if (holds_words(p) && l->element_stride > 1) copy_rows(p, to);
+  else
+    for (size_t first = 0; first < to->count; first += p->gemm->lanes) pack_vector(p, to, first);
+  if (l->drops_runs) drop_idle_runs(p, to);
+}
+
 static void pack_panel(const packer *p, const packing *job, size_t task) {
   const filter_layout *l = p->l;
   size_t width = filter_panel_width(p->f), panels = divide_up(l->columns, width),
@@ -84,12 +95,7 @@ static void pack_panel(const packer *p, const packing *job, size_t task) {
   to.rows = matrix + 4 * to.first * l->panel_rows;
   to.sums =
       l->format == WORD_FLOAT ? NULL : (int32_t *)(matrix + 4 * padded * l->panel_rows) + to.first;
-  bool copies = holds_words(p) && l->element_stride > 1;
-  if (!job->has_weights && copies) copy_rows(p, &to);
-  for (size_t first = 0; !job->has_weights && !copies && first < to.count; first += p->gemm->lanes)
-    pack_vector(p, &to, first);
-
-  if (!job->has_weights && l->drops_runs) drop_idle_runs(p, &to);
+  if (!job->has_weights) pack_rows(p, &to);
 
   uint32_t *header = (uint32_t *)job->headers + to.matrix * padded + to.first;
   p->staging->fill((char *)header, (ptrdiff_t)p->f->header_stride, header_rows(p->f->finish.kind),

@@ -107,6 +107,10 @@ static void multiply(const stage *s, const stage_job *job, gemm_call g) {
   const filter_layout *l = &f->layout;
   size_t width = filter_panel_width(f);
   join_lines(&g);
+  if (l->method == METHOD_NARROW) {
+    narrow_kernels_for(f->isa)->multiply(&g);
+    return;
+  }
   if (f->weight_zero) {
     kernels->sum_pixels(&g, l->run_length, -f->weight_zero, (int32_t *)work);
     g.pixel_terms = (int32_t *)work;
@@ -150,7 +154,7 @@ static interval unpadded(const reach *r, size_t tap_offset, size_t first, size_t
 /* Whether much of a widely dilated float window lies in the padding, as in atrous pyramids. */
 static bool is_mostly_padding(const stage *s) {
   const filter_layout *l = &s->filter->layout;
-  return l->format == WORD_FLOAT && l->axes[WIDTH].dilation > 1 &&
+  return l->format == WORD_FLOAT && l->method == METHOD_DENSE && l->axes[WIDTH].dilation > 1 &&
          l->channels >= FEWEST_TAP_CHANNELS && !l->drops_runs && 2 * s->x.span > s->x.input;
 }
 

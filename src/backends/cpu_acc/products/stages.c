@@ -175,6 +175,8 @@ double stage_nanoseconds(const stage *s) {
   } else if (filter_is_depthwise(f)) {
     multiplies =
         vectors * (4 + (double)l->run_length * (l->method == METHOD_DEPTHWISE ? 1.1 : 0.4));
+  } else if (l->method == METHOD_NARROW) {
+    multiplies = (double)(s->channels * (l->runs * divide_up(l->steps, lanes) + 8));
   } else if (l->side) {
     double growth = (double)((l->side + 2) * (l->side + 2)) / (double)(l->side * l->side);
     multiplies = growth * (vectors * (double)(l->channels >> l->format) +

@@ -54,26 +54,29 @@ bool sums_stay_below(const layer_call *call, double limit, bool stored_inputs) {
          (input_of(call, 1)->data && largest_input(call) * largest_column(call) < limit);
 }
 
+/* Of a constant. */
+static double largest_bias(const tensor *bias) {
+  double largest = 0;
+  for (size_t i = 0, count = ulna_tensor_count(bias); i < count; i++) {
+    double size = fabs((double)load_int(bias, i));
+    largest = MAX(largest, size);
+  }
+  return largest;
+}
+
 static bool bias_fits(const layer_call *call) {
   const tensor *bias = input_of(call, 2);
-  if (!bias) return true;
-  double room = INT32_MAX - sum_bound(call);
-  for (size_t i = 0; bias->data && i < ulna_tensor_count(bias); i++)
-    if (fabs((double)load_int(bias, i)) > room) return false;
-  return bias->data != NULL;
+  return !bias || (bias->data && sum_bound(call) + largest_bias(bias) <= INT32_MAX);
 }
 
 /* Whether the sums with a constant bias, which int32 holds, still fit once they are scaled. */
 static bool steps_fit(const layer_call *call) {
-  double most = sum_bound(call);
-  const tensor *bias = input_of(call, 2);
-  for (size_t i = 0;
-       i < (bias ? ulna_tensor_count(bias) : MAX(input_of(call, 1)->quantization.count, 1)); i++) {
-    double factor = fabsf(product_factor(call, i));
-    if (factor > 0.5 && factor * (most + (bias ? fabs((double)load_int(bias, i)) : 0)) > 0x1p30)
-      return false;
-  }
-  return true;
+  const tensor *weights = input_of(call, 1), *bias = input_of(call, 2);
+  size_t largest = 0;
+  for (size_t i = 1; i < weights->quantization.count; i++)
+    if (fabsf(scale_of(weights, i)) > fabsf(scale_of(weights, largest))) largest = i;
+  double factor = fabsf(product_factor(call, largest));
+  return factor <= 0.5 || factor * (sum_bound(call) + (bias ? largest_bias(bias) : 0)) <= 0x1p30;
 }
 
 static const char *declines_exact(const layer_call *call) {
