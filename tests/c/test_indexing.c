@@ -62,6 +62,33 @@ static void scatters(void **state) {
   }
 }
 
+/* Known indices that nested loops walk, forwards, backwards or on the spot; some with a flaw. */
+static void patterned_indices(void **state) {
+  (void)state;
+  for (int seed = 0; seed < test_rounds(120); seed++) {
+    test_net *net = net_create(seed);
+    int64_t rows[4 * 4 * 4] = {200}, count = 1, width = any_width(net);
+    for (int64_t loop = 0, reach = 0; loop < 3; loop++) {
+      int64_t pace = seed % 2 ? reach + net_pick(net, 1, 2) : net_pick(net, -9, 9);
+      int64_t length = net_pick(net, 1, 4);
+      for (int64_t i = count; i < count * length; i++) rows[i] = rows[i - count] + pace;
+      count *= length;
+      reach += (length - 1) * pace;
+    }
+    if (seed % 5 == 0) rows[net_pick(net, 0, count - 1)] = -1;
+    if (seed % 7 == 0) count = net_pick(net, 1, count);
+    ulna_type type = any_type(net);
+    ulna_id x = values(net, type, SHAPE(400, MIN(width, 20)));
+    ulna_id tuples = net_constant(
+        net, (ulna_tensor){.type = ULNA_INT64, .shape = SHAPE(count, 1), .data = rows});
+    ulna_id updates = values(net, type, SHAPE(count, MIN(width, 20)));
+    net_output(net, NET_LAYER(net, "GatherNd", READS(x, tuples)));
+    net_output(net, NET_LAYER(net, "ScatterNd", READS(x, tuples, updates)));
+    net_output(net, NET_LAYER(net, "Gather", READS(x, indices(net, NO_SHAPE, -400, 399))));
+    net_check(net, 0);
+  }
+}
+
 /* An update works in place only where nothing else sees its input. */
 static void chains_of_updates(void **state) {
   (void)state;
@@ -118,8 +145,11 @@ static void top_k(void **state) {
 }
 
 int main(void) {
-  const struct CMUnitTest tests[] = {cmocka_unit_test(gathers), cmocka_unit_test(scatters),
+  const struct CMUnitTest tests[] = {cmocka_unit_test(gathers),
+                                     cmocka_unit_test(scatters),
+                                     cmocka_unit_test(patterned_indices),
                                      cmocka_unit_test(chains_of_updates),
-                                     cmocka_unit_test(blocks_and_one_hot), cmocka_unit_test(top_k)};
+                                     cmocka_unit_test(blocks_and_one_hot),
+                                     cmocka_unit_test(top_k)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

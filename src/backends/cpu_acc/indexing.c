@@ -68,37 +68,27 @@ static void gather_task(const void *args, size_t task, void *scratch) {
   }
 }
 
-static void add_gather(planner *p, const layer_call *call, const lookup *l, buffer_id rows) {
+static gather_args gather_of(planner *p, const layer_call *call, const lookup *l) {
   size_t total = l->batches * l->outer * l->count, size = l->inner * element_size(call);
   size_t tasks =
       schedule_tasks(p->s, (double)total * (ROW_NS + (double)size / BYTES_PER_NS), total);
-  gather_args *a = schedule_step(p->s, (step){"gather", gather_task, .tasks = tasks}, sizeof *a);
-  if (!a) return;
-  *a = (gather_args){
+  return (gather_args){
       copy_kernels_for(p->isa), .outer = l->outer, l->count, total, tasks, size, l->rows * size};
-  schedule_use(p->s, &a->to, call->layer->outputs[0]);
-  schedule_use(p->s, &a->from, call->layer->inputs[0]);
-  schedule_use(p->s, &a->rows, rows);
-  schedule_last(p->s)->bytes = 2 * total * size;
 }
 
-/* Known indices at even distances make a slice, which may need no step at all. */
-static bool plan_as_slice(planner *p, const layer_call *call, const lookup *l) {
-  const tensor *indices = input_of(call, 1);
-  if (!indices->data || l->depth != 1 || l->batches != 1) return false;
-  int64_t first = 0, pace = 0, length = l->lengths[0], inner = (int64_t)l->inner;
-  for (size_t i = 0; i < l->count; i++) {
-    int64_t row = common_index(indices, i);
-    if (row < -length || row >= length) return false;
-    if (row < 0) row += length;
-    if (i == 0) first = row;
-    if (i == 1) pace = row - first;
-    if (row != first + (int64_t)i * pace) return false;
-  }
-  strided_copy c = {.from = first * inner};
-  copy_add_axis(&c, (int64_t)l->outer, length * inner, (int64_t)l->count * inner);
-  copy_add_axis(&c, (int64_t)l->count, pace * inner, inner);
-  copy_add_axis(&c, inner, 1, 1);
+static void use_gathered(schedule *s, const layer_call *call, gather_args *a) {
+  schedule_use(s, &a->to, call->layer->outputs[0]);
+  schedule_use(s, &a->from, call->layer->inputs[0]);
+  schedule_last(s)->bytes = 2 * a->total * a->row_size;
+}
+
+/* Known rows that loops can walk make a strided copy, which may need no step at all. */
+static bool gather_by_copy(planner *p, const layer_call *call, const lookup *l,
+                           const row_list *rows) {
+  strided_copy c;
+  if (l->batches != 1 || !rows_as_copy(rows, l->inner, &c)) return false;
+  copy_add_axis(&c, (int64_t)l->outer, (int64_t)(l->rows * l->inner),
+                (int64_t)(l->count * l->inner));
   buffer_id to = call->layer->outputs[0], from = call->layer->inputs[0];
   if (copy_simplify(&c) && copy_is_span(&c))
     schedule_view(p->s, to, from, (size_t)c.from * element_size(call));
@@ -106,11 +96,48 @@ static bool plan_as_slice(planner *p, const layer_call *call, const lookup *l) {
   return true;
 }
 
+static void add_gather(planner *p, const layer_call *call, const lookup *l, row_list rows) {
+  if (gather_by_copy(p, call, l, &rows)) return;
+  gather_args args = gather_of(p, call, l);
+  gather_args *a =
+      schedule_step(p->s, (step){"gather", gather_task, .tasks = args.tasks}, sizeof *a);
+  if (!a) return;
+  *a = args;
+  use_gathered(p->s, call, a);
+  use_rows(p->s, &a->rows, &rows);
+}
+
+/* One index, as a loop reads its sequence with, is checked by the step that uses it. */
+typedef struct pick_args {
+  gather_args gather;
+  tensor index;
+  int64_t length;
+} pick_args;
+
+static ulna_status pick_row(void *args, void *scratch) {
+  (void)scratch;
+  const pick_args *a = args;
+  const gather_args *g = &a->gather;
+  int64_t row = common_index(&a->index, 0);
+  if ((uint64_t)row >= (uint64_t)a->length) TRY(index_read(&a->index, 0, a->length, &row));
+  memcpy(g->to, g->from + (size_t)row * g->row_size, g->row_size);
+  return NULL;
+}
+
+static void add_pick(planner *p, const layer_call *call, const lookup *l) {
+  pick_args *a = schedule_step(p->s, (step){"gather", .checked = pick_row}, sizeof *a);
+  if (!a) return;
+  *a = (pick_args){gather_of(p, call, l), *input_of(call, 1), l->lengths[0]};
+  use_gathered(p->s, call, &a->gather);
+  schedule_use(p->s, &a->index.data, call->layer->inputs[1]);
+}
+
 static ulna_status plan_gather(planner *p, const layer_call *call, const void *packed) {
   if (!is_common(call, 1)) return plan_reference(p, call, packed);
   lookup l = lookup_of(call);
-  if (!plan_as_slice(p, call, &l))
-    add_gather(p, call, &l, plan_lookup_rows(p, call->layer->inputs[1], &l));
+  if (l.depth == 1 && l.batches * l.outer * l.count == 1 && !input_of(call, 1)->data)
+    add_pick(p, call, &l);
+  else add_gather(p, call, &l, plan_lookup_rows(p, call->layer->inputs[1], &l));
   return NULL;
 }
 
@@ -156,18 +183,35 @@ static bool can_scatter(const layer_call *call, scatter_op op) {
   return is_common(call, 1) && (op == SCATTER_UPDATE || can_combine(output_of(call, 0)));
 }
 
+/* Known rows that rise in nested loops are each written once, and so by a strided copy. */
+static bool scatter_by_copy(planner *p, const layer_call *call, int updates, size_t width,
+                            const row_list *rows) {
+  strided_copy gather;
+  if (!rows_as_copy(rows, width, &gather)) return false;
+  strided_copy c = {.to = gather.from};
+  int64_t reach = 0;
+  for (const copy_axis *axis = gather.axes; axis < gather.axes + gather.rank; axis++) {
+    if (axis->from <= reach) return false;
+    reach += (axis->count - 1) * axis->from;
+    copy_add_axis(&c, axis->count, axis->to, axis->from);
+  }
+  plan_copy(p, call->layer->outputs[0], call->layer->inputs[updates], element_size(call), c);
+  return true;
+}
+
 /* Applies the rows of input `updates`, in order and so on one thread. */
 static void add_scatter(planner *p, const layer_call *call, scatter_op op, int updates,
-                        size_t width, buffer_id rows) {
+                        size_t width, row_list rows) {
   const tensor *t = input_of(call, updates);
   bool replaces = op == SCATTER_UPDATE && call->layer->kind != LAYER_SEGMENT_REDUCE;
+  if (replaces && scatter_by_copy(p, call, updates, width, &rows)) return;
   scatter_args *a =
       schedule_step(p->s, (step){"scatter", replaces ? replace_task : combine_task}, sizeof *a);
   if (!a) return;
   *a = (scatter_args){p->isa, op, t->type, ulna_tensor_count(t) / width, width};
   schedule_use(p->s, &a->to, call->layer->outputs[0]);
   schedule_use(p->s, &a->from, call->layer->inputs[updates]);
-  schedule_use(p->s, &a->rows, rows);
+  use_rows(p->s, &a->rows, &rows);
 }
 
 static ulna_status plan_scatter_nd(planner *p, const layer_call *call, const void *packed) {

@@ -102,13 +102,37 @@ static rows_args *add_step(planner *p, step description, rows_args args, ulna_id
   return a;
 }
 
-static buffer_id plan_rows(planner *p, ulna_id indices, step_checked *find, rows_args args) {
+static row_list plan_rows(planner *p, ulna_id indices, step_checked *find, rows_args args) {
+  args.indices = p->s->tensors[indices];
+  args.rows = args.indices.data && args.count ? SCHEDULE_NEW(p->s, size_t, args.count) : NULL;
+  /* A known index that is out of range fails the run that reaches it, as any other does. */
+  if (args.rows && !find(&args, NULL)) return (row_list){args.rows, ULNA_NONE, args.count};
   buffer_id rows = schedule_temporary(p->s, size_multiply(args.count, sizeof(size_t)));
   add_step(p, (step){"check_indices", .checked = find}, args, indices, rows);
-  return rows;
+  return (row_list){NULL, rows, args.count};
 }
 
-buffer_id plan_lookup_rows(planner *p, ulna_id indices, const lookup *l) {
+void use_rows(schedule *s, const size_t **field, const row_list *rows) {
+  if (rows->known) *field = rows->known;
+  else schedule_use(s, field, rows->buffer);
+}
+
+bool rows_as_copy(const row_list *rows, size_t width, strided_copy *c) {
+  const size_t *row = rows->known;
+  if (!row) return false;
+  *c = (strided_copy){.from = (int64_t)(row[0] * width)};
+  copy_add_axis(c, (int64_t)width, 1, 1);
+  /* Each loop repeats the rows so far, a fixed distance on, for as long as the list does. */
+  for (size_t block = 1, end; block < rows->count; block = end - end % block) {
+    size_t pace = row[block] - row[0];
+    for (end = block; end < rows->count && row[end] - row[end - block] == pace;) end++;
+    if (end < 2 * block || c->rank == ULNA_MAX_RANK) return false;
+    copy_add_axis(c, (int64_t)(end / block), (int64_t)(pace * width), (int64_t)(block * width));
+  }
+  return true;
+}
+
+row_list plan_lookup_rows(planner *p, ulna_id indices, const lookup *l) {
   rows_args a = {.count = l->batches * l->count, .depth = l->depth, .stride = 1};
   memcpy(a.lengths, l->lengths, sizeof a.lengths);
   return plan_rows(p, indices, find_lookup_rows, a);
@@ -125,7 +149,7 @@ static rows_args element_args(const layer_call *call, int32_t axis) {
   return a;
 }
 
-buffer_id plan_element_rows(planner *p, const layer_call *call, int32_t axis) {
+row_list plan_element_rows(planner *p, const layer_call *call, int32_t axis) {
   return plan_rows(p, call->layer->inputs[1], find_element_rows, element_args(call, axis));
 }
 
@@ -136,7 +160,7 @@ void plan_element_fetch(planner *p, const layer_call *call, int32_t axis) {
   if (a) schedule_use(p->s, &a->table, l->inputs[0]);
 }
 
-buffer_id plan_segment_rows(planner *p, const layer_call *call) {
+row_list plan_segment_rows(planner *p, const layer_call *call) {
   return plan_rows(p, call->layer->inputs[1], find_segment_rows,
                    (rows_args){.count = ulna_tensor_count(input_of(call, 1)),
                                .lengths = {output_of(call, 0)->shape.dims[0]}});

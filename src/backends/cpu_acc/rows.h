@@ -3,15 +3,30 @@
 
 #include "backends/cpu_acc/acc.h"
 #include "layers/indexing.h"
+#include "layers/strided.h"
 
-/* Each adds a step that fills the returned temporary with a size_t for each tuple or index,
- * and fails on one that is out of range. */
+/* A size_t for each tuple or index: known while planning, or else in a temporary. */
+typedef struct row_list {
+  const size_t *known;
+  buffer_id buffer;
+  size_t count;
+} row_list;
+
+/* Unless the indices are known and in range, each adds a step that fails on one that is not. */
 /* The rows that lookup_row gives. */
-buffer_id plan_lookup_rows(planner *p, ulna_id indices, const lookup *l);
+row_list plan_lookup_rows(planner *p, ulna_id indices, const lookup *l);
 /* The positions that element_position gives. */
-buffer_id plan_element_rows(planner *p, const layer_call *call, int32_t axis);
+row_list plan_element_rows(planner *p, const layer_call *call, int32_t axis);
 /* Segments of the output, with SIZE_MAX for a negative id. */
-buffer_id plan_segment_rows(planner *p, const layer_call *call);
+row_list plan_segment_rows(planner *p, const layer_call *call);
+
+/* Makes the newest step read the list through `field`. */
+void use_rows(schedule *s, const size_t **field, const row_list *rows);
+
+/* True if the rows are known, and a few nested loops walk them. `c` then copies them, each of
+ * `width` elements, into a dense tensor. Its axes run from the innermost out, and leave room for
+ * one more. */
+bool rows_as_copy(const row_list *rows, size_t width, strided_copy *c);
 
 /* All of GatherElements in one pass, for elements of this size. */
 #define FETCHED_SIZE 4

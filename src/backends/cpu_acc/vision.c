@@ -101,13 +101,13 @@ static ulna_status plan_region_pool(planner *p, const layer_call *call, const vo
   const region_pool_params *params = &call->params->region_pool;
   const ulna_shape *input = &input_of(call, 0)->shape;
   lookup l = {1, .count = ulna_tensor_count(input_of(call, 2)), .depth = 1, {input->dims[0]}};
-  buffer_id pictures = plan_lookup_rows(p, call->layer->inputs[2], &l);
+  row_list pictures = plan_lookup_rows(p, call->layer->inputs[2], &l);
   step description = {"region_pool", regions_task,
                       .scratch_size = region_pool_scratch(params, input)};
   sampling_args *a = add_sampling(p, call, description, l.count);
   if (!a) return NULL;
   a->blender.largest = params->op != REGION_AVERAGE;
-  schedule_use(p->s, &a->pictures, pictures);
+  use_rows(p->s, &a->pictures, &pictures);
   return NULL;
 }
 
