@@ -196,6 +196,10 @@ static void binary_on_steps(const layer_call *call, step_factors factors) {
   } while (walk_next(&walk));
 }
 
+ulna_status division_by_zero(const tensor *divisor) {
+  return bad_argument("integer division by zero: tensor '%s' holds a 0", divisor->name);
+}
+
 static ulna_status binary_element(const layer_call *call, const size_t *at, size_t index) {
   const tensor *a = input_of(call, 0), *b = input_of(call, 1), *output = output_of(call, 0);
   const binary_params *p = &call->params->binary;
@@ -208,8 +212,7 @@ static ulna_status binary_element(const layer_call *call, const size_t *at, size
   } else {
     int64_t x = load_int(a, at[0]), y = load_int(b, at[1]);
     bool is_signed = a->type != ULNA_UINT64;
-    if (y == 0 && p->op >= BINARY_DIV && p->op <= BINARY_REMAINDER)
-      return bad_argument("integer division by zero: tensor '%s' holds a 0", b->name);
+    if (y == 0 && p->op >= BINARY_DIV && p->op <= BINARY_REMAINDER) return division_by_zero(b);
     if (y < 0 && is_signed && p->op == BINARY_POW)
       return bad_argument("an integer cannot be raised to the negative power %" PRId64, y);
     store_wrapped(output, index, binary_integer(p->op, (uint64_t)x, (uint64_t)y, is_signed),

@@ -36,6 +36,9 @@ double unary_real(const unary_params *p, double x);
 /* The same for two, where the bits are promised only if the operands are quantised. */
 double binary_real(binary_op op, double a, double b, bool quantized);
 
+/* The error for an integer divisor that holds a 0. */
+ULNA_MUST_CHECK ulna_status division_by_zero(const tensor *divisor);
+
 /* A quantised add, sub or mul works on the operands less their zero points, as float32 values x and
  * y. The output's steps are x * a + y * b, or for mul (x * y) * a. */
 typedef struct step_factors {

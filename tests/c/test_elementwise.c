@@ -150,6 +150,40 @@ static void quantized_pairs(void **state) {
   }
 }
 
+/* Every pair of bytes, with output scales from the ordinary to those that saturate an int32. */
+static void all_byte_pairs(void **state) {
+  (void)state;
+  const int ops[] = {BINARY_SUB, BINARY_MUL, BINARY_MAXIMUM, BINARY_SQUARED_DIFFERENCE};
+  const float shrinks[] = {8, 1, 1e-6F, 1e-9F};
+  for (int seed = 0; seed < test_rounds(16); seed++) {
+    test_net *net = net_create(seed);
+    ulna_tensor a = net_fill(net, quantized(net, ULNA_INT8, SHAPE(256, 1)), 0, 0);
+    ulna_tensor b = net_fill(net, quantized(net, ULNA_UINT8, SHAPE(256)), 0, 0);
+    for (int i = 0; i < 256; i++) ((uint8_t *)a.data)[i] = ((uint8_t *)b.data)[i] = (uint8_t)i;
+    float scale = net_real(net, 0.01F, 0.04F) * shrinks[seed / 4 % 4];
+    ulna_id first = net_input(net, a);
+    binary(net, ops[seed % 4], first, net_input(net, b),
+           net_quantized(net, ULNA_INT8, NO_SHAPE, scale, -9));
+    net_check(net, 0);
+  }
+}
+
+/* Operands that repeat along the innermost axis and along an outer one, as in a group norm. */
+static void grouped_operands(void **state) {
+  (void)state;
+  for (int seed = 0; seed < test_rounds(30); seed++) {
+    test_net *net = net_create(seed);
+    int64_t groups = net_pick(net, 2, 5), members = net_pick(net, 2, 9);
+    ulna_shape shape = SHAPE(2, net_pick(net, 4, 40), groups, members);
+    ulna_id x = net_input(net, quantized(net, narrow_type(net), shape));
+    const ulna_shape parts[] = {SHAPE(2, 1, groups, 1), broadcasts_to(net, shape)};
+    for (size_t i = 0; i < COUNT_OF(parts); i++)
+      x = binary(net, BINARY_SUB, x, operand(net, quantized(net, narrow_type(net), parts[i])),
+                 quantized(net, narrow_type(net), NO_SHAPE));
+    net_check(net, 0);
+  }
+}
+
 static void plain_integers(void **state) {
   (void)state;
   for (int seed = 0; seed < test_rounds(300); seed++) {
@@ -167,7 +201,7 @@ static void plain_integers(void **state) {
       b = net_fill(net, b, (double)MAX(type_min(type), -9), 9);
       for (size_t i = 0; i < ulna_tensor_count(&b); i++)
         if (!load_int(&b, i)) store_int(&b, i, -1);
-      binary(net, op, a, net_constant(net, b), (ulna_tensor){0});
+      binary(net, op, a, operand(net, b), (ulna_tensor){0});
     } else {
       binary(net, op, a, operand(net, b), (ulna_tensor){0});
     }
@@ -212,6 +246,21 @@ static void conversions(void **state) {
       NET_LAYER(net, "FakeQuantize", READS(id),
                 WITH(ULNA_FLOAT("min", -3.3F), ULNA_FLOAT("max", 5)));
     else NET_LAYER(net, "Convert", READS(id), GIVES(any_real(net, NO_SHAPE)));
+    net_check(net, 0);
+  }
+}
+
+/* Values within a few units in the last place of halfway between two steps. */
+static void quantizing_near_ties(void **state) {
+  (void)state;
+  for (int seed = 0; seed < test_rounds(20); seed++) {
+    test_net *net = net_create(seed);
+    float scale = ldexpf(net_real(net, 1, 2), (int)NET_ONE_OF(net, -70, -59, -7, -3, 58, 70));
+    ulna_tensor x = net_fill(net, plain_tensor(ULNA_FLOAT32, SHAPE(2000)), -32768, 32767);
+    for (float *value = x.data; value < (float *)x.data + 2000; value++)
+      *value = (floorf(*value) + 0.5F) * scale * (1 + 0x1p-23F * (float)net_pick(net, -1, 1));
+    NET_LAYER(net, "Convert", READS(net_input(net, net_add_specials(net, x))),
+              GIVES(net_quantized(net, ULNA_INT16, NO_SHAPE, scale, 0)));
     net_check(net, 0);
   }
 }
@@ -284,9 +333,12 @@ int main(void) {
                                      cmocka_unit_test(float_pairs),
                                      cmocka_unit_test(small_powers),
                                      cmocka_unit_test(quantized_pairs),
+                                     cmocka_unit_test(all_byte_pairs),
+                                     cmocka_unit_test(grouped_operands),
                                      cmocka_unit_test(plain_integers),
                                      cmocka_unit_test(bools_and_select),
                                      cmocka_unit_test(conversions),
+                                     cmocka_unit_test(quantizing_near_ties),
                                      cmocka_unit_test(casts),
                                      cmocka_unit_test(chains)};
   return cmocka_run_group_tests(tests, NULL, NULL);

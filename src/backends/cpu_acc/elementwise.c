@@ -1,11 +1,17 @@
 /* CpuAcc's elementwise layers. Neighbours over one shape share a step, which broadcasts for them.
  */
+#include "layers/elementwise.h"
+#include "backends/cpu_acc/copy.h"
 #include "backends/cpu_acc/group.h"
+#include "backends/cpu_acc/rows.h"
 
 /* From this size on, a pass over memory costs more than a step of its own does. */
 #define LARGE_GROUP 4096
 /* Tasks that share a row meet at a multiple of this many elements. */
 #define TASK_ALIGNMENT 64
+/* Rows shorter than this are worth lengthening, if that copies at most one element in so many. */
+#define SHORT_ROW 64
+#define LEAST_REUSE 4
 
 /* ---- Running ---- */
 
@@ -65,11 +71,14 @@ static void find_strides(const schedule *s, const program_operand *operand, axis
     strides[axis] = (size_t)outer_first[ULNA_MAX_RANK - 1 - axis] * operand->size;
 }
 
-static void merge_axes(elementwise_args *a, const ulna_shape *shape) {
+/* Drops axes of length 1, and joins neighbours that every operand walks as one. */
+static void merge_axes(elementwise_args *a) {
   size_t operands = a->program.operand_count;
-  for (int axis = 0; axis < ULNA_MAX_RANK; axis++) a->dims[axis] = 1;
-  for (int axis = 0; axis < shape->rank; axis++) {
-    size_t length = (size_t)shape->dims[shape->rank - 1 - axis];
+  int rank = a->rank;
+  a->rank = 0;
+  for (int axis = 0; axis < rank; axis++) {
+    size_t length = a->dims[axis];
+    a->dims[axis] = 1;
     if (length == 1) continue;
     int last = a->rank - 1;
     bool merges = last >= 0;
@@ -79,6 +88,55 @@ static void merge_axes(elementwise_args *a, const ulna_shape *shape) {
     for (size_t i = 0; !merges && i < operands; i++) a->strides[i][last] = a->strides[i][axis];
     a->dims[last] *= length;
   }
+}
+
+/* An operand's elements once its matrices are written out in full, or 0 if they lie so already. */
+static size_t expanded_count(const elementwise_args *a, const axis_strides strides) {
+  if (strides[1] == strides[0] * a->dims[0]) return 0;
+  size_t count = a->dims[0] * a->dims[1];
+  for (int axis = 2; axis < a->rank; axis++) count *= strides[axis] ? a->dims[axis] : 1;
+  return count;
+}
+
+static bool gains_by_expanding(const elementwise_args *a) {
+  if (a->rank <= 2 || a->dims[0] >= SHORT_ROW) return false;
+  size_t copied = 0;
+  for (size_t i = 0; i < a->program.operand_count; i++) copied += expanded_count(a, a->strides[i]);
+  return copied <= a->count / LEAST_REUSE;
+}
+
+/* Copies an operand so that its matrices can be read as rows, as the statistics of a group of
+ * channels need. Returns the copy, and updates the strides. */
+static buffer_id plan_expanded(planner *p, elementwise_args *a, size_t operand, buffer_id from) {
+  size_t *strides = a->strides[operand], size = a->program.operands[operand].size, count = 1;
+  if (!expanded_count(a, strides)) return from;
+  strided_copy c = {a->rank};
+  for (int axis = 0; axis < a->rank; axis++) {
+    bool is_kept = axis < 2 || strides[axis];
+    size_t length = is_kept ? a->dims[axis] : 1;
+    c.axes[a->rank - 1 - axis] =
+        (copy_axis){(int64_t)length, (int64_t)(strides[axis] / size), (int64_t)count};
+    if (is_kept) strides[axis] = count * size;
+    count *= length;
+  }
+  buffer_id to = schedule_temporary(p->s, count * size);
+  plan_copy(p, to, from, size, c);
+  return to;
+}
+
+/* Chooses the axes to walk, and the buffer that each operand is read from. */
+static void lay_out(planner *p, elementwise_args *a, const ulna_shape *shape, buffer_id *buffers) {
+  size_t operands = a->program.operand_count;
+  for (size_t i = 0; i < operands; i++) {
+    find_strides(p->s, &a->program.operands[i], a->strides[i]);
+    buffers[i] = a->program.operands[i].tensor;
+  }
+  a->count = (size_t)shape_product(shape, 0, shape->rank);
+  a->rank = shape->rank;
+  for (int axis = 0; axis < ULNA_MAX_RANK; axis++)
+    a->dims[axis] = axis < shape->rank ? (size_t)shape->dims[shape->rank - 1 - axis] : 1;
+  for (merge_axes(a); gains_by_expanding(a); merge_axes(a))
+    for (size_t i = 0; i < operands; i++) buffers[i] = plan_expanded(p, a, i, buffers[i]);
 }
 
 static void share_work(schedule *s, elementwise_args *a) {
@@ -93,21 +151,43 @@ static ulna_status plan_group(group *g) {
   schedule *s = g->planner->s;
   for (const group_tensor *t = g->tensors; t < g->tensors + g->tensor_count; t++)
     if (t->inner && t->unread > 0) draft_store(&g->draft, t->value, t->id);
+  elementwise_args plan = {0};
+  if (!program_link(&g->draft, s, &plan.program)) return out_of_memory();
+  size_t operands = plan.program.operand_count;
+  plan.places = SCHEDULE_NEW(s, map_place, operands);
+  plan.strides = SCHEDULE_NEW(s, axis_strides, operands);
+  if (!plan.places || !plan.strides) return out_of_memory();
+  buffer_id buffers[MOST_VALUES];
+  lay_out(g->planner, &plan, g->shape, buffers);
   elementwise_args *a = schedule_step(s, (step){"elementwise", run_part}, sizeof *a);
-  if (!a || !program_link(&g->draft, s, &a->program)) return out_of_memory();
-  size_t operands = a->program.operand_count;
-  a->places = SCHEDULE_NEW(s, map_place, operands);
-  a->strides = SCHEDULE_NEW(s, axis_strides, operands);
-  if (!a->places || !a->strides) return out_of_memory();
-  for (size_t i = 0; i < operands; i++) find_strides(s, &a->program.operands[i], a->strides[i]);
-  merge_axes(a, g->shape);
+  if (!a) return out_of_memory();
+  *a = plan;
   for (size_t i = 0; i < operands; i++) {
     a->places[i] = (map_place){NULL, a->strides[i][1], a->rank > 0 && a->strides[i][0] == 0};
-    program_use(&a->program, i, s, &a->places[i]);
+    if (buffers[i] == ULNA_NONE) program_use(&a->program, i, s, &a->places[i]);
+    else schedule_use(s, &a->places[i].data, buffers[i]);
   }
-  a->count = (size_t)shape_product(g->shape, 0, g->shape->rank);
   share_work(s, a);
   return NULL;
+}
+
+/* ---- Dividing integers ---- */
+
+static ulna_status check_divisor(void *args, void *scratch) {
+  (void)scratch;
+  const tensor *divisor = args;
+  for (size_t i = 0, count = ulna_tensor_count(divisor); i < count; i++)
+    if (!(has_common_indices(divisor) ? common_index(divisor, i) : load_int(divisor, i)))
+      return division_by_zero(divisor);
+  return NULL;
+}
+
+static void plan_divisor_check(schedule *s, ulna_id id) {
+  tensor *divisor =
+      schedule_step(s, (step){"check_divisor", .checked = check_divisor}, sizeof *divisor);
+  if (!divisor) return;
+  *divisor = s->tensors[id];
+  schedule_use(s, &divisor->data, id);
 }
 
 /* ---- Choosing a step's layers ---- */
@@ -141,6 +221,7 @@ static ulna_status plan_alone(planner *p, const layer *l) {
 static ulna_status plan_elementwise(planner *p, const layer_call *call, const void *packed) {
   (void)packed;
   size_t count = ulna_tensor_count(output_of(call, 0)), skipped = 0;
+  if (lower_may_divide_by_zero(call)) plan_divisor_check(p->s, call->layer->inputs[1]);
   group g;
   group_start(&g, p, &output_of(call, 0)->shape);
   group_add(&g, call->layer);

@@ -29,7 +29,9 @@ group_tensor *group_read(group *g, ulna_id id) {
 const layer *group_candidate(const group *g, size_t position) {
   const partition *part = g->planner->partition;
   const layer *l = &part->network->layers.items[position];
-  return lower_operand_count(l) && !g->planner->absorber[position - part->first] ? l : NULL;
+  if (!lower_operand_count(l) || g->planner->absorber[position - part->first]) return NULL;
+  layer_call call = schedule_call(g->planner->s, l);
+  return lower_may_divide_by_zero(&call) ? NULL : l;
 }
 
 static int64_t dim_from_end(const ulna_shape *shape, int back) {

@@ -7,6 +7,8 @@
 
 #define WHOLE_RANGE ((output_range){-INFINITY, INFINITY})
 #define LARGEST_MULTIPLIED_POWER 8
+/* The product of two bytes and a smaller factor fits in an int32. */
+#define LARGEST_BYTE_FACTOR 0x1p14F
 #define ELEMENTARY_NS 0.15F
 #define EXACT_NS 20.0F
 
@@ -39,10 +41,14 @@ static value_id to_real(draft *d, value_id x, const tensor *t) {
   return t->type == ULNA_FLOAT32 ? x : DRAFT_APPLY(d, d->convert->to_float32[t->type], NULL, 4, x);
 }
 
+static map_step step_of(float scale) {
+  return (map_step){scale, scale > 0x1p-60F && scale < 0x1p60F ? 1 / scale : 0};
+}
+
 /* Rounds x / scale into an integer tensor of 8 or 16 bits. */
 static value_id rounded_steps(draft *d, value_id x, const tensor *t, float scale,
                               output_range range) {
-  map_constants k = {.alpha = scale, .output = byte_output_of(t, range.min, range.max)};
+  map_constants k = {.output = byte_output_of(t, range.min, range.max), .step = step_of(scale)};
   size_t size = type_size(t->type);
   return DRAFT_APPLY(d, size == 1 ? d->convert->encode8 : d->convert->encode16, &k, size, x);
 }
@@ -60,6 +66,10 @@ static value_id from_real(draft *d, value_id x, const tensor *t, output_range ra
   if (clamps(range)) x = float_unary(d, UNARY_CLAMP, range.min, range.max, x);
   if (t->type == ULNA_FLOAT32) return x;
   return DRAFT_APPLY(d, d->convert->from_float32[t->type], NULL, type_size(t->type), x);
+}
+
+static value_id converted(draft *d, value_id x, const tensor *from, const tensor *to) {
+  return same_encoding(from, to) ? x : from_real(d, to_real(d, x, from), to, WHOLE_RANGE);
 }
 
 static value_id integer_binary(draft *d, binary_op op, value_id x, value_id y) {
@@ -216,20 +226,51 @@ static value_id multiplied(draft *d, map_kernel *multiply, value_id x, int expon
 
 static value_id byte_binary(draft *d, const layer_call *call, map_kernel *kernel,
                             step_factors factors, const value_id *x) {
+  const tensor *output = output_of(call, 0);
   output_range range = call->params->binary.range;
   map_constants k = {.alpha = factors.a,
                      .beta = factors.b,
-                     .output = byte_output_of(output_of(call, 0), range.min, range.max)};
+                     .output = byte_output_of(output, range.min, range.max),
+                     .step = step_of(scale_of(output, 0))};
   for (int i = 0; i < 2; i++)
     describe_steps(&k, i, input_of(call, i), zero_point_of(input_of(call, i), 0));
   return draft_apply(d, kernel, &k, 1, x, 2);
+}
+
+static bool has_quantized_bytes(const layer_call *call) {
+  const tensor *all[] = {input_of(call, 0), input_of(call, 1), output_of(call, 0)};
+  for (size_t i = 0; i < COUNT_OF(all); i++)
+    if (!type_is_byte(all[i]->type) || !is_quantized(all[i])) return false;
+  return true;
+}
+
+static bool squares_in_bytes(const layer_call *call) {
+  if (call->params->binary.op != BINARY_SQUARED_DIFFERENCE || !has_quantized_bytes(call))
+    return false;
+  float sum = scale_of(input_of(call, 0), 0) + scale_of(input_of(call, 1), 0);
+  float inverse = step_of(scale_of(output_of(call, 0), 0)).inverse;
+  return inverse > 0 && sum * sum * inverse < LARGEST_BYTE_FACTOR;
+}
+
+/* Rounding keeps the order of values, so each side can take the output's encoding first. */
+static value_id byte_extreme(draft *d, const layer_call *call, bool least, const value_id *x) {
+  const tensor *output = output_of(call, 0);
+  output_range range = call->params->binary.range;
+  map_constants k = {.output = byte_output_of(output, range.min, range.max)};
+  value_id sides[2];
+  for (int i = 0; i < 2; i++) {
+    describe_steps(&k, i, output, 0);
+    sides[i] = converted(d, x[i], input_of(call, i), output);
+  }
+  return draft_apply(d, least ? d->bytes->minimum : d->bytes->maximum, &k, 1, sides, 2);
 }
 
 static value_id step_binary(draft *d, const layer_call *call, step_factors factors,
                             const value_id *x) {
   const tensor *a = input_of(call, 0), *b = input_of(call, 1), *output = output_of(call, 0);
   bool multiplies = call->params->binary.op == BINARY_MUL;
-  if (type_is_byte(a->type) && type_is_byte(b->type) && type_is_byte(output->type))
+  float largest = multiplies ? factors.a : factors.a + fabsf(factors.b);
+  if (has_quantized_bytes(call) && largest < LARGEST_BYTE_FACTOR)
     return byte_binary(d, call, multiplies ? d->bytes->mul : d->bytes->add, factors, x);
   value_id left = scaled_steps(d, x[0], a, multiplies ? 1 : factors.a);
   value_id right = scaled_steps(d, x[1], b, multiplies ? 1 : factors.b);
@@ -276,9 +317,13 @@ static value_id lower_binary(draft *d, const layer_call *call, const value_id *x
   if (binary_step_factors(call, &factors)) return step_binary(d, call, factors, x);
   bool least = op == BINARY_MINIMUM || (op == BINARY_AND && a->type == ULNA_BOOL);
   bool greatest = op == BINARY_MAXIMUM || (op == BINARY_OR && a->type == ULNA_BOOL);
-  if ((least || greatest) && type_size(a->type) == 1 && same_encoding(a, output) &&
-      same_encoding(a, input_of(call, 1)))
-    return byte_binary(d, call, least ? d->bytes->minimum : d->bytes->maximum, factors, x);
+  bool same_bytes =
+      type_size(a->type) == 1 && same_encoding(a, output) && same_encoding(a, input_of(call, 1));
+  if ((least || greatest) && (same_bytes || has_quantized_bytes(call)))
+    return byte_extreme(d, call, least, x);
+  if (squares_in_bytes(call))
+    return byte_binary(d, call, d->bytes->squared_sum,
+                       (step_factors){scale_of(a, 0), -scale_of(input_of(call, 1), 0)}, x);
   if (holds_reals(a)) return real_binary(d, call, x);
   value_id y = to_integer(d, x[0], a->type);
   if (op != BINARY_POW) y = integer_binary(d, op, y, to_integer(d, x[1], a->type));
@@ -289,10 +334,6 @@ static value_id lower_binary(draft *d, const layer_call *call, const value_id *x
 }
 
 /* ---- The others ---- */
-
-static value_id converted(draft *d, value_id x, const tensor *from, const tensor *to) {
-  return same_encoding(from, to) ? x : from_real(d, to_real(d, x, from), to, WHOLE_RANGE);
-}
 
 static value_id lower_select(draft *d, const layer_call *call, const value_id *x) {
   const tensor *output = output_of(call, 0);
@@ -384,16 +425,14 @@ static const char *declines_tensor(const layer_call *call, const tensor *t, bool
   return NULL;
 }
 
-/* Kernels cannot fail, so they take only the integer operations that are known not to. */
-static const char *declines_integers(const layer_call *call) {
-  const tensor *b = input_of(call, 1);
+bool lower_may_divide_by_zero(const layer_call *call) {
+  if (call->layer->kind != LAYER_BINARY || holds_reals(input_of(call, 0))) return false;
   binary_op op = call->params->binary.op;
-  if (op == BINARY_POW && !small_exponent(call))
-    return "it raises integers only to small constant powers";
-  if (op < BINARY_DIV || op > BINARY_REMAINDER) return NULL;
+  if (op < BINARY_DIV || op > BINARY_REMAINDER) return false;
+  const tensor *b = input_of(call, 1);
   bool safe = b->data;
   for (size_t i = 0, count = ulna_tensor_count(b); safe && i < count; i++) safe = load_int(b, i);
-  return safe ? NULL : "it divides integers only by constants that are not 0";
+  return !safe;
 }
 
 const char *lower_declines(const layer_call *call) {
@@ -402,5 +441,6 @@ const char *lower_declines(const layer_call *call) {
   for (int i = 0; !reason && i < lower_operand_count(l); i++)
     reason = declines_tensor(call, input_of(call, i), false);
   if (reason || l->kind != LAYER_BINARY || holds_reals(input_of(call, 0))) return reason;
-  return declines_integers(call);
+  bool raises = call->params->binary.op == BINARY_POW && !small_exponent(call);
+  return raises ? "it raises integers only to small constant powers" : NULL;
 }

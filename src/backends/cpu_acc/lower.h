@@ -12,3 +12,6 @@ const char *lower_declines(const layer_call *call);
 /* Drafts a layer that was not declined, from the values of its operands. Integer results have the
  * reference's bits. */
 value_id lower_layer(draft *d, const layer_call *call, const value_id *operands);
+
+/* Kernels cannot fail, so a step must check such a layer's divisor before they run. */
+bool lower_may_divide_by_zero(const layer_call *call);

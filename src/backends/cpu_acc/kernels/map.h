@@ -20,6 +20,11 @@ typedef struct byte_table {
   uint8_t changes[256];
 } byte_table;
 
+/* A quantised output's scale. Its inverse is 0 if the scale is too extreme to multiply by that. */
+typedef struct map_step {
+  float size, inverse;
+} map_step;
+
 typedef struct map_constants {
   int op;                 /* the unary_op or binary_op, where one kernel serves many */
   float alpha, beta;      /* a function's parameters, or two scales */
@@ -27,6 +32,7 @@ typedef struct map_constants {
   int32_t zero_points[2]; /* of the inputs, after `flips` has made them unsigned */
   uint16_t flips[2];
   byte_output output; /* also serves 16 bits, with no flip */
+  map_step step;
   const byte_table *table;
 } map_constants;
 
@@ -66,7 +72,9 @@ typedef struct map_binary_kernels {
 KERNEL_TABLE(map_binary_kernels)
 
 typedef struct map_byte_kernels {
-  map_kernel *add, *mul; /* on steps, with step_factors in alpha and beta */
+  /* These three work on steps, and their results must fit in an int32 before they are clamped. */
+  map_kernel *add, *mul;   /* with step_factors in alpha and beta */
+  map_kernel *squared_sum; /* the square of what `add` sums, over `step`, which has an inverse */
   map_kernel *minimum, *maximum;
   map_kernel *clamp; /* flips, clamps and flips again */
   map_kernel *look_up, *look_up_vbmi;
@@ -76,7 +84,7 @@ KERNEL_TABLE(map_byte_kernels)
 typedef struct map_convert_kernels {
   map_kernel *copy8, *copy16, *copy32, *copy64;
   map_kernel *decode8, *decode16, *decode32; /* (x - zero point) * alpha */
-  map_kernel *encode8, *encode16;            /* quantises with scale alpha */
+  map_kernel *encode8, *encode16;            /* quantises to `step` */
   map_kernel *widen8, *widen16, *widen32;    /* x - zero point: to int32, int32 and int64 */
   map_kernel *narrow8, *narrow16, *narrow32; /* their converses, which wrap */
   map_kernel *to_float32[ULNA_FLOAT64 + 1], *from_float32[ULNA_FLOAT64 + 1];

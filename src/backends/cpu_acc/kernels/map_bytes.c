@@ -3,18 +3,23 @@
 
 /* ---- Arithmetic ---- */
 
-/* Widens one quarter of each 128-bit block: the order that vb_round_shuffled takes. */
-KERNEL_INLINE vi vb_quarter(vb bytes, int quarter) {
-  vi order;
+/* A float of this size holds a byte in its lowest bits, which spares converting it. */
+#define BYTE_CARRIER 0x1p23F
+
+/* BYTE_CARRIER plus one quarter of each 128-bit block: the order that vb_pack undoes. */
+KERNEL_INLINE vf carried_quarter(vb bytes, int quarter) {
+  vi order, carrier = (vi)vf_splat(BYTE_CARRIER);
   UNROLLED for (int i = 0; i < (int)LANES; i++) order[i] = (4 * quarter + i % 4) | ~0xff;
 #if defined(KERNEL_AVX512)
-  return (vi)_mm512_shuffle_epi8((__m512i)bytes, (__m512i)order);
+  return (vf)_mm512_mask_shuffle_epi8((__m512i)carrier, UINT64_MAX / 15, (__m512i)bytes,
+                                      (__m512i)order);
 #elif defined(KERNEL_AVX2)
-  return (vi)_mm256_shuffle_epi8((__m256i)bytes, (__m256i)order);
+  return (vf)((vi)_mm256_shuffle_epi8((__m256i)bytes, (__m256i)order) | carrier);
 #elif defined(KERNEL_NEON)
-  return (vi)vqtbl1q_u8(bytes, (vb)order);
+  return (vf)vqtbx1q_u8((vb)carrier, bytes, (vb)order);
 #else
-  return (vi)((vu)vi_splat(((vi)bytes)[quarter]) >> (vu)(order & 3) * 8) & 0xff;
+  vi lowest = (vi)((vu)vi_splat(((vi)bytes)[quarter]) >> (vu)(order & 3) * 8);
+  return (vf)((lowest & 0xff) | carrier);
 #endif
 }
 
@@ -22,24 +27,32 @@ KERNEL_INLINE vb flipped(const map_constants *k, vb x, int operand) {
   return x ^ (uint8_t)k->flips[operand];
 }
 
-KERNEL_INLINE vb on_steps(const map_constants *k, binary_op op, vb x, vb y) {
-  vf steps[4];
-  UNROLLED for (int i = 0; i < 4; i++) {
-    vf a = vf_from_int(vb_quarter(flipped(k, x, 0), i) - k->zero_points[0]);
-    vf b = vf_from_int(vb_quarter(flipped(k, y, 1), i) - k->zero_points[1]);
-    steps[i] = op == BINARY_MUL ? a * b * k->alpha : a * k->alpha + b * k->beta;
-  }
-  vector_output output = vector_output_of(&k->output);
-  return vb_round_shuffled(&output, steps[0], steps[1], steps[2], steps[3]);
-}
-
 KERNEL_INLINE vb finished(const map_constants *k, vb x) {
   vb low = vb_splat((uint8_t)k->output.min), high = vb_splat((uint8_t)k->output.max);
   return vb_min(vb_max(x, low), high) ^ k->output.flip;
 }
 
+KERNEL_INLINE vf output_steps(const map_constants *k, binary_op op, vf a, vf b) {
+  if (op == BINARY_MUL) return a * b * k->alpha;
+  vf sum = a * k->alpha + b * k->beta;
+  return op == BINARY_ADD ? sum : vf_divide_by(sum * sum, k->step);
+}
+
+KERNEL_INLINE vb on_steps(const map_constants *k, binary_op op, vb x, vb y) {
+  vi steps[4];
+  UNROLLED for (int i = 0; i < 4; i++) {
+    vf a = carried_quarter(flipped(k, x, 0), i) - (BYTE_CARRIER + (float)k->zero_points[0]);
+    vf b = carried_quarter(flipped(k, y, 1), i) - (BYTE_CARRIER + (float)k->zero_points[1]);
+    steps[i] = vi_round(output_steps(k, op, a, b));
+  }
+  vs zero_point = vs_splat((int16_t)k->output.zero_point);
+  return finished(k, vb_pack(vs_add_saturating(vs_pack(steps[0], steps[1]), zero_point),
+                             vs_add_saturating(vs_pack(steps[2], steps[3]), zero_point)));
+}
+
 BINARY_KERNEL(add, vb, on_steps(k, BINARY_ADD, x, y))
 BINARY_KERNEL(multiply, vb, on_steps(k, BINARY_MUL, x, y))
+BINARY_KERNEL(squared_sum, vb, on_steps(k, BINARY_SQUARED_DIFFERENCE, x, y))
 BINARY_KERNEL(minimum, vb, finished(k, vb_min(flipped(k, x, 0), flipped(k, y, 1))))
 BINARY_KERNEL(maximum, vb, finished(k, vb_max(flipped(k, x, 0), flipped(k, y, 1))))
 UNARY_KERNEL(clamp, vb, finished(k, flipped(k, x, 0)))
@@ -120,6 +133,7 @@ UNARY_KERNEL(look_up, vb, vb_look_up(k->table, x))
 const map_byte_kernels PER_ISA(map_byte_kernels) = {
     .add = add,
     .mul = multiply,
+    .squared_sum = squared_sum,
     .minimum = minimum,
     .maximum = maximum,
     .clamp = clamp,

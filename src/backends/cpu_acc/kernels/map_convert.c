@@ -43,8 +43,14 @@ MAP_KERNEL(narrow32, LANES / 2, 4, {8}) {
 
 KERNEL_INLINE vf zero_for_nan(vf x) { return (vf)((vi)x & (vf_abs(x) >= 0)); }
 
+/* Every output saturates within this many steps. */
+#define MOST_STEPS 0x1p17F
+
 KERNEL_INLINE vf load_steps(const map_constants *k, const char *in) {
-  return zero_for_nan(k->alpha == 1 ? vf_load(in) : vf_load(in) / k->alpha);
+  vf x = zero_for_nan(vf_load(in));
+  if (k->step.size == 1) return x;
+  if (__builtin_expect(k->step.inverse == 0, 0)) return x / k->step.size;
+  return vf_divide_by(vf_limit(x, MOST_STEPS * k->step.size), k->step);
 }
 
 MAP_KERNEL(decode8, LANES, 4, {1}) { vf_store(out, vf_from_int(steps8(k, in[0])) * k->alpha); }

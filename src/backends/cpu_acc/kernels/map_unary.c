@@ -34,6 +34,24 @@ KERNEL_INLINE vf ramp(vf x, float slope, float offset) {
 }
 KERNEL_INLINE vf other_side(vf x) { return vf_sqrt((1.0F - x) * (1.0F + x)); }
 
+/* On x86, refining the CPU's estimate beats a root and a division, for a normal x. */
+KERNEL_INLINE vf one_over_root(vf x) {
+#if defined(KERNEL_AVX512) || defined(KERNEL_AVX2)
+#if defined(KERNEL_AVX512)
+  vf guess = _mm512_rsqrt14_ps(x);
+#else
+  vf guess = _mm256_rsqrt_ps(x);
+#endif
+  vf error = vf_fma(x * guess, -guess, vf_splat(1));
+  vf refined = vf_fma(guess * error, line(error, 0.375F, 0.5F), guess);
+  vi unusual = (vu)x - 0x00800000 >= 0x7f000000;
+  if (__builtin_expect(!vi_any(unusual), 1)) return refined;
+  return vf_select(unusual, 1.0F / vf_sqrt(x), refined);
+#else
+  return 1.0F / vf_sqrt(x);
+#endif
+}
+
 UNARY_KERNEL(clamp, vf, vf_clamp(x, vf_splat(k->alpha), vf_splat(k->beta)))
 UNARY_KERNEL(linear, vf, line(x, k->alpha, k->beta))
 UNARY_KERNEL(absolute, vf, vf_abs(x))
@@ -41,7 +59,7 @@ UNARY_KERNEL(negative, vf, -x)
 UNARY_KERNEL(sign, vf, vf_select(vf_abs(x) > 0, vf_copy_sign(vf_splat(1), x), vf_abs(x)))
 UNARY_KERNEL(square, vf, (x * x))
 UNARY_KERNEL(root, vf, vf_sqrt(x))
-UNARY_KERNEL(inverse_root, vf, 1.0F / vf_sqrt(x))
+UNARY_KERNEL(inverse_root, vf, one_over_root(x))
 UNARY_KERNEL(reciprocal, vf, 1.0F / x)
 UNARY_KERNEL(exponential, vf, vf_exp(x))
 UNARY_KERNEL(logarithm, vf, vf_log(x))
