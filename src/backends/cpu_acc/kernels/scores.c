@@ -1,7 +1,7 @@
 /* Attention's scores. */
 #include "backends/cpu_acc/kernels/scores.h"
 
-#include "backends/cpu_acc/kernels/vec_lines.h"
+#include "backends/cpu_acc/kernels/vec_fold.h"
 #include "backends/cpu_acc/kernels/vec_math.h"
 
 /* Rows go through each stage together, so that their work overlaps in the CPU. */
@@ -63,4 +63,90 @@ static void divide(const float_block *results, const float *totals) {
   }
 }
 
-const score_kernels PER_ISA(score_kernels) = {weigh, divide};
+/* ---- Products for a few rows ---- */
+
+KERNEL_INLINE vf load_some(const float *x, size_t n) {
+  return n == LANES ? vf_load(x) : (vf)load_few(x, n * sizeof *x);
+}
+
+KERNEL_INLINE void add_products(vf *sums, const float *x, size_t n, const float *line,
+                                size_t stride, size_t count) {
+  vf factor = load_some(x, n);
+  UNROLLED for (size_t i = 0; i < LANES; i++, line += stride) {
+    if (i < count) sums[i] = vf_fma(factor, load_some(line, n), sums[i]);
+  }
+}
+
+/* The products of `x` with up to LANES lines, one in each lane. */
+KERNEL_INLINE vf dot_lines(const float *x, size_t length, const float *lines, size_t stride,
+                           size_t count) {
+  vf sums[LANES] = {0};
+  size_t at = 0;
+  for (; at + LANES <= length; at += LANES)
+    add_products(sums, x + at, LANES, lines + at, stride, count);
+  if (at < length) add_products(sums, x + at, length % LANES, lines + at, stride, count);
+  return fold_lanes((folding){FOLD_SUM, FOLD_FLOATS}, sums);
+}
+
+static void dot(const float_block *input, const float *matrix, size_t stride,
+                const float_block *output) {
+  float_block in = *input, out = *output;
+  for (size_t column = 0; column < out.columns; column += LANES) {
+    const float *lines = matrix + column * stride;
+    size_t count = out.columns - column;
+    for (size_t row = 0; row < in.rows; row++) {
+      const float *x = in.data + row * in.stride;
+      float *y = out.data + row * out.stride + column;
+      if (count >= LANES) vf_store(y, dot_lines(x, in.columns, lines, stride, LANES));
+      else vf_store_part(y, dot_lines(x, in.columns, lines, stride, count), count);
+    }
+  }
+}
+
+#define MIX_ROWS 4
+#define MIX_VECTORS 4
+
+/* Fills `rows` rows of the output for the width of `vectors` vectors, each of `n` lanes. */
+KERNEL_INLINE void mix_tile(float_block in, const float *line, size_t stride, float_block out,
+                            size_t rows, size_t vectors, size_t n) {
+  vf sums[MIX_ROWS * MIX_VECTORS];
+  UNROLLED for (size_t i = 0; i < rows * vectors; i++) sums[i] = (vf){0};
+  for (size_t step = 0; step < in.columns; step++, line += stride) {
+    UNROLLED for (size_t v = 0; v < vectors; v++) {
+      vf values = vf_pin(load_some(line + v * LANES, n));
+      UNROLLED for (size_t r = 0; r < rows; r++) {
+        vf *sum = &sums[r * vectors + v];
+        *sum = vf_fma(vf_splat(in.data[r * in.stride + step]), values, *sum);
+      }
+    }
+  }
+  UNROLLED for (size_t i = 0; i < rows * vectors; i++) {
+    vf_store_part(out.data + i / vectors * out.stride + i % vectors * LANES, sums[i], n);
+  }
+}
+
+KERNEL_INLINE void mix_rows(float_block in, const float *matrix, size_t stride, float_block out,
+                            size_t rows) {
+  size_t left = out.columns;
+  UNROLLED for (size_t vectors = MIX_VECTORS; vectors; vectors /= 2) {
+    if (rows * vectors > VEC_REGISTERS / 2) continue;
+    size_t width = vectors * LANES;
+    for (; left >= width; left -= width, matrix += width, out.data += width)
+      mix_tile(in, matrix, stride, out, rows, vectors, LANES);
+  }
+  if (left) mix_tile(in, matrix, stride, out, rows, 1, out.columns % LANES);
+}
+
+static void mix(const float_block *input, const float *matrix, size_t stride,
+                const float_block *output) {
+  float_block in = *input, out = *output;
+  for (size_t left = in.rows, rows; left; left -= rows) {
+    rows = left >= MIX_ROWS ? MIX_ROWS : 1;
+    if (rows == MIX_ROWS) mix_rows(in, matrix, stride, out, MIX_ROWS);
+    else mix_rows(in, matrix, stride, out, 1);
+    in.data += rows * in.stride;
+    out.data += rows * out.stride;
+  }
+}
+
+const score_kernels PER_ISA(score_kernels) = {weigh, divide, dot, mix};

@@ -10,6 +10,9 @@
 
 #define BLOCK_SCORES ((size_t)32768)
 #define MOST_BLOCK_TILES ((size_t)8)
+/* With no more queries than this, packing a matrix costs more than the faster product saves. */
+#define MOST_DOTTED_QUERIES 4
+#define MOST_MIXED_QUERIES 16
 
 enum { QUERY, KEY, VALUE, MASK, OUTPUT, OPERANDS };
 
@@ -25,6 +28,8 @@ typedef struct packer {
   bool is_panel;       /* the matrix is laid out as one already */
   copy_loop copies[2]; /* of the whole panels, and of a narrower last one */
   size_t copy_count;
+  direct_product *direct; /* if set, it takes the place of packing */
+  size_t stride;          /* of the lines that it reads */
 } packer;
 
 typedef struct attention_args {
@@ -43,7 +48,7 @@ typedef struct attention_args {
 } attention_args;
 
 static size_t packed_floats(const packer *k) {
-  return k->is_panel ? 0 : k->steps * round_up(k->columns, WIDEST_LANES);
+  return k->is_panel || k->direct ? 0 : k->steps * round_up(k->columns, WIDEST_LANES);
 }
 
 static grid grid_of(const float_block *b) {
@@ -96,15 +101,16 @@ static const float *input_at(const attention_args *a, int index, size_t at) {
   return (const float *)a->inputs[index].data + at;
 }
 
-/* The panels of the keys or values at `at`, which are packed again only if they have changed. */
-static const float *panels_of(const attention_args *a, workspace *w, int index, size_t at) {
+/* Multiplies by the keys or values at `at`, which are packed again only if they have changed. */
+static void multiply_by(const attention_args *a, workspace *w, int index, size_t at,
+                        const float_block *input, const float_block *output) {
   const float *matrix = input_at(a, index, at);
   const packer *k = index == KEY ? &a->keys : &a->values;
-  if (k->is_panel) return matrix;
   for (size_t i = 0; w->packed[index] != matrix && i < k->copy_count; i++)
     copy_run(&k->copies[i], w->panels[index], matrix, 0, 1);
   w->packed[index] = matrix;
-  return w->panels[index];
+  if (k->direct) k->direct(input, matrix, k->stride, output);
+  else multiply(a->gemm, input, k->is_panel ? matrix : w->panels[index], output);
 }
 
 static void attend(const attention_args *a, workspace *w, const size_t at[OPERANDS], size_t rows) {
@@ -114,14 +120,14 @@ static void attend(const attention_args *a, workspace *w, const size_t at[OPERAN
   float_block scores = {w->scores, rows, a->keys.columns, score_stride(a)};
   score_mask mask = {input_at(a, MASK, at[MASK]), (size_t)stacks[MASK].row,
                      (size_t)stacks[MASK].column};
-  multiply(a->gemm, &queries, panels_of(a, w, KEY, at[KEY]), &scores);
+  multiply_by(a, w, KEY, at[KEY], &queries, &scores);
   a->softmax->weigh(&scores, a->scale, &mask, w->totals);
 
   size_t width = a->values.columns, stride = (size_t)stacks[OUTPUT].row;
   bool is_direct = a->sink.type == ULNA_FLOAT32;
   float_block results = {is_direct ? (float *)a->sink.data + at[OUTPUT] : w->results, rows, width,
                          is_direct ? stride : width};
-  multiply(a->gemm, &scores, panels_of(a, w, VALUE, at[VALUE]), &results);
+  multiply_by(a, w, VALUE, at[VALUE], &scores, &results);
   a->softmax->divide(&results, w->totals);
   for (size_t r = 0; !is_direct && r < rows; r++)
     a->movers->narrow(&a->sink, &(lane_finish){1}, w->results + r * width, at[OUTPUT] + r * stride,
@@ -214,15 +220,21 @@ static ulna_id find_stack(planner *p, ulna_id id, bool is_output, int rank, stac
 /* ---- Planning ---- */
 
 /* `steps` and `columns` have their counts and source strides. */
-static ulna_status prepare_packer(planner *p, const gemm_kernels *gemm, copy_axis steps,
+static ulna_status prepare_packer(planner *p, const attention_args *a, copy_axis steps,
                                   copy_axis columns, packer *k) {
+  const gemm_kernels *gemm = a->gemm;
   int64_t width = (int64_t)(gemm->panel_vectors * gemm->lanes), panel = steps.count * width;
   int64_t whole = columns.count / width, rest = columns.count % width;
   int64_t narrow = (int64_t)round_up((size_t)rest, gemm->lanes);
   *k = (packer){(size_t)steps.count, (size_t)columns.count,
                 columns.from == 1 && steps.from == columns.count &&
                     columns.count == (whole ? width : narrow)};
-  if (k->is_panel) return NULL;
+  bool mixes = (columns.from == 1 || columns.count == 1) && a->queries <= MOST_MIXED_QUERIES;
+  if (mixes || (steps.from == 1 && a->queries <= MOST_DOTTED_QUERIES)) {
+    k->direct = mixes ? a->softmax->mix : a->softmax->dot;
+    k->stride = (size_t)(mixes ? steps.from : columns.from);
+  }
+  if (k->is_panel || k->direct) return NULL;
   strided_copy first = {3,
                         0,
                         0,
@@ -242,9 +254,9 @@ static ulna_status prepare_packer(planner *p, const gemm_kernels *gemm, copy_axi
 static ulna_status prepare_packers(planner *p, const layer_call *call, attention_args *a) {
   const ulna_shape *key = &input_of(call, KEY)->shape;
   int64_t keys = key->dims[key->rank - 2], width = shape_last(&input_of(call, VALUE)->shape);
-  TRY(prepare_packer(p, a->gemm, (copy_axis){shape_last(key), a->stacks[KEY].column},
+  TRY(prepare_packer(p, a, (copy_axis){shape_last(key), a->stacks[KEY].column},
                      (copy_axis){keys, a->stacks[KEY].row}, &a->keys));
-  return prepare_packer(p, a->gemm, (copy_axis){keys, a->stacks[VALUE].row},
+  return prepare_packer(p, a, (copy_axis){keys, a->stacks[VALUE].row},
                         (copy_axis){width, a->stacks[VALUE].column}, &a->values);
 }
 
