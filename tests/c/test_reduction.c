@@ -192,7 +192,7 @@ static void normalize(void **state) {
     int64_t from = net_pick(net, 0, 3), to = COIN(net) ? 3 : net_pick(net, from, 3);
     for (int i = 0; i < 4; i++)
       if (i < from || i > to) along.dims[i] = 1;
-    ulna_tensor x = describe(net, type == ULNA_INT16 ? ULNA_INT8 : type, shape, 2);
+    ulna_tensor x = describe(net, type, shape, 2);
     ulna_tensor y = describe(net, x.type, shape, 4);
     ulna_id scale = COIN(net) ? net_input(net, plain_tensor(ULNA_FLOAT32, along)) : ULNA_NONE;
     ulna_id bias = COIN(net) ? net_constant(net, describe(net, type, along, 1)) : ULNA_NONE;

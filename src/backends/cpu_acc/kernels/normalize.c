@@ -96,12 +96,38 @@ typedef struct row_normalizers {
   vf means, gains;
 } row_normalizers;
 
+/* Steps of 16 bits and their squares sum exactly in float64, in any order. */
+static moments wide_moments(const normalize_job *j, const float *x) {
+  typedef double halves __attribute__((vector_size(VEC_BYTES)));
+  typedef double whole __attribute__((vector_size(2 * VEC_BYTES)));
+  halves sums = {0}, squares = {0};
+  for (size_t at = 0; at < j->length; at += LANES) {
+    size_t n = MIN(j->length - at, LANES);
+    union {
+      whole all;
+      halves half[2];
+    } steps = {
+        __builtin_convertvector(vf_first(vf_load_part(x + at, n, j->end), n, (vf){0}), whole)};
+    sums += steps.half[0] + steps.half[1];
+    squares += steps.half[0] * steps.half[0] + steps.half[1] * steps.half[1];
+  }
+  moments total = {0};
+  for (size_t i = 0; i < LANES / 2; i++)
+    total = (moments){total.sum + sums[i], total.squares + squares[i]};
+  return total;
+}
+
 static row_normalizers measure_steps(const normalize_job *j, const float *x, size_t count) {
-  vi sums = {0}, squares = (vi)sum_rows(SUM_STEP_SQUARES, j, x, count, (vf){0});
-  if (j->params->op == NORMALIZE_STANDARD) sums = (vi)sum_rows(SUM_STEPS, j, x, count, (vf){0});
+  vi sums = {0}, squares = {0};
+  if (!j->has_wide_steps) {
+    squares = (vi)sum_rows(SUM_STEP_SQUARES, j, x, count, (vf){0});
+    if (j->params->op == NORMALIZE_STANDARD) sums = (vi)sum_rows(SUM_STEPS, j, x, count, (vf){0});
+  }
   row_normalizers found = {0};
   for (size_t r = 0; r < count; r++) {
-    normalizer n = normalizer_of(j->params, sums[r], squares[r], (double)j->length, j->unit);
+    moments m =
+        j->has_wide_steps ? wide_moments(j, x + r * j->length) : (moments){sums[r], squares[r]};
+    normalizer n = normalizer_of(j->params, m.sum, m.squares, (double)j->length, j->unit);
     found.means[r] = (float)n.mean;
     found.gains[r] = (float)n.gain;
   }
@@ -152,6 +178,13 @@ static void measure(const float *x, size_t count, const column_values *sums) {
   if (n) measure_vector(c, i, vf_first(vf_load_n(x + i, n), n, vf_load(c.origin + i)));
 }
 
+static void measure_wide(const float *x, size_t count, moments *totals) {
+  for (size_t i = 0; i < count; i++) {
+    double steps = x[i];
+    totals[i] = (moments){totals[i].sum + steps, totals[i].squares + steps * steps};
+  }
+}
+
 KERNEL_INLINE vf applied(column_values c, size_t i, vf x) {
   return (x - vf_load(c.origin + i)) * vf_load(c.first + i) + vf_load(c.second + i);
 }
@@ -191,4 +224,5 @@ static void response(const response_job *job) {
     }
 }
 
-const normalize_kernels PER_ISA(normalize_kernels) = {rows, measure, apply, scale, response};
+const normalize_kernels PER_ISA(normalize_kernels) = {rows,  measure, measure_wide,
+                                                      apply, scale,   response};

@@ -18,13 +18,17 @@ typedef struct affine {
 typedef struct normalize_job {
   const normalize_params *params;
   const affine *affine;
-  bool in_steps;
+  bool in_steps, has_wide_steps; /* the latter, of 16 bits, are summed in float64 */
   double unit;
   const float *x;
   const void *end;
   float *y;
   size_t first, count, length;
 } normalize_job;
+
+typedef struct moments {
+  double sum, squares;
+} moments;
 
 /* Three rows of values, one for each column, with slack. */
 typedef struct column_values {
@@ -46,6 +50,8 @@ typedef struct normalize_kernels {
   void (*rows)(const normalize_job *job);
   /* Adds each x - origin, and its square, to its column's sums. */
   void (*measure)(const float *x, size_t count, const column_values *sums);
+  /* Adds each x, and its square, to its column's pair of totals. */
+  void (*measure_wide)(const float *x, size_t count, moments *totals);
   /* (x - origin) * gain + shift. */
   void (*apply)(const float *x, float *y, size_t count, const column_values *columns);
   /* Scales and shifts, in place, the tensor's elements from `first` on. */

@@ -63,7 +63,7 @@ static const char *softmax_declines(const layer_call *call) {
 }
 
 static const char *normalize_declines(const layer_call *call) {
-  return unless(has_floats(call) || (has_steps(call) && type_is_byte(input_of(call, 0)->type)));
+  return unless(has_floats(call) || has_steps(call));
 }
 
 static const char *response_declines(const layer_call *call) {

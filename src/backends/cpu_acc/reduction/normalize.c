@@ -9,10 +9,8 @@
 #define WIDEST_PIECE ((size_t)1024)
 /* So many squares of 8-bit steps sum exactly in float32. */
 #define PIECES_A_FLUSH 256
-
-typedef struct moments {
-  double sum, squares;
-} moments;
+/* And so many of 16-bit steps in float64. */
+#define LONGEST_WIDE_LINE ((size_t)1 << 21)
 
 typedef struct normalize_args {
   const normalize_kernels *kernels;
@@ -92,9 +90,24 @@ static void measure_rows(const normalize_args *a, const column_scratch *c, size_
   }
 }
 
+static void measure_wide_rows(const normalize_args *a, const column_scratch *c, block b) {
+  for (size_t row = 0; row < b.rows; row += a->merged) {
+    size_t count = MIN(a->merged, b.rows - row) * b.columns;
+    const void *end;
+    const float *x = read_lanes(a->out.movers, &a->source, b.start + row * a->grid.split.inner,
+                                count, c->piece, &end);
+    for (size_t at = 0; at < count; at += b.columns)
+      a->kernels->measure_wide(x + at, b.columns, c->totals);
+  }
+}
+
 static void measure_block(const normalize_args *a, const column_scratch *c, block b) {
   size_t most = PIECES_A_FLUSH * a->merged;
   memset(c->totals, 0, b.columns * sizeof *c->totals);
+  if (a->job.has_wide_steps) {
+    measure_wide_rows(a, c, b);
+    return;
+  }
   for (size_t row = 0; row < b.rows; row += most)
     measure_rows(a, c, b.start + row * a->grid.split.inner, MIN(most, b.rows - row), b.columns);
 }
@@ -228,7 +241,9 @@ ulna_status plan_normalize(planner *p, const layer_call *call, const void *packe
                       {&call->params->normalize, .in_steps = works_in_steps(call),
                        .unit = scale_of(input_of(call, 0), 0)},
                       .has_affine = input_of(call, 1) || input_of(call, 2)};
-  if (!find_pattern(call, &n.affine)) return schedule_reference(p->s, call->layer);
+  n.job.has_wide_steps = n.job.in_steps && input_of(call, 0)->type == ULNA_INT16;
+  if (!find_pattern(call, &n.affine) || (n.job.has_wide_steps && split.length > LONGEST_WIDE_LINE))
+    return schedule_reference(p->s, call->layer);
   n.folds_affine = !n.job.in_steps && n.affine.repeat == 1 && n.affine.period == split.inner;
   n.out = destination_of(p, call, steps_in_one(call));
   bool by_rows = split.inner == 1 &&
