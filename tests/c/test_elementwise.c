@@ -103,6 +103,20 @@ static void quantized_functions(void **state) {
   }
 }
 
+/* Enough 16-bit elements for a table, between two layers that share its step. */
+static void tabulated_functions(void **state) {
+  (void)state;
+  const int ops[] = {UNARY_SIGMOID, UNARY_GELU, UNARY_RSQRT, UNARY_MISH};
+  for (size_t i = 0; i < COUNT_OF(ops); i++) {
+    test_net *net = net_create(i);
+    ulna_id x = net_input(net, quantized(net, ULNA_INT16, SHAPE(net_pick(net, 2048, 9000))));
+    ulna_id sum = binary(net, BINARY_ADD, x, x, quantized(net, ULNA_INT16, NO_SHAPE));
+    ulna_id y = unary(net, ops[i], sum, quantized(net, i % 2 ? ULNA_INT16 : ULNA_UINT16, NO_SHAPE));
+    binary(net, BINARY_SUB, y, sum, quantized(net, ULNA_INT16, NO_SHAPE));
+    net_check(net, 0);
+  }
+}
+
 static void float_pairs(void **state) {
   (void)state;
   for (int seed = 0; seed < test_rounds(300); seed++) {
@@ -330,6 +344,7 @@ static void chains(void **state) {
 int main(void) {
   const struct CMUnitTest tests[] = {cmocka_unit_test(float_functions),
                                      cmocka_unit_test(quantized_functions),
+                                     cmocka_unit_test(tabulated_functions),
                                      cmocka_unit_test(float_pairs),
                                      cmocka_unit_test(small_powers),
                                      cmocka_unit_test(quantized_pairs),

@@ -9,6 +9,8 @@
 #define LARGEST_MULTIPLIED_POWER 8
 /* The product of two bytes and a smaller factor fits in an int32. */
 #define LARGEST_BYTE_FACTOR 0x1p14F
+/* For so many elements, a table of all 16-bit values repays its making within 32 runs. */
+#define FEWEST_TABULATED 2048
 #define ELEMENTARY_NS 0.15F
 #define EXACT_NS 20.0F
 
@@ -156,6 +158,18 @@ static value_id reproducible_unary(draft *d, const unary_params *p, value_id x,
   return kind == SAME_BITS ? y : costing(d, DRAFT_APPLY(d, d->unary->mend, &k, 4, y, x), 1);
 }
 
+/* Between 16-bit steps many results lie near a tie, so that looking them up is much faster. */
+static value_id quantized_unary(draft *d, const layer_call *call, value_id x) {
+  const tensor *output = output_of(call, 0);
+  const unary_params *p = &call->params->unary;
+  value_id real = reproducible_unary(d, p, to_real(d, x, input_of(call, 0)), output);
+  value_id y = from_real(d, real, output, WHOLE_RANGE);
+  if (size_of(d, x) == 2 && size_of(d, y) == 2 && unary_closeness[p->op] != SAME_BITS &&
+      ulna_tensor_count(output) >= FEWEST_TABULATED)
+    d->values[y].table_index = x;
+  return y;
+}
+
 static value_id integer_unary(draft *d, unary_op op, value_id x, ulna_type type) {
   switch (op) {
   case UNARY_ABS: return with_integer(d, BINARY_PRELU, x, -1);
@@ -187,10 +201,8 @@ static value_id lower_unary(draft *d, const layer_call *call, value_id x) {
     x = integer_unary(d, p->op, to_integer(d, x, input->type), input->type);
     return from_integer(d, x, output, range);
   }
-  x = to_real(d, x, input);
-  if (is_quantized(output))
-    return from_real(d, reproducible_unary(d, p, x, output), output, WHOLE_RANGE);
-  x = float_unary(d, p->op, p->alpha, p->beta, x);
+  if (is_quantized(output)) return quantized_unary(d, call, x);
+  x = float_unary(d, p->op, p->alpha, p->beta, to_real(d, x, input));
   if (unary_closeness[p->op] >= CLOSE) costing(d, x, ELEMENTARY_NS);
   return from_real(d, x, output, WHOLE_RANGE);
 }

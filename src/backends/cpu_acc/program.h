@@ -20,6 +20,7 @@ typedef struct draft_value {
   ulna_id tensor;              /* that it is read from or stored in, or ULNA_NONE */
   uint64_t bits;               /* of a constant */
   value_id origin;             /* the byte that decides it alone, or NO_VALUE */
+  value_id table_index;        /* a 16-bit value to look it up by, or NO_VALUE */
   float nanoseconds;           /* for each element */
 } draft_value;
 
@@ -65,7 +66,8 @@ typedef struct program {
   const map_convert_kernels *convert;
 } program;
 
-/* Each byte that depends on one other byte alone becomes a table. False if memory ran out. */
+/* Each byte that depends on one other byte alone becomes a table, as does each value that names
+ * its `table_index`. False if memory ran out. */
 ULNA_MUST_CHECK bool program_link(draft *d, schedule *s, program *linked);
 
 /* Makes the newest step fill in a place's address. */

@@ -6,6 +6,8 @@
 /* Rough costs for one byte of an element. */
 #define KERNEL_NS 0.01F
 #define MEMORY_NS 0.012F
+/* And for a whole one. */
+#define WIDE_TABLE_NS 0.3F
 
 /* ---- Drafting ---- */
 
@@ -22,8 +24,11 @@ void draft_start(draft *d, isa level) {
 }
 
 static value_id add_value(draft *d, size_t size, ulna_id id, uint64_t bits) {
-  d->values[d->count] = (draft_value){
-      .size = size, .tensor = id, .bits = bits, .origin = size == 1 ? d->count : NO_VALUE};
+  d->values[d->count] = (draft_value){.size = size,
+                                      .tensor = id,
+                                      .bits = bits,
+                                      .origin = size == 1 ? d->count : NO_VALUE,
+                                      .table_index = NO_VALUE};
   return d->count++;
 }
 
@@ -163,9 +168,10 @@ static void link_roles(const draft *d, const value_role *roles, linker *l) {
 
 /* ---- Tables ---- */
 
-/* Runs the part of the draft between a value and its origin on every byte. */
-static void evaluate(const draft *d, value_id target, linker *l, uint8_t results[256]) {
-  value_id origin = d->values[target].origin;
+/* Runs the part of the draft from `origin` to `target`, in place, on `count` values of the first.
+ */
+static void evaluate(const draft *d, value_id origin, value_id target, linker *l, void *values,
+                     size_t count) {
   value_role roles[MOST_VALUES];
   memset(roles, 0, (size_t)d->count * sizeof *roles);
   roles[target].needed = roles[target].stored = true;
@@ -174,14 +180,11 @@ static void evaluate(const draft *d, value_id target, linker *l, uint8_t results
     if (roles[id].needed && !roles[id].given) need_inputs(d, id, roles);
   }
   link_roles(d, roles, l);
-  uint8_t bytes[256];
-  for (int i = 0; i < 256; i++) bytes[i] = (uint8_t)i;
   map_place places[MOST_VALUES];
   for (size_t i = 0; i < l->program.operand_count; i++)
     places[i] = (map_place){(char *)&l->operands[i].bits, 0, true};
-  places[l->places[origin]] = (map_place){(char *)bytes};
-  places[l->places[target]] = (map_place){(char *)results};
-  program_run(&l->program, places, 1, 256);
+  places[l->places[origin]] = places[l->places[target]] = (map_place){values};
+  program_run(&l->program, places, 1, count);
 }
 
 /* Many tables only change the sign bit or clamp, which is cheaper than looking up. */
@@ -199,7 +202,8 @@ static bool find_clamp(const uint8_t results[256], map_constants *k) {
 static bool tabulate(draft *d, value_id id, schedule *s, linker *l) {
   draft_value *v = &d->values[id];
   uint8_t results[256];
-  evaluate(d, id, l, results);
+  for (int i = 0; i < 256; i++) results[i] = (uint8_t)i;
+  evaluate(d, v->origin, id, l, results, sizeof results);
   memset(v->instruction.in, v->origin, MAP_INPUTS);
   v->nanoseconds = KERNEL_NS;
   v->instruction.kernel = d->bytes->clamp;
@@ -216,6 +220,19 @@ static bool tabulate(draft *d, value_id id, schedule *s, linker *l) {
   return true;
 }
 
+static bool tabulate_wide(draft *d, value_id id, schedule *s, linker *l) {
+  draft_value *v = &d->values[id];
+  uint16_t *table = SCHEDULE_NEW(s, uint16_t, UINT16_MAX + 1);
+  if (!table) return false;
+  for (size_t i = 0; i <= UINT16_MAX; i++) table[i] = (uint16_t)i;
+  evaluate(d, v->table_index, id, l, table, UINT16_MAX + 1);
+  memset(v->instruction.in, v->table_index, MAP_INPUTS);
+  v->instruction.kernel = d->convert->look_up16;
+  v->instruction.constants.wide_table = table;
+  v->nanoseconds = WIDE_TABLE_NS;
+  return true;
+}
+
 bool program_link(draft *d, schedule *s, program *linked) {
   linker l;
   value_role roles[MOST_VALUES];
@@ -228,6 +245,7 @@ bool program_link(draft *d, schedule *s, program *linked) {
     role->needed |= role->stored;
     if (!role->needed || role->given) continue;
     if (v->size == 1 && v->origin != id && !tabulate(d, id, s, &l)) return false;
+    if (v->table_index != NO_VALUE && !tabulate_wide(d, id, s, &l)) return false;
     need_inputs(d, id, roles);
   }
   link_roles(d, roles, &l);

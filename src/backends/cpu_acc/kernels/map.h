@@ -34,6 +34,7 @@ typedef struct map_constants {
   byte_output output; /* also serves 16 bits, with no flip */
   map_step step;
   const byte_table *table;
+  const uint16_t *wide_table; /* with an entry for each 16-bit value */
 } map_constants;
 
 typedef struct map_instruction map_instruction;
@@ -90,6 +91,7 @@ typedef struct map_convert_kernels {
   map_kernel *to_float32[ULNA_FLOAT64 + 1], *from_float32[ULNA_FLOAT64 + 1];
   map_kernel *truncate32, *truncate64; /* float to the integer of its width, saturating */
   map_kernel *int64_to_float64;
+  map_kernel *look_up16;
   /* Lays a block's rows end to end, and may write a vector past them. */
   void (*spread)(char *to, const map_place *from, size_t size, size_t rows, size_t columns);
 } map_convert_kernels;

@@ -39,6 +39,13 @@ MAP_KERNEL(narrow32, LANES / 2, 4, {8}) {
   *(half_i32 *)out = __builtin_convertvector((vl)vb_load(in[0]), half_i32);
 }
 
+MAP_KERNEL(look_up16, 8, 2, {2}) {
+  typedef uint16_t entry __attribute__((aligned(1), may_alias));
+  UNROLLED for (size_t i = 0; i < 8; i++) {
+    ((entry *)out)[i] = k->wide_table[((const entry *)in[0])[i]];
+  }
+}
+
 /* ---- Quantising ---- */
 
 KERNEL_INLINE vf zero_for_nan(vf x) { return (vf)((vi)x & (vf_abs(x) >= 0)); }
@@ -149,4 +156,5 @@ const map_convert_kernels PER_ISA(map_convert_kernels) = {
     .truncate32 = truncate32,
     .truncate64 = truncate64,
     .int64_to_float64 = int64_to_float64,
+    .look_up16 = look_up16,
     .spread = spread};
