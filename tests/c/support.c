@@ -37,9 +37,10 @@ static size_t page_size(void) { return (size_t)sysconf(_SC_PAGESIZE); }
 
 void *guarded_allocate(size_t size) {
   size_t usable = round_up(size, page_size());
-  char *pages = mmap(NULL, usable + page_size(), PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  char *pages =
+      mmap(NULL, usable + page_size(), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   assert_true(pages != MAP_FAILED);
-  assert_int_equal(mprotect(pages, usable, PROT_READ | PROT_WRITE), 0);
+  assert_int_equal(mprotect(pages + usable, page_size(), PROT_NONE), 0);
   memset(pages, 0xa5, usable);
   return pages + usable - size;
 }
