@@ -6,6 +6,9 @@ add_library(ulna_internal INTERFACE)
 target_include_directories(ulna_internal INTERFACE ${PROJECT_SOURCE_DIR}/include .)
 target_compile_options(ulna_internal INTERFACE -ffp-contract=off -fno-math-errno)
 target_link_libraries(ulna_internal INTERFACE Threads::Threads m)
+if(CMAKE_SIZEOF_VOID_P EQUAL 4) # or fstat fails on file systems with 64-bit inode numbers
+  target_compile_definitions(ulna_internal INTERFACE _FILE_OFFSET_BITS=64)
+endif()
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
 list(FILTER sources EXCLUDE REGEX "/src/backends/cpu_acc/kernels/")
@@ -35,6 +38,8 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64)$")
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
   ulna_kernels(neon "${vector_kernels};${dot_kernels}" -DKERNEL_NEON)
   ulna_kernels(dotprod "${dot_kernels}" -DKERNEL_NEON -DKERNEL_DOT -march=armv8.2-a+dotprod)
+  ulna_kernels(i8mm "${dot_kernels}" -DKERNEL_NEON -DKERNEL_DOT -DKERNEL_I8MM
+               -march=armv8.2-a+dotprod+i8mm)
 endif()
 
 # For the tests and tools, which use internal names.

@@ -29,9 +29,9 @@
   extern const type type##_portable, type##_neon; \
   static inline const type *type##_for(isa level) { return level >= ISA_NEON ? &type##_neon : &type##_portable; }
 #define DOT_KERNEL_TABLE(type) \
-  extern const type type##_portable, type##_neon, type##_dotprod; \
+  extern const type type##_portable, type##_neon, type##_dotprod, type##_i8mm; \
   static inline const type *type##_for(isa level) { \
-    const type *const tables[] = {&type##_portable, &type##_neon, &type##_dotprod, &type##_dotprod}; \
+    const type *const tables[] = {&type##_portable, &type##_neon, &type##_dotprod, &type##_i8mm}; \
     return tables[level]; \
   }
 #else

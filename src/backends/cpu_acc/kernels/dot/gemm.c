@@ -1,13 +1,11 @@
 /* Matrix products: one tile body for every word format and tile size. */
 #include "backends/cpu_acc/kernels/bounded_output.h"
 #include "backends/cpu_acc/kernels/dot/dot.h"
-#include "backends/cpu_acc/kernels/product.h"
+#include "backends/cpu_acc/kernels/dot/tile.h"
 #include "backends/cpu_acc/kernels/vec_lines.h"
-
-/* A full tile's sums, one row of weights and one input word fill the registers. Narrower panels
- * take more rows, up to what the general registers can address. */
-#define FULL_ROWS 6
-#define MOST_ROWS 8
+#if defined(KERNEL_NEON)
+#include "backends/cpu_acc/kernels/dot/tile_neon.h"
+#endif
 
 typedef double vd __attribute__((vector_size(2 * VEC_BYTES)));
 typedef int16_t narrow_words __attribute__((vector_size(VEC_BYTES / 2)));
@@ -96,12 +94,6 @@ KERNEL_INLINE void store_wide(const finish *f, char *output, vf steps, size_t co
   vb_store_n(output, bytes, 2 * count);
 }
 
-typedef struct tile {
-  word_format format;
-  size_t rows, vectors;
-  size_t at; /* its first pixel in the batch */
-} tile;
-
 /* The rarer finishes work from memory, so that the tiles stay small. */
 static __attribute__((noinline)) void finish_spilled(const gemm_call *g, const pass *p,
                                                      const vi *sums, size_t at, size_t rows) {
@@ -125,12 +117,6 @@ static __attribute__((noinline)) void finish_spilled(const gemm_call *g, const p
   }
 }
 
-/* Float sums keep their own type, since casts in the loop make GCC copy registers. */
-typedef struct tile_sums {
-  vf real[MOST_ROWS][PANEL_VECTORS];
-  vi integer[MOST_ROWS][PANEL_VECTORS];
-} tile_sums;
-
 KERNEL_INLINE void start_sums(tile t, const gemm_call *g, const pass *p, tile_sums *sums) {
   UNROLLED for (size_t v = 0; v < t.vectors; v++) {
     vi start =
@@ -148,6 +134,7 @@ KERNEL_INLINE void start_sums(tile t, const gemm_call *g, const pass *p, tile_su
   }
 }
 
+#if !defined(KERNEL_NEON)
 KERNEL_INLINE void multiply_step(tile t, const ptrdiff_t *inputs, const char *word,
                                  const char *weights, tile_sums *sums) {
   vi w[PANEL_VECTORS];
@@ -165,6 +152,7 @@ KERNEL_INLINE void multiply_step(tile t, const ptrdiff_t *inputs, const char *wo
     }
   }
 }
+#endif
 
 KERNEL_INLINE void finish_floats(tile t, const gemm_call *g, const pass *p, tile_sums *sums) {
   const ptrdiff_t *outputs = p->batch->outputs + t.at;
@@ -213,6 +201,9 @@ KERNEL_INLINE void multiply_tile(tile t, const gemm_call *g, const pass *p,
   tile_sums sums;
   start_sums(t, g, p, &sums);
 
+#if defined(KERNEL_NEON)
+  multiply_runs(t, g, inputs, p->panel, &sums);
+#else
   /* The first tiles each fetch one cache line of every row of the next panel. */
   size_t line = t.at / FULL_ROWS * CACHE_LINE,
          ahead = line < PANEL_VECTORS * VEC_BYTES ? p->next_panel + line : 0;
@@ -226,6 +217,7 @@ KERNEL_INLINE void multiply_tile(tile t, const gemm_call *g, const pass *p,
       weights += t.vectors * VEC_BYTES;
     } while ((word += 4) != end);
   } while (++offset != g->offsets + g->runs);
+#endif
 
   if (t.format == WORD_FLOAT) {
     finish_floats(t, g, p, &sums);
@@ -242,7 +234,7 @@ KERNEL_INLINE void multiply_tile(tile t, const gemm_call *g, const pass *p,
 
 KERNEL_INLINE void multiply_panel(word_format format, size_t vectors, const gemm_call *g,
                                   const pass *p, const bounded_output *o) {
-  size_t most = vectors == PANEL_VECTORS ? FULL_ROWS : MOST_ROWS, count = p->batch->count, at = 0;
+  size_t most = vectors > NARROW_VECTORS ? FULL_ROWS : MOST_ROWS, count = p->batch->count, at = 0;
   /* Two half tiles beat a full one and a sliver, which cannot keep the multipliers busy. */
   for (; at + 8 < count || (at + 4 < count && at + most >= count); at += most)
     multiply_tile((tile){format, most, vectors, at}, g, p, o);
@@ -281,7 +273,15 @@ static void multiply_floats(const gemm_call *g) { multiply(WORD_FLOAT, g); }
 static void multiply_pairs(const gemm_call *g) { multiply(WORD_PAIR, g); }
 
 #if defined(KERNEL_DOT)
-static void multiply_quads(const gemm_call *g) { multiply(WORD_QUAD, g); }
+static void multiply_quads(const gemm_call *g) {
+#if defined(KERNEL_I8MM)
+  if (g->steps < FEWEST_SQUARE_STEPS) {
+    gemm_kernels_dotprod.multiply[WORD_QUAD](g);
+    return;
+  }
+#endif
+  multiply(WORD_QUAD, g);
+}
 
 static void sum_pixels(const gemm_call *g, size_t length, int32_t factor, int32_t *terms) {
   size_t whole = (length - 1) / VEC_BYTES * VEC_BYTES;
