@@ -4,9 +4,10 @@
 #   make demo            classify a picture
 #   make test            the C and Python tests
 #   make test-sanitize   the C tests and the command line's, under ASan and UBSan
-#   make test-arm        the C tests under qemu-user, as each of ARM_CPUS
+#   make test-arm        the C tests and real models under qemu-user, as each of ARM_CPUS and 32-bit
 #   make lint            formats, clang-tidy, ruff and mypy
 #   make bench           Ulna beside LiteRT, ONNX Runtime and OpenVINO, with BENCH_ARGS
+#   make bench-arm       llvm-mca's model of the Arm product loops
 
 export JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 export VENV ?= .venv
@@ -19,7 +20,7 @@ BUILD = MAKEFLAGS=-s CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) cmake --build
 CTEST = ctest --parallel $(JOBS) --output-on-failure --no-tests=error --test-dir
 PYTEST = PYTHONPATH=build/python $(PYTHON) -m pytest -q -n $(JOBS)
 
-.PHONY: all demo test test-sanitize test-arm lint bench clean configure-test
+.PHONY: all demo test test-sanitize test-arm test-arm64 test-arm32 lint bench bench-arm clean configure-test
 .NOTPARALLEL:
 
 all:
@@ -46,11 +47,23 @@ test-sanitize: configure-test
 	$(CTEST) build-sanitize
 	ULNA_CLI=build-sanitize/ulna $(PYTEST) tests/python/test_cli.py
 
-test-arm:
-	@scripts/setup build arm
+test-arm: test-arm64 test-arm32
+
+test-arm64: configure-test
+	@scripts/setup arm
+	$(BUILD) build --target ulna ulna_python
 	$(CONFIGURE) arm
 	$(BUILD) build-arm
 	for cpu in $(ARM_CPUS); do echo "As $$cpu:"; QEMU_CPU=$$cpu $(CTEST) build-arm || exit; done
+	ULNA_ARM_CPUS="$(ARM_CPUS)" $(PYTEST) tests/python/test_arm.py
+
+test-arm32: configure-test
+	@scripts/setup arm32
+	$(BUILD) build --target ulna_python
+	$(CONFIGURE) arm32
+	$(BUILD) build-arm32
+	QEMU_CPU=cortex-a7 $(CTEST) build-arm32
+	ULNA_ARM_CPUS=cortex-a7 $(PYTEST) tests/python/test_arm.py -k native_outputs
 
 lint: configure-test
 	@scripts/setup lint
@@ -62,5 +75,11 @@ bench:
 	$(BUILD) build --target ulna_python ulna_peaks
 	PYTHONPATH=build/python $(PYTHON) -m bench $(BENCH_ARGS)
 
+bench-arm:
+	@scripts/setup build arm mca
+	$(CONFIGURE) arm
+	$(BUILD) build-arm --target ulna_neon ulna_dotprod ulna_i8mm
+	python3 -m bench.arm_loops build-arm
+
 clean:
-	rm -rf build build-sanitize build-arm
+	rm -rf build build-sanitize build-arm build-arm32

@@ -14,3 +14,8 @@ foreach(source ${programs})
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
   add_test(NAME ${name} COMMAND ${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 endforeach()
+
+# For python/test_arm.py.
+add_executable(pipe_model c/pipe_model.c)
+target_link_libraries(pipe_model PRIVATE ulna_static)
+set_target_properties(pipe_model PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})

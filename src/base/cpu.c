@@ -43,31 +43,45 @@ uint64_t float_mode_flush(void) {
 void float_mode_restore(uint64_t mode) { _mm_setcsr((unsigned)mode); }
 
 #elif defined(__aarch64__)
-#include <asm/hwcap.h>
 #include <sys/auxv.h>
 
 static const char *const names[ISA_COUNT] = {"portable", "neon", "dotprod", "i8mm"};
 
+/* Linux's HWCAP_ASIMDDP and HWCAP2_I8MM, which older C libraries do not name. */
+enum { DOTPROD_BIT = 1 << 20, I8MM_BIT = 1 << 13 };
+
 bool isa_available(isa level) {
-  if (level == ISA_I8MM && !(getauxval(AT_HWCAP2) & HWCAP2_I8MM)) return false;
-  return level <= ISA_NEON || (getauxval(AT_HWCAP) & HWCAP_ASIMDDP);
+  if (level == ISA_I8MM && !(getauxval(AT_HWCAP2) & I8MM_BIT)) return false;
+  return level <= ISA_NEON || (getauxval(AT_HWCAP) & DOTPROD_BIT);
 }
-
-enum { FLUSH_TO_ZERO = 1 << 24, ROUNDING = 3 << 22 };
-
-uint64_t float_mode_flush(void) {
-  uint64_t mode;
-  __asm__ volatile("mrs %0, fpcr" : "=r"(mode));
-  float_mode_restore((mode & ~(uint64_t)ROUNDING) | FLUSH_TO_ZERO);
-  return mode;
-}
-
-void float_mode_restore(uint64_t mode) { __asm__ volatile("msr fpcr, %0" : : "r"(mode)); }
 
 #else
 static const char *const names[ISA_COUNT] = {"portable"};
 
 bool isa_available(isa level) { return level == ISA_PORTABLE; }
+#endif
+
+#if defined(__ARM_FP)
+enum { FLUSH_TO_ZERO = 1 << 24, ROUNDING = 3 << 22 };
+
+#if defined(__aarch64__)
+#define READ_MODE "mrs %0, fpcr"
+#define WRITE_MODE "msr fpcr, %0"
+#else
+#define READ_MODE "vmrs %0, fpscr"
+#define WRITE_MODE "vmsr fpscr, %0"
+#endif
+
+uint64_t float_mode_flush(void) {
+  uintptr_t mode;
+  __asm__ volatile(READ_MODE : "=r"(mode));
+  float_mode_restore((mode & ~(uintptr_t)ROUNDING) | FLUSH_TO_ZERO);
+  return mode;
+}
+
+void float_mode_restore(uint64_t mode) { __asm__ volatile(WRITE_MODE : : "r"((uintptr_t)mode)); }
+
+#elif !defined(__x86_64__)
 uint64_t float_mode_flush(void) { return 0; }
 void float_mode_restore(uint64_t mode) { (void)mode; }
 #endif

@@ -1,0 +1,79 @@
+"""The Arm builds, under qemu-user, against the native one. `make test-arm` sets ULNA_ARM_CPUS."""
+
+import os
+import platform
+import re
+import subprocess
+
+import numpy as np
+import pytest
+
+import ulna
+from support import ROOT, SCALE, model_inputs, model_names, relative_rms
+
+CPUS = os.environ.get("ULNA_ARM_CPUS", "").split()
+ARM32_CPU = "cortex-a7"
+LARGEST_MODEL = 5e6 * SCALE
+
+pytestmark = pytest.mark.skipif(not CPUS, reason="ULNA_ARM_CPUS names no CPU")
+
+
+def run_emulated(cpu, path, inputs, like):
+    """A model's outputs, which have the types and shapes of `like`."""
+    qemu, libraries, build = (
+        ("qemu-arm", "/usr/arm-linux-gnueabihf", "build-arm32")
+        if cpu == ARM32_CPU
+        else ("qemu-aarch64", "/usr/aarch64-linux-gnu", "build-arm")
+    )
+    command = [qemu, "-cpu", cpu, "-L", libraries, ROOT / build / "tests" / "pipe_model", path]
+    data = b"".join(np.array([x.ndim, *x.shape], np.int64).tobytes() + x.tobytes() for x in inputs)
+    data = subprocess.run(command, input=data, stdout=subprocess.PIPE, check=True).stdout
+    outputs, at = [], 0
+    for each in like:
+        outputs.append(np.frombuffer(data, each.dtype, each.size, at).reshape(each.shape))
+        at += each.nbytes
+    assert at == len(data)
+    return outputs
+
+
+@pytest.mark.parametrize("cpu", CPUS)
+@pytest.mark.parametrize("name", model_names())
+def test_model_gives_the_native_outputs(models, name, cpu):
+    path = models / name
+    if path.stat().st_size > LARGEST_MODEL:
+        pytest.skip("the model is too large for this ULNA_TEST_SCALE")
+    model = ulna.load(path)
+    inputs = model_inputs(path, model.inputs)
+    expected = model.run(*inputs)
+    numerics = path.stem.rsplit("_", 1)[-1]
+    for a, e in zip(run_emulated(cpu, path, inputs, expected), expected, strict=True):
+        if numerics in ("i8", "u8", "16x8"):
+            assert a.tobytes() == e.tobytes()
+        elif numerics in ("hybrid", "mixed"):  # a float's last bit can move a rounded activation
+            assert relative_rms(a, e) <= 1e-2
+        else:
+            assert relative_rms(a, e) <= 1e-4
+
+
+def kernel_tables(build, level):
+    """For each of a level's tables, the offsets at which it holds a function."""
+    listing = subprocess.check_output(
+        ["readelf", "--wide", "--syms", "--relocs", ROOT / build / "libulna.so"], text=True
+    )
+    pointers = {int(x, 16) for x in re.findall(r"^(\w+) +\w+ R_\w+_RELATIVE", listing, re.M)}
+    tables = re.findall(rf"\d+: (\w+) +(\d+) OBJECT .* (\w+_kernels)_{level}$", listing, re.M)
+    return {
+        name: {at for at in range(int(size)) if int(start, 16) + at in pointers}
+        for start, size, name in tables
+    }
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="there are no x86 kernels here")
+@pytest.mark.parametrize(
+    ("x86", "arm"), [("avx2", "neon"), ("avxvnni", "dotprod"), ("avxvnni", "i8mm")]
+)
+def test_every_x86_kernel_has_an_arm_form(x86, arm):
+    wanted, found = kernel_tables("build", x86), kernel_tables("build-arm", arm)
+    assert wanted["gemm_kernels"]
+    for name, entries in wanted.items():
+        assert entries <= found[name], name
