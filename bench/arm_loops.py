@@ -113,9 +113,8 @@ def main() -> int:
                 share = cycles(args.mca, core, independent(loop.multiplies)) / 7 / taken
                 note = "" if share >= TARGET else f", under {TARGET:.0%}"
                 rate = f"{loop.multiply_adds / taken:.1f}"
-                print(
-                    f"| {level} | {function} | {core} | {loop.spills} | {rate} | {share:.0%}{note} |"
-                )
+                cells = (level, function, core, loop.spills, rate, f"{share:.0%}{note}")
+                print("|", " | ".join(map(str, cells)), "|")
     return 1 if spills else 0
 
 
