@@ -18,7 +18,6 @@ PARTS = 8
 # The cases in scope that Ulna refuses, and what it says.
 REFUSED = {
     r"dequantizepacked": "lacks: DequantizePacked",
-    r"resize_tf_crop_and_resize": "'tf_crop_and_resize' is not supported",
     r"maxunpool_export_4d": "one to three axes",
     r"scan_sum": "opset 8",
 }

@@ -77,6 +77,47 @@ NODES = [
     ("com.microsoft.FastGelu", [X, floats(6)], 17, {}),
     ("com.microsoft.BiasGelu", [X, floats(6)], 17, {}),
     ("com.microsoft.FusedMatMul", [X, floats(3, 6)], 17, {"transB": 1, "alpha": 0.5}),
+    (
+        "com.microsoft.FusedMatMul",
+        [X, floats(6, 4, 5, 3)],
+        17,
+        {"transBatchA": 1, "transBatchB": 1},
+    ),
+    ("com.microsoft.FusedConv", [X, floats(4, 4, 1, 1), floats(4), X], 17, {"activation": "Relu"}),
+    (
+        "com.microsoft.FusedConv",
+        [X, floats(3, 4, 2, 2)],
+        17,
+        {"activation": "HardSigmoid", "activation_params": [0.4, 0.3]},
+    ),
+    (
+        "com.microsoft.FusedGemm",
+        [*floats(2, 3, 3), floats(3)],
+        17,
+        {"activation": "LeakyRelu", "activation_alpha": 0.3},
+    ),
+    *(
+        (
+            "com.microsoft.MatMulBnb4",
+            [X, np.arange(0, 255, 17, np.uint8), floats(2)],
+            17,
+            {"K": 6, "N": 5, "block_size": 16, "quant_type": kind},
+        )
+        for kind in (0, 1)
+    ),
+    *(
+        (
+            "Resize",
+            [X, f32(0, 0, 0.1, -0.2, 1, 1, 0.8, 0.9), NONE, i64(2, 4, rows, 7)],
+            11,
+            {
+                "coordinate_transformation_mode": "tf_crop_and_resize",
+                "mode": mode,
+                "extrapolation_value": 3.0,
+            },
+        )
+        for mode, rows in (("linear", 4), ("linear", 1), ("nearest", 3))
+    ),
     ("com.microsoft.SkipLayerNormalization", [X[0], X[1], *floats(3, 6)], 17, {}),
     ("com.microsoft.SkipSimplifiedLayerNormalization", [X[0], X[1], *floats(2, 6)], 17, {}),
     (
@@ -280,7 +321,7 @@ def test_what_would_be_ignored_is_refused(operator, attributes, message):
 
 
 def test_the_documented_operators_are_those_of_the_tables():
-    row = re.compile(r'^    (?:\{|[A-Z]+\()"([\w.]+)", ', re.MULTILINE)
+    row = re.compile(r' (?:\{|[A-Z]+\()"([\w.]+)", ')
     sources = (path.read_text() for path in (ROOT / "src/formats/onnx").glob("*.c"))
     tables = (text.partition("const onnx_operator onnx_")[2] for text in sources)
     implemented = [name for table in tables for name in row.findall(table)]

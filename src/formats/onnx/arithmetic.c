@@ -1,6 +1,15 @@
 /* Formulas and shape arithmetic. */
 #include "formats/onnx/arithmetic.h"
 
+#include <string.h>
+
+ulna_id float_list(emitter *e, const float *values, int count) {
+  void *data;
+  ulna_id list = emit_constant(e, &(tensor){.type = ULNA_FLOAT32, .shape = {1, {count}}}, &data);
+  if (data) memcpy(data, values, (size_t)count * sizeof *values);
+  return list;
+}
+
 ulna_id reduce_along(emitter *e, reduce_op op, ulna_id x, int axis, bool keep_dims) {
   return emit_reduce(e, op, x, LIST_OF(e, axis), keep_dims, NEW);
 }

@@ -34,6 +34,7 @@ static inline ulna_id choose(emitter *e, ulna_id condition, ulna_id a, ulna_id b
   return emit(e, LAYER_SELECT, NULL, IDS(condition, a, b), NEW);
 }
 
+ulna_id float_list(emitter *e, const float *values, int count);
 ulna_id reduce_along(emitter *e, reduce_op op, ulna_id x, int axis, bool keep_dims);
 ulna_id softmax_along(emitter *e, ulna_id x, int axis, bool log, ulna_id out);
 ulna_id gather_elements(emitter *e, ulna_id x, ulna_id indices, int axis);

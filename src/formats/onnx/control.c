@@ -35,16 +35,8 @@ static void pass_name(onnx_node *n, const char *name, subgraph *subgraphs, int c
 
 static void pass_outer_names(onnx_node *n, const graph_message *graph, subgraph *subgraphs,
                              int count) {
-  for (size_t i = 0; i < graph->nodes.count; i++) {
-    const node_message *node = &graph->nodes.items[i];
-    for (int j = 0; j < node->inputs.count; j++)
-      pass_name(n, node->inputs.items[j], subgraphs, count);
-    for (int j = 0; j < node->attributes.count; j++)
-      if (node->attributes.items[j].graph)
-        pass_outer_names(n, node->attributes.items[j].graph, subgraphs, count);
-  }
-  for (size_t i = 0; i < graph->outputs.count; i++)
-    pass_name(n, graph->outputs.items[i].name, subgraphs, count);
+  for (size_t i = 0; i < graph->outer_names.count; i++)
+    pass_name(n, graph->outer_names.items[i], subgraphs, count);
 }
 
 static void subgraph_read(subgraph *s) {

@@ -6,9 +6,19 @@
 
 static ulna_id lower_unary(onnx_node *n) { return apply(n->e, n->variant, onnx_input(n, 0)); }
 
+/* Before opset 7 the second operand could start at any axis, and PRelu's started at the channels.
+ */
+static ulna_id align_operand(onnx_node *n, ulna_id a, ulna_id b) {
+  bool per_channel = n->variant == BINARY_PRELU && onnx_rank(n, b) == 1 && onnx_rank(n, a) > 1;
+  if (!per_channel && !onnx_attribute_of(n, "axis", ATTRIBUTE_INT)) return b;
+  int rank = onnx_rank(n, b), end = onnx_rank(n, a) - onnx_axis(n, a, onnx_int(n, "axis", 1));
+  if (end <= rank) return b;
+  return emit(n->e, LAYER_UNSQUEEZE, NULL, IDS(b, axis_range(n->e, rank, end)), NEW);
+}
+
 static ulna_id lower_binary(onnx_node *n) {
-  ulna_id a = onnx_input(n, 0);
-  return combine(n->e, n->variant, a, onnx_input(n, 1));
+  ulna_id a = onnx_input(n, 0), b = onnx_input(n, 1);
+  return combine(n->e, n->variant, a, n->opset < 7 ? align_operand(n, a, b) : b);
 }
 
 static ulna_id lower_mul(onnx_node *n) {
@@ -212,7 +222,6 @@ const onnx_operator onnx_elementwise_operators[] = {
     UNARY("Acosh", UNARY_ACOSH),
     UNARY("Asin", UNARY_ASIN),
     UNARY("Asinh", UNARY_ASINH),
-    UNARY("Atan", UNARY_ATAN),
     UNARY("Atanh", UNARY_ATANH),
     UNARY("Ceil", UNARY_CEIL),
     UNARY("Cos", UNARY_COS),

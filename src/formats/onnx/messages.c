@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/half.h"
+#include "formats/onnx/order.h"
 #include "graph/network.h"
 
 /* No list in a node is longer, so counts fit an int. */
@@ -206,7 +207,8 @@ static ulna_status parse_graph(region *r, proto_span bytes, int depth, graph_mes
     if (f.number == 11) TRY(parse_port(r, f.span, LIST_PUSH(r, &g->inputs)));
     if (f.number == 12) TRY(parse_port(r, f.span, LIST_PUSH(r, &g->outputs)));
   }
-  return proto_status(&reader, "graph");
+  TRY(proto_status(&reader, "graph"));
+  return order_graph(r, g);
 }
 
 static ulna_status parse_opset(region *r, proto_span bytes, int *opset) {
@@ -233,6 +235,7 @@ static ulna_status parse_function(region *r, proto_span bytes, name_table *funct
     if (f.number == 9) TRY(parse_opset(r, f.span, &function->opset));
   }
   TRY(proto_status(&reader, "function"));
+  TRY(order_graph(r, body));
   TRY(parse_attributes(r, bytes, 11, 0, &function->defaults));
   const char *identity;
   TRY(parse_identity(r, bytes, (identity_fields){1, 10, 13}, &identity));

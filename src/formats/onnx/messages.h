@@ -58,8 +58,12 @@ typedef struct port_message {
   ulna_shape shape;
 } port_message;
 
+/* Fields of a GraphProto. */
+enum { GRAPH_INITIALIZER = 5, GRAPH_SPARSE_INITIALIZER = 15 };
+
 typedef struct graph_message {
-  LIST(node_message) nodes;
+  LIST(node_message) nodes;       /* in an order in which they can run */
+  LIST(const char *) outer_names; /* that it or its subgraphs use, and it does not define */
   LIST(port_message) inputs, outputs;
   proto_span bytes; /* for its initialisers */
 } graph_message;

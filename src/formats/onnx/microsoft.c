@@ -57,6 +57,31 @@ static ulna_id lower_mat_mul_n_bits(onnx_node *n) {
   return emit(e, LAYER_MAT_MUL, &p, IDS(a, weights, onnx_input(n, BIAS)), NEW);
 }
 
+/* The 4-bit floats of bitsandbytes: each code picks a fraction of its block's largest magnitude. */
+static ulna_id lower_mat_mul_bnb4(onnx_node *n) {
+  static const float fractions[2][16] = {
+      {0, 1 / 192.F, 2 / 3.F, 1, 1 / 3.F, 0.5F, 1 / 6.F, 0.25F, -0.F, -1 / 192.F, -2 / 3.F, -1,
+       -1 / 3.F, -0.5F, -1 / 6.F, -0.25F},
+      {-1, -0.6961928F, -0.52507305F, -0.39491749F, -0.28444138F, -0.18477343F, -0.091050036F, 0,
+       0.0795803F, 0.1609302F, 0.2461123F, 0.33791524F, 0.44070983F, 0.562617F, 0.72295684F, 1}};
+  emitter *e = n->e;
+  onnx_ignore(n, "training_mode");
+  int64_t depth = positive_int(n, "K"), columns = positive_int(n, "N");
+  int64_t block = positive_int(n, "block_size");
+  const float *fraction = fractions[onnx_flag(n, "quant_type", false)];
+  float pairs[256][2];
+  for (int i = 0; i < 256; i++) pairs[i][0] = fraction[i >> 4], pairs[i][1] = fraction[i & 15];
+  ulna_id table = emit_reshape(e, float_list(e, (const float *)pairs, 512), INT64S(256, 2), NEW);
+  ulna_id codes = emit_cast(e, onnx_input(n, 1), ULNA_INT32);
+  ulna_id largest = spread(e, onnx_input(n, 2), 1);
+  largest = broadcast_to(e, largest, JOIN(e, emit_dim(e, largest, 0), LIST_OF(e, block)));
+  ulna_id factors[] = {emit_gather(e, table, codes, 0, NEW), largest};
+  for (int i = 0; i < 2; i++)
+    factors[i] = emit_slice(e, spread(e, factors[i], 0), 0, 0, columns * depth, NEW);
+  ulna_id weights = emit_reshape(e, times(e, factors[0], factors[1]), INT64S(columns, depth), NEW);
+  return mat_mul(e, onnx_input(n, 0), weights, onnx_flag(n, "transB", true));
+}
+
 /* Only the rows that are picked get dequantised. */
 static ulna_id lower_gather_block_quantized(onnx_node *n) {
   enum { DATA, INDICES, SCALES, ZERO_POINTS };
@@ -115,14 +140,13 @@ static ulna_id lower_quantized_lstm(onnx_node *n) {
     if (e->status) return ULNA_NONE;
     n->inputs[WEIGHTS + i] = &matrices[i];
   }
-  const onnx_operator *lstm = name_find(&n->importer->operators, "LSTM");
   n->input_count = LSTM_INPUTS;
-  n->variant = lstm->variant;
-  return lstm->lower(n);
+  return onnx_lower_as(n, "LSTM");
 }
 
 const onnx_operator onnx_microsoft_operators[] = {
     {"com.microsoft.MatMulNBits", lower_mat_mul_n_bits, 3, 6},
+    {"com.microsoft.MatMulBnb4", lower_mat_mul_bnb4, 3, 3},
     {"com.microsoft.GatherBlockQuantized", lower_gather_block_quantized, 3, 4},
     {"com.microsoft.DynamicQuantizeMatMul", lower_dynamic_mat_mul, 3, 5},
     {"com.microsoft.MatMulIntegerToFloat", lower_mat_mul_to_float, 4, 7},

@@ -13,6 +13,12 @@ void *onnx_scratch(onnx_node *n, size_t count, size_t size) {
   return items;
 }
 
+ulna_id onnx_lower_as(onnx_node *n, const char *type) {
+  const onnx_operator *op = name_find(&n->importer->operators, type);
+  n->variant = op->variant;
+  return op->lower(n);
+}
+
 /* ---- Inputs ---- */
 
 static ulna_id held_as(emitter *e, const onnx_value *value, ulna_type type) {

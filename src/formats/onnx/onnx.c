@@ -3,7 +3,7 @@
 
 #include "formats/onnx/scope.h"
 
-enum { OLDEST_OPSET = 7, NEWEST_OPSET = 29, MOST_LISTED = 40 };
+enum { NEWEST_OPSET = 29, MOST_LISTED = 40 };
 
 static const onnx_operator *const operator_tables[] = {
     onnx_attention_operators,        onnx_control_operators,       onnx_convolution_operators,
@@ -13,7 +13,7 @@ static const onnx_operator *const operator_tables[] = {
     onnx_pooling_operators,          onnx_transformer_operators,   onnx_product_operators,
     onnx_qlinear_operators,          onnx_quantization_operators,  onnx_recurrent_operators,
     onnx_reduction_operators,        onnx_resize_operators,        onnx_signal_operators,
-    onnx_source_operators,           onnx_vision_operators,
+    onnx_source_operators,           onnx_vision_operators,        onnx_fused_operators,
 };
 
 /* Protobuf has no magic number, but every writer starts with the IR version, and what follows is
@@ -52,10 +52,10 @@ static const char *why_out_of_scope(const char *type) {
 }
 
 static ulna_status check_opset(int opset) {
-  if (!opset || (opset >= OLDEST_OPSET && opset <= NEWEST_OPSET)) return NULL;
-  return unsupported("the model has opset %d, and Ulna reads %d to %d; onnx.version_converter can "
+  if (opset <= NEWEST_OPSET) return NULL;
+  return unsupported("the model has opset %d, and Ulna reads up to %d; onnx.version_converter can "
                      "change it",
-                     opset, OLDEST_OPSET, NEWEST_OPSET);
+                     opset, NEWEST_OPSET);
 }
 
 static ulna_status survey_graph(survey *s, const graph_message *graph, int depth);

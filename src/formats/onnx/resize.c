@@ -94,23 +94,88 @@ static ulna_id resize_of_opset_10(onnx_node *n, ulna_id x, ulna_id scales) {
   return resize(n, x, (resize_target){ULNA_NONE, scales, ULNA_NONE}, NEAREST_FLOOR);
 }
 
+/* ---- tf_crop_and_resize, one axis at a time ---- */
+
+static ulna_id entry(emitter *e, ulna_id list, int index) {
+  return emit_cast(e, emit_slice(e, list, 0, index, index + 1, NEW), ULNA_FLOAT32);
+}
+
+/* `count` even steps from one fraction of `last` to another. A single one lies halfway. */
+static ulna_id crop_positions(emitter *e, ulna_id from, ulna_id to, ulna_id last, ulna_id count) {
+  ulna_id steps = emit_cast(e, count_to(e, emit_cast(e, count, ULNA_INT64)), ULNA_FLOAT32);
+  ulna_id offsets = over(e, times(e, times(e, steps, minus(e, to, from)), last),
+                         combine_with(e, BINARY_SUB, count, 1));
+  return choose(e, combine_with(e, BINARY_GREATER, count, 1),
+                plus(e, times(e, from, last), offsets),
+                times(e, scaled(e, plus(e, from, to), 0.5), last));
+}
+
+static ulna_id cells_at(emitter *e, ulna_id x, int axis, ulna_id positions, ulna_id last) {
+  positions = combine(e, BINARY_MINIMUM, combine_with(e, BINARY_MAXIMUM, positions, 0), last);
+  return emit_gather(e, x, emit_cast(e, positions, ULNA_INT64), axis, NEW);
+}
+
+static ulna_id sample_axis(onnx_node *n, ulna_id x, int axis, ulna_id at, ulna_id last) {
+  static const struct {
+    unary_op op;
+    float shift;
+  } roundings[] = {{UNARY_CEIL, -0.5F}, {UNARY_FLOOR, 0.5F}, {UNARY_FLOOR}, {UNARY_CEIL}};
+  emitter *e = n->e;
+  int way = onnx_choice(n, "nearest_mode",
+                        CHOICES("round_prefer_floor", "round_prefer_ceil", "floor", "ceil"), 0);
+  if (!onnx_choice(n, "mode", CHOICES("nearest", "linear"), 0)) {
+    at = apply(e, roundings[way].op, combine_with(e, BINARY_ADD, at, roundings[way].shift));
+    return cells_at(e, x, axis, at, last);
+  }
+  ulna_id below = apply(e, UNARY_FLOOR, at), low = cells_at(e, x, axis, below, last);
+  ulna_id high = cells_at(e, x, axis, apply(e, UNARY_CEIL, at), last);
+  ulna_id weight = spread(e, minus(e, at, below), onnx_rank(n, x) - 1 - axis);
+  return plus(e, low, times(e, minus(e, high, low), emit_cast(e, weight, emitted(e, x).type)));
+}
+
+static ulna_id crop_and_resize(onnx_node *n, resize_target target) {
+  emitter *e = n->e;
+  onnx_ignore(n, "cubic_coeff_a"); /* both concern only the cubic mode */
+  onnx_ignore(n, "exclude_outside");
+  if (onnx_flag(n, "antialias", false)) return onnx_refuse(n, "a crop cannot be antialiased");
+  onnx_choice(n, "keep_aspect_ratio_policy", CHOICES("stretch"), 0);
+  ulna_id x = onnx_input(n, 0), box = onnx_input(n, 1);
+  const onnx_attribute *axes = onnx_attribute_of(n, "axes", ATTRIBUTE_INTS);
+  int rank = onnx_rank(n, x), count = axes ? axes->count : rank;
+  if (count > rank) return onnx_malformed(n, "it has more axes than its input");
+  ulna_id outside = emit_scalar(e, x, onnx_float(n, "extrapolation_value", 0));
+  /* The spatial axes go first, so that the batch and channels have only the crop to copy. */
+  for (int i = count - 1; i >= 0; i--) {
+    int axis = axes ? onnx_axis(n, x, axes->ints[i]) : i;
+    ulna_id length = emit_cast(e, emit_dim(e, x, axis), ULNA_FLOAT32);
+    ulna_id last = combine_with(e, BINARY_SUB, length, 1);
+    ulna_id size = target.sizes != ULNA_NONE
+                       ? entry(e, target.sizes, i)
+                       : apply(e, UNARY_FLOOR, times(e, length, entry(e, target.scales, i)));
+    ulna_id at = crop_positions(e, entry(e, box, i), entry(e, box, count + i), last, size);
+    ulna_id inside = combine(e, BINARY_AND, combine_with(e, BINARY_GREATER_EQUAL, at, 0),
+                             combine(e, BINARY_LESS_EQUAL, at, last));
+    x = choose(e, spread(e, inside, rank - 1 - axis), sample_axis(n, x, axis, at, last), outside);
+  }
+  return x;
+}
+
 static ulna_id lower_resize(onnx_node *n) {
   ulna_id x = onnx_scaled_input(n, 0);
   if (n->opset < 11) return resize_of_opset_10(n, x, onnx_input(n, 1));
   resize_target target = {onnx_input(n, 3), onnx_input(n, 2), onnx_list(n, "axes")};
   if (is_empty(n->e, target.sizes)) target.sizes = ULNA_NONE;
   if (target.sizes != ULNA_NONE) target.scales = ULNA_NONE;
+  const onnx_attribute *grid =
+      onnx_attribute_of(n, "coordinate_transformation_mode", ATTRIBUTE_STRING);
+  if (grid && strcmp(grid->texts[0], "tf_crop_and_resize") == 0) return crop_and_resize(n, target);
   return resize(n, x, target, NEAREST_HALF_DOWN);
 }
 
 static ulna_id lower_upsample(onnx_node *n) {
   ulna_id scales = onnx_input(n, 1);
   const onnx_attribute *a = n->opset < 9 ? onnx_required(n, "scales", ATTRIBUTE_FLOATS) : NULL;
-  if (a) {
-    void *data;
-    scales = emit_constant(n->e, &(tensor){.type = ULNA_FLOAT32, .shape = {1, {a->count}}}, &data);
-    if (data) memcpy(data, a->floats, (size_t)a->count * sizeof(float));
-  }
+  if (a) scales = float_list(n->e, a->floats, a->count);
   n->opset = MIN(n->opset, 10); /* it never took Resize's later defaults */
   return resize(n, onnx_scaled_input(n, 0), (resize_target){ULNA_NONE, scales, ULNA_NONE},
                 NEAREST_FLOOR);

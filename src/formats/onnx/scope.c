@@ -49,7 +49,7 @@ void scope_define_tensor(onnx_scope *s, const char *name, ulna_id id) {
 
 onnx_value *scope_find(onnx_scope *s, const char *name) {
   onnx_value *value = name_find(&s->values, name);
-  if (!value) emit_fail(s->e, bad_model("no input, initialiser or earlier node gives '%s'", name));
+  if (!value) emit_fail(s->e, bad_model("no input, initialiser or node gives '%s'", name));
   return value;
 }
 
@@ -59,14 +59,13 @@ void scope_forward(onnx_scope *inner, const char *name, onnx_node *n, int index)
 }
 
 void scope_read_initializers(onnx_scope *s, const graph_message *graph) {
-  enum { INITIALIZER = 5, SPARSE_INITIALIZER = 15 };
   proto_reader reader = {graph->bytes};
   for (proto_field f; !s->e->status && proto_next(&reader, &f);) {
-    if (f.number != INITIALIZER && f.number != SPARSE_INITIALIZER) continue;
+    if (f.number != GRAPH_INITIALIZER && f.number != GRAPH_SPARSE_INITIALIZER) continue;
     tensor t = {0};
     tensor_reader *tensors = &s->importer->tensors;
-    emit_fail(s->e, f.number == INITIALIZER ? onnx_read_tensor(tensors, f.span, &t)
-                                            : onnx_read_sparse_tensor(tensors, f.span, &t));
+    emit_fail(s->e, f.number == GRAPH_INITIALIZER ? onnx_read_tensor(tensors, f.span, &t)
+                                                  : onnx_read_sparse_tensor(tensors, f.span, &t));
     scope_define_tensor(s, t.name, onnx_add_tensor(s->e, &t));
   }
 }
@@ -151,9 +150,14 @@ static void bind_attributes(onnx_node *n) {
 static void call_operator(onnx_node *n, const onnx_operator *op) {
   for (int i = 0; i < op->required_inputs; i++)
     if (!onnx_has_input(n, i)) onnx_malformed(n, "input %d is missing", i);
+  while (n->input_count > op->most_inputs && !onnx_has_input(n, n->input_count - 1))
+    n->input_count--;
   if (n->input_count > op->most_inputs)
     onnx_malformed(n, "it has %d inputs, and takes at most %d", n->input_count, op->most_inputs);
   if (n->e->status) return;
+  /* These once announced what is now always so. */
+  static const char *const retired[] = {"broadcast", "consumed_inputs", "is_test"};
+  for (size_t i = 0; n->opset < 7 && i < COUNT_OF(retired); i++) onnx_ignore(n, retired[i]);
   n->variant = op->variant;
   ulna_id first = op->lower(n);
   if (first != ULNA_NONE) onnx_set_output(n, 0, first);

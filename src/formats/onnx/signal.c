@@ -1,4 +1,4 @@
-/* Fourier transforms, windows and random numbers. */
+/* Fourier transforms and their phases, windows and random numbers. */
 #include <math.h>
 #include <string.h>
 
@@ -23,6 +23,39 @@ static ulna_id lower_stft(onnx_node *n) {
   x = emit(e, LAYER_FRAME, &(layer_params){.frame.axis = 1}, IDS(x, length, step), NEW);
   if (taper != ULNA_NONE) x = emit_binary(e, BINARY_MUL, x, emit_unsqueeze(e, taper, 1, NEW), NEW);
   return emit(e, LAYER_FOURIER, &p, IDS(x), NEW);
+}
+
+/* True if a value is a Fourier transform's result, a few moves on. */
+static bool is_spectrum(const onnx_value *value) {
+  enum { MOST_MOVES = 6 };
+  static const char *const moves[] = {"Cast",  "Gather",  "Reshape",  "Slice",
+                                      "Split", "Squeeze", "Transpose"};
+  for (int step = 0; step <= MOST_MOVES && value->producer; step++) {
+    const char *type = value->producer->type;
+    if (strcmp(type, "STFT") == 0 || strcmp(type, "DFT") == 0) return true;
+    size_t i = 0;
+    while (i < COUNT_OF(moves) && strcmp(type, moves[i]) != 0) i++;
+    if (i == COUNT_OF(moves)) return false;
+    value = value->producer->inputs[0];
+  }
+  return false;
+}
+
+/* Exporters write a bin's phase as Atan(Div(imaginary, real)). That is NaN for an empty bin, which
+ * goes unnoticed where a transform leaves rounding noise. Ulna's can give exact zeros, so such a
+ * bin gets the phase that atan2 gives it, 0. */
+static ulna_id lower_atan(onnx_node *n) {
+  emitter *e = n->e;
+  ulna_id angle = emit_unary(e, UNARY_ATAN, onnx_input(n, 0), NEW);
+  const onnx_node *ratio = n->inputs[0]->producer;
+  if (!ratio || strcmp(ratio->type, "Div") != 0 || !is_spectrum(ratio->inputs[0]) ||
+      !is_spectrum(ratio->inputs[1]))
+    return angle;
+  ulna_id zero = emit_scalar(e, angle, 0), is_zero[2];
+  for (int i = 0; i < 2; i++)
+    is_zero[i] = emit_binary(e, BINARY_EQUAL, onnx_value_computed(e, ratio->inputs[i]), zero, NEW);
+  ulna_id empty = emit_binary(e, BINARY_AND, is_zero[0], is_zero[1], NEW);
+  return emit(e, LAYER_SELECT, NULL, IDS(empty, zero, angle), NEW);
 }
 
 /* ---- Windows and filters, which are computed in float64 ---- */
@@ -148,6 +181,7 @@ static ulna_id lower_multinomial(onnx_node *n) {
 const onnx_operator onnx_signal_operators[] = {
     {"DFT", lower_dft, 1, 3},
     {"STFT", lower_stft, 2, 4},
+    {"Atan", lower_atan, 1, 1},
     {"HannWindow", lower_window, 1, 1, HANN},
     {"HammingWindow", lower_window, 1, 1, HAMMING},
     {"BlackmanWindow", lower_window, 1, 1, BLACKMAN},

@@ -13,10 +13,19 @@ static ulna_id lower_bias_gelu(onnx_node *n) {
   return apply(n->e, n->variant, plus_input(n, onnx_input(n, 0), 1));
 }
 
+/* With the named flag, the first axis belongs just before the last. */
+static ulna_id batched_operand(onnx_node *n, int index, const char *flag) {
+  emitter *e = n->e;
+  ulna_id x = onnx_input(n, index);
+  if (!onnx_flag(n, flag, false)) return x;
+  int last = onnx_rank(n, x) - 1;
+  if (last < 2) return onnx_malformed(n, "%s needs at least three axes", flag);
+  return emit(e, LAYER_TRANSPOSE, NULL,
+              IDS(x, JOIN(e, axis_range(e, 1, last), LIST_OF(e, 0, last))), NEW);
+}
+
 static ulna_id lower_fused_mat_mul(onnx_node *n) {
-  if (onnx_flag(n, "transBatchA", false) || onnx_flag(n, "transBatchB", false))
-    return onnx_refuse(n, "transposed batches are not supported");
-  ulna_id a = onnx_input(n, 0), b = onnx_input(n, 1);
+  ulna_id a = batched_operand(n, 0, "transBatchA"), b = batched_operand(n, 1, "transBatchB");
   layer_params p = layer_defaults(LAYER_MAT_MUL);
   p.mat_mul.transpose_a = onnx_flag(n, "transA", false);
   p.mat_mul.transpose_b = onnx_flag(n, "transB", false);
