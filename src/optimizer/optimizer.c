@@ -30,7 +30,9 @@ static const pass structure_passes[] = {
            transpose_into_mat_mul)},
 };
 
-static const pass last_pass = {RULES(refresh_shapes, fold_constants, TIDYING), start_duplicates};
+static const pass last_pass = {
+    RULES(refresh_shapes, fold_constants, spell_out_scales, finish_with_product, TIDYING),
+    start_duplicates};
 
 static ulna_status run_passes(network *net, const pass *passes, size_t count,
                               module_state *shared) {

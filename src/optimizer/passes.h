@@ -38,6 +38,10 @@ rule fuse_pad, recognize_dilation;
 rule bound_as_clamp, fuse_clamp;
 /* affine.c */
 rule fuse_affine;
+/* order.c */
+rule finish_with_product;
+/* scales.c */
+rule spell_out_scales;
 
 /* byte_type.c: re-encodes 8-bit activations in place. */
 ULNA_MUST_CHECK ulna_status carry_bytes_as(network *net, ulna_type type);

@@ -651,3 +651,30 @@ def test_bytes_that_a_cast_sees_keep_their_type(dtype):
         return n.cast(n.reverse(integer_conv(n, x, dtype), [1]), dtype="int32")
 
     assert optimized(define, (PICTURE, *INT8))[0].outputs[0].type == dtype
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_a_branch_of_products_runs_after_its_shortcut(shared):
+    def define(net, x, narrow):
+        main = conv(net, conv(net, x, padding="same"), padding="same")
+        total = net.add(net.pad(narrow, [[0, 0], [0, 0], [0, 0], [0, 2]]), main)
+        return [total, main] if shared else total
+
+    expected = "Conv Conv Pad add" if shared else "Pad Conv Conv add"
+    assert names(define, PICTURE, (1, 6, 6, 2)) == expected
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_scales_for_each_channel_become_elementwise_layers(axis):
+    scales = ulna.Quantization([0.011, 0.3, 2e-6], [-7, 100, 0], axis)
+    reals = weights(3, 3, 40)
+    reals[:, :, :3] = np.nan, np.inf, -np.inf
+
+    def define(net, x, steps):
+        return [
+            net.convert(x, dtype="int8", quantization=scales),
+            net.convert(steps, dtype="float32"),
+        ]
+
+    layers = optimized(define, reals, ((3, 3, 40), "int8", scales), tolerance=0)
+    assert {layer.backend for layer in layers} == {"CpuAcc"}
