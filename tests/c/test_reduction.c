@@ -75,8 +75,8 @@ static void reduce(void **state) {
     const char *op = ONE_NAME(net, "sum", "mean", "min", "max");
     ulna_tensor x = describe(net, pick_type(net), shape, 2);
     ulna_tensor y = describe(net, x.type, NO_SHAPE, op[0] == 's' ? 2 * sqrtf((float)folded) : 1);
-    if (seed % 10 == 0) {
-      x = y = plain_tensor(ULNA_INT32, shape);
+    if (seed % 5 == 0) {
+      x = y = plain_tensor(seed % 10 ? ULNA_INT64 : ULNA_INT32, shape);
       op = ONE_NAME(net, "sum", "product", "min", "max");
     } else if (seed % 20 == 1) {
       x = y = plain_tensor((ulna_type)NET_ONE_OF(net, ULNA_BOOL, ULNA_INT8, ULNA_INT16), shape);
@@ -84,6 +84,10 @@ static void reduce(void **state) {
     } else if (seed % 20 == 2) {
       x = y = net_fill(net, plain_tensor(ULNA_FLOAT32, shape), 0.99, 1.01);
       y.data = NULL;
+      op = "product";
+    } else if (seed % 20 == 3) {
+      x = net_fill(net, net_quantized(net, ULNA_INT8, shape, 0.01F, -99), -3, 5);
+      y = net_quantized(net, ULNA_UINT8, NO_SHAPE, 0.01F, 0);
       op = "product";
     }
     NET_LAYER(net, "Reduce", READS(add_input(net, x, !x.data), net_list(net, axes, count)),

@@ -31,6 +31,7 @@ static const char *unless(bool takes) {
 
 static const char *reduce_declines(const layer_call *call) {
   reduce_op op = call->params->reduce.op;
+  if (reduces_wide(call)) return NULL;
   if (is_plain_int32(input_of(call, 0))) return unless(op != REDUCE_MEAN);
   if (op == REDUCE_MIN || op == REDUCE_MAX)
     return unless(has_floats(call) || has_short_integers(call));

@@ -115,6 +115,11 @@ lane_finish fold_finish(const folding_plan *f, const element_source *source, siz
 /* Folds the first input over the axes in `mask`. */
 ulna_status plan_fold(planner *p, const layer_call *call, unsigned mask, double divisor);
 
+/* True for a Reduce that needs 64 bits of state. */
+bool reduces_wide(const layer_call *call);
+/* Plans one, whose axes must be neighbours. */
+ulna_status plan_wide_reduce(planner *p, const layer_call *call, axis_split split);
+
 /* Lists the windows along each axis. `*taps` is at least the input cells under any of them, but 0
  * if one has none. */
 ulna_status list_spans(schedule *s, const window_geometry *geometry, bool count_padding,

@@ -224,5 +224,10 @@ ulna_status plan_reduce(planner *p, const layer_call *call, const void *packed) 
   unsigned mask;
   TRY(reduce_axes(call, &mask));
   size_t count = ulna_tensor_count(input_of(call, 0)) / ulna_tensor_count(output_of(call, 0));
-  return plan_fold(p, call, mask, (double)count);
+  if (!reduces_wide(call)) return plan_fold(p, call, mask, (double)count);
+  ulna_shape shape = input_of(call, 0)->shape;
+  int axis;
+  axis_split split = longest_run(&shape, mask, &axis);
+  if (split.length != count) return schedule_reference(p->s, call->layer);
+  return plan_wide_reduce(p, call, split);
 }

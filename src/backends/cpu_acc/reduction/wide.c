@@ -1,0 +1,104 @@
+/* Reduce with 64 bits of state: on int64, and for products of quantised bytes. The latter must be
+ * multiplied in the reference's order, in float64, to have its bits. */
+#include "backends/cpu_acc/reduction/family.h"
+
+#define BLOCK_RESULTS ((size_t)1024)
+/* Lines that advance together, to hide the latency of each. */
+#define GROUP ((size_t)8)
+
+typedef struct wide_args {
+  reduce_op op;
+  block_grid grid;
+  const void *input;
+  tensor output;
+  const double *reals; /* what each byte stands for */
+} wide_args;
+
+static inline int64_t combined(reduce_op op, int64_t a, int64_t b) {
+  switch (op) {
+  case REDUCE_PRODUCT: return (int64_t)((uint64_t)a * (uint64_t)b);
+  case REDUCE_MIN: return MIN(a, b);
+  case REDUCE_MAX: return MAX(a, b);
+  default: return (int64_t)((uint64_t)a + (uint64_t)b);
+  }
+}
+
+static inline __attribute__((always_inline)) void
+fold_integers(reduce_op op, const int64_t *x, size_t stride, block b, int64_t *out) {
+  if (b.columns == 1) {
+    int64_t state = *x;
+    for (size_t row = 1; row < b.rows; row++) state = combined(op, state, x[row * stride]);
+    *out = state;
+    return;
+  }
+  memcpy(out, x, b.columns * sizeof *out);
+  for (size_t row = 1; row < b.rows; row++)
+    for (size_t i = 0; i < b.columns; i++) out[i] = combined(op, out[i], x[row * stride + i]);
+}
+
+static void integer_block(const wide_args *a, block b) {
+  axis_split s = a->grid.split;
+  const int64_t *x = (const int64_t *)a->input + b.start;
+  int64_t *out = (int64_t *)a->output.data + b.outer * s.inner + b.column;
+  for (size_t i = 0; i < b.outers; i++, x += s.length * s.inner, out += s.inner) {
+    if (a->op == REDUCE_PRODUCT) fold_integers(REDUCE_PRODUCT, x, s.inner, b, out);
+    else if (a->op == REDUCE_MIN) fold_integers(REDUCE_MIN, x, s.inner, b, out);
+    else if (a->op == REDUCE_MAX) fold_integers(REDUCE_MAX, x, s.inner, b, out);
+    else fold_integers(REDUCE_SUM, x, s.inner, b, out);
+  }
+}
+
+static void product_block(const wide_args *a, block b) {
+  axis_split s = a->grid.split;
+  size_t first = b.outer * s.inner + b.column, end = first + b.outers * b.columns;
+  for (; first < end; first += GROUP) {
+    const uint8_t *lines[GROUP];
+    double products[GROUP];
+    for (size_t i = 0; i < GROUP; i++) {
+      lines[i] = (const uint8_t *)a->input + line_start(s, MIN(first + i, end - 1));
+      products[i] = 1;
+    }
+    for (size_t at = 0; at < s.length * s.inner; at += s.inner) {
+#pragma GCC unroll 8
+      for (size_t i = 0; i < GROUP; i++) products[i] *= a->reals[lines[i][at]];
+    }
+    for (size_t i = 0; i < MIN(GROUP, end - first); i++)
+      store_real(&a->output, first + i, products[i]);
+  }
+}
+
+static void wide_task(const void *args, size_t task, void *scratch) {
+  (void)scratch;
+  const wide_args *a = args;
+  for (size_t i = first_block(&a->grid, task), end = first_block(&a->grid, task + 1); i < end; i++)
+    (a->reals ? product_block : integer_block)(a, block_at(&a->grid, i));
+}
+
+static const double *reals_of_bytes(schedule *s, tensor like) {
+  double *reals = SCHEDULE_NEW(s, double, UINT8_MAX + 1);
+  for (int i = 0; reals && i <= UINT8_MAX; i++) {
+    like.data = &(uint8_t){(uint8_t)i};
+    reals[i] = load_real(&like, 0);
+  }
+  return reals;
+}
+
+bool reduces_wide(const layer_call *call) {
+  const tensor *input = input_of(call, 0);
+  reduce_op op = call->params->reduce.op;
+  if (is_quantized(input)) return op == REDUCE_PRODUCT && type_is_byte(input->type);
+  return input->type == ULNA_INT64 && op != REDUCE_MEAN;
+}
+
+ulna_status plan_wide_reduce(planner *p, const layer_call *call, axis_split split) {
+  const tensor *input = input_of(call, 0);
+  block_grid grid =
+      block_grid_of(p->s, split, BLOCK_RESULTS / split.inner, BLOCK_RESULTS, false, 0.3);
+  wide_args *a = schedule_step(p->s, (step){"reduce", wide_task, .tasks = grid.tasks}, sizeof *a);
+  if (!a) return out_of_memory();
+  *a = (wide_args){call->params->reduce.op, grid, .output = *output_of(call, 0),
+                   .reals = is_quantized(input) ? reals_of_bytes(p->s, *input) : NULL};
+  schedule_use(p->s, &a->input, call->layer->inputs[0]);
+  schedule_use(p->s, &a->output.data, call->layer->outputs[0]);
+  return NULL;
+}
