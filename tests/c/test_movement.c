@@ -113,6 +113,28 @@ static void splits_and_joins(void **state) {
   }
 }
 
+/* Two tensors stacked, or joined, shuffled and split as in a ShuffleNet; and near misses. */
+static void interleaving(void **state) {
+  (void)state;
+  for (int seed = 0; seed < test_rounds(120); seed++) {
+    test_net *net = net_create(seed);
+    int64_t channels = NET_ONE_OF(net, 1, 2, 9, 32, 58), axis = seed % 11 ? -1 : 0;
+    ulna_id a = any_input(net, SHAPE(2 * NET_ONE_OF(net, 1, 7, 1000), channels));
+    ulna_id b = NET_LAYER(net, "Reverse", READS(a, NET_LIST(net, 0)));
+    ulna_id y = NET_LAYER(net, "Concat", READS(a, b),
+                          WITH(ULNA_INT("axis", axis), ULNA_FLAG("stack", seed % 5 == 0)));
+    if (seed % 7)
+      y = NET_LAYER(net, "ChannelShuffle", READS(y),
+                    WITH(ULNA_INT("groups", 2), ULNA_INT("axis", seed % 13 ? axis : 0)));
+    if (seed % 4 == 0) net_output(net, y);
+    y = NET_LAYER(net, "Split", READS(y), WITH(ULNA_INT("axis", seed % 9 ? axis : 0)),
+                  .output_count = 2);
+    net_output(net, y);
+    net_output(net, y + 1);
+    net_check(net, 0);
+  }
+}
+
 static void blocks(void **state) {
   (void)state;
   for (int seed = 0; seed < test_rounds(50); seed++) {
@@ -135,8 +157,9 @@ static void blocks(void **state) {
 
 int main(void) {
   const struct CMUnitTest tests[] = {
-      cmocka_unit_test(transposes), cmocka_unit_test(slices),           cmocka_unit_test(pads),
-      cmocka_unit_test(repeats),    cmocka_unit_test(splits_and_joins), cmocka_unit_test(blocks),
+      cmocka_unit_test(transposes),   cmocka_unit_test(slices),           cmocka_unit_test(pads),
+      cmocka_unit_test(repeats),      cmocka_unit_test(splits_and_joins), cmocka_unit_test(blocks),
+      cmocka_unit_test(interleaving),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

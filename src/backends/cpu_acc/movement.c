@@ -1,6 +1,7 @@
 /* Movement layers on CpuAcc: shared memory where that is possible, and else one step of copies. */
 #include "layers/movement.h"
 #include "backends/cpu_acc/copy.h"
+#include "backends/cpu_acc/interleave.h"
 #include "backends/cpu_acc/plain.h"
 
 typedef struct move_planner {
@@ -49,6 +50,10 @@ static ulna_status plan_moves(planner *p, const layer_call *call, const void *pa
   return NULL;
 }
 
+static ulna_status plan_concat(planner *p, const layer_call *call, const void *packed) {
+  return plan_interleave(p, call) ? NULL : plan_moves(p, call, packed);
+}
+
 static ulna_status plan_view(planner *p, const layer_call *call, const void *packed) {
   (void)packed;
   schedule_view(p->s, call->layer->outputs[0], call->layer->inputs[0], 0);
@@ -69,7 +74,7 @@ const acc_layer acc_movement_layers[] = {
     {LAYER_BITCAST, plan_view},
     {LAYER_TRANSPOSE, plan_moves},
     {LAYER_SLICE, plan_moves},
-    {LAYER_CONCAT, plan_moves},
+    {LAYER_CONCAT, plan_concat},
     {LAYER_SPLIT, plan_moves},
     {LAYER_TILE, plan_moves},
     {LAYER_BROADCAST_TO, plan_moves},

@@ -237,5 +237,41 @@ static void word_pattern(const copy_tile *t, char *to, const char *from, size_t 
 #define word_pattern NULL
 #endif
 
-const copy_kernels PER_ISA(copy_kernels) = {VEC_BYTES,    runs,         fill,   transpose,
-                                            byte_pattern, word_pattern, gather, scatter};
+/* ---- Interleaving ---- */
+
+KERNEL_INLINE vb vb_from_quad(quad q) {
+#if defined(KERNEL_AVX512)
+  return (vb)_mm512_castsi128_si512((__m128i)q);
+#elif defined(KERNEL_AVX2)
+  return (vb)_mm256_castsi128_si256((__m128i)q);
+#else
+  return q;
+#endif
+}
+
+KERNEL_INLINE quad vb_first_quad(vb v) {
+  return (quad)__builtin_shufflevector((vi)v, (vi)v, 0, 1, 2, 3);
+}
+
+KERNEL_INLINE void interleave_quads(char *to, const char *first, const char *second, size_t size) {
+  vb a = vb_from_quad(quad_load(first)), b = vb_from_quad(quad_load(second));
+  quad halves[] = {vb_first_quad(vb_zip(a, b, size, false)),
+                   vb_first_quad(vb_zip(a, b, size, true))};
+  UNROLLED for (size_t i = 0; i < 2; i++) memcpy(to + i * QUAD_BYTES, &halves[i], QUAD_BYTES);
+}
+
+static void interleave(char *to, const char *first, const char *second, size_t stride, size_t rows,
+                       size_t width, size_t size) {
+  size_t last = width - QUAD_BYTES;
+  UNROLLED for (size_t known = 1; known <= 4; known *= 2) {
+    if (size != known) continue;
+    for (; rows; rows--, to += 2 * width, first += stride, second += stride) {
+      for (size_t at = 0; at < last; at += QUAD_BYTES)
+        interleave_quads(to + 2 * at, first + at, second + at, known);
+      interleave_quads(to + 2 * last, first + last, second + last, known);
+    }
+  }
+}
+
+const copy_kernels PER_ISA(copy_kernels) = {VEC_BYTES,    runs,   fill,    transpose, byte_pattern,
+                                            word_pattern, gather, scatter, interleave};

@@ -6,6 +6,7 @@
 #include "backends/cpu_acc/kernels/dispatch.h"
 
 #define MOST_PICKS 8
+#define INTERLEAVED_BYTES 16
 
 /* One vector of a pattern's output, and the input vectors that it is picked from. */
 typedef struct pattern_vector {
@@ -41,6 +42,10 @@ typedef struct copy_kernels {
   /* Run i of `to` becomes run rows[i] of `from`, or the reverse. Runs have `size` bytes. */
   void (*gather)(char *to, const char *from, const size_t *rows, size_t count, size_t size);
   void (*scatter)(char *to, const char *from, const size_t *rows, size_t count, size_t size);
+  /* Alternates elements of 1, 2 or 4 bytes, from rows of `width` bytes that are `stride` apart,
+   * into a dense output. The width is at least INTERLEAVED_BYTES. */
+  void (*interleave)(char *to, const char *first, const char *second, size_t stride, size_t rows,
+                     size_t width, size_t size);
 } copy_kernels;
 
 KERNEL_TABLE(copy_kernels)
