@@ -43,6 +43,14 @@ static value_id to_real(draft *d, value_id x, const tensor *t) {
   return t->type == ULNA_FLOAT32 ? x : DRAFT_APPLY(d, d->convert->to_float32[t->type], NULL, 4, x);
 }
 
+static value_id float_binary(draft *d, binary_op op, value_id x, value_id y, output_range range) {
+  return DRAFT_APPLY(d, d->binary->floats[op], (&(map_constants){op, .range = range}), 4, x, y);
+}
+
+static value_id with_float(draft *d, binary_op op, value_id x, float y) {
+  return float_binary(d, op, x, draft_constant(d, float_bits(y), 4), WHOLE_RANGE);
+}
+
 static map_step step_of(float scale) {
   return (map_step){scale, scale > 0x1p-60F && scale < 0x1p60F ? 1 / scale : 0};
 }
@@ -52,7 +60,11 @@ static value_id rounded_steps(draft *d, value_id x, const tensor *t, float scale
                               output_range range) {
   map_constants k = {.output = byte_output_of(t, range.min, range.max), .step = step_of(scale)};
   size_t size = type_size(t->type);
-  return DRAFT_APPLY(d, size == 1 ? d->convert->encode8 : d->convert->encode16, &k, size, x);
+  const map_convert_kernels *c = d->convert;
+  if (scale != 1 && k.step.inverse > 0)
+    return DRAFT_APPLY(d, size == 1 ? c->encode8 : c->encode16, &k, size, x);
+  if (scale != 1) x = with_float(d, BINARY_DIV, x, scale);
+  return DRAFT_APPLY(d, size == 1 ? c->round8 : c->round16, &k, size, x);
 }
 
 static value_id float_unary(draft *d, unary_op op, float alpha, float beta, value_id x) {
@@ -208,14 +220,6 @@ static value_id lower_unary(draft *d, const layer_call *call, value_id x) {
 }
 
 /* ---- Binary ---- */
-
-static value_id float_binary(draft *d, binary_op op, value_id x, value_id y, output_range range) {
-  return DRAFT_APPLY(d, d->binary->floats[op], (&(map_constants){op, .range = range}), 4, x, y);
-}
-
-static value_id with_float(draft *d, binary_op op, value_id x, float y) {
-  return float_binary(d, op, x, draft_constant(d, float_bits(y), 4), WHOLE_RANGE);
-}
 
 /* The exponent of a power that a few multiplications give, or 0. */
 static int small_exponent(const layer_call *call) {

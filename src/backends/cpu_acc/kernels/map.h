@@ -85,7 +85,8 @@ KERNEL_TABLE(map_byte_kernels)
 typedef struct map_convert_kernels {
   map_kernel *copy8, *copy16, *copy32, *copy64;
   map_kernel *decode8, *decode16, *decode32; /* (x - zero point) * alpha */
-  map_kernel *encode8, *encode16;            /* quantises to `step` */
+  map_kernel *round8, *round16;              /* quantises what is in steps already */
+  map_kernel *encode8, *encode16;            /* quantises to a `step` with an inverse */
   map_kernel *widen8, *widen16, *widen32;    /* x - zero point: to int32, int32 and int64 */
   map_kernel *narrow8, *narrow16, *narrow32; /* their converses, which wrap */
   map_kernel *to_float32[ULNA_FLOAT64 + 1], *from_float32[ULNA_FLOAT64 + 1];

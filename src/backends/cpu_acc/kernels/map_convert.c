@@ -48,35 +48,40 @@ MAP_KERNEL(look_up16, 8, 2, {2}) {
 
 /* ---- Quantising ---- */
 
-KERNEL_INLINE vf zero_for_nan(vf x) { return (vf)((vi)x & (vf_abs(x) >= 0)); }
+KERNEL_INLINE vf zero_for_nan(vf x) {
+  return (vf)((vi)x & (x == x)); /* NOLINT(misc-redundant-expression) */
+}
 
 /* Every output saturates within this many steps. */
 #define MOST_STEPS 0x1p17F
 
-KERNEL_INLINE vf load_steps(const map_constants *k, const char *in) {
+KERNEL_INLINE vf load_steps(const map_constants *k, bool divides, const char *in) {
   vf x = zero_for_nan(vf_load(in));
-  if (k->step.size == 1) return x;
-  if (__builtin_expect(k->step.inverse == 0, 0)) return x / k->step.size;
-  return vf_divide_by(vf_limit(x, MOST_STEPS * k->step.size), k->step);
+  return divides ? vf_divide_by(vf_limit(x, MOST_STEPS * k->step.size), k->step) : x;
 }
 
 MAP_KERNEL(decode8, LANES, 4, {1}) { vf_store(out, vf_from_int(steps8(k, in[0])) * k->alpha); }
 MAP_KERNEL(decode16, LANES, 4, {2}) { vf_store(out, vf_from_int(steps16(k, in[0])) * k->alpha); }
 UNARY_KERNEL(decode32, vi, vf_from_int(x) * k->alpha)
 
-MAP_KERNEL(encode8, VEC_BYTES, 1, {4}) {
+KERNEL_INLINE void store_steps8(const map_constants *k, bool divides, char *out, const char *in) {
   vf x[4];
-  UNROLLED for (size_t i = 0; i < 4; i++) x[i] = load_steps(k, in[0] + i * VEC_BYTES);
+  UNROLLED for (size_t i = 0; i < 4; i++) x[i] = load_steps(k, divides, in + i * VEC_BYTES);
   vector_output output = vector_output_of(&k->output);
   vb_store(out, vb_round(&output, x[0], x[1], x[2], x[3]));
 }
 
-MAP_KERNEL(encode16, LANES, 2, {4}) {
+KERNEL_INLINE void store_steps16(const map_constants *k, bool divides, char *out, const char *in) {
   const byte_output *o = &k->output;
-  vf steps = vf_clamp(load_steps(k, in[0]), vf_splat((float)(o->min - o->zero_point)),
+  vf steps = vf_clamp(load_steps(k, divides, in), vf_splat((float)(o->min - o->zero_point)),
                       vf_splat((float)(o->max - o->zero_point)));
   store16(out, vi_round(steps) + o->zero_point);
 }
+
+MAP_KERNEL(round8, VEC_BYTES, 1, {4}) { store_steps8(k, false, out, in[0]); }
+MAP_KERNEL(round16, LANES, 2, {4}) { store_steps16(k, false, out, in[0]); }
+MAP_KERNEL(encode8, VEC_BYTES, 1, {4}) { store_steps8(k, true, out, in[0]); }
+MAP_KERNEL(encode16, LANES, 2, {4}) { store_steps16(k, true, out, in[0]); }
 
 /* ---- Floats ---- */
 
@@ -140,6 +145,8 @@ const map_convert_kernels PER_ISA(map_convert_kernels) = {
     .decode8 = decode8,
     .decode16 = decode16,
     .decode32 = decode32,
+    .round8 = round8,
+    .round16 = round16,
     .encode8 = encode8,
     .encode16 = encode16,
     .widen8 = widen8,
