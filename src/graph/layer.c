@@ -22,10 +22,22 @@ ulna_status layer_infer_shapes(layer_call *call) {
   return NULL;
 }
 
-ulna_status layer_run_reference(layer_call *call) {
+static bool has_output_elements(const layer_call *call) {
   for (int i = 0; i < call->layer->output_count; i++)
-    if (output_of(call, i) && ulna_tensor_count(output_of(call, i)))
-      return layer_def_of(call->layer->kind)->reference(call);
+    if (output_of(call, i) && ulna_tensor_count(output_of(call, i))) return true;
+  return false;
+}
+
+/* An odd number of 4-bit elements leaves half a byte, which must not show what the memory held. */
+static void clear_spare_bits(const tensor *t) {
+  if (t && !type_size(t->type) && ulna_tensor_count(t) % 2)
+    ((uint8_t *)t->data)[ulna_tensor_count(t) / 2] &= 0x0F;
+}
+
+ulna_status layer_run_reference(layer_call *call) {
+  if (!has_output_elements(call)) return NULL;
+  TRY(layer_def_of(call->layer->kind)->reference(call));
+  for (int i = 0; i < call->layer->output_count; i++) clear_spare_bits(output_of(call, i));
   return NULL;
 }
 

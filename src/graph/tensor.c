@@ -205,6 +205,9 @@ ulna_status tensor_check(const tensor *t) {
     int32_t zero_point = zero_point_of(t, i);
     REQUIRE(zero_point >= min && zero_point <= max, "zero point %" PRId32 " is outside %s",
             zero_point, ulna_type_name(t->type));
+    /* Layers subtract zero points in 64 bits. */
+    REQUIRE(!zero_point || type_size(t->type) < sizeof(int64_t),
+            "a 64-bit tensor must have zero point 0, not %" PRId32, zero_point);
   }
   return NULL;
 }

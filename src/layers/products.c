@@ -57,6 +57,18 @@ static ulna_status require_integer(const tensor *t) {
   return !t || type_is_integer(t->type) ? NULL : wrong_type(t, "an integer type, as the input is");
 }
 
+/* Backends pack constant weights even while the input's rank is open, and so before product_shape
+ * has seen them. */
+static ulna_status require_channel_scales(const layer_call *call) {
+  const tensor *weights = input_of(call, 1);
+  if (product_arithmetic_of(call) != PRODUCT_EXACT || weights->shape.rank == ULNA_OPEN ||
+      has_channel_scales(call))
+    return NULL;
+  return unsupported("with an integer input, '%s' must have one scale, or one for each output "
+                     "channel",
+                     weights->name);
+}
+
 ulna_status product_check(layer_call *call) {
   const tensor *input = input_of(call, 0), *weights = input_of(call, 1), *bias = input_of(call, 2);
   tensor *output = output_of(call, 0);
@@ -71,6 +83,7 @@ ulna_status product_check(layer_call *call) {
   if (!type_is_integer(input->type)) return wrong_type(input, "a float or integer type");
   TRY(require_one_scale(input));
   TRY(require_integer(weights));
+  TRY(require_channel_scales(call));
   TRY(require_integer(bias));
   if (!type_is_float(output->type)) TRY(require_integer(output));
   return require_one_scale(output);
@@ -87,14 +100,11 @@ static size_t scale_room(const layer_call *call) {
 }
 
 ulna_status product_shape(layer_call *call, int64_t channels) {
-  const tensor *weights = input_of(call, 1), *bias = input_of(call, 2);
+  const tensor *bias = input_of(call, 2);
   REQUIRE(!bias || dims_agree(shape_product(&bias->shape, 0, bias->shape.rank), channels),
           "the bias has shape %s, but there are %" PRId64 " output channels",
           shape_text(&bias->shape).text, channels);
-  if (product_arithmetic_of(call) == PRODUCT_EXACT && !has_channel_scales(call))
-    return unsupported("with an integer input, '%s' must have one scale, or one for each output "
-                       "channel",
-                       weights->name);
+  TRY(require_channel_scales(call));
   size_t size = size_add(size_multiply(term_count(call), sizeof(product_term)),
                          scale_room(call) * sizeof(float));
   call->scratch_size = size_add(call->scratch_size, size);

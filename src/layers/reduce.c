@@ -75,8 +75,8 @@ void accumulator_store(const accumulator *a, size_t index, double count, output_
   } else {
     value = output->type == ULNA_UINT64 ? (int64_t)((uint64_t)value / (uint64_t)divisor)
                                         : value / divisor;
-    if (isfinite(range.min) && is_less(output, value, limits.min)) value = limits.min;
-    if (isfinite(range.max) && is_less(output, limits.max, value)) value = limits.max;
+    if (range.min > -INFINITY && is_less(output, value, limits.min)) value = limits.min;
+    if (range.max < INFINITY && is_less(output, limits.max, value)) value = limits.max;
   }
   store_int(output, index, value);
 }

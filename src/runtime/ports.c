@@ -70,6 +70,9 @@ static ulna_status describe_signature(const module *m, const signature *s, regio
   ulna_port *inputs = describe_list(net, &net->inputs, &notes);
   ulna_port *outputs = describe_list(net, &net->outputs, &notes);
   if (!inputs || !outputs) return out_of_memory();
+  /* Scales along an axis that the network leaves open have met no shape yet. */
+  for (size_t i = 0; i < net->inputs.count; i++)
+    TRY(status_prefix(tensor_check(&inputs[i].tensor), "input '%s'", inputs[i].tensor.name));
   *described = (ulna_signature){s->name, inputs, outputs, net->inputs.count, net->outputs.count};
   return close_outputs(net, inputs, outputs, scratch);
 }

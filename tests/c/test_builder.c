@@ -38,6 +38,27 @@ static void a_refused_layer_changes_nothing(rig *r) {
                "twice");
 }
 
+static void unusable_quantisation_is_refused(rig *r) {
+  tensor weights = {"w", ULNA_INT8, SHAPE(3, 2, 1), {2, (float[]){1, 2}, .axis = 1}, (char[6]){0}};
+  ulna_id x = input(r, r->net, ULNA_INT8, ANY_SHAPE), w;
+  assert_ok(ulna_network_add_constant(r->net, &weights, &w));
+  REFUSED(ULNA_ERROR_UNSUPPORTED, "one for each output channel", "Conv", READS(x, w));
+  tensor wide = {"wide", ULNA_INT64, SHAPE(1), {1, (float[]){1}, (int32_t[]){1}}};
+  assert_error(ulna_network_add_input(r->net, &wide, &x), ULNA_ERROR_MODEL, "zero point 0");
+}
+
+static void the_spare_half_of_a_byte_is_zero(rig *r) {
+  ulna_id x = input(r, r->net, ULNA_FLOAT32, SHAPE(3));
+  ulna_id y = ADD(r, r->net, "Cast", READS(x), GIVES({.type = ULNA_UINT4}));
+  SET_OUTPUTS(r, r->net, y);
+  start(r);
+  uint8_t packed[] = {0xFF, 0xFF};
+  assert_ok(ulna_context_bind_output(r->context, 0, packed, sizeof packed));
+  feed(r, 0, FLOATS(1, 2, 3));
+  run(r);
+  assert_memory_equal(packed, "\x21\x03", sizeof packed);
+}
+
 static void channels_first_takes_weights_that_way_too(rig *r) {
   ulna_id x = input(r, r->net, ULNA_FLOAT32, SHAPE(1, 2, 3));
   ulna_id w = constant(r, r->net, ULNA_FLOAT32, SHAPE(1, 2, 2), (float[]){1, 10, 100, 1000});
@@ -217,6 +238,8 @@ static void a_custom_operator_is_checked(rig *r) {
 int main(void) {
   const struct CMUnitTest tests[] = {
       SCENARIO(a_refused_layer_changes_nothing),
+      SCENARIO(unusable_quantisation_is_refused),
+      SCENARIO(the_spare_half_of_a_byte_is_zero),
       FAILING_SCENARIO(channels_first_takes_weights_that_way_too),
       FAILING_SCENARIO(inner_tensors_become_inputs_and_outputs),
       SCENARIO(a_missing_input_is_named),

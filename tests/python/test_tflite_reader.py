@@ -227,6 +227,12 @@ def test_faults_are_named(edit, message):
         ulna.load(pack(model))
 
 
+def test_an_input_has_a_scale_for_each_channel():
+    x = fed(np.zeros((5, 1), "int8"), ([0.5, 0.25], 0))
+    with pytest.raises(ulna.Error, match="needs 5 scales, not 2"):
+        ulna.load(write(one_operator("DEQUANTIZE", [x], result())))
+
+
 def test_a_cut_off_file_is_named_as_such(models):
     whole = (models / "hello_world_f32.tflite").read_bytes()
     for size in range(8, len(whole) - 4, 7):
