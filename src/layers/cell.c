@@ -23,7 +23,7 @@ cell_geometry cell_weights_geometry(const layer_call *call) {
   cell_geometry g = options_of(call);
   g.gates = (size_t)gate_count(g.kind);
   g.units = (size_t)MAX(weights->dims[0], 0) / g.gates;
-  g.width = (size_t)MAX(weights->dims[1], 0);
+  g.width = cell_is_diagonal(call) ? g.units : (size_t)MAX(weights->dims[1], 0);
   return g;
 }
 
@@ -79,16 +79,23 @@ static int64_t unit_count(const layer_call *call) {
   return rows == ULNA_OPEN ? ULNA_OPEN : rows / gate_count(options_of(call).kind);
 }
 
+static int64_t hidden_width(const layer_call *call) {
+  return cell_is_diagonal(call) ? unit_count(call) : input_of(call, CELL_WEIGHTS)->shape.dims[1];
+}
+
 ulna_status cell_check_weights(const layer_call *call) {
   const tensor *weights = input_of(call, CELL_WEIGHTS);
   int64_t gates = gate_count(options_of(call).kind), units = unit_count(call);
-  int64_t rows = weights->shape.dims[0], width = weights->shape.dims[1];
-  REQUIRE(weights->shape.rank == 2 && rows && width && (rows == ULNA_OPEN || rows % gates == 0),
+  int64_t rows = weights->shape.dims[0], width = hidden_width(call);
+  bool diagonal = cell_is_diagonal(call) && call->layer->kind == LAYER_RECURRENT &&
+                  cell_is_lstm(options_of(call).kind);
+  REQUIRE((diagonal || weights->shape.rank == 2) && rows && width &&
+              (rows == ULNA_OPEN || rows % gates == 0),
           "weights of shape %s are not a matrix for %" PRId64 " gates",
           shape_text(&weights->shape).text, gates);
   if (call->layer->kind == LAYER_QUANTIZED_LSTM)
     TRY(require_size(input_of(call, CELL_INPUT_WEIGHTS), rows, ULNA_OPEN, true));
-  if (!input_of(call, CELL_PROJECTION)) TRY(require_size(weights, rows, units, true));
+  if (!diagonal && !input_of(call, CELL_PROJECTION)) TRY(require_size(weights, rows, units, true));
   TRY(require_size(input_of(call, CELL_PROJECTION), width, units, true));
   TRY(require_size(input_of(call, CELL_PROJECTION_BIAS), 1, width, false));
   TRY(require_size(input_of(call, CELL_BIAS), gates, units, false));
@@ -102,7 +109,7 @@ ulna_status cell_shape(layer_call *call) {
           "the sequence has shape %s, but must have rank 2 or 3",
           shape_text(&sequence->shape).text);
   TRY(cell_check_weights(call));
-  int64_t rows = weights->shape.dims[0], width = weights->shape.dims[1], units = unit_count(call);
+  int64_t rows = weights->shape.dims[0], width = hidden_width(call), units = unit_count(call);
   int64_t batch = batch_of(&sequence->shape, options_of(call).batch_major),
           depth = shape_last(&sequence->shape);
   if (call->layer->kind == LAYER_RECURRENT) {

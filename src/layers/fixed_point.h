@@ -76,6 +76,16 @@ FIXED_FUNCTION fixed fixed_tanh(fixed x, int bits) {
   return fixed_choose(x, -y, fixed_choose(-x, y, fixed_of(0)));
 }
 
+/* (x - mean) / deviation * weight + bias. The sum may pass 32 bits, so it is made in two parts. */
+FIXED_FUNCTION fixed fixed_normalize(const fixed_moments *m, fixed x, fixed weight, fixed bias) {
+  int32_t one = 1 << FIXED_NORM_BITS;
+  fixed scaled = fixed_multiply(x * one - m->mean, m->inverse_deviation);
+  fixed low = (scaled & (one - 1)) * weight + (bias & (one - 1));
+  fixed high =
+      (scaled >> FIXED_NORM_BITS) * weight + (bias >> FIXED_NORM_BITS) + (low >> FIXED_NORM_BITS);
+  return high + (((low & (one - 1)) + one / 2 + (high >> 31)) >> FIXED_NORM_BITS);
+}
+
 /* The gates are in Q15. */
 FIXED_FUNCTION fixed fixed_next_cell(const fixed_cell *k, fixed state, fixed input, fixed forget,
                                      fixed candidate) {

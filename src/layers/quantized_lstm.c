@@ -11,7 +11,6 @@ static fixed fixed_product(fixed x, fixed mantissa, fixed bits) {
 
 #include "layers/fixed_point.h"
 
-#define NORM_BITS 10
 #define MOST_NORMALIZED_UNITS (1 << 20)
 
 /* ---- Constants ---- */
@@ -33,13 +32,17 @@ static float row_scale(const tensor *t, size_t row) {
 
 fixed_multiplier lstm_multiplier(const layer_call *call, int operand, size_t gate, size_t row) {
   const quantized_lstm_params *p = &call->params->quantized_lstm;
+  float weight_scale = row_scale(input_of(call, operand), row);
+  if (operand == CELL_NORM) return multiplier_of(ldexp(weight_scale, FIXED_GATE_BITS));
+  if (operand == CELL_PROJECTION)
+    return multiplier_of(weight_scale * p->unprojected_scale /
+                         scale_of(input_of(call, CELL_HIDDEN), 0));
   const float scales[] = {p->input_scale, p->output_scale, p->forget_scale, p->candidate_scale};
   int source = operand == CELL_WEIGHTS    ? CELL_HIDDEN
                : operand == CELL_PEEPHOLE ? CELL_STATE
                                           : CELL_SEQUENCE;
   float gate_scale = input_of(call, CELL_NORM) ? scales[gate + p->no_input_gate] : 0x1p-12F;
-  return multiplier_of(row_scale(input_of(call, operand), row) *
-                       scale_of(input_of(call, source), 0) / gate_scale);
+  return multiplier_of(weight_scale * scale_of(input_of(call, source), 0) / gate_scale);
 }
 
 /* A clip in steps, rounded down as LiteRT does. Anything above the type's range is no clip. */
@@ -55,13 +58,33 @@ fixed_cell fixed_cell_of(const layer_call *call) {
   const tensor *hidden = input_of(call, CELL_HIDDEN), *state = input_of(call, CELL_STATE);
   bool own = p->unprojected_scale > 0;
   float factor = (float)(0x1p-30 / (own ? p->unprojected_scale : scale_of(hidden, 0)));
-  return (fixed_cell){fraction_bits(state),
-                      clip_steps(p->cell_clip, state),
-                      multiplier_of(factor),
-                      own ? p->unprojected_zero_point : zero_point_of(hidden, 0),
-                      (int32_t)type_min(hidden->type),
-                      (int32_t)type_max(hidden->type),
-                      zero_point_of(hidden, 0)};
+  fixed_cell k = {fraction_bits(state),
+                  clip_steps(p->cell_clip, state),
+                  multiplier_of(factor),
+                  own ? p->unprojected_zero_point : zero_point_of(hidden, 0),
+                  (int32_t)type_min(hidden->type),
+                  (int32_t)type_max(hidden->type),
+                  zero_point_of(hidden, 0)};
+  int32_t clip = clip_steps(p->projection_clip, hidden);
+  k.projected_min = MAX(k.min, -clip);
+  k.projected_max = MIN(k.max, clip);
+  const tensor *norm = input_of(call, CELL_NORM);
+  cell_geometry g = cell_weights_geometry(call);
+  for (size_t gate = 0; norm && gate < g.gates; gate++)
+    k.flat_variances[gate] = MAX(1, floorf(10000 * row_scale(norm, gate * g.units)));
+  return k;
+}
+
+fixed_moments fixed_moments_of(const int32_t *gate, size_t count, float flat_variance) {
+  int64_t sum = 0, squares = 0, units = (int64_t)count, one = 1 << FIXED_NORM_BITS;
+  for (size_t u = 0; u < count; u++) {
+    sum += gate[u];
+    squares += (int64_t)gate[u] * gate[u];
+  }
+  int64_t mean = sum * one / units;
+  int64_t variance = (squares * (one * one / units) - mean * mean) / (one * one);
+  return (fixed_moments){(int32_t)mean,
+                         multiplier_of(1 / sqrt(variance < 1 ? flat_variance : (double)variance))};
 }
 
 /* ---- Checks ---- */
@@ -146,24 +169,13 @@ static fixed row_sum(const cell *c, int matrix, size_t row, const fixed *x, int3
   return (fixed)sum;
 }
 
-static void normalize(const cell *c, fixed *gate, size_t first) {
-  const tensor *norm = input_of(c->call, CELL_NORM);
-  int64_t sum = 0, squares = 0, units = (int64_t)c->g.units, one = 1 << NORM_BITS;
-  for (size_t u = 0; u < c->g.units; u++) {
-    sum += gate[u];
-    squares += (int64_t)gate[u] * gate[u];
-  }
-  int64_t mean = sum * one / units;
-  double variance = (double)((squares * (one * one / units) - mean * mean) / (one * one));
-  if (variance < 1) variance = MAX(1, floorf(10000 * scale_of(norm, first)));
-  fixed_multiplier inverse = multiplier_of(1 / sqrt(variance));
-  for (size_t u = 0; u < c->g.units; u++) {
-    int64_t scaled = (int64_t)fixed_multiply((fixed)(gate[u] * one - mean), inverse) *
-                         load_int(norm, first + u) +
-                     operand_at(c, CELL_BIAS, first + u);
-    scaled = (scaled + (scaled > 0 ? one : -one) / 2) / one;
-    gate[u] = fixed_saturate(fixed_multiply(
-        (fixed)scaled, multiplier_of(ldexp(scale_of(norm, first + u), FIXED_GATE_BITS))));
+static void normalize(const cell *c, fixed *gate, size_t index) {
+  fixed_moments moments = fixed_moments_of(gate, c->g.units, c->k.flat_variances[index]);
+  for (size_t u = 0, row = index * c->g.units; u < c->g.units; u++, row++) {
+    fixed scaled = fixed_normalize(&moments, gate[u], operand_at(c, CELL_NORM, row),
+                                   operand_at(c, CELL_BIAS, row));
+    gate[u] =
+        fixed_saturate(fixed_multiply(scaled, lstm_multiplier(c->call, CELL_NORM, index, row)));
   }
 }
 
@@ -186,23 +198,19 @@ static const fixed *open_gate(const cell *c, size_t index) {
       gate[u] = fixed_saturate(
           gate[u] + fixed_multiply(sums[i], lstm_multiplier(call, operands[i], index, row)));
   }
-  if (normalizes) normalize(c, gate, first);
+  if (normalizes) normalize(c, gate, index);
   for (size_t u = 0; u < c->g.units; u++)
     gate[u] = is_candidate ? fixed_tanh(gate[u], FIXED_GATE_BITS) : fixed_sigmoid(gate[u]);
   return gate;
 }
 
 static void project(const cell *c) {
-  const quantized_lstm_params *p = &c->call->params->quantized_lstm;
-  const tensor *hidden = input_of(c->call, CELL_HIDDEN),
-               *matrix = input_of(c->call, CELL_PROJECTION);
-  int32_t clip = clip_steps(p->projection_clip, hidden);
   for (size_t i = 0; i < c->g.width; i++) {
     fixed sum = row_sum(c, CELL_PROJECTION, i, c->spare, c->k.zero_point,
                         operand_at(c, CELL_PROJECTION_BIAS, i));
-    float factor = row_scale(matrix, i) * p->unprojected_scale / scale_of(hidden, 0);
-    fixed stored = fixed_multiply(sum, multiplier_of(factor)) + zero_point_of(hidden, 0);
-    c->hidden[i] = fixed_clamp(stored, MAX(c->k.min, -clip), MIN(c->k.max, clip));
+    fixed steps = fixed_multiply(sum, lstm_multiplier(c->call, CELL_PROJECTION, 0, i));
+    c->hidden[i] =
+        fixed_clamp(steps + c->k.hidden_zero_point, c->k.projected_min, c->k.projected_max);
   }
 }
 

@@ -3,8 +3,6 @@
 
 #include "layers/elementwise.h"
 
-#define NORM_EPSILON 1e-8
-
 static unary_params function_of(cell_function f, unary_op usual, float alpha, float beta) {
   static const unary_op ops[] = {[CELL_SIGMOID] = UNARY_SIGMOID,
                                  [CELL_TANH] = UNARY_TANH,
@@ -29,7 +27,8 @@ cell_functions cell_functions_of(const recurrent_params *p) {
 
 input_rounding cell_rounding(const layer_call *call, int weights) {
   const tensor *t = input_of(call, weights);
-  return t && is_quantized(t) ? call->params->recurrent.rounding : ROUND_INPUT_NEVER;
+  return t && is_quantized(t) && t->shape.rank == 2 ? call->params->recurrent.rounding
+                                                    : ROUND_INPUT_NEVER;
 }
 
 void cell_round_row(input_rounding rounding, const float *row, size_t count, float *rounded) {
@@ -87,6 +86,10 @@ static double clipped(double x, float clip) {
 static void multiply(const cell *c, int matrix, size_t first, size_t count, const double *x,
                      double *sums) {
   const tensor *t = input_of(c->call, matrix);
+  if (t->shape.rank == 1) {
+    for (size_t i = 0; i < count; i++) sums[i] = x[i] * load_real(t, first + i);
+    return;
+  }
   size_t depth = (size_t)t->shape.dims[1];
   input_rounding rounding = cell_rounding(c->call, matrix);
   for (size_t k = 0; rounding && k < depth; k++) c->rounded[k] = (float)x[k];
@@ -104,7 +107,7 @@ static void normalize(const cell *c, double *gate, size_t first) {
   for (size_t u = 0; u < c->g.units; u++) variance += (gate[u] - mean) * (gate[u] - mean) / units;
   for (size_t u = 0; u < c->g.units; u++)
     gate[u] =
-        (gate[u] - mean) / sqrt(variance + NORM_EPSILON) * operand_at(c, CELL_NORM, first + u);
+        (gate[u] - mean) / sqrt(variance + CELL_NORM_EPSILON) * operand_at(c, CELL_NORM, first + u);
 }
 
 /* Computes a gate from `hidden`. With `reset`, that scales the product and the bias. */

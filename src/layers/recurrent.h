@@ -28,6 +28,13 @@ enum { GRU_UPDATE, GRU_RESET, GRU_CANDIDATE };
 
 static inline bool cell_is_lstm(cell_kind kind) { return kind <= CELL_LSTM_NO_FORGET; }
 
+/* An LSTM's weights of rank 1 are the diagonal of each gate's matrix. */
+static inline bool cell_is_diagonal(const layer_call *call) {
+  return input_of(call, CELL_WEIGHTS)->shape.rank == 1;
+}
+
+#define CELL_NORM_EPSILON 1e-8
+
 typedef struct cell_geometry {
   cell_kind kind;
   bool batch_major, reverse;
@@ -74,7 +81,7 @@ typedef struct fixed_multiplier {
   int32_t mantissa, first, second;
 } fixed_multiplier;
 
-/* For a row of the input weights, the weights or the peephole. */
+/* For a row of any of the three matrices, the peephole or the norm. */
 fixed_multiplier lstm_multiplier(const layer_call *call, int operand, size_t gate, size_t row);
 
 typedef struct fixed_cell {
@@ -84,8 +91,18 @@ typedef struct fixed_cell {
   fixed_multiplier hidden;
   int32_t zero_point, min, max;
   int32_t hidden_zero_point; /* the state's own, which products subtract */
+  int32_t projected_min, projected_max;
+  float flat_variances[LSTM_GATES]; /* what the norm takes for a gate that has none */
 } fixed_cell;
 fixed_cell fixed_cell_of(const layer_call *call);
+
+#define FIXED_NORM_BITS 10
+
+typedef struct fixed_moments {
+  int32_t mean; /* with FIXED_NORM_BITS more bits than the gate */
+  fixed_multiplier inverse_deviation;
+} fixed_moments;
+fixed_moments fixed_moments_of(const int32_t *gate, size_t count, float flat_variance);
 
 /* ---- Svdf ---- */
 

@@ -10,16 +10,27 @@ static ulna_id maybe(test_net *net, ulna_id (*add)(test_net *, ulna_tensor), uln
 
 static ulna_tensor reals(ulna_shape shape) { return plain_tensor(ULNA_FLOAT32, shape); }
 
+/* Weights are sometimes an input. */
+static ulna_id weights_of(test_net *net, ulna_tensor t) {
+  return (net_pick(net, 0, 7) ? net_constant : net_input)(net, t);
+}
+
 static ulna_id matrix(test_net *net, int64_t rows, int64_t depth) {
   double size = 1 / sqrt((double)depth);
   ulna_shape shape = SHAPE(rows, depth);
-  if (net_pick(net, 0, 3)) return net_constant(net, net_fill(net, reals(shape), -size, size));
+  if (net_pick(net, 0, 3)) return weights_of(net, net_fill(net, reals(shape), -size, size));
   return net_constant(net, net_per_axis(net, ULNA_INT8, shape, 0, (float)size / 128));
 }
 
 static ulna_shape sequence(bool batch_major, int64_t time, int64_t batch, int64_t width) {
   if (time == 1) return SHAPE(batch, width);
   return batch_major ? SHAPE(batch, time, width) : SHAPE(time, batch, width);
+}
+
+static const char *function_name(int seed) {
+  static const char *const names[] = {"clamp", "linear",   "leaky_relu", "scaled_tanh",
+                                      "elu",   "softsign", "softplus"};
+  return seed % 5 == 1 ? names[seed / 5 % COUNT_OF(names)] : "usual";
 }
 
 static void float_cells(void **state) {
@@ -34,11 +45,17 @@ static void float_cells(void **state) {
     int64_t width = projects ? net_pick(net, 1, 40) : units;
     ulna_id ids[10];
     ids[0] = net_input(net, reals(sequence(batch_major, time, batch, gates * units)));
-    ids[1] = matrix(net, gates * units, width);
+    bool diagonal = lstm && width == units && net_pick(net, 0, 2) == 0;
+    ids[1] =
+        diagonal ? weights_of(net, reals(SHAPE(gates * units))) : matrix(net, gates * units, width);
     ids[2] = maybe(net, net_input, reals(SHAPE(batch, width)));
     ids[3] = lstm ? maybe(net, net_input, reals(SHAPE(batch, units))) : ULNA_NONE;
     ids[4] = maybe(net, net_constant, reals(SHAPE(gates * units)));
-    ids[5] = ids[6] = ULNA_NONE;
+    ids[5] = lstm && net_pick(net, 0, 1) ? weights_of(net, reals(SHAPE((gates - 1) * units)))
+                                         : ULNA_NONE;
+    /* The norm of a few values magnifies their errors. */
+    ids[6] = lstm && units > 7 && net_pick(net, 0, 1) ? weights_of(net, reals(SHAPE(gates * units)))
+                                                      : ULNA_NONE;
     ids[7] = projects ? matrix(net, width, units) : ULNA_NONE;
     ids[8] = projects ? maybe(net, net_constant, reals(SHAPE(width))) : ULNA_NONE;
     ulna_tensor lengths = net_fill(net, plain_tensor(ULNA_INT32, SHAPE(batch)), 0, (double)time);
@@ -52,8 +69,8 @@ static void float_cells(void **state) {
                    ULNA_FLOAT("projection_clip", clip),
                    ULNA_CHOICE("gate_function", seed % 5 ? "usual" : "hard_sigmoid"),
                    ULNA_FLOAT("gate_alpha", 0.2F), ULNA_FLOAT("gate_beta", 0.5F),
-                   ULNA_CHOICE("candidate_function", seed % 7 ? "usual" : "clamp"),
-                   ULNA_FLOAT("candidate_beta", 6)));
+                   ULNA_CHOICE("candidate_function", function_name(seed)),
+                   ULNA_FLOAT("candidate_alpha", 0.1F), ULNA_FLOAT("candidate_beta", 0.6F)));
     net_check(net, 1e-5);
   }
 }
@@ -61,6 +78,16 @@ static void float_cells(void **state) {
 static ulna_tensor bytes(test_net *net, ulna_type type, ulna_shape shape, float scale) {
   return net_quantized(net, type, shape, scale,
                        (int32_t)net_pick(net, type_min(type), type_max(type)));
+}
+
+static ulna_id maybe_words(test_net *net, int64_t count) {
+  if (net_pick(net, 0, 1)) return ULNA_NONE;
+  return weights_of(
+      net, net_quantized(net, ULNA_INT16, SHAPE(count), exp2f(net_real(net, -18, -12)), 0));
+}
+
+static ulna_id maybe_sums(test_net *net, int64_t count) {
+  return maybe(net, net_constant, net_fill(net, plain_tensor(ULNA_INT32, SHAPE(count)), -1e4, 1e4));
 }
 
 static void quantized_cells(void **state) {
@@ -71,23 +98,31 @@ static void quantized_cells(void **state) {
     bool coupled = net_pick(net, 0, 1), batch_major = net_pick(net, 0, 1);
     int64_t batch = NET_ONE_OF(net, 1, 2, 7), units = net_pick(net, 1, 40),
             depth = net_pick(net, 1, 150);
-    int64_t rows = (4 - coupled) * units;
+    bool projects = net_pick(net, 0, 1);
+    int64_t rows = (4 - coupled) * units, width = projects ? net_pick(net, 1, 40) : units;
     float scale = exp2f(net_real(net, -13, -3));
     ulna_id x = net_input(
         net, bytes(net, type, sequence(batch_major, net_pick(net, 0, 4), batch, depth), 0.02F));
-    ulna_id weights = net_constant(net, net_per_axis(net, ULNA_INT8, SHAPE(rows, units), 0, scale));
-    ulna_id hidden = net_input(net, bytes(net, type, SHAPE(batch, units), 0.006F));
+    ulna_id weights = net_constant(net, net_per_axis(net, ULNA_INT8, SHAPE(rows, width), 0, scale));
+    ulna_id hidden = net_input(net, bytes(net, type, SHAPE(batch, width), 0.006F));
     float cell_scale = exp2f((float)net_pick(net, -15, -9));
     ulna_id cell =
         net_input(net, net_quantized(net, ULNA_INT16, SHAPE(batch, units), cell_scale, 0));
-    ulna_id bias =
-        maybe(net, net_constant, net_fill(net, plain_tensor(ULNA_INT32, SHAPE(rows)), -1e4, 1e4));
-    ulna_id input_weights = net_constant(net, bytes(net, type, SHAPE(rows, depth), scale));
+    ulna_id bias = maybe_sums(net, rows), peephole = maybe_words(net, rows - units);
+    ulna_id norm = maybe_words(net, rows),
+            projection_bias = projects ? maybe_sums(net, width) : ULNA_NONE;
+    ulna_id projection =
+        projects ? weights_of(net, bytes(net, type, SHAPE(width, units), 0.002F)) : ULNA_NONE;
+    ulna_id input_weights = weights_of(net, bytes(net, type, SHAPE(rows, depth), scale));
     NET_LAYER(net, "QuantizedLstm", .output_count = 3,
-              READS(x, weights, hidden, cell, bias, ULNA_NONE, ULNA_NONE, ULNA_NONE, ULNA_NONE,
+              READS(x, weights, hidden, cell, bias, peephole, norm, projection, projection_bias,
                     input_weights),
               WITH(ULNA_FLAG("no_input_gate", coupled), ULNA_FLAG("batch_major", batch_major),
-                   ULNA_FLAG("reverse", seed % 2), ULNA_FLOAT("cell_clip", seed % 4 ? 0 : 0.8F)));
+                   ULNA_FLAG("reverse", seed % 2),
+                   ULNA_FLOAT("unprojected_scale", projects ? 0.005F : 0),
+                   ULNA_INT("unprojected_zero_point", 40),
+                   ULNA_FLOAT("projection_clip", seed % 5 ? 0 : 0.5F),
+                   ULNA_FLOAT("cell_clip", seed % 4 ? 0 : 0.8F)));
     net_check(net, 0);
   }
 }
@@ -105,6 +140,8 @@ static void svdf(void **state) {
     for (size_t i = 0; i < COUNT_OF(ids); i++)
       ids[i] = net_input(net, floats ? reals(shapes[i])
                                      : net_quantized(net, ULNA_INT16, shapes[i], 1e-4F, 0));
+    if (floats && seed % 4 == 1)
+      ids[1] = net_constant(net, bytes(net, ULNA_INT8, shapes[1], 0.005F));
     ulna_id bias =
         maybe(net, net_constant, plain_tensor(floats ? ULNA_FLOAT32 : ULNA_INT32, SHAPE(units)));
     ulna_tensor output =

@@ -22,8 +22,9 @@ from tflite_writer import (
 NONE, RELU, RELU6, TANH = 0, 1, 3, 4
 
 
-def assert_follows_litert(rng, graph, backends, tolerance=1e-5, steps=0, merged=False):
-    oracle = LiteRT(write(graph), BUILTIN)
+def assert_follows_litert(rng, graph, backends, tolerance=1e-5, steps=0, merged=False, twin=None):
+    """LiteRT runs the file `twin` instead, if there is one."""
+    oracle = LiteRT(twin or write(graph), BUILTIN)
     if merged:  # LiteRT's own merged output is overwritten by its working values
         graph.operators[0].options.mergeOutputs = True
         del graph.operators[0].outputs[1:]
@@ -147,11 +148,94 @@ def test_integer_lstm_has_litert_s_bits(rng, backends):
             *form.gates(lambda form=form: words(form.units), present=form.norm),
         ]
         between = [result("int16", (rng.uniform(2e-4, 9e-4), 0)) for _ in range(4)]
-        # This scale holds every product of two gates: LiteRT's results stray once they saturate.
-        between.append(result("int8", (0.009, 3) if form.projects else hidden))
-        graph = one_operator(name, inputs, result("int8", hidden), table, between)
+        # LiteRT negates the zero point of what a projection reads, and so saturates elsewhere.
+        scale, zero = rng.uniform(0.002, 0.009), int(rng.integers(-90, 90))
+        twin, graph = (
+            one_operator(name, inputs, result("int8", hidden), table, [*between, result("int8", q)])
+            for q in ([(scale, -zero), (scale, zero)] if form.projects else [hidden] * 2)
+        )
         # The layer norm's inverse root is exact, where LiteRT's is an approximation.
-        assert_follows_litert(rng, graph, backends, steps=int(form.norm))
+        assert_follows_litert(rng, graph, backends, steps=int(form.norm), twin=write(twin))
+
+
+def test_a_projection_reads_the_range_that_its_input_declares(backends):
+    """Open gates give tanh(1), which the declared range holds and its mirror does not."""
+    zeros, one = (constant(np.int8([[value]]), (1.0, 0)) for value in (0, 1))
+    biases = [constant(np.int32([value]), (1.0, 0)) for value in (8, 8, 8, 8, 0)]
+    hidden, x = (1 / 128, 0), fed(np.int8([[0]]), (1.0, 0))
+    inputs = [x, *[zeros] * 8, *[None] * 3, *biases[:4], one, biases[4]]
+    inputs += [state((1, 1), "int8", hidden), state((1, 1), "int16", (2.0**-11, 0))]
+    between = [*(result("int16", (1.0, 0)) for _ in range(4)), result("int8", (1 / 256, -100))]
+    table = options("LSTM", fusedActivationFunction=TANH)
+    graph = one_operator("LSTM", inputs, result("int8", hidden), table, between)
+    [output] = ulna.load(write(graph), backends=backends).run(x.array)
+    assert abs(output.item() - 128 * np.tanh(1)) < 1
+
+
+def test_lstm_with_int16_activations(rng, backends):
+    """LiteRT has no kernel for it, and runs the same cell in float."""
+    for case in range(scaled(8)):
+        form, time_major = LstmForm(rng, True), bool(case % 2)
+        form.projects, unit = False, (2.0**-15, 0)
+        name, table = lstm_operator(rng, 3, time_major, fusedActivationFunction=TANH)
+        weights = form.weights(lambda *shape: steps(rng, *shape), None, lambda _: None)
+        for gate in range(form.cifg, 4):
+            values = random_array(rng, form.units, "int64", (-4000000, 4000000))
+            weights[11 + gate] = constant(values, (weights[gate].quantization[0] * unit[0], 0))
+        reals = [w and constant(np.float32(w.array * w.quantization[0])) for w in weights]
+        shape, size = form.input_shape(3, time_major), (form.batch, form.units)
+        inputs = [fed(np.zeros(shape, "float32")), *reals, *form.float_states()]
+        oracle = LiteRT(write(one_operator(name, inputs, result(), table)), BUILTIN)
+        states = [state(size, "int16", unit), state(size, "int16", (2.0**-11, 0))]
+        inputs = [fed(np.zeros(shape, "int16"), unit), *weights, *states]
+        graph = one_operator(name, inputs, result("int16", unit), table)
+        ours = ulna.load(write(graph), backends=backends)
+        # After the first run the cell has been rounded, to steps 16 times the output's.
+        for tolerance in 1, 16, 16:
+            x = random_array(rng, shape, "int16")
+            expected = oracle.run(np.float32(x * unit[0]))[0] / unit[0]
+            np.testing.assert_allclose(ours.run(x)[0], expected, rtol=0, atol=tolerance)
+
+
+def test_lstm_with_8_bit_products(rng, backends):
+    """A product that rounds the other way moves its gate by 1% or more, which the state carries."""
+    errors = []
+    for _ in range(scaled(8)):
+        form, hidden = LstmForm(rng, True), (1 / 128, int(rng.integers(-9, 9)))
+        form.cifg = form.projects = True  # all that LiteRT's kernel runs
+        form.units = form.width = form.units + 8
+        inputs = [
+            fed(np.zeros((form.batch, form.depth), "int8"), (0.01, 5)),
+            *form.weights(lambda *shape: steps(rng, *shape), None, lambda n: sums(rng, n)),
+            state((form.batch, form.width), "int8", hidden),
+            state((form.batch, form.units), "int16", (2.0**-15, 0)),
+            *form.gates(lambda form=form: steps(rng, form.units, dtype="int16")),
+        ]
+        between = [
+            result("int8", (rng.uniform(0.01, 0.02), int(rng.integers(-9, 9))))
+            if i % 3
+            else result("int16", (2e-4, 0))
+            for i in range(12)
+        ]
+        table = options("LSTM", fusedActivationFunction=TANH)
+        graph = one_operator("LSTM", inputs, result("int8", hidden), table, between)
+        ours, oracle = ulna.load(write(graph), backends=backends), LiteRT(write(graph), BUILTIN)
+        for x in random_array(rng, (4, form.batch, form.depth), "int8"):
+            errors.extend(abs(ours.run(x)[0].astype(int) - oracle.run(x)[0]).flat)
+    assert max(errors) <= 8
+    assert np.mean(errors) < 0.25
+
+
+@pytest.mark.parametrize("hybrid", [False, True])
+def test_lstm_with_diagonal_weights(rng, backends, hybrid):
+    for case in range(scaled(6)):
+        form, fields = LstmForm(rng, case % 2), {"diagonalRecurrentTensors": True}
+        name, table = lstm_operator(rng, 3, case % 3 == 0, fusedActivationFunction=TANH, **fields)
+        weights = form.float_weights(rng, hybrid)
+        weights[4:8] = form.gates(lambda form=form: floats(rng, form.units))
+        x = fed(np.zeros(form.input_shape(3, case % 3 == 0), "float32"))
+        graph = one_operator(name, [x, *weights, *form.float_states()], result(), table)
+        assert_follows_litert(rng, graph, backends, HYBRID_TOLERANCE if hybrid else 2e-5)
 
 
 @pytest.mark.parametrize("quantized", [False, True])

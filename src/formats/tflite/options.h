@@ -97,7 +97,7 @@ typedef struct tflite_options {
   /* Products and cells. */
   int32_t activation, weights_format, kernel_type, rank;
   bool asymmetric_quantize_inputs, keep_dims, adj_x, adj_y;
-  bool time_major, merge_outputs, diagonal_recurrent_tensors;
+  bool time_major, merge_outputs;
   float cell_clip, proj_clip;
   /* Functions. */
   float alpha, beta, bias, min, max;

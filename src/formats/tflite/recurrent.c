@@ -15,6 +15,7 @@ enum {
 };
 enum { ONE_STEP, SEQUENCE };
 #define ABSENT (-1)
+#define NARROW_INTERMEDIATES 12
 
 /* Where one direction's operands stand among the node's inputs. */
 typedef struct direction {
@@ -100,15 +101,15 @@ static layer_params cell_params(tflite_node *n, const direction *d, cell_kind ki
   return p;
 }
 
-/* ---- LSTMs ---- */
+/* ---- QuantizedLstm ---- */
 
 static layer_params quantized_params(tflite_node *n, const direction *d, bool normalizes) {
   layer_params p = layer_defaults(LAYER_QUANTIZED_LSTM);
   quantized_lstm_params *q = &p.quantized_lstm;
   if (n->intermediate_count != LSTM_GATES + 1) {
     emit_fail(n->e,
-              unsupported("an integer LSTM with %d intermediates is not supported, only the form "
-                          "with 5 and 16-bit gates",
+              unsupported("an integer LSTM with %d intermediates is not supported, only the forms "
+                          "with 5 or 12",
                           n->intermediate_count));
     return p;
   }
@@ -128,18 +129,99 @@ static layer_params quantized_params(tflite_node *n, const direction *d, bool no
   return p;
 }
 
+/* ---- Integer LSTMs that run in float ---- */
+
+static ulna_id real_values(tflite_node *n, ulna_id x) {
+  return x == ULNA_NONE ? x : emit_convert(n->e, x, emit_typed(n->e, ULNA_FLOAT32));
+}
+
+static float first_scale(const tflite_node *n, ulna_id x) {
+  tensor t = emitted(n->e, x);
+  return is_quantized(&t) ? scale_of(&t, 0) : 1;
+}
+
+/* A bias counts in units of its products: those of `weights` with steps of size `step`. */
+static ulna_id real_bias(tflite_node *n, int bias, int weights, float step) {
+  if (input_id(n, bias) == ULNA_NONE) return ULNA_NONE;
+  ulna_id steps = emit_cast(n->e, tflite_stored(n, input_id(n, bias)), ULNA_FLOAT32);
+  ulna_id unit = emit_scalar(n->e, steps, (double)first_scale(n, input_id(n, weights)) * step);
+  return emit_binary(n->e, BINARY_MUL, steps, unit, NEW);
+}
+
+/* With 12 intermediates, each gate's two products are rounded to 8 bits, as the last two of its
+ * three say. */
+static ulna_id rounded_products(tflite_node *n, int gate) {
+  const ulna_id *encodings = n->intermediates + 3 * gate;
+  ulna_id from_input = multiply(n, input_id(n, 0), input_id(n, INPUT_WEIGHTS + gate), ULNA_NONE,
+                                emit_like(n->e, encodings[1]));
+  ulna_id from_state = multiply(n, input_id(n, HIDDEN_STATE), input_id(n, RECURRENT_WEIGHTS + gate),
+                                ULNA_NONE, emit_like(n->e, encodings[2]));
+  from_input = real_values(n, from_input);
+  return emit_binary(n->e, BINARY_ADD, from_input, real_values(n, from_state), NEW);
+}
+
+/* The forms that QuantizedLstm lacks: int16 activations, or 8-bit products in a single step. Their
+ * states are rounded at the end of a run. */
+static ulna_id emit_lstm_in_float(tflite_node *n, const direction *d, ulna_id *inputs,
+                                  ulna_id input_weights) {
+  emitter *e = n->e;
+  bool narrow = n->intermediate_count == NARROW_INTERMEDIATES,
+       normalizes = inputs[CELL_NORM] != ULNA_NONE;
+  ulna_id biases[LSTM_GATES], products[LSTM_GATES], outputs[] = {NEW, NEW, NEW};
+  ulna_id hidden = inputs[CELL_HIDDEN], state = inputs[CELL_STATE];
+  int count = 0;
+  for (int gate = !has_input_gate(n, d); gate < LSTM_GATES; gate++, count++) {
+    int index = file_gates[gate];
+    biases[count] =
+        real_bias(n, GATE_BIASES + index, (normalizes ? NORM_WEIGHTS : INPUT_WEIGHTS) + index,
+                  normalizes ? 1.0F / (1 << FIXED_NORM_BITS) : first_scale(n, input_id(n, 0)));
+    if (narrow) products[count] = rounded_products(n, index);
+  }
+  inputs[CELL_BIAS] = emit_concat(e, biases, count, 0, NEW);
+  float unprojected = n->intermediate_count == LSTM_GATES + 1
+                          ? first_scale(n, n->intermediates[LSTM_GATES])
+                          : 0x1p-15F;
+  inputs[CELL_PROJECTION_BIAS] = real_bias(n, PROJECTION_BIAS, PROJECTION_WEIGHTS, unprojected);
+  inputs[CELL_HIDDEN] = real_values(n, hidden);
+  inputs[CELL_STATE] = real_values(n, state);
+  if (narrow) {
+    inputs[CELL_SEQUENCE] = emit_concat(e, products, count, -1, NEW);
+    /* The gates already hold the state's product, so the cell's own is by a diagonal of zeros. */
+    ulna_id zero = emit_scalar(e, inputs[CELL_BIAS], 0);
+    inputs[CELL_WEIGHTS] = emit_binary(e, BINARY_MUL, inputs[CELL_BIAS], zero, NEW);
+    inputs[CELL_PEEPHOLE] = ULNA_NONE; /* LiteRT ignores it */
+  } else {
+    ulna_id x = real_values(n, input_id(n, 0));
+    inputs[CELL_SEQUENCE] = multiply(n, x, real_values(n, input_weights), ULNA_NONE, NEW);
+  }
+  layer_params p = layer_defaults(LAYER_RECURRENT);
+  p.recurrent = (recurrent_params){
+      has_input_gate(n, d) ? CELL_LSTM : CELL_LSTM_NO_INPUT, is_batch_major(n),
+      .cell_clip = MIN(clip_bound(n->options.cell_clip), INT16_MAX * first_scale(n, state)),
+      .projection_clip = n->options.proj_clip};
+  emit_many(e, LAYER_RECURRENT, &p, inputs, CELL_LENGTHS, outputs, 3);
+  tflite_write_state(n, d->hidden, emit_convert(e, outputs[CELL_LAST_HIDDEN], hidden));
+  tflite_write_state(n, d->hidden + 1, emit_convert(e, outputs[CELL_LAST_STATE], state));
+  return emit_convert(e, outputs[CELL_OUTPUT], hidden);
+}
+
+/* ---- LSTM operators ---- */
+
 static ulna_id emit_lstm(tflite_node *n, const direction *d) {
   ulna_id inputs[CELL_INPUTS], outputs[] = {NEW, NEW, NEW};
   ulna_id input_weights = join_gates(n, d, d->base + INPUT_WEIGHTS, file_gates);
   inputs[CELL_WEIGHTS] = join_gates(n, d, d->base + RECURRENT_WEIGHTS, file_gates);
   inputs[CELL_HIDDEN] = input_id(n, d->hidden);
   inputs[CELL_STATE] = input_id(n, d->hidden + 1);
-  inputs[CELL_BIAS] = join_gates(n, d, d->base + GATE_BIASES, file_gates);
   inputs[CELL_PEEPHOLE] = join_gates(n, d, d->base + PEEPHOLE_WEIGHTS, file_peepholes);
   inputs[CELL_NORM] = join_gates(n, d, d->norm, file_gates);
   inputs[CELL_PROJECTION] = weights_at(n, d->base + PROJECTION_WEIGHTS);
+  ulna_type type = input_tensor(n, 0).type;
+  if (type == ULNA_INT16 || (!type_is_float(type) && n->intermediate_count == NARROW_INTERMEDIATES))
+    return emit_lstm_in_float(n, d, inputs, input_weights);
+  inputs[CELL_BIAS] = join_gates(n, d, d->base + GATE_BIASES, file_gates);
   inputs[CELL_PROJECTION_BIAS] = input_id(n, d->base + PROJECTION_BIAS);
-  if (type_is_float(input_tensor(n, 0).type)) {
+  if (type_is_float(type)) {
     layer_params p =
         cell_params(n, d, has_input_gate(n, d) ? CELL_LSTM : CELL_LSTM_NO_INPUT, input_weights);
     inputs[CELL_SEQUENCE] =
@@ -204,10 +286,10 @@ static void lower_basic_lstm(tflite_node *n) {
 }
 
 static void lower_lstm(tflite_node *n) {
-  NODE_SUPPORTS(n, !n->options.diagonal_recurrent_tensors,
-                "diagonal recurrent weights are not supported");
   NODE_SUPPORTS(n, n->options.kernel_type == 0 || n->options.kernel_type == 1,
                 "kernel type %d is not supported", (int)n->options.kernel_type);
+  NODE_SUPPORTS(n, n->intermediate_count != NARROW_INTERMEDIATES || n->def->variant == ONE_STEP,
+                "only a single step may have %d intermediates", NARROW_INTERMEDIATES);
   if (n->options.kernel_type) lower_basic_lstm(n);
   else give(n, 0, emit_lstm(n, &(direction){0, 0, HIDDEN_STATE, NORM_WEIGHTS, ABSENT, ABSENT}));
 }

@@ -4,14 +4,20 @@
 #include "backends/cpu_acc/kernels/dispatch.h"
 #include "layers/recurrent.h"
 
+/* Constants that are laid out as a row of sums. All are NULL if the cell lacks the operand. */
+typedef struct cell_vector {
+  const char *values;         /* floats, or int32 */
+  const int32_t *multipliers; /* a row for each of the three parts of a fixed_multiplier */
+} cell_vector;
+
 /* Each gate and each state is padded to `padded` 32-bit lanes, which may hold anything. */
 typedef struct cell_update {
   cell_kind kind;
   size_t rows, units, padded;
   size_t gate_count;
-  const char *sums; /* of the hidden state's product, [rows, gates, padded] */
-  char *state;      /* an LSTM's cell, or a GRU's reset state */
-  char *hidden;     /* floats, or int16 less the zero point */
+  char *sums;   /* of the hidden state's product, [rows, gates, padded] */
+  char *state;  /* an LSTM's cell, or a GRU's reset state */
+  char *hidden; /* floats, or int16 less the zero point */
   size_t hidden_stride;
   char *output; /* gets `units` elements of each row; may be NULL */
   size_t output_stride;
@@ -19,25 +25,15 @@ typedef struct cell_update {
   const char *inputs;
   size_t input_stride;
 
+  /* `bias` is for the cells whose product cannot add it: those with a norm or a diagonal. */
+  cell_vector diagonal, peephole, norm, bias;
+
   cell_functions functions;
   float gate_bound, cell_bound;
 
   fixed_cell fixed;
-  /* The three parts of a fixed_multiplier for the inputs, then for the sums; each as a row of sums.
-   */
-  const int32_t *multipliers;
+  const int32_t *input_multipliers, *sum_multipliers;
 } cell_update;
-
-typedef struct svdf_call {
-  void (*run)(const struct svdf_call *call);
-  size_t batch, units, rank, memory;
-  output_range range;
-  float factor; /* these three are for an 8-bit output */
-  int32_t zero_point;
-  int_range stored_range;
-  const char *inputs[SVDF_BIAS + 1];
-  char *output, *history;
-} svdf_call;
 
 typedef struct cell_kernels {
   void (*lstm)(const cell_update *u);
@@ -46,10 +42,9 @@ typedef struct cell_kernels {
   void (*gru_reset)(const cell_update *u);
   void (*rnn)(const cell_update *u);
   void (*quantized_lstm)(const cell_update *u);
-  void (*svdf)(const svdf_call *call), (*quantized_svdf)(const svdf_call *call);
+  /* Stands in for the hidden state's product. */
+  void (*diagonal)(const cell_update *u, const char *hidden);
+  /* Turns the sums of an integer projection, as those of one gate, into the hidden state. */
+  void (*quantized_projection)(const cell_update *u);
 } cell_kernels;
 KERNEL_TABLE(cell_kernels)
-
-static inline bool cell_kernels_have(unary_op op) {
-  return op == UNARY_SIGMOID || op == UNARY_TANH || op == UNARY_CLAMP || op == UNARY_HARD_SIGMOID;
-}

@@ -18,97 +18,64 @@ static bool is_weight(const layer_call *call, int index) {
 }
 
 static const char *cell_declines(const layer_call *call) {
-  for (int i = 0; i < CELL_INPUTS; i++)
-    if (is_weight(call, i) && !input_of(call, i)->data) return "its cells need constant weights";
-  if (input_of(call, CELL_PEEPHOLE) || input_of(call, CELL_NORM))
-    return "its cells have no peephole and no layer norm";
   if (is_quantized_cell(call)) {
-    if (!ulna_tensor_count(input_of(call, CELL_INPUT_WEIGHTS))) return "its input has no features";
-    return input_of(call, CELL_PROJECTION) ? "its integer cells have no projection" : NULL;
+    const tensor *weights = input_of(call, CELL_INPUT_WEIGHTS);
+    return weights->shape.rank == 2 && weights->shape.dims[1] > 0
+               ? NULL
+               : "its input needs a fixed number of features";
   }
-  cell_functions f = cell_functions_of(&call->params->recurrent);
-  if (!cell_kernels_have(f.gate.op) || !cell_kernels_have(f.candidate.op) ||
-      !cell_kernels_have(f.output.op))
-    return "its cells have only sigmoid, tanh, clamp and hard sigmoid";
   return input_of(call, CELL_SEQUENCE)->type == ULNA_FLOAT32 ? NULL
                                                              : "its float cells take only float32";
 }
 
-static ulna_status pack_floats(const compile_request *request, const layer_call *call,
-                               const cell_geometry *g, packed_cell *c) {
-  const recurrent_params *p = &call->params->recurrent;
-  c->update.functions = cell_functions_of(p);
-  c->update.gate_bound = clip_bound(p->gate_clip);
-  c->update.cell_bound = clip_bound(p->cell_clip);
-  c->depth = g->gates * g->units;
-  c->projects = input_of(call, CELL_PROJECTION);
-  c->rounding = cell_rounding(call, CELL_WEIGHTS);
-  c->second_rounding = cell_rounding(call, CELL_PROJECTION);
-  matrix_source first = {input_of(call, CELL_WEIGHTS), input_of(call, CELL_BIAS), 0, g->gates,
-                         g->units};
-  if (g->kind == CELL_GRU_RESET_FIRST) {
-    matrix_source candidate = {first.weights, first.bias, GRU_CANDIDATE, 1, g->units};
-    TRY(cell_matrix_pack(request, candidate, WORD_FLOAT, INFINITY, &c->second));
-    first.gates = GRU_CANDIDATE;
-  } else if (c->projects) {
-    matrix_source projection = {input_of(call, CELL_PROJECTION),
-                                input_of(call, CELL_PROJECTION_BIAS), 0, 1, g->width};
-    TRY(cell_matrix_pack(request, projection, WORD_FLOAT, clip_bound(p->projection_clip),
-                         &c->second));
-  }
-  return cell_matrix_pack(request, first, WORD_FLOAT, INFINITY, &c->recurrent);
-}
-
-static void pack_multipliers(const layer_call *call, int operand, const cell_geometry *g,
-                             size_t padded, int32_t *parts) {
-  size_t columns = g->gates * padded;
-  for (size_t column = 0; column < columns; column++) {
-    size_t gate = column / padded, unit = MIN(column % padded, g->units - 1);
-    fixed_multiplier m = lstm_multiplier(call, operand, gate, gate * g->units + unit);
-    parts[column] = m.mantissa;
-    parts[columns + column] = m.first;
-    parts[2 * columns + column] = m.second;
-  }
-}
-
-static ulna_status pack_quantized(const compile_request *request, const layer_call *call,
-                                  const cell_geometry *g, packed_cell *c) {
-  const tensor *input = input_of(call, CELL_SEQUENCE), *hidden = input_of(call, CELL_HIDDEN);
-  size_t padded = c->update.padded, part_size = 3 * g->gates * padded;
-  int32_t *multipliers = region_data(request->region, 2 * part_size * sizeof *multipliers);
-  if (!multipliers) return out_of_memory();
-  pack_multipliers(call, CELL_INPUT_WEIGHTS, g, padded, multipliers);
-  pack_multipliers(call, CELL_WEIGHTS, g, padded, multipliers + part_size);
-  c->update.multipliers = multipliers;
-  c->update.fixed = fixed_cell_of(call);
-  c->quantized = true;
-  c->input_flip = byte_flip(input);
-  c->input_zero = unsigned_zero_point(input);
-  c->hidden_flip = byte_flip(hidden);
-  c->hidden_zero = unsigned_zero_point(hidden);
-  matrix_source source = {input_of(call, CELL_INPUT_WEIGHTS), input_of(call, CELL_BIAS), 0,
-                          g->gates, g->units};
-  c->depth = (size_t)source.weights->shape.dims[1];
-  TRY(cell_matrix_pack(request, source, WORD_PAIR, 0, &c->second));
-  source.weights = input_of(call, CELL_WEIGHTS);
-  source.bias = NULL;
-  return cell_matrix_pack(request, source, WORD_PAIR, 0, &c->recurrent);
-}
-
+/* Leaves weights that are not all constant for each run to pack. */
 static ulna_status cell_pack(const compile_request *request, const layer_call *call,
                              void **packed) {
-  packed_cell *c = *packed = REGION_NEW(request->region, packed_cell, 1);
-  if (!c) return out_of_memory();
+  for (int i = 0; i < CELL_INPUTS; i++)
+    if (is_weight(call, i) && !input_of(call, i)->data) return NULL;
   TRY(cell_check_weights(call));
-  cell_geometry g = cell_weights_geometry(call);
-  size_t lanes = gemm_kernels_for(request->isa)->lanes;
-  c->kernels = cell_kernels_for(request->isa);
-  c->update = (cell_update){g.kind, .units = g.units, .padded = round_up(g.units, lanes),
-                            .gate_count = g.gates};
-  c->padded_width = round_up(g.width, lanes);
-  TRY((is_quantized_cell(call) ? pack_quantized : pack_floats)(request, call, &g, c));
+  cell_store measure = {request->isa};
+  cell_pack_into(&measure, call);
+  *packed = region_data(request->region, measure.size);
+  if (!*packed) return out_of_memory();
+  cell_pack_into(&(cell_store){request->isa, *packed}, call);
   for (int i = 0; i < CELL_INPUTS; i++)
     if (is_weight(call, i)) request->consumed(request->user, call->layer->inputs[i]);
+  return NULL;
+}
+
+/* A copy of the layer whose ids are positions among `tensors`. */
+typedef struct packing_args {
+  layer layer;
+  ulna_id ids[CELL_INPUTS];
+  tensor tensors[CELL_INPUTS];
+  cell_store store;
+} packing_args;
+
+static void run_packing(const void *args, size_t task, void *scratch) {
+  (void)task, (void)scratch;
+  const packing_args *a = args;
+  cell_store store = a->store;
+  cell_pack_into(&store,
+                 &(layer_call){&a->layer, &a->layer.params, .tensors = (tensor *)a->tensors});
+}
+
+/* Gives the buffer that the step fills, and the sizes of what it will hold. */
+static ulna_status plan_packing(planner *p, const layer_call *call, packed_cell *outline,
+                                buffer_id *packed) {
+  cell_store measure = {p->isa};
+  *outline = cell_pack_into(&measure, call);
+  *packed = schedule_temporary(p->s, measure.size);
+  packing_args *a = schedule_step(p->s, (step){"pack cell", run_packing}, sizeof *a);
+  if (!a) return out_of_memory();
+  *a = (packing_args){*call->layer, .store = {p->isa}};
+  a->layer.inputs = a->ids;
+  for (int i = 0; i < CELL_INPUTS; i++) {
+    a->ids[i] = input_of(call, i) ? i : ULNA_NONE;
+    if (input_of(call, i)) a->tensors[i] = *input_of(call, i);
+    if (is_weight(call, i)) schedule_use(p->s, &a->tensors[i].data, call->layer->inputs[i]);
+  }
+  schedule_use(p->s, &a->store.memory, *packed);
   return NULL;
 }
 
@@ -136,7 +103,10 @@ static ulna_status plan_lengths(schedule *s, ulna_id id, size_t time) {
 }
 
 static ulna_status cell_plan(planner *p, const layer_call *call, const void *packed) {
-  const packed_cell *c = packed;
+  packed_cell outline;
+  buffer_id packed_in_run = ULNA_NONE;
+  if (!packed) TRY(plan_packing(p, call, &outline, &packed_in_run));
+  const packed_cell *c = packed ? packed : &outline;
   const layer *l = call->layer;
   schedule *s = p->s;
   cell_geometry g = cell_geometry_of(call);
@@ -144,18 +114,20 @@ static ulna_status cell_plan(planner *p, const layer_call *call, const void *pac
   if (lengths != ULNA_NONE) TRY(plan_lengths(s, lengths, g.time));
   buffer_id input = c->quantized ? l->inputs[0] : schedule_with_slack(s, l->inputs[0]);
   size_t rows = g.time * g.batch, gates = g.gates * g.units;
-  uint64_t products = rows * (gates * (g.width + (c->quantized ? c->depth : 0)) +
-                              (c->projects ? g.units * g.width : 0));
+  uint64_t products =
+      rows * (gates * ((cell_is_diagonal(call) ? 1 : g.width) + (c->quantized ? c->depth : 0)) +
+              (c->projects ? g.units * g.width : 0));
   size_t tasks =
       schedule_tasks(s, (double)products / MULTIPLY_ADDS_PER_NS + (double)(rows * gates) * GATE_NS,
                      MIN(g.batch, (size_t)s->threads));
   sequence_args *a = schedule_step(
       s, (step){"cell", sequence_run, .tasks = tasks, .multiply_adds = products}, sizeof *a);
   if (!a) return out_of_memory();
-  *a = (sequence_args){c, g, tasks,
+  *a = (sequence_args){packed, g, tasks,
                        lengths == ULNA_NONE ? MIN(divide_up(g.batch, tasks), MOST_TOGETHER) : 1};
   if (lengths != ULNA_NONE) a->lengths = s->tensors[lengths];
-  schedule_last(s)->scratch_size = sequence_scratch_size(a);
+  schedule_last(s)->scratch_size = sequence_scratch_size(c, a->together);
+  if (!packed) schedule_use(s, &a->cell, packed_in_run);
   schedule_use(s, &a->input, input);
   schedule_use(s, &a->lengths.data, lengths);
   schedule_use(s, &a->hidden, operand_id(l->inputs, l->input_count, CELL_HIDDEN));
@@ -169,5 +141,5 @@ static ulna_status cell_plan(planner *p, const layer_call *call, const void *pac
 const acc_layer acc_recurrent_layers[] = {
     {LAYER_RECURRENT, cell_plan, cell_declines, cell_pack},
     {LAYER_QUANTIZED_LSTM, cell_plan, cell_declines, cell_pack},
-    {LAYER_SVDF, acc_svdf_plan, acc_svdf_declines},
+    {LAYER_SVDF, acc_svdf_plan, acc_svdf_declines, acc_svdf_pack},
     {0}};

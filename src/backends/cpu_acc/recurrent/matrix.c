@@ -40,30 +40,36 @@ static void pack_vector(const gemm_kernels *kernels, const cell_matrix *m, const
   }
 }
 
-ulna_status cell_matrix_pack(const compile_request *request, matrix_source source,
-                             word_format format, float bound, cell_matrix *m) {
-  const gemm_kernels *kernels = gemm_kernels_for(request->isa);
+void *cell_store_take(cell_store *store, size_t size) {
+  char *taken = store->memory ? store->memory + store->size : NULL;
+  store->size = size_add(store->size, size_multiply(divide_up(size, CACHE_LINE), CACHE_LINE));
+  return taken;
+}
+
+cell_matrix cell_matrix_pack(cell_store *store, matrix_source source, word_format format,
+                             float bound) {
+  const gemm_kernels *kernels = gemm_kernels_for(store->isa);
   size_t padded = round_up(source.units, kernels->lanes);
-  *m = (cell_matrix){
+  cell_matrix m = {
       kernels->multiply[format],
       {format == WORD_FLOAT ? FINISH_FLOATS : FINISH_SUMS, {-bound, bound}, .element_size = 4},
       source.gates * padded,
       divide_up((size_t)source.weights->shape.dims[1], format == WORD_PAIR ? 2 : 1)};
-  m->panels = region_data(request->region, size_multiply(4 * m->columns, m->steps));
-  m->header = region_data(request->region, 4 * m->columns);
-  if (!m->panels || !m->header) return out_of_memory();
-  memset(m->header, 0, 4 * m->columns);
-  tensor header = {.type = format == WORD_FLOAT ? ULNA_FLOAT32 : ULNA_INT32, .data = m->header};
-  for (size_t column = 0; column < m->columns; column += kernels->lanes) {
+  m.panels = cell_store_take(store, size_multiply(4 * m.columns, m.steps));
+  m.header = cell_store_take(store, 4 * m.columns);
+  if (!store->memory) return m;
+  memset(m.header, 0, 4 * m.columns);
+  tensor header = {.type = format == WORD_FLOAT ? ULNA_FLOAT32 : ULNA_INT32, .data = m.header};
+  for (size_t column = 0; column < m.columns; column += kernels->lanes) {
     size_t unit = column % padded, count = MIN(kernels->lanes, source.units - unit);
     size_t row = (source.first_gate + column / padded) * source.units + unit;
-    pack_vector(kernels, m, source.weights, format, column, row, count);
+    pack_vector(kernels, &m, source.weights, format, column, row, count);
     for (size_t i = 0; source.bias && i < count; i++) {
       if (format == WORD_FLOAT) store_real(&header, column + i, load_real(source.bias, row + i));
       else store_int(&header, column + i, load_int(source.bias, row + i));
     }
   }
-  return NULL;
+  return m;
 }
 
 gemm_call cell_matrix_call(const cell_matrix *m, size_t rows, char *input, size_t input_stride,

@@ -1,9 +1,19 @@
-/* A cell's constant matrix, packed for the product kernels with each gate padded to whole vectors.
+/* A cell's matrix, packed for the product kernels with each gate padded to whole vectors.
  */
 #pragma once
 
 #include "backends/backend.h"
 #include "backends/cpu_acc/kernels/product.h"
+
+/* Where packed data goes. With no `memory`, packing only adds up `size` and reads no data. */
+typedef struct cell_store {
+  isa isa;
+  char *memory;
+  size_t size;
+} cell_store;
+
+/* NULL if the store has no memory. */
+void *cell_store_take(cell_store *store, size_t size);
 
 /* Some gates of a [gates * units, depth] tensor and of its bias, which may be NULL. */
 typedef struct matrix_source {
@@ -19,8 +29,8 @@ typedef struct cell_matrix {
 } cell_matrix;
 
 /* WORD_FLOAT takes the real values and clamps the sums to `bound`. WORD_PAIR takes the steps. */
-ULNA_MUST_CHECK ulna_status cell_matrix_pack(const compile_request *request, matrix_source source,
-                                             word_format format, float bound, cell_matrix *m);
+cell_matrix cell_matrix_pack(cell_store *store, matrix_source source, word_format format,
+                             float bound);
 
 /* A product with rows in fixed places, prepared once for all steps. */
 gemm_call cell_matrix_call(const cell_matrix *m, size_t rows, char *input, size_t input_stride,

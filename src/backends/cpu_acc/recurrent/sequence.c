@@ -7,8 +7,8 @@ typedef struct walk {
   size_t first;                  /* entry */
   char *hidden, *spare, *staged; /* `spare` is as large as the sums */
   size_t hidden_stride, staged_stride;
-  gemm_call recurrent, second;
-  cell_update u;
+  gemm_call recurrent, second, projection;
+  cell_update u, projected; /* the second is for an integer projection */
 } walk;
 
 static size_t staged_stride(const packed_cell *c) {
@@ -16,10 +16,29 @@ static size_t staged_stride(const packed_cell *c) {
                   CACHE_LINE);
 }
 
-size_t sequence_scratch_size(const sequence_args *a) {
-  const packed_cell *c = a->cell;
-  size_t lanes = (2 * a->g.gates + 1) * c->update.padded + c->padded_width;
-  return a->together * (4 * lanes + staged_stride(c));
+size_t sequence_scratch_size(const packed_cell *c, size_t together) {
+  size_t lanes = (2 * c->update.gate_count + 2) * c->update.padded + 2 * c->padded_width;
+  return together * (4 * lanes + staged_stride(c));
+}
+
+/* Sends the cell's hidden state through the projection. `scratch` has room for a row of each. */
+static void start_projection(walk *w, char *scratch) {
+  const packed_cell *c = w->a->cell;
+  cell_update *u = &w->u;
+  size_t unit_stride = 4 * u->padded;
+  char *sums = c->quantized ? scratch + u->rows * unit_stride : w->hidden;
+  w->projection =
+      cell_matrix_call(&c->projection, u->rows, scratch, unit_stride, sums, w->hidden_stride);
+  if (c->quantized) {
+    w->projected = *u;
+    w->projected.units = w->a->g.width;
+    w->projected.padded = c->padded_width;
+    w->projected.gate_count = 1;
+    w->projected.sums = sums;
+    w->projected.sum_multipliers = c->projection_multipliers;
+  }
+  u->hidden = scratch;
+  u->hidden_stride = unit_stride;
 }
 
 static void walk_start(walk *w, const sequence_args *a, size_t first, size_t rows, char *scratch) {
@@ -39,8 +58,8 @@ static void walk_start(walk *w, const sequence_args *a, size_t first, size_t row
   w->staged = w->hidden + rows * w->hidden_stride;
   u->rows = rows;
   u->sums = sums;
-  u->hidden = c->projects ? w->spare : w->hidden;
-  u->hidden_stride = c->projects ? unit_stride : w->hidden_stride;
+  u->hidden = w->hidden;
+  u->hidden_stride = w->hidden_stride;
   u->input_stride = c->quantized ? sums_stride : rows_apart * 4 * c->depth;
   u->output_stride = rows_apart * a->g.width * (c->quantized ? 1 : 4);
   w->recurrent =
@@ -48,12 +67,10 @@ static void walk_start(walk *w, const sequence_args *a, size_t first, size_t row
   if (c->quantized)
     w->second =
         cell_matrix_call(&c->second, rows, w->staged, w->staged_stride, w->spare, sums_stride);
-  else if (c->projects)
-    w->second =
-        cell_matrix_call(&c->second, rows, w->spare, unit_stride, w->hidden, w->hidden_stride);
   else if (u->kind == CELL_GRU_RESET_FIRST)
     w->second = cell_matrix_call(&c->second, rows, u->state, unit_stride,
                                  sums + GRU_CANDIDATE * unit_stride, sums_stride);
+  if (c->projects) start_projection(w, w->staged + rows * w->staged_stride);
 }
 
 /* ---- State in and out ---- */
@@ -115,7 +132,8 @@ static void float_step(walk *w, size_t row) {
   char *output = w->a->output + 4 * row * w->a->g.width;
   u->inputs = w->a->input + 4 * row * c->depth;
   u->output = c->projects ? NULL : output;
-  multiply(w, &c->recurrent, &w->recurrent, c->rounding);
+  if (u->diagonal.values) c->kernels->diagonal(u, w->hidden);
+  else multiply(w, &c->recurrent, &w->recurrent, c->rounding);
   if (u->kind == CELL_GRU_RESET_FIRST) {
     c->kernels->gru_reset(u);
     multiply(w, &c->second, &w->second, c->rounding);
@@ -124,7 +142,7 @@ static void float_step(walk *w, size_t row) {
    : u->kind == CELL_RNN ? c->kernels->rnn
                          : c->kernels->gru)(u);
   if (!c->projects) return;
-  multiply(w, &c->second, &w->second, c->second_rounding);
+  multiply(w, &c->projection, &w->projection, c->projection_rounding);
   for (size_t i = 0; i < u->rows; i++)
     memcpy(output + i * u->output_stride, w->hidden + i * w->hidden_stride, 4 * w->a->g.width);
 }
@@ -138,8 +156,12 @@ static void quantized_step(walk *w, size_t time) {
   c->second.multiply(&w->second);
   c->recurrent.multiply(&w->recurrent);
   w->u.inputs = w->spare;
-  w->u.output = a->output + cell_row(&a->g, time, w->first) * a->g.width;
+  (c->projects ? &w->projected : &w->u)->output =
+      a->output + cell_row(&a->g, time, w->first) * a->g.width;
   c->kernels->quantized_lstm(&w->u);
+  if (!c->projects) return;
+  c->projection.multiply(&w->projection);
+  c->kernels->quantized_projection(&w->projected);
 }
 
 static void run_entries(const sequence_args *a, size_t first, size_t rows, char *scratch) {

@@ -1,23 +1,7 @@
-/* What CpuAcc packs for a cell, and the step that runs it over a sequence. */
+/* The step that runs a cell over a sequence. */
 #pragma once
 
-#include "backends/cpu_acc/kernels/cells.h"
-#include "backends/cpu_acc/recurrent/matrix.h"
-
-typedef struct packed_cell {
-  const cell_kernels *kernels;
-  cell_update update; /* all but what depends on a run */
-  cell_matrix recurrent;
-  /* The projection, the candidate of a GRU that resets first, or a QuantizedLstm's input weights.
-   */
-  cell_matrix second;
-  bool quantized, projects;
-  input_rounding rounding, second_rounding;
-  size_t padded_width, depth; /* of the hidden state, and of a row of the input */
-  /* QuantizedLstm's bytes count as unsigned after a flip. */
-  uint8_t input_flip, hidden_flip;
-  int32_t input_zero, hidden_zero;
-} packed_cell;
+#include "backends/cpu_acc/recurrent/pack.h"
 
 typedef struct sequence_args {
   const packed_cell *cell;
@@ -30,4 +14,4 @@ typedef struct sequence_args {
 } sequence_args;
 
 step_task sequence_run;
-size_t sequence_scratch_size(const sequence_args *a);
+size_t sequence_scratch_size(const packed_cell *c, size_t together);

@@ -1,7 +1,7 @@
-/* CpuAcc's Svdf, for the two forms that converters write: all floats, or an int16 history. */
+/* CpuAcc's Svdf, for the forms that converters write: a float or an int16 history. */
 #include "backends/cpu_acc/recurrent/svdf.h"
 
-#include "backends/cpu_acc/kernels/cells.h"
+#include "backends/cpu_acc/kernels/svdf.h"
 
 static void run_svdf(const void *args, size_t task, void *scratch) {
   (void)task, (void)scratch;
@@ -12,7 +12,7 @@ static void run_svdf(const void *args, size_t task, void *scratch) {
 const char *acc_svdf_declines(const layer_call *call) {
   const tensor *history = input_of(call, SVDF_HISTORY), *weights = input_of(call, SVDF_WEIGHTS);
   const tensor *bias = input_of(call, SVDF_BIAS), *output = output_of(call, 0);
-  bool floats = history->type == ULNA_FLOAT32 && weights->type == ULNA_FLOAT32 &&
+  bool floats = history->type == ULNA_FLOAT32 && (weights->type == ULNA_FLOAT32 || weights->data) &&
                 output->type == ULNA_FLOAT32 && (!bias || bias->type == ULNA_FLOAT32);
   bool words = history->type == ULNA_INT16 && weights->type == ULNA_INT16 &&
                type_is_byte(output->type) && zero_point_of(history, 0) == 0 &&
@@ -20,24 +20,40 @@ const char *acc_svdf_declines(const layer_call *call) {
   return floats || words ? NULL : "it takes only float32, or symmetric int16 with an 8-bit output";
 }
 
+/* Turns the weights of a float history into float32, if they are not. */
+ulna_status acc_svdf_pack(const compile_request *request, const layer_call *call, void **packed) {
+  const tensor *weights = input_of(call, SVDF_WEIGHTS);
+  if (weights->type == input_of(call, SVDF_HISTORY)->type) return NULL;
+  size_t count = ulna_tensor_count(weights);
+  float *reals = *packed = region_data(request->region, size_multiply(count, sizeof *reals));
+  if (!reals) return out_of_memory();
+  for (size_t i = 0; i < count; i++) reals[i] = (float)load_real(weights, i);
+  request->consumed(request->user, call->layer->inputs[SVDF_WEIGHTS]);
+  return NULL;
+}
+
 ulna_status acc_svdf_plan(planner *p, const layer_call *call, const void *packed) {
-  (void)packed;
   const tensor *weights = input_of(call, SVDF_WEIGHTS), *output = output_of(call, 0);
   const svdf_params *params = &call->params->svdf;
-  const cell_kernels *kernels = cell_kernels_for(p->isa);
+  if (is_quantized(output) && weights->shape.dims[1] > SVDF_MOST_WORDS / params->rank)
+    return schedule_reference(p->s, call->layer);
+  const svdf_kernels *kernels = svdf_kernels_for(p->isa);
   svdf_call *a = schedule_step(p->s, (step){"svdf", run_svdf}, sizeof *a);
   if (!a) return out_of_memory();
   *a = (svdf_call){
-      kernels->svdf,        (size_t)output->shape.dims[0],  (size_t)output->shape.dims[1],
+      kernels->floats,      (size_t)output->shape.dims[0],  (size_t)output->shape.dims[1],
       (size_t)params->rank, (size_t)weights->shape.dims[1], params->range};
   if (is_quantized(output)) {
-    a->run = kernels->quantized_svdf;
+    a->run = kernels->words;
     a->factor = svdf_factor(call);
     a->zero_point = zero_point_of(output, 0);
     a->stored_range = quantized_range(output, params->range.min, params->range.max);
   }
   const layer *l = call->layer;
-  for (int i = 0; i < l->input_count; i++) schedule_use(p->s, &a->inputs[i], l->inputs[i]);
+  for (int i = 0; i < l->input_count; i++) {
+    if (i == SVDF_WEIGHTS && packed) a->inputs[i] = packed;
+    else schedule_use(p->s, &a->inputs[i], l->inputs[i]);
+  }
   schedule_use(p->s, &a->output, l->outputs[0]);
   schedule_use(p->s, &a->history, l->outputs[1]);
   schedule_last(p->s)->multiply_adds = ulna_tensor_count(output_of(call, 1));

@@ -4,4 +4,6 @@
 #include "backends/cpu_acc/acc.h"
 
 const char *acc_svdf_declines(const layer_call *call);
+ULNA_MUST_CHECK ulna_status acc_svdf_pack(const compile_request *request, const layer_call *call,
+                                          void **packed);
 ULNA_MUST_CHECK ulna_status acc_svdf_plan(planner *p, const layer_call *call, const void *packed);
