@@ -129,10 +129,10 @@ static void quantized_cells(void **state) {
 
 static void svdf(void **state) {
   (void)state;
-  for (int seed = 0; seed < test_rounds(30); seed++) {
+  for (int seed = 0; seed < test_rounds(60); seed++) {
     test_net *net = net_create(seed);
     int64_t batch = net_pick(net, 1, 3), units = net_pick(net, 1, 40), rank = net_pick(net, 1, 3);
-    int64_t memory = NET_ONE_OF(net, 1, 5, 8, 32, 45), filters = units * rank;
+    int64_t memory = NET_ONE_OF(net, 1, 2, 4, 5, 8, 32, 45), filters = units * rank;
     bool floats = seed % 2;
     const ulna_shape shapes[] = {SHAPE(batch, filters), SHAPE(filters, memory),
                                  SHAPE(batch, filters * memory)};

@@ -42,7 +42,8 @@ static const struct layout {
     {SEQUENCE_RNN_OPTIONS, {BOOL(time_major), ACTIVATION, ASYMMETRIC}},
     {BIDIRECTIONAL_RNN_OPTIONS, {BOOL(time_major), ACTIVATION, BOOL(merge_outputs), ASYMMETRIC}},
     {LSTM_OPTIONS, {ACTIVATION, CLIPS, ENUM(kernel_type), ASYMMETRIC}},
-    {SEQUENCE_LSTM_OPTIONS, {ACTIVATION, CLIPS, BOOL(time_major), ASYMMETRIC}},
+    {SEQUENCE_LSTM_OPTIONS, {ACTIVATION, CLIPS, BOOL(time_major), ASYMMETRIC,
+                             IGNORED /* diagonal weights, which their rank shows */}},
     {BIDIRECTIONAL_LSTM_OPTIONS, {ACTIVATION, CLIPS, BOOL(merge_outputs),
                                   FIELD(OPTION_BOOL, ULNA_BOOL, time_major, 1), ASYMMETRIC}},
 

@@ -3,34 +3,33 @@
 
 #include "backends/cpu_acc/kernels/vec_fold.h"
 
-/* Up to LANES outputs of one batch entry. Each has `line` bytes of history, and of weights. */
+/* Up to LANES outputs of one batch entry. Each has a line of history and one of weights. These
+ * are summed in `rows` rows of `stride` bytes: a row is a line, or a vector of several short ones.
+ */
 typedef struct group {
   const svdf_call *call;
-  size_t count, line;
+  size_t count, rows, stride;
   const char *history, *history_end, *weights, *weights_end;
-  vb last_mask; /* the bytes of a line's last vector that belong to it */
+  vb last_mask; /* the bytes of a row's last vector that belong to it */
   vb bias;
   char *output;
 } group;
 
 typedef void group_filter(const group *g);
 
-KERNEL_INLINE void filter_all(const svdf_call *c, size_t size, size_t output_size,
-                              group_filter *filter) {
-  svdf_advance(c->inputs[SVDF_HISTORY], c->inputs[SVDF_FEATURES], c->batch * c->units * c->rank,
-               c->memory, size, c->history);
+KERNEL_INLINE void filter_groups(group g, size_t line, size_t output_size, group_filter *filter) {
+  const svdf_call *c = g.call;
   const char *weights = c->inputs[SVDF_WEIGHTS], *bias = c->inputs[SVDF_BIAS];
-  group g = {c, .line = c->rank * c->memory * size};
-  g.history_end = c->history + c->batch * c->units * g.line;
-  g.weights_end = weights + c->units * g.line;
+  g.history_end = c->history + c->batch * c->units * line;
+  g.weights_end = weights + c->units * line;
   vb positions = (vb)((vu)lane_numbers() * 0x04040404 + 0x03020100);
-  g.last_mask = (vb)(positions <= (uint8_t)((g.line - 1) % VEC_BYTES));
+  g.last_mask = (vb)(positions <= (uint8_t)((g.stride - 1) % VEC_BYTES));
   for (size_t entry = 0; entry < c->batch; entry++) {
     for (size_t unit = 0; unit < c->units; unit += LANES) {
       size_t index = entry * c->units + unit;
       g.count = MIN(LANES, c->units - unit);
-      g.history = c->history + index * g.line;
-      g.weights = weights + unit * g.line;
+      g.history = c->history + index * line;
+      g.weights = weights + unit * line;
       g.bias = bias ? vb_load_part(bias + 4 * unit, 4 * g.count, bias + 4 * c->units) : (vb){0};
       g.output = c->output + index * output_size;
       filter(&g);
@@ -38,29 +37,61 @@ KERNEL_INLINE void filter_all(const svdf_call *c, size_t size, size_t output_siz
   }
 }
 
-/* The vector at `offset` in a line, with zeros past the line's end. */
-KERNEL_INLINE vb load_line(const group *g, const char *line, size_t offset, const char *end) {
-  size_t left = g->line - offset;
-  if (left >= VEC_BYTES) return vb_load(line + offset);
-  return vb_load_part(line + offset, left, end) & g->last_mask;
+/* Lines that divide a vector each get a copy of the loop, in which the rows stay in registers. */
+KERNEL_INLINE void filter_all(const svdf_call *call, size_t size, size_t output_size,
+                              group_filter *filter) {
+  const svdf_call c = *call; /* a copy, which no store can change */
+  svdf_advance(c.inputs[SVDF_HISTORY], c.inputs[SVDF_FEATURES], c.batch * c.units * c.rank,
+               c.memory, size, c.history);
+  size_t line = c.rank * c.memory * size;
+  UNROLLED for (int level = 2; level <= LANE_LEVELS; level++) {
+    size_t rows = (size_t)1 << level;
+    if (line != 4 * rows) continue;
+    filter_groups((group){&c, .rows = rows, .stride = VEC_BYTES}, 4 * rows, output_size, filter);
+    return;
+  }
+  filter_groups((group){&c, .rows = LANES, .stride = line}, line, output_size, filter);
 }
 
-KERNEL_INLINE vb load_history(const group *g, size_t unit, size_t offset) {
-  return load_line(g, g->history + unit * g->line, offset, g->history_end);
+/* The vector at `at` in a row, with zeros past the row's end. */
+KERNEL_INLINE vb load_row(const group *g, const char *first, const char *end, size_t row,
+                          size_t at) {
+  size_t offset = row * g->stride + at, size = (size_t)(end - first);
+  vb v = {0};
+  if (__builtin_expect(offset + VEC_BYTES <= size, 1)) v = vb_load(first + offset);
+  else if (offset < size) v = load_few(first + offset, size - offset);
+  return at + VEC_BYTES > g->stride ? v & g->last_mask : v;
 }
-KERNEL_INLINE vb load_weights(const group *g, size_t unit, size_t offset) {
-  return load_line(g, g->weights + unit * g->line, offset, g->weights_end);
+
+KERNEL_INLINE vb load_history(const group *g, size_t row, size_t at) {
+  return load_row(g, g->history, g->history_end, row, at);
+}
+KERNEL_INLINE vb load_weights(const group *g, size_t row, size_t at) {
+  return load_row(g, g->weights, g->weights_end, row, at);
+}
+
+/* Adds neighbouring lanes until the rows fill one vector. */
+KERNEL_INLINE vf add_rows(const group *g, fold_format format, vf *rows) {
+  const folding adding = {FOLD_SUM, format};
+  UNROLLED for (int level = 1; level <= LANE_LEVELS; level++) {
+    UNROLLED for (size_t i = 0; i < LANES / 2; i++) {
+      if (i < g->rows >> level)
+        rows[i] = combine(adding, vf_evens(rows[2 * i], rows[2 * i + 1]),
+                          vf_odds(rows[2 * i], rows[2 * i + 1]));
+    }
+  }
+  return rows[0];
 }
 
 KERNEL_INLINE void filter_floats(const group *g) {
   vf sums[LANES];
-  for (size_t i = 0; i < LANES; i++) {
+  UNROLLED for (size_t i = 0; i < LANES; i++) {
     vf sum = {0};
-    for (size_t at = 0; i < g->count && at < g->line; at += VEC_BYTES)
+    for (size_t at = 0; i < g->rows && at < g->stride; at += VEC_BYTES)
       sum = vf_fma((vf)load_history(g, i, at), (vf)load_weights(g, i, at), sum);
     sums[i] = sum;
   }
-  vf total = fold_lanes((folding){FOLD_SUM, FOLD_FLOATS}, sums) + (vf)g->bias;
+  vf total = add_rows(g, FOLD_FLOATS, sums) + (vf)g->bias;
   output_range range = g->call->range;
   vf_store_part(g->output, vf_clamp(total, vf_splat(range.min), vf_splat(range.max)), g->count);
 }
@@ -73,7 +104,7 @@ KERNEL_INLINE vi requantize_sums(const group *g, vu wrapped, vi high) {
   typedef double wide __attribute__((vector_size(2 * VEC_BYTES)));
   const svdf_call *c = g->call;
   wide sum = __builtin_convertvector(high, wide) * 0x1p16 +
-             __builtin_convertvector(wrapped - ((vu)high << 16), wide) +
+             __builtin_convertvector((vi)(wrapped - ((vu)high << 16)), wide) +
              __builtin_convertvector((vi)g->bias, wide);
   wide rounded = (sum * (double)c->factor + 0x1.8p52) - 0x1.8p52;
   return vi_round(vf_clamp(__builtin_convertvector(rounded, vf) + (float)c->zero_point,
@@ -83,10 +114,10 @@ KERNEL_INLINE vi requantize_sums(const group *g, vu wrapped, vi high) {
 
 KERNEL_INLINE void filter_words(const group *g) {
   vf wrapped_sums[LANES], high_sums[LANES];
-  for (size_t i = 0; i < LANES; i++) {
+  UNROLLED for (size_t i = 0; i < LANES; i++) {
     vu wrapped = {0};
     vi high = {0};
-    for (size_t at = 0; i < g->count && at < g->line; at += VEC_BYTES) {
+    for (size_t at = 0; i < g->rows && at < g->stride; at += VEC_BYTES) {
       vb x = load_history(g, i, at), w = load_weights(g, i, at);
       vi even = low_words(x) * low_words(w), odd = ((vi)x >> 16) * ((vi)w >> 16);
       wrapped += (vu)even + (vu)odd;
@@ -95,9 +126,8 @@ KERNEL_INLINE void filter_words(const group *g) {
     wrapped_sums[i] = (vf)wrapped;
     high_sums[i] = (vf)high;
   }
-  const folding adding = {FOLD_SUM, FOLD_INTEGERS};
-  vi stored =
-      requantize_sums(g, (vu)fold_lanes(adding, wrapped_sums), (vi)fold_lanes(adding, high_sums));
+  vi stored = requantize_sums(g, (vu)add_rows(g, FOLD_INTEGERS, wrapped_sums),
+                              (vi)add_rows(g, FOLD_INTEGERS, high_sums));
   vb_store_part(g->output, vi_narrow(stored), g->count);
 }
 

@@ -5,7 +5,7 @@
 #include "layers/recurrent.h"
 
 /* How many int16 products an output may sum. */
-#define SVDF_MOST_WORDS 65535
+#define SVDF_MOST_WORDS 32767
 
 typedef struct svdf_call {
   void (*run)(const struct svdf_call *call);
