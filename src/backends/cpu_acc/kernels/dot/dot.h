@@ -87,14 +87,13 @@ KERNEL_INLINE void gather_quads(vb a, vb b, vb c, vb d, vi quads[4]) {
 #endif
 
 /* The lanes of a and b in turn: those of their first halves, or of their second. */
+#define ZIP_TWO(i) (i), (i) + VEC_BYTES / 4, (i) + 1, (i) + 1 + VEC_BYTES / 4
 #if VEC_BYTES == 64
-#define ZIP_FROM(i)                                                                                \
-  i, i + 16, i + 1, i + 17, i + 2, i + 18, i + 3, i + 19, i + 4, i + 20, i + 5, i + 21, i + 6,     \
-      i + 22, i + 7, i + 23
+#define ZIP_FROM(i) ZIP_TWO(i), ZIP_TWO((i) + 2), ZIP_TWO((i) + 4), ZIP_TWO((i) + 6)
 #elif VEC_BYTES == 32
-#define ZIP_FROM(i) i, i + 8, i + 1, i + 9, i + 2, i + 10, i + 3, i + 11
+#define ZIP_FROM(i) ZIP_TWO(i), ZIP_TWO((i) + 2)
 #else
-#define ZIP_FROM(i) i, i + 4, i + 1, i + 5
+#define ZIP_FROM(i) ZIP_TWO(i)
 #endif
 
 /* Transposes a square of words: each round of zips moves one bit of a position between its halves.

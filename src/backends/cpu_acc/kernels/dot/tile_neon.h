@@ -118,10 +118,10 @@ KERNEL_INLINE void multiply_squares(tile t, size_t steps, const ptrdiff_t *input
   const char *later = weights + (steps - 1) * t.vectors * VEC_BYTES;
   vi rows[MOST_ROWS], x[MOST_ROWS / 2];
   UNROLLED for (size_t r = 0; r < t.rows; r++) rows[r] = load_words(words + inputs[r], steps);
-  vi first = vi_load(weights), second;
+  vi first = vi_load(weights), second = first;
   UNROLLED for (size_t r = 0; r < t.rows; r += 2) {
     x[r / 2] = join_rows(rows[r], rows[r + 1]);
-    if (r == 0) second = vi_load(later);
+    if (r == 0) second = vi_load(later); /* no register was free before */
   }
   UNROLLED for (size_t v = 0; v < t.vectors; v++) {
     vi left, right;
