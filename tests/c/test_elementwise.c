@@ -270,11 +270,14 @@ static void quantizing_near_ties(void **state) {
   for (int seed = 0; seed < test_rounds(20); seed++) {
     test_net *net = net_create(seed);
     float scale = ldexpf(net_real(net, 1, 2), (int)NET_ONE_OF(net, -70, -59, -7, -3, 58, 70));
-    ulna_tensor x = net_fill(net, plain_tensor(ULNA_FLOAT32, SHAPE(2000)), -32768, 32767);
+    ulna_type type = seed % 2 ? ULNA_INT8 : ULNA_INT16;
+    ulna_tensor x = net_fill(net, plain_tensor(ULNA_FLOAT32, SHAPE(2000)), (double)type_min(type),
+                             (double)type_max(type));
     for (float *value = x.data; value < (float *)x.data + 2000; value++)
       *value = (floorf(*value) + 0.5F) * scale * (1 + 0x1p-23F * (float)net_pick(net, -1, 1));
+    ((float *)x.data)[net_pick(net, 0, 1999)] = scale * 0x1p32F;
     NET_LAYER(net, "Convert", READS(net_input(net, net_add_specials(net, x))),
-              GIVES(net_quantized(net, ULNA_INT16, NO_SHAPE, scale, 0)));
+              GIVES(net_quantized(net, type, NO_SHAPE, scale, 0)));
     net_check(net, 0);
   }
 }

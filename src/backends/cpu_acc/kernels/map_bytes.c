@@ -1,4 +1,5 @@
 /* Map kernels from bytes to bytes: quantised arithmetic and tables. */
+#include "backends/cpu_acc/kernels/bounded_output.h"
 #include "backends/cpu_acc/kernels/map_loop.h"
 
 /* ---- Arithmetic ---- */
@@ -39,15 +40,14 @@ KERNEL_INLINE vf output_steps(const map_constants *k, binary_op op, vf a, vf b) 
 }
 
 KERNEL_INLINE vb on_steps(const map_constants *k, binary_op op, vb x, vb y) {
-  vi steps[4];
+  vf steps[4];
   UNROLLED for (int i = 0; i < 4; i++) {
     vf a = carried_quarter(flipped(k, x, 0), i) - (BYTE_CARRIER + (float)k->zero_points[0]);
     vf b = carried_quarter(flipped(k, y, 1), i) - (BYTE_CARRIER + (float)k->zero_points[1]);
-    steps[i] = vi_round(output_steps(k, op, a, b));
+    steps[i] = output_steps(k, op, a, b);
   }
-  vs zero_point = vs_splat((int16_t)k->output.zero_point);
-  return finished(k, vb_pack(vs_add_saturating(vs_pack(steps[0], steps[1]), zero_point),
-                             vs_add_saturating(vs_pack(steps[2], steps[3]), zero_point)));
+  bounded_output output = bounded_output_of(&k->output);
+  return vb_round_bounded(&output, steps);
 }
 
 BINARY_KERNEL(add, vb, on_steps(k, BINARY_ADD, x, y))

@@ -1,4 +1,5 @@
 /* Map kernels that change how elements are stored. */
+#include "backends/cpu_acc/kernels/bounded_output.h"
 #include "backends/cpu_acc/kernels/map_loop.h"
 
 #define HALF_VECTOR(type) type __attribute__((vector_size(VEC_BYTES / 2), aligned(1), may_alias))
@@ -56,19 +57,40 @@ KERNEL_INLINE vf zero_for_nan(vf x) {
 #define MOST_STEPS 0x1p17F
 
 KERNEL_INLINE vf load_steps(const map_constants *k, bool divides, const char *in) {
-  vf x = zero_for_nan(vf_load(in));
-  return divides ? vf_divide_by(vf_limit(x, MOST_STEPS * k->step.size), k->step) : x;
+  vf x = zero_for_nan(vf_pin(vf_load(in)));
+  return divides ? vf_divide_by(vf_limit(x, MOST_STEPS * k->step.size), k->step)
+                 : vf_below(x, vf_splat(MOST_STEPS));
 }
 
 MAP_KERNEL(decode8, LANES, 4, {1}) { vf_store(out, vf_from_int(steps8(k, in[0])) * k->alpha); }
 MAP_KERNEL(decode16, LANES, 4, {2}) { vf_store(out, vf_from_int(steps16(k, in[0])) * k->alpha); }
 UNARY_KERNEL(decode32, vi, vf_from_int(x) * k->alpha)
 
+/* x86 rounds NaN, and whatever an int32 cannot hold, to INT32_MIN. One test of the results then
+ * stands for the guards in load_steps. */
+KERNEL_INLINE bool load_ordinary_steps(const map_constants *k, const char *in, vf steps[4]) {
+#if defined(KERNEL_AVX512) || defined(KERNEL_AVX2)
+  vi least = vi_splat(INT32_MAX);
+  UNROLLED for (size_t i = 0; i < 4; i++) {
+    steps[i] = vf_divide_by(vf_pin(vf_load(in + i * VEC_BYTES)), k->step);
+    least = i ? vi_min(least, vi_round(steps[i])) : vi_round(steps[i]);
+  }
+  return __builtin_expect(!vi_any(least == INT32_MIN), 1);
+#else
+  (void)k, (void)in, (void)steps;
+  return false;
+#endif
+}
+
 KERNEL_INLINE void store_steps8(const map_constants *k, bool divides, char *out, const char *in) {
-  vf x[4];
-  UNROLLED for (size_t i = 0; i < 4; i++) x[i] = load_steps(k, divides, in + i * VEC_BYTES);
-  vector_output output = vector_output_of(&k->output);
-  vb_store(out, vb_round(&output, x[0], x[1], x[2], x[3]));
+  bounded_output output = bounded_output_of(&k->output);
+  vf steps[4];
+  if (divides && load_ordinary_steps(k, in, steps)) {
+    vb_store(out, vb_unshuffle(vb_round_bounded(&output, steps)));
+    return;
+  }
+  UNROLLED for (size_t i = 0; i < 4; i++) steps[i] = load_steps(k, divides, in + i * VEC_BYTES);
+  vb_store(out, vb_unshuffle(vb_round_bounded(&output, steps)));
 }
 
 KERNEL_INLINE void store_steps16(const map_constants *k, bool divides, char *out, const char *in) {
