@@ -19,7 +19,6 @@ static encoding operand_encoding(onnx_node *n, int index, int axis) {
 /* There are `count` operands from input `first` on. The output's scale is input `output`; without
  * one, the output is float. */
 static qlinear qlinear_begin(onnx_node *n, int first, int count, int output) {
-  if (onnx_flag(n, "channels_last", false)) onnx_refuse(n, "channels_last is not supported");
   qlinear q = {n, encoding_of(n, output, output + 1, onnx_input_type(n, first), 0)};
   q.on_integers = encoding_is_fixed(n->e, &q.output) && known_dim(n->e, q.output.scale, 0) <= 1;
   for (int i = 0; i < count; i++) {
@@ -139,17 +138,44 @@ static ulna_id lower_where(onnx_node *n) {
   return finish(&q, emit(n->e, LAYER_SELECT, NULL, IDS(onnx_input(n, 0), a, b), like));
 }
 
+/* ---- ONNX Runtime's channels-last forms. The transposes cancel those of the usual lowering. ----
+ */
+
+static ulna_id channels_last(onnx_node *n, onnx_lowering *lower) {
+  onnx_value *moved = onnx_scratch(n, 1, sizeof *moved);
+  if (!moved) return ULNA_NONE;
+  ulna_id x = onnx_held_input(n, 0);
+  int rank = onnx_rank(n, x);
+  *moved = (onnx_value){emit_channels_first(n->e, x, rank, NEW), onnx_input_type(n, 0), ULNA_NONE};
+  n->inputs[0] = moved;
+  return emit_channels_last(n->e, lower(n), rank, NEW);
+}
+
+enum { CONV, AVERAGE_POOL, GLOBAL_AVERAGE_POOL };
+
+static ulna_id lower_either_layout(onnx_node *n) {
+  static onnx_lowering *const usual[] = {[CONV] = lower_conv,
+                                         [AVERAGE_POOL] = lower_average_pool,
+                                         [GLOBAL_AVERAGE_POOL] = lower_global_average_pool};
+  onnx_lowering *lower = usual[n->variant];
+  return onnx_flag(n, "channels_last", false) ? channels_last(n, lower) : lower(n);
+}
+
+static ulna_id lower_max_pool(onnx_node *n) { return onnx_lower_as(n, "MaxPool"); }
+static ulna_id lower_nhwc_max_pool(onnx_node *n) { return channels_last(n, lower_max_pool); }
+
 const onnx_operator onnx_qlinear_operators[] = {
     {"QLinearConv", lower_conv, 8, 9},
     {"QLinearMatMul", lower_mat_mul, 8, 8},
-    {"com.microsoft.QLinearConv", lower_conv, 8, 9},
+    {"com.microsoft.QLinearConv", lower_either_layout, 8, 9, CONV},
+    {"com.microsoft.NhwcMaxPool", lower_nhwc_max_pool, 1, 1},
     {"com.microsoft.QGemm", lower_gemm, 6, 9},
     {"com.microsoft.QLinearAdd", lower_binary, 2, 8, BINARY_ADD},
     {"com.microsoft.QLinearMul", lower_binary, 2, 8, BINARY_MUL},
     {"com.microsoft.QLinearSigmoid", lower_unary, 2, 5, UNARY_SIGMOID},
     {"com.microsoft.QLinearLeakyRelu", lower_unary, 2, 5, UNARY_LEAKY_RELU},
-    {"com.microsoft.QLinearAveragePool", lower_average_pool, 2, 5},
-    {"com.microsoft.QLinearGlobalAveragePool", lower_global_average_pool, 5, 5},
+    {"com.microsoft.QLinearAveragePool", lower_either_layout, 2, 5, AVERAGE_POOL},
+    {"com.microsoft.QLinearGlobalAveragePool", lower_either_layout, 5, 5, GLOBAL_AVERAGE_POOL},
     {"com.microsoft.QLinearSoftmax", lower_softmax, 2, 5},
     {"com.microsoft.QLinearConcat", lower_concat, 5, ANY_COUNT},
     {"com.microsoft.QLinearWhere", lower_where, 9, 9},
