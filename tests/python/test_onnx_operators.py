@@ -333,3 +333,10 @@ def test_the_documented_operators_are_those_of_the_tables():
     ]
     assert sorted(documented) == sorted(implemented)
     assert sum("." not in name for name in implemented) >= 160
+
+
+def test_group_query_attention_with_a_bias():
+    steps = [floats(2, 1, 32), *floats(2, 2, 1, 16), *floats(2, 2, 2, 4, 8)]
+    rest = [np.int32([4, 4]), np.int32(5), None, None, None, floats(2, 1, 1, 5), None]
+    operator = "com.microsoft.GroupQueryAttention"
+    check(*single(operator, steps + rest, outputs=3, num_heads=4, kv_num_heads=2))

@@ -166,7 +166,16 @@ static ulna_id lower_attention(onnx_node *n) {
 
 /* ---- ONNX Runtime's GroupQueryAttention ---- */
 
-enum { CACHED_KEYS = 3, CACHED_VALUES, LAST_POSITIONS, TOTAL_LENGTH, COSINES, SINES };
+enum {
+  CACHED_KEYS = 3,
+  CACHED_VALUES,
+  LAST_POSITIONS,
+  TOTAL_LENGTH,
+  COSINES,
+  SINES,
+  ROTARY_POSITIONS,
+  SCORE_BIAS
+};
 
 /* The cache, at least TOTAL_LENGTH long, with `x` written at `positions`, [batch, steps]. */
 static ulna_id write_cache(onnx_node *n, int cache_input, ulna_id x, ulna_id positions) {
@@ -201,6 +210,7 @@ static ulna_id lower_group_query_attention(onnx_node *n) {
   emitter *e = n->e;
   if (onnx_int(n, "smooth_softmax", 0) == 1)
     return onnx_refuse(n, "smooth_softmax is not supported");
+  if (onnx_has_input(n, ROTARY_POSITIONS)) return onnx_refuse(n, "position_ids is not supported");
   attention a = read_grouped(n);
   /* The new steps end at each entry's last position, but a padded prompt starts at 0. */
   ulna_id steps = emit_dim(e, a.query, 2);
@@ -219,6 +229,14 @@ static ulna_id lower_group_query_attention(onnx_node *n) {
   ulna_id queries = emit(e, LAYER_UNSQUEEZE, NULL, IDS(r.positions, LIST_OF(e, 1, 3)), NEW);
   ulna_id ages = minus(e, queries, count_to(e, emit_dim(e, a.key, 2)));
   add_bias(e, &a, as_bias(e, combine_with(e, BINARY_GREATER_EQUAL, ages, 0), a.query));
+  if (onnx_has_input(n, SCORE_BIAS)) {
+    /* It covers the steps so far, and the cache may be longer. */
+    ulna_id bias = onnx_input(n, SCORE_BIAS);
+    ulna_id missing = minus(e, emit_dim(e, a.key, 2), emit_dim(e, bias, 3));
+    add_bias(
+        e, &a,
+        pad_axes(n, bias, JOIN(e, LIST_OF(e, 0), missing), LIST_OF(e, 3), ULNA_NONE, PAD_CONSTANT));
+  }
   int32_t reach = onnx_int(n, "local_window_size", -1);
   if (reach > 0) add_bias(e, &a, as_bias(e, combine_with(e, BINARY_LESS, ages, reach), a.query));
   a.scale = onnx_float(n, "scale", 0);
@@ -261,7 +279,7 @@ static ulna_id lower_runtime_rotary_embedding(onnx_node *n) {
 const onnx_operator onnx_attention_operators[] = {
     {"Attention", lower_attention, 3, 7},
     {"RotaryEmbedding", lower_rotary_embedding, 3, 4},
-    {"com.microsoft.GroupQueryAttention", lower_group_query_attention, 1, 9},
+    {"com.microsoft.GroupQueryAttention", lower_group_query_attention, 1, 11},
     {"com.microsoft.RotaryEmbedding", lower_runtime_rotary_embedding, 4, 4},
     {0},
 };
