@@ -26,13 +26,16 @@ static fixed_multiplier multiplier_of(double value) {
   return (fixed_multiplier){(int32_t)mantissa, 31 - MAX(exponent, 0), MAX(-exponent, 0)};
 }
 
-static float row_scale(const tensor *t, size_t row) {
-  return scale_of(t, scale_index(t, t->shape.rank == 2 ? row * (size_t)t->shape.dims[1] : row));
+/* Each value of a peephole or a norm is a row, whatever their shapes. */
+static float row_scale(const layer_call *call, int operand, size_t row) {
+  const tensor *t = input_of(call, operand);
+  bool is_matrix = operand != CELL_PEEPHOLE && operand != CELL_NORM;
+  return scale_of(t, scale_index(t, is_matrix ? row * (size_t)t->shape.dims[1] : row));
 }
 
 fixed_multiplier lstm_multiplier(const layer_call *call, int operand, size_t gate, size_t row) {
   const quantized_lstm_params *p = &call->params->quantized_lstm;
-  float weight_scale = row_scale(input_of(call, operand), row);
+  float weight_scale = row_scale(call, operand, row);
   if (operand == CELL_NORM) return multiplier_of(ldexp(weight_scale, FIXED_GATE_BITS));
   if (operand == CELL_PROJECTION)
     return multiplier_of(weight_scale * p->unprojected_scale /
@@ -68,10 +71,9 @@ fixed_cell fixed_cell_of(const layer_call *call) {
   int32_t clip = clip_steps(p->projection_clip, hidden);
   k.projected_min = MAX(k.min, -clip);
   k.projected_max = MIN(k.max, clip);
-  const tensor *norm = input_of(call, CELL_NORM);
   cell_geometry g = cell_weights_geometry(call);
-  for (size_t gate = 0; norm && gate < g.gates; gate++)
-    k.flat_variances[gate] = MAX(1, floorf(10000 * row_scale(norm, gate * g.units)));
+  for (size_t gate = 0; input_of(call, CELL_NORM) && gate < g.gates; gate++)
+    k.flat_variances[gate] = MAX(1, floorf(10000 * row_scale(call, CELL_NORM, gate * g.units)));
   return k;
 }
 

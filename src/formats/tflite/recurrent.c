@@ -160,36 +160,44 @@ static ulna_id rounded_products(tflite_node *n, int gate) {
   return emit_binary(n->e, BINARY_ADD, from_input, real_values(n, from_state), NEW);
 }
 
+/* Gives the cell all its gates' products, and so a diagonal of zeros for weights. */
+static void set_rounded_gates(tflite_node *n, const direction *d, ulna_id *inputs) {
+  ulna_id gates[LSTM_GATES], bias = inputs[CELL_BIAS];
+  int count = 0;
+  for (int gate = !has_input_gate(n, d); gate < LSTM_GATES; gate++)
+    gates[count++] = rounded_products(n, file_gates[gate]);
+  inputs[CELL_SEQUENCE] = emit_concat(n->e, gates, count, -1, NEW);
+  inputs[CELL_WEIGHTS] = emit_binary(n->e, BINARY_MUL, bias, emit_scalar(n->e, bias, 0), NEW);
+  inputs[CELL_PEEPHOLE] = ULNA_NONE; /* LiteRT ignores it */
+}
+
+static void set_real_biases(tflite_node *n, const direction *d, ulna_id *inputs) {
+  bool normalizes = inputs[CELL_NORM] != ULNA_NONE;
+  int weights = normalizes ? NORM_WEIGHTS : INPUT_WEIGHTS, count = 0;
+  float step = normalizes ? 1.0F / (1 << FIXED_NORM_BITS) : first_scale(n, input_id(n, 0));
+  ulna_id biases[LSTM_GATES];
+  for (int gate = !has_input_gate(n, d); gate < LSTM_GATES; gate++)
+    biases[count++] =
+        real_bias(n, GATE_BIASES + file_gates[gate], weights + file_gates[gate], step);
+  inputs[CELL_BIAS] = emit_concat(n->e, biases, count, 0, NEW);
+  float unprojected = n->intermediate_count == LSTM_GATES + 1
+                          ? first_scale(n, n->intermediates[LSTM_GATES])
+                          : 0x1p-15F;
+  inputs[CELL_PROJECTION_BIAS] = real_bias(n, PROJECTION_BIAS, PROJECTION_WEIGHTS, unprojected);
+}
+
 /* The forms that QuantizedLstm lacks: int16 activations, or 8-bit products in a single step. Their
  * states are rounded at the end of a run. */
 static ulna_id emit_lstm_in_float(tflite_node *n, const direction *d, ulna_id *inputs,
                                   ulna_id input_weights) {
   emitter *e = n->e;
-  bool narrow = n->intermediate_count == NARROW_INTERMEDIATES,
-       normalizes = inputs[CELL_NORM] != ULNA_NONE;
-  ulna_id biases[LSTM_GATES], products[LSTM_GATES], outputs[] = {NEW, NEW, NEW};
-  ulna_id hidden = inputs[CELL_HIDDEN], state = inputs[CELL_STATE];
-  int count = 0;
-  for (int gate = !has_input_gate(n, d); gate < LSTM_GATES; gate++, count++) {
-    int index = file_gates[gate];
-    biases[count] =
-        real_bias(n, GATE_BIASES + index, (normalizes ? NORM_WEIGHTS : INPUT_WEIGHTS) + index,
-                  normalizes ? 1.0F / (1 << FIXED_NORM_BITS) : first_scale(n, input_id(n, 0)));
-    if (narrow) products[count] = rounded_products(n, index);
-  }
-  inputs[CELL_BIAS] = emit_concat(e, biases, count, 0, NEW);
-  float unprojected = n->intermediate_count == LSTM_GATES + 1
-                          ? first_scale(n, n->intermediates[LSTM_GATES])
-                          : 0x1p-15F;
-  inputs[CELL_PROJECTION_BIAS] = real_bias(n, PROJECTION_BIAS, PROJECTION_WEIGHTS, unprojected);
+  ulna_id hidden = inputs[CELL_HIDDEN], state = inputs[CELL_STATE], outputs[] = {NEW, NEW, NEW};
+  if (hidden == ULNA_NONE || state == ULNA_NONE) return emit_fail(e, bad_model("it lacks a state"));
+  set_real_biases(n, d, inputs);
   inputs[CELL_HIDDEN] = real_values(n, hidden);
   inputs[CELL_STATE] = real_values(n, state);
-  if (narrow) {
-    inputs[CELL_SEQUENCE] = emit_concat(e, products, count, -1, NEW);
-    /* The gates already hold the state's product, so the cell's own is by a diagonal of zeros. */
-    ulna_id zero = emit_scalar(e, inputs[CELL_BIAS], 0);
-    inputs[CELL_WEIGHTS] = emit_binary(e, BINARY_MUL, inputs[CELL_BIAS], zero, NEW);
-    inputs[CELL_PEEPHOLE] = ULNA_NONE; /* LiteRT ignores it */
+  if (n->intermediate_count == NARROW_INTERMEDIATES) {
+    set_rounded_gates(n, d, inputs);
   } else {
     ulna_id x = real_values(n, input_id(n, 0));
     inputs[CELL_SEQUENCE] = multiply(n, x, real_values(n, input_weights), ULNA_NONE, NEW);

@@ -42,7 +42,7 @@ static void pack_vector(const gemm_kernels *kernels, const cell_matrix *m, const
 
 void *cell_store_take(cell_store *store, size_t size) {
   char *taken = store->memory ? store->memory + store->size : NULL;
-  store->size = size_add(store->size, size_multiply(divide_up(size, CACHE_LINE), CACHE_LINE));
+  store->size = size_add(store->size, size_add(size, -size % CACHE_LINE));
   return taken;
 }
 
