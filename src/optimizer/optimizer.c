@@ -20,7 +20,8 @@ static const pass quantized_passes[] = {
 };
 
 static const pass structure_passes[] = {
-    {RULES(refresh_shapes, fold_constants, drop_broadcast, name_function, bound_as_clamp, TIDYING),
+    {RULES(refresh_shapes, fold_constants, drop_broadcast, unflatten_softmax, name_function,
+           bound_as_clamp, TIDYING),
      start_duplicates},
     {RULES(recognize_activation, recognize_norm, recognize_attention, recognize_shuffle,
            recognize_dilation, recognize_update, bind_constants)},

@@ -31,7 +31,7 @@ void study_layout(rewriter *r);
 /* transposes.c */
 rule merge_transposes, transpose_as_reshape, transpose_into_mat_mul, recognize_shuffle;
 /* reshapes.c */
-rule merge_reshapes, delay_reshape;
+rule merge_reshapes, delay_reshape, unflatten_softmax;
 /* windows.c */
 rule fuse_pad, recognize_dilation;
 /* clamps.c */

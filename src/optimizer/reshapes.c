@@ -45,3 +45,22 @@ bool delay_reshape(rewriter *r, const layer *l) {
   }
   return false;
 }
+
+/* Before opset 13, ONNX's Softmax flattens its input and restores the shape afterwards. That would
+ * hide an attention whose shapes are open. */
+bool unflatten_softmax(rewriter *r, const layer *l) {
+  if (l->kind != LAYER_RESHAPE) return false;
+  const layer *softmax = made_by(r, l->inputs[0], LAYER_SOFTMAX);
+  const layer *flatten = made_by(r, operand(softmax, 0), LAYER_FLATTEN);
+  ulna_id x = operand(flatten, 0);
+  if (!flatten || operand(made_by(r, operand(l, 1), LAYER_SHAPE), 0) != x ||
+      !read_once(r, result(softmax)))
+    return false;
+  int rank = rank_of(r, x), cut = flatten->params.flatten.axis, axis = softmax->params.softmax.axis;
+  if (rank < 1 || (cut != -1 && cut != rank - 1) || (axis != -1 && axis != 1)) return false;
+  layer *d = draft(r, softmax);
+  if (!d) return false;
+  d->inputs[0] = x;
+  d->params.softmax.axis = -1;
+  return replace(r, l, emit_draft(r, d, result(l)));
+}

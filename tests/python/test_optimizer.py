@@ -678,3 +678,11 @@ def test_scales_for_each_channel_become_elementwise_layers(axis):
 
     layers = optimized(define, reals, ((3, 3, 40), "int8", scales), tolerance=0)
     assert {layer.backend for layer in layers} == {"CpuAcc"}
+
+
+@pytest.mark.parametrize("axis", [1, 2])
+def test_a_flatten_around_a_softmax_of_the_last_axis_goes(axis):
+    def define(net, x):
+        return net.reshape(net.softmax(net.flatten(x, axis=axis)), net.shape(x))
+
+    assert (names(define, ((None, None, None), "float32")) == "Softmax") == (axis == 2)
