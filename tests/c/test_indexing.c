@@ -41,6 +41,23 @@ static void gathers(void **state) {
   }
 }
 
+/* A 4-bit embedding table, with rows that are whole bytes or not. */
+static void narrow_embeddings(void **state) {
+  (void)state;
+  for (int seed = 0; seed < test_rounds(40); seed++) {
+    test_net *net = net_create(seed);
+    ulna_tensor table = net_quantized(net, seed % 2 ? ULNA_INT4 : ULNA_UINT4,
+                                      SHAPE(9, any_width(net)), 0.3F, seed % 5);
+    ulna_id ids = indices(net, SHAPE(NET_ONE_OF(net, 1, 3, 200)), -9, 8);
+    ulna_id rows = NET_LAYER(net, "Gather", READS(net_input(net, table), ids));
+    net_output(net,
+               NET_LAYER(net, "Cast", READS(rows), GIVES(plain_tensor(any_type(net), NO_SHAPE))));
+    net_output(net,
+               NET_LAYER(net, "Convert", READS(rows), GIVES(plain_tensor(ULNA_FLOAT32, NO_SHAPE))));
+    net_check(net, 0);
+  }
+}
+
 static void scatters(void **state) {
   (void)state;
   for (int seed = 0; seed < test_rounds(80); seed++) {
@@ -146,6 +163,7 @@ static void top_k(void **state) {
 
 int main(void) {
   const struct CMUnitTest tests[] = {cmocka_unit_test(gathers),
+                                     cmocka_unit_test(narrow_embeddings),
                                      cmocka_unit_test(scatters),
                                      cmocka_unit_test(patterned_indices),
                                      cmocka_unit_test(chains_of_updates),

@@ -3,6 +3,7 @@
 #include "layers/elementwise.h"
 #include "backends/cpu_acc/copy.h"
 #include "backends/cpu_acc/group.h"
+#include "backends/cpu_acc/nibbles.h"
 #include "backends/cpu_acc/rows.h"
 
 /* From this size on, a pass over memory costs more than a step of its own does. */
@@ -244,10 +245,18 @@ static ulna_status plan_elementwise(planner *p, const layer_call *call, const vo
   return plan_group(&g);
 }
 
+static const char *recoding_declines(const layer_call *call) {
+  return widens_nibbles(call) ? NULL : lower_declines(call);
+}
+
+static ulna_status plan_recoding(planner *p, const layer_call *call, const void *packed) {
+  return widens_nibbles(call) ? plan_nibbles(p, call) : plan_elementwise(p, call, packed);
+}
+
 const acc_layer acc_elementwise_layers[] = {{LAYER_UNARY, plan_elementwise, lower_declines},
                                             {LAYER_BINARY, plan_elementwise, lower_declines},
                                             {LAYER_SELECT, plan_elementwise, lower_declines},
-                                            {LAYER_CONVERT, plan_elementwise, lower_declines},
-                                            {LAYER_CAST, plan_elementwise, lower_declines},
+                                            {LAYER_CONVERT, plan_recoding, recoding_declines},
+                                            {LAYER_CAST, plan_recoding, recoding_declines},
                                             {LAYER_FAKE_QUANTIZE, plan_elementwise, lower_declines},
                                             {0}};

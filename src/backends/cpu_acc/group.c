@@ -1,6 +1,8 @@
 /* Collecting elementwise layers into a group. */
 #include "backends/cpu_acc/group.h"
 
+#include "backends/cpu_acc/nibbles.h"
+
 void group_start(group *g, planner *p, const ulna_shape *shape) {
   g->planner = p;
   g->shape = shape;
@@ -31,7 +33,7 @@ const layer *group_candidate(const group *g, size_t position) {
   const layer *l = &part->network->layers.items[position];
   if (!lower_operand_count(l) || g->planner->absorber[position - part->first]) return NULL;
   layer_call call = schedule_call(g->planner->s, l);
-  return lower_may_divide_by_zero(&call) ? NULL : l;
+  return lower_may_divide_by_zero(&call) || widens_nibbles(&call) ? NULL : l;
 }
 
 static int64_t dim_from_end(const ulna_shape *shape, int back) {

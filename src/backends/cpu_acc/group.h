@@ -30,7 +30,7 @@ group_tensor *group_find(group *g, ulna_id id);
 /* Finds a tensor, or adds it as one to read. */
 group_tensor *group_read(group *g, ulna_id id);
 
-/* The layer at this position in the network, if it is elementwise, cannot fail, and nothing has
+/* The layer at this position in the network, if it can join any group and nothing has
  * absorbed it. */
 const layer *group_candidate(const group *g, size_t position);
 /* True if the layer's output has the group's shape, but for leading ones, and there is room. */

@@ -12,6 +12,9 @@
 
 static size_t element_size(const layer_call *call) { return type_size(output_of(call, 0)->type); }
 
+/* Gathers move 4-bit elements in pairs. */
+static size_t gathered_size(const layer_call *call) { return MAX(element_size(call), 1); }
+
 /* 4-bit elements and unusual index types are left to the reference. */
 static bool is_common(const layer_call *call, int indices) {
   return element_size(call) && has_common_indices(input_of(call, indices));
@@ -69,7 +72,7 @@ static void gather_task(const void *args, size_t task, void *scratch) {
 }
 
 static gather_args gather_of(planner *p, const layer_call *call, const lookup *l) {
-  size_t total = l->batches * l->outer * l->count, size = l->inner * element_size(call);
+  size_t total = l->batches * l->outer * l->count, size = l->inner * gathered_size(call);
   size_t tasks =
       schedule_tasks(p->s, (double)total * (ROW_NS + (double)size / BYTES_PER_NS), total);
   return (gather_args){
@@ -91,8 +94,8 @@ static bool gather_by_copy(planner *p, const layer_call *call, const lookup *l,
                 (int64_t)(l->count * l->inner));
   buffer_id to = call->layer->outputs[0], from = call->layer->inputs[0];
   if (copy_simplify(&c) && copy_is_span(&c))
-    schedule_view(p->s, to, from, (size_t)c.from * element_size(call));
-  else plan_copy(p, to, from, element_size(call), c);
+    schedule_view(p->s, to, from, (size_t)c.from * gathered_size(call));
+  else plan_copy(p, to, from, gathered_size(call), c);
   return true;
 }
 
@@ -133,8 +136,10 @@ static void add_pick(planner *p, const layer_call *call, const lookup *l) {
 }
 
 static ulna_status plan_gather(planner *p, const layer_call *call, const void *packed) {
-  if (!is_common(call, 1)) return plan_reference(p, call, packed);
   lookup l = lookup_of(call);
+  if (!has_common_indices(input_of(call, 1)) || (!element_size(call) && l.inner % 2))
+    return plan_reference(p, call, packed);
+  if (!element_size(call)) l.inner /= 2;
   if (l.depth == 1 && l.batches * l.outer * l.count == 1 && !input_of(call, 1)->data)
     add_pick(p, call, &l);
   else add_gather(p, call, &l, plan_lookup_rows(p, call->layer->inputs[1], &l));
