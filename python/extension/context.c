@@ -103,8 +103,10 @@ static void release_inputs(call *c) {
 static bool has_dtype(const context *self, PyObject *array, PyObject *wanted) {
   if (!PyObject_TypeCheck(array, (PyTypeObject *)self->ndarray)) return false;
   PyObject *dtype = PyObject_GetAttr(array, self->dtype_name);
+  /* An array that was unpickled, as from another process, has a dtype object of its own. */
+  bool equal = dtype && wanted && PyObject_RichCompareBool(dtype, wanted, Py_EQ) == 1;
   Py_XDECREF(dtype);
-  return dtype == wanted;
+  return equal;
 }
 
 /* False, perhaps with no exception, unless every array can be bound as it is. */

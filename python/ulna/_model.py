@@ -60,7 +60,7 @@ class Port(Spec):
             raise LimitError(f"input '{self.name}' has rank {array.ndim}; the limit is {_MAX_RANK}")
         if not (array.flags.c_contiguous and array.dtype.isnative and _is_aligned(array)):
             array = array.astype(dtype, order="C")
-        return array if array.dtype is dtype else array.view(dtype)
+        return array
 
 
 def _adapt(array: Array, dtype: np.dtype[Any]) -> Array:

@@ -1,6 +1,7 @@
 """The Python package: running, building, inspecting, and its errors."""
 
 import gc
+import pickle
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -69,6 +70,7 @@ def test_ready_arrays_are_bound_as_they_are(subtract, monkeypatch):
     assert np.array_equal(subtract.run({"b:0": B, "a": A}), [A - B])
     assert np.array_equal(subtract.run(signature="main", **{"b:0": B}, a=A), [A - B])
     assert np.array_equal(subtract.run(A, B, signature=0), [A - B])
+    assert np.array_equal(subtract.run(*pickle.loads(pickle.dumps((A, B)))), [A - B])
     assert sys.getrefcount(A) == references
 
 
