@@ -29,7 +29,8 @@ typedef struct compile_request {
    * reader is left its data goes away, and plans see the tensor without data. */
   void (*consumed)(void *user, ulna_id constant);
   void *user;
-  const void **memos; /* the backend's own to set: a slot for each tensor, while it compiles */
+  const void *earlier; /* what this backend compiled for the network's last partition, or NULL */
+  const void **memos;  /* the backend's own to set: a slot for each tensor, while it compiles */
 } compile_request;
 
 typedef struct backend {

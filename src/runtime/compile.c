@@ -86,6 +86,12 @@ static const backend *backend_of(const compiler *c, const layer *l) {
   return c->backends->items[i];
 }
 
+static const void *last_compiled(const segment *seg, const compiled_part *part) {
+  for (const compiled_part *before = part; before > seg->parts.items;)
+    if ((--before)->backend == part->backend) return before->compiled;
+  return NULL;
+}
+
 static ulna_status compile_segment(compiler *c, segment *seg, const tensor *network_hints) {
   const network *net = &seg->net;
   region *r = &c->model->packed;
@@ -106,7 +112,9 @@ static ulna_status compile_segment(compiler *c, segment *seg, const tensor *netw
                                .isa = c->model->runtime->isa,
                                .pool = c->pool,
                                .consumed = consumed,
-                               .user = c};
+                               .user = c,
+                               .earlier = last_compiled(seg, part)};
+
     if (part->backend->compile) TRY(part->backend->compile(&request, &part->compiled));
   }
   return NULL;

@@ -14,7 +14,8 @@ static ulna_shape random_shape(test_net *net) {
   ulna_shape shape = {.rank = (int)net_pick(net, 0, 5)};
   int64_t room = NET_ONE_OF(net, 40, 300, 6000);
   for (int axis = shape.rank - 1; axis >= 0; axis--) {
-    shape.dims[axis] = MIN(NET_ONE_OF(net, 1, 2, 3, 7, 16, 24, 40, 64, 131, 1500), room);
+    int64_t size = NET_ONE_OF(net, 1, 2, 3, 7, 16, 24, 40, 64, 131, 1500);
+    shape.dims[axis] = MIN(size, room);
     room /= shape.dims[axis];
   }
   return shape;

@@ -10,8 +10,7 @@ typedef struct planner {
   size_t position;        /* of the layer being planned, among the network's layers */
   void *const *packed;    /* for each of the partition's layers */
   const layer **absorber; /* likewise: the earlier layer whose steps do its work, or NULL */
-  const int32_t *maker;   /* for each tensor, the position of its layer in this partition, or -1 */
-  const int32_t *first_reader;
+  const struct tensor_index *index;
   const struct rounded_input *rounded; /* see products/rounding.c */
 } planner;
 
@@ -33,7 +32,11 @@ extern const acc_layer acc_elementwise_layers[], acc_indexing_layers[], acc_move
 
 /* ---- Fusing ---- */
 
-/* The first layer of this partition to read the tensor, if that is not absorbed; else NULL. */
+/* The layer that makes the tensor, if it is in this partition; else NULL. */
+const layer *planner_maker(const planner *p, ulna_id id);
+/* The layer whose steps do this one's work, or NULL. */
+const layer *planner_absorber(const planner *p, const layer *l);
+/* The first layer to read the tensor, if it is in this partition and not absorbed; else NULL. */
 const layer *planner_first_reader(const planner *p, ulna_id id);
 /* The same, but only if nothing else reads the tensor, so that it need not be stored. */
 const layer *planner_only_reader(const planner *p, ulna_id id);

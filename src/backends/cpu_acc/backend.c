@@ -2,11 +2,17 @@
 #include "backends/cpu_acc/acc.h"
 #include "backends/cpu_acc/reduction/attention.h"
 
+/* What a network's partitions share. Both lists give a layer's position for each tensor, or -1. */
+typedef struct tensor_index {
+  int32_t *maker, *first_reader;
+  const void **memos;
+} tensor_index;
+
 typedef struct compiled_partition {
   isa isa;
   const acc_layer **rows;
   void **packed;
-  int32_t *maker, *first_reader;
+  tensor_index index;
 } compiled_partition;
 
 static const acc_layer *find_row(layer_kind kind) {
@@ -34,16 +40,20 @@ static ulna_type byte_type(isa level) {
 #endif
 }
 
-static void index_tensors(const partition *part, compiled_partition *c) {
-  const network *net = part->network;
-  for (size_t i = 0; i < net->tensors.count; i++) c->maker[i] = c->first_reader[i] = -1;
-  for (size_t at = part->end; at-- > part->first;) {
+static ulna_status index_tensors(const network *net, region *r, tensor_index *index) {
+  size_t count = net->tensors.count;
+  *index = (tensor_index){REGION_NEW(r, int32_t, count), REGION_NEW(r, int32_t, count),
+                          REGION_NEW(r, const void *, count)};
+  if (!index->maker || !index->first_reader || !index->memos) return out_of_memory();
+  for (size_t i = 0; i < count; i++) index->maker[i] = index->first_reader[i] = -1;
+  for (size_t at = net->layers.count; at-- > 0;) {
     const layer *l = &net->layers.items[at];
     for (int i = 0; i < l->input_count; i++)
-      if (l->inputs[i] != ULNA_NONE) c->first_reader[l->inputs[i]] = (int32_t)at;
+      if (l->inputs[i] != ULNA_NONE) index->first_reader[l->inputs[i]] = (int32_t)at;
     for (int i = 0; i < l->output_count; i++)
-      if (l->outputs[i] != ULNA_NONE) c->maker[l->outputs[i]] = (int32_t)at;
+      if (l->outputs[i] != ULNA_NONE) index->maker[l->outputs[i]] = (int32_t)at;
   }
+  return NULL;
 }
 
 /* Packed weights that share one block get huge pages, which makes loading several times faster. */
@@ -69,13 +79,13 @@ static ulna_status compile(const compile_request *request, void **compiled) {
   size_t count = part->end - part->first;
   compiled_partition *c = REGION_NEW(r, compiled_partition, 1);
   if (!c) return out_of_memory();
-  *c = (compiled_partition){
-      request->isa, REGION_NEW(r, const acc_layer *, count), REGION_NEW(r, void *, count),
-      REGION_NEW(r, int32_t, net->tensors.count), REGION_NEW(r, int32_t, net->tensors.count)};
-  if (!c->rows || !c->packed || !c->maker || !c->first_reader) return out_of_memory();
+  *c = (compiled_partition){request->isa, REGION_NEW(r, const acc_layer *, count),
+                            REGION_NEW(r, void *, count)};
+  if (!c->rows || !c->packed) return out_of_memory();
+  if (request->earlier) c->index = ((const compiled_partition *)request->earlier)->index;
+  else TRY(index_tensors(net, r, &c->index));
   compile_request own = *request;
-  if (!(own.memos = REGION_NEW(r, const void *, net->tensors.count))) return out_of_memory();
-  index_tensors(part, c);
+  own.memos = c->index.memos;
   if (!region_reserve(r, packed_size_guess(request))) return out_of_memory();
   for (size_t i = 0; i < count; i++) {
     const layer *l = &net->layers.items[part->first + i];
@@ -90,9 +100,13 @@ static ulna_status compile(const compile_request *request, void **compiled) {
 
 static ulna_status plan(const partition *part, const void *compiled, schedule *s) {
   const compiled_partition *c = compiled;
-  planner p = {s,           part,           c->isa,
-               part->first, c->packed,      SCHEDULE_NEW(s, const layer *, part->end - part->first),
-               c->maker,    c->first_reader};
+  planner p = {.s = s,
+               .partition = part,
+               .isa = c->isa,
+               .position = part->first,
+               .packed = c->packed,
+               .absorber = SCHEDULE_NEW(s, const layer *, part->end - part->first),
+               .index = &c->index};
   if (!p.absorber) return out_of_memory();
   for (; p.position < part->end; p.position++) {
     size_t i = p.position - part->first;
@@ -113,10 +127,25 @@ static size_t index_of(const planner *p, const layer *l) {
   return (size_t)(l - p->partition->network->layers.items) - p->partition->first;
 }
 
+/* NULL if the position is outside the partition. */
+static const layer *layer_at(const planner *p, int32_t position) {
+  const partition *part = p->partition;
+  return position >= (int32_t)part->first && position < (int32_t)part->end
+             ? &part->network->layers.items[position]
+             : NULL;
+}
+
+const layer *planner_maker(const planner *p, ulna_id id) {
+  return layer_at(p, p->index->maker[id]);
+}
+
+const layer *planner_absorber(const planner *p, const layer *l) {
+  return p->absorber[index_of(p, l)];
+}
+
 const layer *planner_first_reader(const planner *p, ulna_id id) {
-  if (p->first_reader[id] < 0) return NULL;
-  const layer *l = &p->partition->network->layers.items[p->first_reader[id]];
-  return p->absorber[index_of(p, l)] ? NULL : l;
+  const layer *l = layer_at(p, p->index->first_reader[id]);
+  return l && !planner_absorber(p, l) ? l : NULL;
 }
 
 const layer *planner_only_reader(const planner *p, ulna_id id) {
@@ -124,10 +153,10 @@ const layer *planner_only_reader(const planner *p, ulna_id id) {
 }
 
 bool planner_is_ready(const planner *p, ulna_id id) {
-  if (p->maker[id] < 0) return true;
-  const layer *absorber = p->absorber[(size_t)p->maker[id] - p->partition->first];
-  const layer *layers = p->partition->network->layers.items;
-  return (absorber ? absorber : &layers[p->maker[id]]) < &layers[p->position];
+  const layer *maker = planner_maker(p, id);
+  if (!maker) return true;
+  const layer *absorber = planner_absorber(p, maker);
+  return (absorber ? absorber : maker) < &p->partition->network->layers.items[p->position];
 }
 
 void planner_absorb(planner *p, const layer *l) {

@@ -207,7 +207,7 @@ static operand_survey survey(group *g, const layer *l) {
     const group_tensor *known = group_find(g, id);
     found.shared |= known && !p->s->tensors[id].data;
     found.available &= known || planner_is_ready(p, id) ||
-                       p->absorber[(size_t)p->maker[id] - p->partition->first] == g->members[0];
+                       planner_absorber(p, planner_maker(p, id)) == g->members[0];
   }
   return found;
 }

@@ -29,8 +29,9 @@ static void plan_whole_output(planner *p, const layer_call *call, buffer_id from
 
 /* True if only this layer reads the tensor, and its maker shares that memory with nothing else. */
 static bool may_overwrite(const planner *p, ulna_id id) {
-  if (p->maker[id] < 0 || p->partition->readers[id] != 1) return false;
-  switch (p->partition->network->layers.items[p->maker[id]].kind) {
+  const layer *maker = planner_maker(p, id);
+  if (!maker || p->partition->readers[id] != 1) return false;
+  switch (maker->kind) {
   case LAYER_FILL: return ulna_tensor_count(&p->s->tensors[id]) > 1;
   case LAYER_SCATTER_ND:
   case LAYER_SCATTER_ELEMENTS:

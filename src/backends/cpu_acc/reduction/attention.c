@@ -191,9 +191,9 @@ bool attention_absorbs(planner *p, const layer *transpose) {
 
 /* The Transpose that attention_absorbs left undone for this tensor, or NULL. */
 static const layer *absorbed_maker(const planner *p, ulna_id id) {
-  if (p->maker[id] < 0) return NULL;
-  const layer *maker = &p->partition->network->layers.items[p->maker[id]];
-  bool is_undone = p->absorber[(size_t)p->maker[id] - p->partition->first] == maker;
+  const layer *maker = planner_maker(p, id);
+  if (!maker) return NULL;
+  bool is_undone = planner_absorber(p, maker) == maker;
   return maker->kind == LAYER_TRANSPOSE && is_undone ? maker : NULL;
 }
 
