@@ -31,7 +31,7 @@ group_tensor *group_read(group *g, ulna_id id) {
 const layer *group_candidate(const group *g, size_t position) {
   const partition *part = g->planner->partition;
   const layer *l = &part->network->layers.items[position];
-  if (!lower_operand_count(l) || g->planner->absorber[position - part->first]) return NULL;
+  if (!lower_operand_count(l) || planner_absorber(g->planner, l)) return NULL;
   layer_call call = schedule_call(g->planner->s, l);
   return lower_may_divide_by_zero(&call) || widens_nibbles(&call) ? NULL : l;
 }

@@ -7,8 +7,6 @@
 /* A core issues about two vector multiplies a cycle, at 3 GHz or more. */
 #define MULTIPLY_NS 0.14
 
-static const ptrdiff_t one_run[] = {0};
-
 static reach reach_of(const tap_map *taps, const window_axis *axis, size_t fold, size_t side) {
   size_t stride = taps->stride / fold;
   return (reach){(size_t)axis->input,
@@ -42,7 +40,6 @@ static const ptrdiff_t *tap_offsets(const stage *s, schedule *into) {
   bool depthwise = filter_is_depthwise(f);
   size_t height = l->axes[HEIGHT].taps, across = depthwise ? taps_across(l) : l->runs / height,
          planes = depthwise ? l->channels : 1;
-  if (height * across == 1) return one_run;
   ptrdiff_t *offsets = SCHEDULE_NEW(into, ptrdiff_t, height * across);
   for (size_t x = 0; offsets && x < across; x++) {
     ptrdiff_t along = (ptrdiff_t)(x / planes * l->axes[WIDTH].dilation) * s->pixel +

@@ -27,6 +27,11 @@ static ulna_status pack_now(const compile_request *request, packing job) {
   return NULL;
 }
 
+/* Layouts start as zeros, and a difference in their padding would only cost a copy. */
+static bool same_layout(const filter_layout *a, const filter_layout *b) {
+  return memcmp(a, b, sizeof *a) == 0; /* NOLINT(bugprone-suspicious-memory-comparison) */
+}
+
 ulna_status pack_constants(const compile_request *request, const layer_call *call, void **packed) {
   const tensor *weights = input_of(call, 1), *bias = input_of(call, 2);
   if (!weights->data || !ulna_tensor_count(weights) || (bias && !bias->data)) return NULL;
@@ -40,8 +45,7 @@ ulna_status pack_constants(const compile_request *request, const layer_call *cal
    * headers. */
   const void **memo = &request->memos[call->layer->inputs[1]];
   const filter *earlier = *memo;
-  bool shared = earlier && !filter_is_depthwise(f) &&
-                memcmp(&earlier->layout, &f->layout, sizeof f->layout) == 0;
+  bool shared = earlier && !filter_is_depthwise(f) && same_layout(&earlier->layout, &f->layout);
   f->weights = shared ? earlier->weights : region_data(request->region, f->weights_size);
   f->headers = region_data(request->region, f->headers_size);
   if (!f->weights || !f->headers) return out_of_memory();
