@@ -35,6 +35,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64)$")
   ulna_kernels(avxvnni "${dot_kernels}" -DKERNEL_AVX2 -DKERNEL_DOT ${avx2} -mavxvnni)
   ulna_kernels(avx512 "${vector_kernels};${dot_kernels}" -DKERNEL_AVX512 -DKERNEL_DOT ${avx2}
                -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni)
+  target_compile_options(ulna_avx512 PRIVATE $<$<CONFIG:Debug>:-O1>) # GCC 12 crashes at -O0
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
   ulna_kernels(neon "${vector_kernels};${dot_kernels}" -DKERNEL_NEON)
   ulna_kernels(dotprod "${dot_kernels}" -DKERNEL_NEON -DKERNEL_DOT -march=armv8.2-a+dotprod)

@@ -14,6 +14,8 @@ from support import ROOT, SCALE, model_inputs, model_names, relative_rms
 CPUS = os.environ.get("ULNA_ARM_CPUS", "").split()
 ARM32_CPU = "cortex-a7"
 LARGEST_MODEL = 5e6 * SCALE
+# copy_kernels.word_pattern, since byte_pattern already rearranges a whole Neon vector.
+NEEDLESS = {"copy_kernels": {40}}
 
 pytestmark = pytest.mark.skipif(not CPUS, reason="ULNA_ARM_CPUS names no CPU")
 
@@ -76,4 +78,4 @@ def test_every_x86_kernel_has_an_arm_form(x86, arm):
     wanted, found = kernel_tables("build", x86), kernel_tables("build-arm", arm)
     assert wanted["gemm_kernels"]
     for name, entries in wanted.items():
-        assert entries <= found[name], name
+        assert entries - NEEDLESS.get(name, set()) <= found[name], name

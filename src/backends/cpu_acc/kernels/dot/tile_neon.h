@@ -78,14 +78,10 @@ KERNEL_INLINE void multiply_lanes(tile t, size_t steps, const ptrdiff_t *inputs,
   }
 }
 
+#if defined(KERNEL_I8MM)
 /* smmla takes two steps of two rows and two columns, and keeps their sums as a square in one
  * vector. Runs shorter than this do not pay for rearranging the sums. */
 #define FEWEST_SQUARE_STEPS 12
-#if defined(KERNEL_I8MM)
-#define HAS_I8MM true
-#else
-#define HAS_I8MM false
-#endif
 
 KERNEL_INLINE vi first_halves(vi a, vi b) { return (vi)vzip1q_s64((int64x2_t)a, (int64x2_t)b); }
 KERNEL_INLINE vi second_halves(vi a, vi b) { return (vi)vzip2q_s64((int64x2_t)a, (int64x2_t)b); }
@@ -137,22 +133,30 @@ KERNEL_INLINE void multiply_squares(tile t, size_t steps, const ptrdiff_t *input
   }
 }
 
-KERNEL_INLINE bool takes_squares(tile t) {
-  return HAS_I8MM && t.format == WORD_QUAD && t.rows % 2 == 0;
-}
+KERNEL_INLINE bool takes_squares(tile t) { return t.format == WORD_QUAD && t.rows % 2 == 0; }
+#endif
 
 KERNEL_INLINE void multiply_steps(tile t, size_t steps, const ptrdiff_t *inputs, const char *words,
                                   const char *weights, tile_sums *sums) {
-  if (takes_squares(t)) multiply_squares(t, steps, inputs, words, weights, sums);
-  else multiply_lanes(t, steps, inputs, words, weights, sums);
+#if defined(KERNEL_I8MM)
+  if (takes_squares(t)) {
+    multiply_squares(t, steps, inputs, words, weights, sums);
+    return;
+  }
+#endif
+  multiply_lanes(t, steps, inputs, words, weights, sums);
 }
 
 /* Takes each run `stride` steps at a time and the rest singly, so it reads nothing past the run. */
 KERNEL_INLINE void multiply_runs(tile t, const gemm_call *g, const ptrdiff_t *inputs,
                                  const char *weights, tile_sums *sums) {
-  bool squares = takes_squares(t);
-  size_t stride = squares ? 2 : LANES, row_size = t.vectors * VEC_BYTES;
-  if (squares) swap_squares(t, sums);
+  size_t stride = LANES, row_size = t.vectors * VEC_BYTES;
+#if defined(KERNEL_I8MM)
+  if (takes_squares(t)) {
+    stride = 2;
+    swap_squares(t, sums);
+  }
+#endif
   const ptrdiff_t *offset = g->offsets;
   do {
     const char *word = g->input.data + *offset, *end = word + 4 * g->steps;
@@ -162,5 +166,7 @@ KERNEL_INLINE void multiply_runs(tile t, const gemm_call *g, const ptrdiff_t *in
     for (; word != end; word += 4, weights += row_size)
       multiply_steps(t, 1, inputs, word, weights, sums);
   } while (++offset != g->offsets + g->runs);
-  if (squares) swap_squares(t, sums);
+#if defined(KERNEL_I8MM)
+  if (takes_squares(t)) swap_squares(t, sums);
+#endif
 }
