@@ -35,11 +35,12 @@ static ulna_id step_back(const rewriter *r, const layer *l, int64_t *index) {
     }
     return ULNA_NONE;
   case LAYER_GATHER:
-    if (!constant_ints(r, l->inputs[1], &list)) return ULNA_NONE;
+    if (length == ULNA_OPEN || !constant_ints(r, l->inputs[1], &list)) return ULNA_NONE;
     *index = list.values[*index] + (list.values[*index] < 0 ? length : 0);
     return l->inputs[0];
   case LAYER_SLICE:
-    if (!constant_ints(r, l->inputs[1], &list) || list.count != 1 || list.values[0] > length ||
+    if (length == ULNA_OPEN || !constant_ints(r, l->inputs[1], &list) || list.count != 1 ||
+        list.values[0] > length ||
         (operand(l, 4) != ULNA_NONE &&
          !(constant_ints(r, l->inputs[4], &steps) && steps.values[0] == 1)))
       return ULNA_NONE;

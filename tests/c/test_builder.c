@@ -47,6 +47,17 @@ static void unusable_quantisation_is_refused(rig *r) {
   assert_error(ulna_network_add_input(r->net, &wide, &x), ULNA_ERROR_MODEL, "zero point 0");
 }
 
+static void a_denormal_scale_saturates(rig *r) {
+  ulna_id x = input(r, r->net, ULNA_FLOAT32, SHAPE(2));
+  tensor tiny = {.type = ULNA_INT16, .quantization = {1, (float[]){1e-42F}, (int32_t[]){-1}}};
+  ulna_id y = ADD(r, r->net, "Convert", READS(x), .outputs = &tiny, .output_count = 1);
+  SET_OUTPUTS(r, r->net, y);
+  start(r);
+  feed(r, 0, FLOATS(1, -1));
+  run(r);
+  check_output(r, 0, LIST_OF(int16_t, INT16_MAX, INT16_MIN));
+}
+
 static void the_spare_half_of_a_byte_is_zero(rig *r) {
   ulna_id x = input(r, r->net, ULNA_FLOAT32, SHAPE(3));
   ulna_id y = ADD(r, r->net, "Cast", READS(x), GIVES({.type = ULNA_UINT4}));
@@ -239,6 +250,7 @@ int main(void) {
   const struct CMUnitTest tests[] = {
       SCENARIO(a_refused_layer_changes_nothing),
       SCENARIO(unusable_quantisation_is_refused),
+      SCENARIO(a_denormal_scale_saturates),
       SCENARIO(the_spare_half_of_a_byte_is_zero),
       FAILING_SCENARIO(channels_first_takes_weights_that_way_too),
       FAILING_SCENARIO(inner_tensors_become_inputs_and_outputs),

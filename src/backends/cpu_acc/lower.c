@@ -434,6 +434,7 @@ static const char *declines_tensor(const layer_call *call, const tensor *t, bool
     return "it does not compute in float64";
   if (kind == LAYER_CAST) return NULL;
   if (t->quantization.count > 1) return "its elementwise kernels take one scale for each tensor";
+  if (is_output && !isnormal(scale_of(t, 0))) return "a run flushes its denormal scale to zero";
   bool as_real = is_quantized(t) || (kind == LAYER_CONVERT && !type_is_float(t->type));
   bool decodes = !is_output && t->type == ULNA_INT32 && zero_point_of(t, 0) == 0;
   if (as_real && (t->type == ULNA_BOOL || (size > 2 && !decodes)))
