@@ -313,6 +313,18 @@ static void atrous_windows(void **state) {
   }
 }
 
+/* Such a window would need gigabytes of padding, so CpuRef takes it. */
+static void vast_window(void **state) {
+  (void)state;
+  product_case c = {net_create(0), FLOATS, true};
+  c.net->backends = "CpuAcc,CpuRef";
+  ulna_id x = net_input(c.net, activations(&c, SHAPE(1, 8, 8, 16)));
+  add_param(&c, (ulna_param)ULNA_CHOICE("padding", "same"));
+  add_param(&c, (ulna_param)ULNA_INTS("dilations", 60000, 60000));
+  add_product(&c, "Conv", x, make_weights(&c, SHAPE(16, 3, 3, 16), 0, 16), 16);
+  check_case(&c);
+}
+
 /* Quantised weights that are large enough to stay so. */
 static void compact_weights(void **state) {
   (void)state;
@@ -353,6 +365,7 @@ int main(void) {
       cmocka_unit_test(convolutions),    cmocka_unit_test(transposed_convolutions),
       cmocka_unit_test(matrix_products), cmocka_unit_test(fused_blocks),
       cmocka_unit_test(wide_windows),    cmocka_unit_test(atrous_windows),
-      cmocka_unit_test(compact_weights), cmocka_unit_test(shared_weights)};
+      cmocka_unit_test(vast_window),     cmocka_unit_test(compact_weights),
+      cmocka_unit_test(shared_weights)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -6,6 +6,7 @@
 
 /* Phases multiply the size of the weights. */
 #define MOST_PHASES 4096
+#define MOST_WINDOW_CELLS 0x1p18
 
 static int64_t largest_size(const tensor *t, size_t entry) {
   return MAX(type_max(t->type) - zero_point_of(t, entry),
@@ -105,6 +106,18 @@ static bool has_large_phases(const layer_call *call) {
   return phases > MOST_PHASES;
 }
 
+/* A pipeline's scratch holds a whole window, with the gaps between its taps. */
+static bool has_vast_window(const layer_call *call) {
+  if (call->layer->kind == LAYER_MAT_MUL) return false;
+  const window *w = call->layer->kind == LAYER_CONV ? &call->params->conv.window
+                                                    : &call->params->transposed_conv.window;
+  const ulna_shape *shape = &input_of(call, 1)->shape;
+  double cells = 1;
+  for (int i = 0; i < MIN(shape->rank - 2, MAX_SPATIAL_RANK); i++)
+    cells *= (double)MAX(shape->dims[i + 1] - 1, 0) * w->dilations[i] + 1;
+  return cells > MOST_WINDOW_CELLS;
+}
+
 static bool is_single_or_half(const tensor *t) {
   return t->type == ULNA_FLOAT32 || t->type == ULNA_FLOAT16;
 }
@@ -112,7 +125,8 @@ static bool is_single_or_half(const tensor *t) {
 const char *filter_declines(const layer_call *call) {
   const tensor *input = input_of(call, 0), *weights = input_of(call, 1),
                *output = output_of(call, 0);
-  if (has_large_phases(call)) return "its strides and dilations are too large";
+  if (has_large_phases(call) || has_vast_window(call))
+    return "its strides and dilations are too large";
   if (type_is_float(input->type)) {
     if (!is_single_or_half(input) || !is_single_or_half(output))
       return "it multiplies floats of type float32 and float16";

@@ -29,7 +29,7 @@ static ulna_status pack_now(const compile_request *request, packing job) {
 
 /* Layouts start as zeros, and a difference in their padding would only cost a copy. */
 static bool same_layout(const filter_layout *a, const filter_layout *b) {
-  return memcmp(a, b, sizeof *a) == 0; /* NOLINT(bugprone-suspicious-memory-comparison) */
+  return memcmp((const char *)a, (const char *)b, sizeof *a) == 0;
 }
 
 ulna_status pack_constants(const compile_request *request, const layer_call *call, void **packed) {
