@@ -26,6 +26,10 @@
 #if defined(__SANITIZE_ADDRESS__) /* checks in every unrolled copy take minutes to compile */
 #define KERNEL_INLINE static inline
 #define UNROLLED
+#elif defined(                                                                                     \
+    __clang__) /* given a count, it unrolls before inlining has made the bounds constant */
+#define KERNEL_INLINE static inline __attribute__((always_inline))
+#define UNROLLED _Pragma("clang loop unroll(full)")
 #else
 #define KERNEL_INLINE static inline __attribute__((always_inline))
 #define UNROLLED _Pragma("GCC unroll 32")

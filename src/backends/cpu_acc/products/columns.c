@@ -158,7 +158,7 @@ void write_header(const packer *p, size_t channel, size_t count, const int32_t *
     if (i == 0 || p->weights->quantization.count > 1)
       factor = rounded ? scale_of(p->weights, channel + i) : product_factor(p->call, channel + i);
     to[HEADER_FACTOR * stride] = float_bits(factor);
-    if (kind == FINISH_BYTES) continue;
+    if (kind != FINISH_WIDE && !rounded) continue;
     if (!rounded)
       to[HEADER_THIRD * stride] = (uint32_t)CLAMP(bias >> WIDE_BIAS_SHIFT, INT32_MIN, INT32_MAX);
     to[HEADER_FOURTH * stride] = rounded ? sum : (uint32_t)(bias & ((1 << WIDE_BIAS_SHIFT) - 1));

@@ -60,18 +60,6 @@ KERNEL_INLINE vi header_vector(const gemm_call *g, const pass *p, size_t row, si
   return vi_load(p->header + row * g->header_stride + v * VEC_BYTES);
 }
 
-KERNEL_INLINE vf scale_sums(const gemm_call *g, vi sums, const vi header[4], size_t pixel) {
-  vf value;
-  if (g->encodings) {
-    input_encoding e = g->encodings[g->encoding_per_pixel ? pixel : 0];
-    sums = (vi)((vu)sums - (vu)header[HEADER_FOURTH] * (uint32_t)e.zero_point);
-    value = vf_from_int(sums) * (e.scale * (vf)header[HEADER_FACTOR]) + (vf)header[HEADER_THIRD];
-  } else {
-    value = vf_from_int(sums) * (vf)header[HEADER_FACTOR];
-  }
-  return vf_clamp(value, vf_splat(g->finish->range.min), vf_splat(g->finish->range.max));
-}
-
 /* Steps of the output, as floats that round as the exact value does. */
 KERNEL_INLINE vf widen_sums(const finish *f, vi sums, const vi header[4]) {
   vd exact = __builtin_convertvector(header[HEADER_THIRD], vd) * (1 << WIDE_BIAS_SHIFT) +
@@ -94,26 +82,17 @@ KERNEL_INLINE void store_wide(const finish *f, char *output, vf steps, size_t co
   vb_store_n(output, bytes, 2 * count);
 }
 
-/* The rarer finishes work from memory, so that the tiles stay small. */
-static __attribute__((noinline)) void finish_spilled(const gemm_call *g, const pass *p,
-                                                     const vi *sums, size_t at, size_t rows) {
+/* This finish is rare and long, so it works from memory and the tiles stay small. */
+static __attribute__((noinline)) void finish_wide(const gemm_call *g, const pass *p, const vi *sums,
+                                                  size_t at, size_t rows) {
   const finish *f = g->finish;
-  const batch *b = p->batch;
   size_t vectors = divide_up(p->columns, LANES);
-  rows = MIN(rows, b->count - at);
   for (size_t v = 0; v < vectors; v++) {
-    size_t count = MIN(p->columns - v * LANES, LANES);
-    vi header[4] = {{0}};
-    if (f->kind != FINISH_SUMS) UNROLLED
-      for (size_t i = 0; i < 4; i++) header[i] = header_vector(g, p, i, v);
-    for (size_t r = 0; r < rows; r++) {
-      vi sum = sums[r * vectors + v];
-      char *output = p->output + b->outputs[at + r] + v * LANES * f->element_size;
-      if (f->kind == FINISH_SCALED)
-        vf_store_n(output, scale_sums(g, sum, header, b->first + at + r), count);
-      else if (f->kind == FINISH_WIDE) store_wide(f, output, widen_sums(f, sum, header), count);
-      else vf_store_n(output, (vf)sum, count);
-    }
+    vi header[4];
+    UNROLLED for (size_t i = 0; i < 4; i++) header[i] = header_vector(g, p, i, v);
+    for (size_t r = 0; r < MIN(rows, p->batch->count - at); r++)
+      store_wide(f, p->output + p->batch->outputs[at + r] + v * LANES * f->element_size,
+                 widen_sums(f, sums[r * vectors + v], header), MIN(p->columns - v * LANES, LANES));
   }
 }
 
@@ -154,23 +133,54 @@ KERNEL_INLINE void multiply_step(tile t, const ptrdiff_t *inputs, const char *wo
 }
 #endif
 
+KERNEL_INLINE void store_words(tile t, const pass *p, size_t row, const vf *words) {
+  char *output = p->output + p->batch->outputs[t.at + row];
+  size_t last = t.vectors - 1;
+  UNROLLED for (size_t v = 0; v < last; v++) vf_store(output + v * VEC_BYTES, words[v]);
+  vf_store_n(output + last * VEC_BYTES, words[last], p->columns - last * LANES);
+}
+
+KERNEL_INLINE void store_clamped(tile t, const pass *p, vf low, vf high, size_t row, vf *values) {
+  UNROLLED for (size_t v = 0; v < t.vectors; v++) values[v] = vf_clamp(values[v], low, high);
+  store_words(t, p, row, values);
+}
+
 KERNEL_INLINE void finish_floats(tile t, const gemm_call *g, const pass *p, tile_sums *sums) {
-  const ptrdiff_t *outputs = p->batch->outputs + t.at;
-  size_t last = t.vectors - 1, tail = p->columns - last * LANES;
+  size_t last = t.vectors - 1;
   if (g->addend) {
     UNROLLED for (size_t r = 0; r < t.rows; r++) {
-      const char *addend = g->addend + (p->output - g->output.data) + outputs[r];
+      const char *addend = g->addend + (p->output - g->output.data) + p->batch->outputs[t.at + r];
       UNROLLED for (size_t v = 0; v < last; v++) sums->real[r][v] +=
           vf_load(addend + v * VEC_BYTES);
-      sums->real[r][last] += vf_load_n(addend + last * VEC_BYTES, tail);
+      sums->real[r][last] += vf_load_n(addend + last * VEC_BYTES, p->columns - last * LANES);
     }
   }
   vf low = vf_splat(g->finish->range.min), high = vf_splat(g->finish->range.max);
+  UNROLLED for (size_t r = 0; r < t.rows; r++) store_clamped(t, p, low, high, r, sums->real[r]);
+}
+
+KERNEL_INLINE void finish_sums(tile t, const pass *p, const tile_sums *sums) {
   UNROLLED for (size_t r = 0; r < t.rows; r++) {
-    char *output = p->output + outputs[r];
-    UNROLLED for (size_t v = 0; v < last; v++)
-        vf_store(output + v * VEC_BYTES, vf_clamp(sums->real[r][v], low, high));
-    vf_store_n(output + last * VEC_BYTES, vf_clamp(sums->real[r][last], low, high), tail);
+    vf words[PANEL_VECTORS];
+    UNROLLED for (size_t v = 0; v < t.vectors; v++) words[v] = (vf)sums->integer[r][v];
+    store_words(t, p, r, words);
+  }
+}
+
+KERNEL_INLINE void finish_scaled(tile t, const gemm_call *g, const pass *p, const tile_sums *sums) {
+  static const input_encoding exact = {1, 0};
+  vf low = vf_splat(g->finish->range.min), high = vf_splat(g->finish->range.max);
+  UNROLLED for (size_t r = 0; r < t.rows; r++) {
+    size_t pixel = p->batch->first + MIN(t.at + r, p->batch->count - 1);
+    input_encoding e = g->encodings ? g->encodings[g->encoding_per_pixel ? pixel : 0] : exact;
+    vf values[PANEL_VECTORS];
+    UNROLLED for (size_t v = 0; v < t.vectors; v++) {
+      vu sum = (vu)sums->integer[r][v] -
+               (vu)header_vector(g, p, HEADER_FOURTH, v) * (uint32_t)e.zero_point;
+      values[v] = vf_from_int((vi)sum) * (e.scale * (vf)header_vector(g, p, HEADER_FACTOR, v)) +
+                  (vf)header_vector(g, p, HEADER_THIRD, v);
+    }
+    store_clamped(t, p, low, high, r, values);
   }
 }
 
@@ -222,13 +232,19 @@ KERNEL_INLINE void multiply_tile(tile t, const gemm_call *g, const pass *p,
   if (t.format == WORD_FLOAT) {
     finish_floats(t, g, p, &sums);
   } else if (g->finish->kind == FINISH_BYTES) {
-    finish_bytes(t, g, p, o, &sums);
+    /* Stating the plain case apart takes its test out of the rows. */
+    if (o->plain) finish_bytes(t, g, p, &(bounded_output){.plain = true}, &sums);
+    else finish_bytes(t, g, p, o, &sums);
+  } else if (g->finish->kind == FINISH_SCALED) {
+    finish_scaled(t, g, p, &sums);
+  } else if (g->finish->kind == FINISH_SUMS) {
+    finish_sums(t, p, &sums);
   } else {
     vi spilled[MOST_ROWS * PANEL_VECTORS];
     UNROLLED for (size_t r = 0; r < t.rows; r++) UNROLLED for (size_t v = 0; v < t.vectors; v++)
         spilled[r * t.vectors + v] = sums.integer[r][v];
     pass copy = *p; /* the pass itself stays in registers */
-    finish_spilled(g, &copy, spilled, t.at, t.rows);
+    finish_wide(g, &copy, spilled, t.at, t.rows);
   }
 }
 
