@@ -1,6 +1,7 @@
 """Shows how Ulna's time and memory follow the batch, the pixels, the layers and a busy core."""
 
 import argparse
+import contextlib
 import os
 import resource
 import statistics
@@ -19,6 +20,7 @@ from .worker import Worker
 
 CHANNELS = 32
 EXPANDED = 192
+ROUNDS = 5
 
 
 def blocks(shape: tuple[int, ...], count: int, quantized: bool) -> ulna.Network:
@@ -68,7 +70,7 @@ class Trial:
         self.model = net.build(threads=threads)
         self.model.run(self.input)
         seconds = time.perf_counter() - start
-        return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
+        return seconds, max(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before, 1)
 
     def times(self, seconds: float) -> list[float]:
         return times(lambda: self.model.run(self.input), seconds)
@@ -87,11 +89,13 @@ def growth(quantized: bool, seconds: float) -> Iterator[list[str]]:
         "10 times the pixels": ((1, 250, 400, CHANNELS), 8),
         "10 times the layers": ((1, 100, 100, CHANNELS), 80),
     }
-    figures = {}
-    for name, case in cases.items():
-        with Worker(Trial) as trial:
-            first, memory = trial.call("start", *case, quantized, 1)
-            figures[name] = statistics.median(trial.call("times", seconds)), first, max(memory, 1)
+    with contextlib.ExitStack() as stack:
+        trials = {name: stack.enter_context(Worker(Trial)) for name in cases}
+        starts = {name: trials[name].call("start", *cases[name], quantized, 1) for name in cases}
+        runs: dict[str, list[float]] = {name: [] for name in cases}
+        for name in [*cases] * ROUNDS:
+            runs[name] += trials[name].call("times", seconds / ROUNDS)
+    figures = {name: (statistics.median(runs[name]), *starts[name]) for name in cases}
     base = figures.pop("base")
     for name, each in figures.items():
         ratios = (f"{figure / unit:.1f}" for figure, unit in zip(each, base, strict=True))
