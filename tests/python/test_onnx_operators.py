@@ -325,7 +325,7 @@ def test_the_documented_operators_are_those_of_the_tables():
     sources = (path.read_text() for path in (ROOT / "src/formats/onnx").glob("*.c"))
     tables = (text.partition("const onnx_operator onnx_")[2] for text in sources)
     implemented = [name for table in tables for name in row.findall(table)]
-    page = (ROOT / "docs/onnx.md").read_text()
+    page = (ROOT / "docs/operators.md").read_text()
     documented = [
         prefix + name
         for heading, prefix in (("Default domain", ""), ("com.microsoft", "com.microsoft."))

@@ -307,8 +307,8 @@ def test_the_tables_agree_with_the_schema_and_the_docs():
     del known["CUSTOM"], known["PLACEHOLDER_FOR_GREATER_OP_CODES"]
     assert builtins == known
 
-    page = (ROOT / "docs/tflite.md").read_text()
-    listed = page.split("## Operators")[1].split("\n## ")[0].split("### Not supported")
+    page = (ROOT / "docs/operators.md").read_text()
+    listed = page.split("## TFLite")[1].split("\n## ")[0].split("### Not supported")
     for text, ending in zip(listed, ",}", strict=True):
         cells = " ".join(re.findall(r"^\|[^|]*\|([^|]*)\|$", text, re.MULTILINE))
         names = {name for name, _, end in rows if end == ending} - {"CUSTOM"}
