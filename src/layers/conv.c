@@ -5,13 +5,10 @@ static bool is_transposed(const layer_call *call) {
   return call->layer->kind == LAYER_TRANSPOSED_CONV;
 }
 
-static int32_t groups_of(const layer_call *call) {
-  return is_transposed(call) ? call->params->transposed_conv.groups : call->params->conv.groups;
-}
+static int32_t groups_of(const layer_call *call) { return product_options_of(call).groups; }
 
 ulna_status conv_check(layer_call *call) {
-  const layer_params *p = call->params;
-  TRY(window_check(is_transposed(call) ? &p->transposed_conv.window : &p->conv.window));
+  TRY(window_check(product_options_of(call).window));
   REQUIRE(groups_of(call) > 0, "there cannot be %" PRId32 " groups", groups_of(call));
   return product_check(call);
 }

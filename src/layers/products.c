@@ -6,9 +6,12 @@
 product_options product_options_of(const layer_call *call) {
   const layer_params *p = call->params;
   switch (call->layer->kind) {
-  case LAYER_CONV: return (product_options){p->conv.range, p->conv.rounding};
-  case LAYER_MAT_MUL: return (product_options){p->mat_mul.range, p->mat_mul.rounding};
-  default: return (product_options){p->transposed_conv.range, p->transposed_conv.rounding};
+  case LAYER_CONV:
+    return (product_options){p->conv.range, p->conv.rounding, &p->conv.window, p->conv.groups};
+  case LAYER_MAT_MUL: return (product_options){p->mat_mul.range, p->mat_mul.rounding, NULL, 1};
+  default:
+    return (product_options){p->transposed_conv.range, p->transposed_conv.rounding,
+                             &p->transposed_conv.window, p->transposed_conv.groups};
   }
 }
 

@@ -10,6 +10,8 @@
 typedef struct product_options {
   output_range range;
   input_rounding rounding;
+  const window *window; /* NULL for MatMul */
+  int32_t groups;
 } product_options;
 
 product_options product_options_of(const layer_call *call);

@@ -90,6 +90,11 @@ typedef struct gemm_kernels {
 } gemm_kernels;
 DOT_KERNEL_TABLE(gemm_kernels)
 
+/* The columns of a full panel. */
+static inline size_t gemm_panel_width(const gemm_kernels *kernels) {
+  return kernels->panel_vectors * kernels->lanes;
+}
+
 /* With few float columns there are no panels: each column's weights follow each other. */
 #define MOST_NARROW_COLUMNS 4
 

@@ -65,9 +65,9 @@ static ulna_status describe_window(const layer_call *call, filter *f) {
   if (call->layer->kind == LAYER_MAT_MUL) return NULL;
 
   bool transposed = call->layer->kind == LAYER_TRANSPOSED_CONV;
-  const window *w = transposed ? &call->params->transposed_conv.window : &call->params->conv.window;
-  f->groups = l->matrices =
-      (size_t)(transposed ? call->params->transposed_conv.groups : call->params->conv.groups);
+  product_options options = product_options_of(call);
+  const window *w = options.window;
+  f->groups = l->matrices = (size_t)options.groups;
   int spatial = shape->rank - 2;
   REQUIRE(spatial >= 1 && spatial <= MAX_SPATIAL_RANK && l->outputs % f->groups == 0,
           "weights of shape %s do not make %zu groups of windows", shape_text(shape).text,

@@ -88,8 +88,7 @@ static inline bool filter_joins_pixels(const filter *f) {
 }
 
 static inline size_t filter_panel_width(const filter *f) {
-  const gemm_kernels *kernels = gemm_kernels_for(f->isa);
-  return kernels->panel_vectors * kernels->lanes;
+  return gemm_panel_width(gemm_kernels_for(f->isa));
 }
 
 static inline size_t filter_phases(const filter_layout *l) {

@@ -108,9 +108,8 @@ static bool has_large_phases(const layer_call *call) {
 
 /* A pipeline's scratch holds a whole window, with the gaps between its taps. */
 static bool has_vast_window(const layer_call *call) {
-  if (call->layer->kind == LAYER_MAT_MUL) return false;
-  const window *w = call->layer->kind == LAYER_CONV ? &call->params->conv.window
-                                                    : &call->params->transposed_conv.window;
+  const window *w = product_options_of(call).window;
+  if (!w) return false;
   const ulna_shape *shape = &input_of(call, 1)->shape;
   double cells = 1;
   for (int i = 0; i < MIN(shape->rank - 2, MAX_SPATIAL_RANK); i++)
@@ -122,18 +121,18 @@ static bool is_single_or_half(const tensor *t) {
   return t->type == ULNA_FLOAT32 || t->type == ULNA_FLOAT16;
 }
 
+static const char *declines_real(const layer_call *call) {
+  if (is_single_or_half(input_of(call, 0)) && is_single_or_half(output_of(call, 0))) return NULL;
+  return "it multiplies floats of type float32 and float16";
+}
+
 const char *filter_declines(const layer_call *call) {
   const tensor *input = input_of(call, 0), *weights = input_of(call, 1),
                *output = output_of(call, 0);
   if (has_large_phases(call) || has_vast_window(call))
     return "its strides and dilations are too large";
-  if (type_is_float(input->type)) {
-    if (!is_single_or_half(input) || !is_single_or_half(output))
-      return "it multiplies floats of type float32 and float16";
-  } else if (declines_exact(call)) {
-    return declines_exact(call);
-  }
-  if (!ulna_tensor_count(weights)) return NULL;
+  const char *reason = type_is_float(input->type) ? declines_real(call) : declines_exact(call);
+  if (reason || !ulna_tensor_count(weights)) return reason;
   product_arithmetic arithmetic = product_arithmetic_of(call);
   if (arithmetic == PRODUCT_REAL) return NULL;
   if (arithmetic == PRODUCT_ROUNDED && call->layer->kind != LAYER_MAT_MUL &&

@@ -48,9 +48,8 @@ static stage conversion_for(const stage *s) {
 
 /* Slices of channels stay apart if all stages after the first product are depthwise. */
 static void find_slices(pipeline *p) {
-  const gemm_kernels *kernels = gemm_kernels_for(p->stages[0].filter->isa);
   bool sliced = filter_is_depthwise(p->stages[0].filter), possible = true;
-  size_t unit = kernels->panel_vectors * kernels->lanes;
+  size_t unit = filter_panel_width(p->stages[0].filter);
   for (stage *s = p->stages; s < p->stages + p->count; s++) {
     s->reads_slice = sliced;
     if (filter_is_depthwise(s->filter) && s->filter->layout.channels == 1)

@@ -27,7 +27,7 @@ static void read_chunk(const tensor *t, word_format format, size_t row, size_t f
 /* Packs one vector of columns, from `count` rows that start with `row`. */
 static void pack_vector(const gemm_kernels *kernels, const cell_matrix *m, const tensor *weights,
                         word_format format, size_t column, size_t row, size_t count) {
-  size_t panel = kernels->panel_vectors * kernels->lanes, first = column / panel * panel;
+  size_t panel = gemm_panel_width(kernels), first = column / panel * panel;
   size_t stride = 4 * MIN(panel, m->columns - first);
   char *to = m->panels + 4 * (first * m->steps + column - first);
   for (size_t word = 0; word < m->steps; word += CHUNK_WORDS) {

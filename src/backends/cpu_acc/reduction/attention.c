@@ -223,7 +223,7 @@ static ulna_id find_stack(planner *p, ulna_id id, bool is_output, int rank, stac
 static ulna_status prepare_packer(planner *p, const attention_args *a, copy_axis steps,
                                   copy_axis columns, packer *k) {
   const gemm_kernels *gemm = a->gemm;
-  int64_t width = (int64_t)(gemm->panel_vectors * gemm->lanes), panel = steps.count * width;
+  int64_t width = (int64_t)gemm_panel_width(gemm), panel = steps.count * width;
   int64_t whole = columns.count / width, rest = columns.count % width;
   int64_t narrow = (int64_t)round_up((size_t)rest, gemm->lanes);
   *k = (packer){(size_t)steps.count, (size_t)columns.count,
