@@ -15,7 +15,7 @@ static ulna_status command_backends(const options *o, session *s) {
 }
 
 enum {
-  LOADS = TAKES(BACKENDS) | TAKES(THREADS) | TAKES(SIGNATURE),
+  LOADS = TAKES(BACKENDS) | TAKES(THREADS) | TAKES(FLOAT16) | TAKES(SIGNATURE),
   RUNS = LOADS | TAKES(SHAPE) | TAKES(MEAN) | TAKES(STD),
 };
 

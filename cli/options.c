@@ -15,6 +15,7 @@ static const struct {
     [OPTION_HELP] = {"help", NULL, "print this text"},
     [OPTION_BACKENDS] = {"backends", "A,B", "in order of preference (default CpuAcc,CpuRef)"},
     [OPTION_THREADS] = {"threads", "N", "default: every core that the process may use"},
+    [OPTION_FLOAT16] = {"float16", NULL, "compute in float16 where the hardware can"},
     [OPTION_SIGNATURE] = {"signature", "NAME", "which signature to call (default: the first)"},
     [OPTION_SHAPE] = {"shape", "[NAME=]DIMS", "an input's shape, as 1x3x320x320; may be repeated"},
     [OPTION_MEAN] = {"mean", "M[,M,M]", "a pixel becomes (pixel - mean) / std"},

@@ -24,6 +24,7 @@ ulna_status session_open(session *s, const options *o, const char *backends,
   TRY(ulna_runtime_create(&(ulna_runtime_options){.threads = o->threads}, &s->runtime));
   s->settings.runtime = s->runtime;
   s->settings.backends = backends;
+  s->settings.float16 = GIVEN(o, FLOAT16);
   if (is_folder(s->path)) return bad_input("%s: it is a directory, not a model", s->path);
   TRY(network ? ulna_model_create(network, &s->settings, &s->model)
               : ulna_model_load(s->path, &s->settings, &s->model));

@@ -153,6 +153,8 @@ typedef struct ulna_runtime_options {
   ulna_allocator allocator;
   void (*log)(void *user, ulna_log_level level, const char *message);
   void *log_user;
+  const char *backend_path; /* a folder to look in for plug-in backends, before Ulna's own */
+  const char *const *backend_settings; /* such as "GpuAcc.device=1", and then NULL */
 } ulna_runtime_options;
 
 typedef struct ulna_runtime ulna_runtime;
@@ -230,6 +232,7 @@ typedef struct ulna_options {
    * one, which is slower. */
   ulna_status (*observe)(void *user, const ulna_observation *observation);
   void *observe_user;
+  bool float16; /* lets a backend that can do so compute float32 layers in float16 */
 } ulna_options;
 
 /* `options` may be NULL. Once loaded, a model depends on neither the file nor the bytes. */

@@ -24,6 +24,7 @@ typedef struct compile_request {
    */
   const tensor *hints;
   isa isa;
+  bool float16;      /* float32 layers may compute in float16 */
   thread_pool *pool; /* entered, or NULL */
   /* Tells the runtime that one read of this constant was packed and will not be repeated. When no
    * reader is left its data goes away, and plans see the tensor without data. */

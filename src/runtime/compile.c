@@ -110,6 +110,7 @@ static ulna_status compile_segment(compiler *c, segment *seg, const tensor *netw
                                .region = r,
                                .hints = hints,
                                .isa = c->model->runtime->isa,
+                               .float16 = c->model->float16,
                                .pool = c->pool,
                                .consumed = consumed,
                                .user = c,

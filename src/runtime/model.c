@@ -57,6 +57,7 @@ static ulna_status create(const origin *from, const ulna_options *given, ulna_mo
   if (!model) return out_of_memory();
   *model = (ulna_model){.observe = options.observe,
                         .observe_user = options.observe_user,
+                        .float16 = options.float16,
                         .runtime = options.runtime,
                         .owns_runtime = !options.runtime};
   model->allocator = budget_start(&model->budget, &allocator, options.memory_limit);

@@ -11,7 +11,7 @@ struct ulna_model {
   ulna_status (*observe)(void *user, const ulna_observation *observation);
   void *observe_user;
   ulna_runtime *runtime;
-  bool owns_runtime;
+  bool owns_runtime, float16;
   module *module;
   region packed; /* what the backends compile */
   ulna_signature *signatures;
