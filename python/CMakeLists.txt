@@ -12,12 +12,14 @@ endforeach()
 file(GLOB sources CONFIGURE_DEPENDS extension/*.c)
 Python_add_library(ulna_python MODULE ${sources})
 target_compile_definitions(ulna_python PRIVATE Py_LIMITED_API=0x030B0000)
-target_link_libraries(ulna_python PRIVATE ulna_static)
-# Another copy of the library in the process must not take this one's calls.
-target_link_options(ulna_python PRIVATE LINKER:--exclude-libs,ALL)
+target_link_libraries(ulna_python PRIVATE ulna)
 set_target_properties(ulna_python PROPERTIES OUTPUT_NAME _core SUFFIX .abi3.so
-                                             LIBRARY_OUTPUT_DIRECTORY ${package})
+                                             LIBRARY_OUTPUT_DIRECTORY ${package}
+                                             BUILD_RPATH_USE_ORIGIN ON INSTALL_RPATH $ORIGIN)
 
 if(SKBUILD)
-  install(TARGETS ulna_python DESTINATION ulna COMPONENT python)
+  # A wheel holds no links, so the library has one name there.
+  set_property(TARGET ulna PROPERTY VERSION)
+  set_property(TARGET ulna PROPERTY SOVERSION)
+  install(TARGETS ulna_python ulna DESTINATION ulna COMPONENT python)
 endif()

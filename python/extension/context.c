@@ -87,11 +87,6 @@ static ulna_status without_gil(ulna_status (*function)(ulna_context *), const co
   return status;
 }
 
-static bool succeeded(ulna_status status) {
-  if (status) raise_status(status);
-  return !status;
-}
-
 /* ---- Inputs ---- */
 
 static void release_inputs(call *c) {

@@ -1,16 +1,30 @@
-/* Statuses, tensors, parameters and options, to and from the plain tuples that Python uses. */
+/* Statuses, tensors and parameters, to and from the plain tuples that Python uses. */
 #include "extension.h"
+
+static const char raised_key[] = "ulna.raised", raised_message[] = "raised during a call into Ulna";
 
 PyObject *text_to_python(const char *text) {
   return text ? PyUnicode_DecodeUTF8(text, (Py_ssize_t)strlen(text), "replace")
               : Py_NewRef(Py_None);
 }
 
+/* The exception that a callback raised, if that is what this message tells of. */
+static PyObject *take_raised(const char *message) {
+  PyObject *state = PyThreadState_GetDict();
+  PyObject *error =
+      strstr(message, raised_message) ? PyDict_GetItemString(state, raised_key) : NULL;
+  if (!error) return Py_NewRef(Py_None);
+  Py_INCREF(error);
+  PyDict_DelItemString(state, raised_key);
+  return error;
+}
+
 PyObject *raise_status(ulna_status status) {
+  const char *message = ulna_status_message(status);
   PyObject *errors = PyImport_ImportModule("ulna._errors");
   PyObject *error =
-      errors ? PyObject_CallMethod(errors, "from_status", "iN", (int)ulna_status_code(status),
-                                   text_to_python(ulna_status_message(status)))
+      errors ? PyObject_CallMethod(errors, "from_status", "iNN", (int)ulna_status_code(status),
+                                   text_to_python(message), take_raised(message))
              : NULL;
   if (error) PyErr_SetObject((PyObject *)Py_TYPE(error), error);
   Py_XDECREF(error);
@@ -18,6 +32,30 @@ PyObject *raise_status(ulna_status status) {
   ulna_status_free(status);
   return NULL;
 }
+
+bool succeeded(ulna_status status) {
+  if (status) raise_status(status);
+  return !status;
+}
+
+PyObject *none_or_raise(ulna_status status) {
+  return succeeded(status) ? Py_NewRef(Py_None) : NULL;
+}
+
+ulna_status status_of_exception(void) {
+  PyObject *type, *error, *traceback;
+  PyErr_Fetch(&type, &error, &traceback);
+  PyErr_NormalizeException(&type, &error, &traceback);
+  if (traceback) PyException_SetTraceback(error, traceback);
+  /* No Python code runs here, which a second Ctrl-C could interrupt. */
+  if (PyDict_SetItemString(PyThreadState_GetDict(), raised_key, error)) PyErr_Clear();
+  Py_XDECREF(type);
+  Py_XDECREF(error);
+  Py_XDECREF(traceback);
+  return ulna_status_create(ULNA_ERROR_ARGUMENT, raised_message);
+}
+
+void release_owner(PyObject *capsule) { Py_XDECREF(PyCapsule_GetContext(capsule)); }
 
 void list_take(PyObject **list, PyObject *item) {
   if (*list && (!item || PyList_Append(*list, item))) Py_CLEAR(*list);
@@ -130,11 +168,13 @@ int param_from_python(PyObject *object, void *param) {
   return !PyErr_Occurred();
 }
 
-int options_from_python(PyObject *object, void *options) {
-  ulna_options *o = options;
-  int optimize;
-  *o = (ulna_options){0};
-  if (!PyArg_ParseTuple(object, "zip", &o->backends, &o->threads, &optimize)) return 0;
-  o->keep_layers = !optimize;
-  return 1;
+void *array_from_python(PyObject *list, size_t item_size, int (*convert)(PyObject *, void *),
+                        size_t *count) {
+  if (PyErr_Occurred()) return NULL;
+  *count = (size_t)PyList_Size(list);
+  char *items = PyMem_Calloc(*count + 1, item_size);
+  if (!items) return PyErr_NoMemory();
+  for (size_t i = 0; i < *count; i++)
+    if (!convert(PyList_GetItem(list, (Py_ssize_t)i), items + i * item_size)) break;
+  return items;
 }

@@ -10,6 +10,11 @@
 
 /* Raises the error's exception, frees the status and returns NULL. */
 PyObject *raise_status(ulna_status status);
+/* True for no error. Otherwise it raises. */
+bool succeeded(ulna_status status);
+PyObject *none_or_raise(ulna_status status);
+/* Sets a callback's exception aside, for raise_status to raise again when it meets the result. */
+ulna_status status_of_exception(void);
 /* Text that may come from a model file, where it need not be UTF-8. NULL gives None. */
 PyObject *text_to_python(const char *text);
 /* Appends `item` and takes its reference. On failure, which NULL passes on, `*list` is cleared. */
@@ -22,12 +27,21 @@ PyObject *param_to_python(const ulna_param *param, PyObject *network);
 /* Converters for the "O&" format. Their results borrow from the object. */
 int tensor_from_python(PyObject *object, void *tensor);
 int param_from_python(PyObject *object, void *param);
-int options_from_python(PyObject *object, void *options);
+int runtime_from_python(PyObject *object, void *runtime);
 int network_from_python(PyObject *object, void *network);
 int model_from_python(PyObject *object, void *model);
+/* Converts each item of a list, and adds one of zeros. It fails if it leaves an exception set, and
+ * either way the caller frees the result with PyMem_Free. */
+void *array_from_python(PyObject *list, size_t item_size, int (*convert)(PyObject *, void *),
+                        size_t *count);
 
+/* For `ulna_options.observe`. */
+ulna_status observe_layer(void *callable, const ulna_observation *seen);
+
+/* A capsule's destructor that lets go of its context: the object that it depends on. */
+void release_owner(PyObject *capsule);
 /* A handle on a network that belongs to `owner`, which it keeps alive. */
 PyObject *network_borrow(const ulna_network *network, PyObject *owner);
 
-extern PyMethodDef model_functions[], network_functions[], table_functions[];
+extern PyMethodDef model_functions[], network_functions[], runtime_functions[], table_functions[];
 extern PyType_Spec context_spec;

@@ -3,14 +3,36 @@
 
 static const char capsule_name[] = "ulna.model";
 
-static void destroy(PyObject *capsule) {
-  ulna_model_destroy(PyCapsule_GetPointer(capsule, capsule_name));
+typedef struct options {
+  ulna_options library;
+  PyObject *runtime; /* the handle, which the model's keeps alive */
+} options;
+
+static int options_from_python(PyObject *object, void *result) {
+  options *o = result;
+  *o = (options){0};
+  int optimize, float16;
+  PyObject *observer;
+  if (!PyArg_ParseTuple(object, "OzppnO", &o->runtime, &o->library.backends, &optimize, &float16,
+                        &o->library.memory_limit, &observer))
+    return 0;
+  o->library.keep_layers = !optimize;
+  o->library.float16 = float16;
+  o->library.observe = observer == Py_None ? NULL : observe_layer;
+  o->library.observe_user = observer;
+  return runtime_from_python(o->runtime, (void *)&o->library.runtime);
 }
 
-static PyObject *wrap(ulna_status status, ulna_model *model) {
+static void destroy(PyObject *capsule) {
+  ulna_model_destroy(PyCapsule_GetPointer(capsule, capsule_name));
+  release_owner(capsule);
+}
+
+static PyObject *wrap(ulna_status status, ulna_model *model, const options *o) {
   if (status) return raise_status(status);
   PyObject *capsule = PyCapsule_New(model, capsule_name, destroy);
-  if (!capsule) ulna_model_destroy(model);
+  if (capsule) PyCapsule_SetContext(capsule, Py_NewRef(o->runtime));
+  else ulna_model_destroy(model);
   return capsule;
 }
 
@@ -20,36 +42,36 @@ int model_from_python(PyObject *object, void *model) {
 
 static PyObject *load(PyObject *Py_UNUSED(module), PyObject *args) {
   const char *path;
-  ulna_options options;
-  if (!PyArg_ParseTuple(args, "yO&", &path, options_from_python, &options)) return NULL;
+  options o;
+  if (!PyArg_ParseTuple(args, "yO&", &path, options_from_python, &o)) return NULL;
   ulna_model *model = NULL;
   PyThreadState *thread = PyEval_SaveThread();
-  ulna_status status = ulna_model_load(path, &options, &model);
+  ulna_status status = ulna_model_load(path, &o.library, &model);
   PyEval_RestoreThread(thread);
-  return wrap(status, model);
+  return wrap(status, model, &o);
 }
 
 static PyObject *load_memory(PyObject *Py_UNUSED(module), PyObject *args) {
   Py_buffer bytes;
-  ulna_options options;
-  if (!PyArg_ParseTuple(args, "y*O&", &bytes, options_from_python, &options)) return NULL;
+  options o;
+  if (!PyArg_ParseTuple(args, "y*O&", &bytes, options_from_python, &o)) return NULL;
   ulna_model *model = NULL;
   PyThreadState *thread = PyEval_SaveThread();
-  ulna_status status = ulna_model_load_memory(bytes.buf, (size_t)bytes.len, &options, &model);
+  ulna_status status = ulna_model_load_memory(bytes.buf, (size_t)bytes.len, &o.library, &model);
   PyEval_RestoreThread(thread);
   PyBuffer_Release(&bytes);
-  return wrap(status, model);
+  return wrap(status, model, &o);
 }
 
 /* Keeps the GIL, so that no other thread edits the network meanwhile. */
 static PyObject *create(PyObject *Py_UNUSED(module), PyObject *args) {
   ulna_network *network;
-  ulna_options options;
-  if (!PyArg_ParseTuple(args, "O&O&", network_from_python, &network, options_from_python, &options))
+  options o;
+  if (!PyArg_ParseTuple(args, "O&O&", network_from_python, &network, options_from_python, &o))
     return NULL;
   ulna_model *model = NULL;
-  ulna_status status = ulna_model_create(network, &options, &model);
-  return wrap(status, model);
+  ulna_status status = ulna_model_create(network, &o.library, &model);
+  return wrap(status, model, &o);
 }
 
 static PyObject *ports_to_python(const ulna_port *ports, size_t count) {

@@ -4,8 +4,6 @@
 
 static const char capsule_name[] = "ulna.network";
 
-static void release_owner(PyObject *capsule) { Py_XDECREF(PyCapsule_GetContext(capsule)); }
-
 static void destroy(PyObject *capsule) {
   ulna_network_destroy(PyCapsule_GetPointer(capsule, capsule_name));
   release_owner(capsule);
@@ -17,9 +15,9 @@ PyObject *network_borrow(const ulna_network *network, PyObject *owner) {
   return capsule;
 }
 
-static PyObject *wrap(ulna_status status, ulna_network *network, PyObject *source) {
+static PyObject *wrap(ulna_status status, ulna_network *network, PyObject *owner) {
   if (status) return raise_status(status);
-  PyObject *capsule = network_borrow(network, source);
+  PyObject *capsule = network_borrow(network, owner);
   if (capsule) PyCapsule_SetDestructor(capsule, destroy);
   else ulna_network_destroy(network);
   return capsule;
@@ -29,27 +27,31 @@ int network_from_python(PyObject *object, void *network) {
   return (*(ulna_network **)network = PyCapsule_GetPointer(object, capsule_name)) != NULL;
 }
 
-static PyObject *create(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args)) {
+static PyObject *create(PyObject *Py_UNUSED(module), PyObject *args) {
+  ulna_runtime *runtime;
+  if (!PyArg_ParseTuple(args, "O&", runtime_from_python, &runtime)) return NULL;
   ulna_network *network = NULL;
-  ulna_status status = ulna_network_create(NULL, &network);
-  return wrap(status, network, NULL);
+  ulna_status status = ulna_network_create(runtime, &network);
+  return wrap(status, network, args);
 }
 
 static PyObject *load(PyObject *Py_UNUSED(module), PyObject *args) {
+  ulna_runtime *runtime;
   const char *path;
-  if (!PyArg_ParseTuple(args, "y", &path)) return NULL;
+  if (!PyArg_ParseTuple(args, "O&y", runtime_from_python, &runtime, &path)) return NULL;
   ulna_network *network = NULL;
-  ulna_status status = ulna_network_load(NULL, path, &network);
-  return wrap(status, network, NULL);
+  ulna_status status = ulna_network_load(runtime, path, &network);
+  return wrap(status, network, args);
 }
 
-static PyObject *load_memory(PyObject *Py_UNUSED(module), PyObject *bytes) {
-  char *data;
+static PyObject *load_memory(PyObject *Py_UNUSED(module), PyObject *args) {
+  ulna_runtime *runtime;
+  const char *bytes;
   Py_ssize_t size;
-  if (PyBytes_AsStringAndSize(bytes, &data, &size)) return NULL;
+  if (!PyArg_ParseTuple(args, "O&y#", runtime_from_python, &runtime, &bytes, &size)) return NULL;
   ulna_network *network = NULL;
-  ulna_status status = ulna_network_load_memory(NULL, data, (size_t)size, &network);
-  return wrap(status, network, bytes);
+  ulna_status status = ulna_network_load_memory(runtime, bytes, (size_t)size, &network);
+  return wrap(status, network, args);
 }
 
 static PyObject *add_body(PyObject *Py_UNUSED(module), PyObject *handle) {
@@ -83,18 +85,6 @@ static PyObject *add_variable(PyObject *Py_UNUSED(module), PyObject *args) {
 }
 
 static int id_from_python(PyObject *object, void *id) { return PyArg_Parse(object, "i", id); }
-
-/* Converts each item of a list. The caller frees the result with PyMem_Free. */
-static void *array_from_python(PyObject *list, size_t item_size, int (*convert)(PyObject *, void *),
-                               size_t *count) {
-  if (PyErr_Occurred()) return NULL;
-  *count = (size_t)PyList_Size(list);
-  char *items = PyMem_Calloc(*count, item_size);
-  if (!items) return PyErr_NoMemory();
-  for (size_t i = 0; i < *count; i++)
-    if (!convert(PyList_GetItem(list, (Py_ssize_t)i), items + i * item_size)) break;
-  return items;
-}
 
 static PyObject *ids_to_python(const ulna_id *ids, size_t count) {
   PyObject *list = PyList_New(0);
@@ -196,16 +186,18 @@ static PyObject *layers(PyObject *Py_UNUSED(module), PyObject *handle) {
 
 static PyObject *check_support(PyObject *Py_UNUSED(module), PyObject *args) {
   ulna_network *network;
+  ulna_runtime *runtime;
   const char *backend;
   Py_ssize_t layer;
-  if (!PyArg_ParseTuple(args, "O&sn", network_from_python, &network, &backend, &layer)) return NULL;
-  ulna_status status = ulna_backend_supports(NULL, backend, network, (size_t)layer);
-  return status ? raise_status(status) : Py_NewRef(Py_None);
+  if (!PyArg_ParseTuple(args, "O&O&sn", network_from_python, &network, runtime_from_python,
+                        &runtime, &backend, &layer))
+    return NULL;
+  return none_or_raise(ulna_backend_supports(runtime, backend, network, (size_t)layer));
 }
 
-PyMethodDef network_functions[] = {{"network_create", create, METH_NOARGS},
+PyMethodDef network_functions[] = {{"network_create", create, METH_VARARGS},
                                    {"network_load", load, METH_VARARGS},
-                                   {"network_load_memory", load_memory, METH_O},
+                                   {"network_load_memory", load_memory, METH_VARARGS},
                                    {"network_add_body", add_body, METH_O},
                                    {"network_add_input", add_input, METH_VARARGS},
                                    {"network_add_constant", add_constant, METH_VARARGS},

@@ -1,4 +1,4 @@
-/* What the library knows without a model: element types, layer types and backends. */
+/* What the library knows without a model: element types and layer types. */
 #include "extension.h"
 
 static PyObject *type_names(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args)) {
@@ -42,19 +42,5 @@ static PyObject *layer_types(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ar
   return list;
 }
 
-static PyObject *backends(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args)) {
-  ulna_runtime *runtime;
-  ulna_status status = ulna_runtime_create(&(ulna_runtime_options){.threads = 1}, &runtime);
-  if (status) return raise_status(status);
-  PyObject *list = PyList_New(0);
-  ulna_backend_info info;
-  for (size_t i = 0; list && ulna_runtime_backend(runtime, i, &info); i++)
-    list_take(&list, Py_BuildValue("ss", info.name, info.description));
-  ulna_runtime_destroy(runtime);
-  return list;
-}
-
-PyMethodDef table_functions[] = {{"type_names", type_names, METH_NOARGS},
-                                 {"layer_types", layer_types, METH_NOARGS},
-                                 {"backends", backends, METH_NOARGS},
-                                 {0}};
+PyMethodDef table_functions[] = {
+    {"type_names", type_names, METH_NOARGS}, {"layer_types", layer_types, METH_NOARGS}, {0}};

@@ -15,13 +15,16 @@ from ._errors import (
     PlatformError,
     UnsupportedError,
 )
-from ._model import Context, Model, Port, Signature, Step, backends, load
+from ._model import Context, Model, Port, Signature, Step, load
 from ._network import Layer, Network, Support, Tensor
+from ._options import Observation, Options
+from ._runtime import Call, Operator, Runtime, backends
 from ._table import LayerType, Operand, Parameter, layer_types
-from ._tensors import Quantization, Spec, pack_int4, unpack_int4
+from ._tensors import Quantization, Spec, Value, pack_int4, unpack_int4
 
 __all__ = [
     "ArgumentError",
+    "Call",
     "CancelledError",
     "Context",
     "Error",
@@ -31,18 +34,23 @@ __all__ = [
     "Model",
     "ModelError",
     "Network",
+    "Observation",
     "Operand",
+    "Operator",
+    "Options",
     "OutOfMemoryError",
     "Parameter",
     "PlatformError",
     "Port",
     "Quantization",
+    "Runtime",
     "Signature",
     "Spec",
     "Step",
     "Support",
     "Tensor",
     "UnsupportedError",
+    "Value",
     "__version__",
     "backends",
     "layer_types",

@@ -45,5 +45,9 @@ _BY_CODE = (
 )
 
 
-def from_status(code: int, message: str) -> Error:
-    return _BY_CODE[code if 0 <= code < len(_BY_CODE) else 0](message)
+def from_status(code: int, message: str, raised: BaseException | None) -> BaseException:
+    """What a callback `raised` goes on as it is, and the message then says where that was."""
+    if raised is None:
+        return _BY_CODE[code if 0 <= code < len(_BY_CODE) else 0](message)
+    raised.add_note(message)
+    return raised

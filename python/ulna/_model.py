@@ -7,20 +7,20 @@ import functools
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias, Unpack
 
 import numpy as np
 
 from . import _core
 from ._errors import ArgumentError, LimitError
+from ._options import Options, Setup
 from ._tensors import Array, Spec
 
 if TYPE_CHECKING:
-    from ._core import ModelHandle, RawOptions, RawPort
+    from ._core import ModelHandle, RawPort
     from ._network import Network
 
 Source: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview
-Backends: TypeAlias = str | Sequence[str] | None
 
 _MAX_RANK = 8
 
@@ -130,9 +130,16 @@ class Context(_core.Context):
     """One caller's buffers and state for a model. Calls from several threads take turns."""
 
     _handle: ModelHandle
+    _setup: Setup
     signatures: tuple[Signature, ...]
 
-    def __new__(cls, handle: ModelHandle, signatures: tuple[Signature, ...]) -> Self:
+    def __new__(
+        cls, handle: ModelHandle, setup: Setup, signatures: tuple[Signature, ...] = ()
+    ) -> Self:
+        signatures = signatures or tuple(
+            Signature(name, tuple(map(Port, inputs)), tuple(map(Port, outputs)))
+            for name, inputs, outputs in _core.model_signatures(handle)
+        )
         dtypes = tuple(tuple(port.dtype for port in s.inputs + s.outputs) for s in signatures)
         names = {
             key: (index, signature._positions)
@@ -140,7 +147,7 @@ class Context(_core.Context):
             for key in (index, signature.name)
         }
         self = super().__new__(cls, handle, dtypes, names)
-        self._handle, self.signatures = handle, signatures
+        self._handle, self._setup, self.signatures = handle, setup, signatures
         return self
 
     @property
@@ -189,43 +196,25 @@ class Model(Context):
 
     def context(self) -> Context:
         """A new context with fresh state. It shares the weights, and runs alongside the others."""
-        return Context(self._handle, self.signatures)
+        return Context(self._handle, self._setup, self.signatures)
 
     def network(self, signature: int | str = 0) -> Network:
         """The network after optimising, to inspect."""
         from ._network import Network  # which imports this module
 
         handle = _core.model_network(self._handle, self._signature_index(signature))
-        return Network._wrap(handle, editable=False)
+        return Network._wrap(handle, self._setup.runtime, editable=False)
 
 
-def model_of(handle: ModelHandle) -> Model:
-    signatures = tuple(
-        Signature(name, tuple(map(Port, inputs)), tuple(map(Port, outputs)))
-        for name, inputs, outputs in _core.model_signatures(handle)
-    )
-    return Model(handle, signatures)
-
-
-def raw_options(backends: Backends, threads: int | None, optimize: bool) -> RawOptions:
-    names = backends if backends is None or isinstance(backends, str) else ",".join(backends)
-    return names, threads or 0, optimize
-
-
-def load(
-    source: Source, *, backends: Backends = None, threads: int | None = None, optimize: bool = True
-) -> Model:
+def load(source: Source, **options: Unpack[Options]) -> Model:
     """Loads a model from a path or from bytes, on neither of which it then depends.
 
-    `backends` are in order of preference, by default CpuAcc and then CpuRef. `threads` defaults to
-    the cores that the process may use. Without `optimize` the layers run as the file gives them.
+    `backends` are in order of preference, by default CpuAcc and then CpuRef. Without `optimize` the
+    layers run as the file gives them. `float16` lets a backend compute float32 layers in float16.
+    `memory_limit` bounds the bytes of the model and its contexts. `observe` is called with each
+    output of each layer. The model uses `runtime`, or a private one made with the other options.
     """
-    options = raw_options(backends, threads, optimize)
+    setup = Setup(options)
     if isinstance(source, str | os.PathLike):
-        return model_of(_core.model_load(os.fsencode(source), options))
-    return model_of(_core.model_load_memory(source, options))
-
-
-def backends() -> dict[str, str]:
-    """The name and description of each backend."""
-    return dict(_core.backends())
+        return Model(_core.model_load(os.fsencode(source), setup.raw), setup)
+    return Model(_core.model_load_memory(source, setup.raw), setup)

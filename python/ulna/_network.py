@@ -7,16 +7,18 @@ import operator
 import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from . import _core
 from ._errors import ArgumentError, UnsupportedError
-from ._model import Backends, Model, Source, model_of, raw_options
+from ._model import Model, Source
+from ._options import Options, Setup
+from ._runtime import Runtime
 from ._table import LayerType, Operand, Parameter, builder_methods, layer_types
-from ._tensors import PACKED_RANGES, Array, QuantizationLike, Shape, Spec
+from ._tensors import Array, QuantizationLike, Shape, Spec, Value
 
 if TYPE_CHECKING:
     from ._core import NetworkHandle, RawTensor
@@ -50,10 +52,7 @@ class Tensor(Spec):
     def data(self) -> Array | None:
         """A copy of a constant's stored values."""
         raw = _core.network_tensor(self.network._handle, self.id, True)
-        if raw is None or raw[-1] is None:
-            return None
-        array: Array = np.frombuffer(raw[-1], self.dtype)
-        return array if self.type in PACKED_RANGES else array.reshape(raw[2] or ())
+        return raw and Value(raw).data
 
 
 class Layer(NamedTuple):
@@ -85,30 +84,32 @@ class Network:
 
     Each layer type is a method, such as `conv` or `mat_mul`, and so is each operation of Unary and
     Binary, such as `sigmoid` or `add`. They take the arguments of `layer`.
+
+    A network with custom operators needs the `runtime` that has them, and its models use that too.
     """
 
-    def __init__(self) -> None:
-        self._handle = _core.network_create()
-        self._editable = True
+    def __init__(self, runtime: Runtime | None = None) -> None:
+        self._handle = _core.network_create(runtime._handle if runtime else None)
+        self._runtime, self._editable = runtime, True
 
     @classmethod
-    def _wrap(cls, handle: NetworkHandle, editable: bool = True) -> Self:
+    def _wrap(cls, handle: NetworkHandle, runtime: Runtime | None, editable: bool = True) -> Self:
         self = cls.__new__(cls)
-        self._handle, self._editable = handle, editable
+        self._handle, self._runtime, self._editable = handle, runtime, editable
         return self
 
     @classmethod
-    def load(cls, source: Source) -> Self:
+    def load(cls, source: Source, runtime: Runtime | None = None) -> Self:
         """Reads a model without optimising it. A file must not change while the network lives."""
+        shared = runtime._handle if runtime else None
         if isinstance(source, str | os.PathLike):
-            return cls._wrap(_core.network_load(os.fsencode(source)))
-        return cls._wrap(_core.network_load_memory(bytes(memoryview(source))))
+            return cls._wrap(_core.network_load(shared, os.fsencode(source)), runtime)
+        return cls._wrap(_core.network_load_memory(shared, bytes(memoryview(source))), runtime)
 
-    def build(
-        self, *, backends: Backends = None, threads: int | None = None, optimize: bool = True
-    ) -> Model:
+    def build(self, **options: Unpack[Options]) -> Model:
         """Makes a model, which does not depend on the network. The options are those of `load`."""
-        return model_of(_core.model_create(self._edit(), raw_options(backends, threads, optimize)))
+        setup = Setup(options | Options(runtime=options.get("runtime") or self._runtime))
+        return Model(_core.model_create(self._edit(), setup.raw), setup)
 
     # ---- Building ----
 
@@ -152,7 +153,7 @@ class Network:
 
     def body(self) -> Network:
         """Makes an empty network to be a branch or loop body in this one."""
-        return Network._wrap(_core.network_add_body(self._edit()))
+        return Network._wrap(_core.network_add_body(self._edit()), self._runtime)
 
     def layer(
         self,
@@ -243,7 +244,7 @@ class Network:
             parameters = dict(values)
             for key, parameter in layer_types()[type].parameters.items():
                 if parameter.default is None:
-                    parameters[key] = Network._wrap(parameters[key], editable=False)
+                    parameters[key] = Network._wrap(parameters[key], self._runtime, editable=False)
             operands = tensors(inputs), tensors(outputs)
             layers.append(Layer(position, type, name, *operands, parameters, backend, fallback))
         return layers
@@ -251,8 +252,9 @@ class Network:
     def supports(self, backend: str, layer: Layer | int) -> Support:
         """Asks a backend whether it can run a layer, or the layer at that position."""
         position = layer.position if isinstance(layer, Layer) else layer
+        runtime = self._runtime or Runtime(threads=1)
         try:
-            _core.network_check_support(self._handle, backend, position)
+            _core.network_check_support(self._handle, runtime._handle, backend, position)
         except UnsupportedError as error:
             return Support(str(error))
         return Support()
@@ -305,7 +307,7 @@ def _with_data(
             usual = {"f": "float32", "c": "complex64"}.get(array.dtype.kind, dtype)
             dtype = usual if array.size else "int64"
     spec = Spec(dtype, array.shape if shape is None else shape, quantization, name)
-    return spec._raw(spec._store(array).reshape(-1).view(np.uint8))
+    return spec._raw_with(array)
 
 
 def _order_operands(row: LayerType, operands: Sequence[Any], keywords: dict[str, Any]) -> list[Any]:

@@ -205,3 +205,22 @@ class Spec:
         axis = q.axis + len(shape) if q.axis < 0 and shape else q.axis
         zero_points = q.zero_points if q.zero_points.any() else None
         return self.name, code, shape, q.scales, zero_points, axis, q.block, data
+
+    def _raw_with(self, values: ArrayLike) -> RawTensor:
+        return self._raw(self._store(values).reshape(-1).view(np.uint8))
+
+
+@dataclass(frozen=True, init=False, eq=False)
+class Value(Spec):
+    """A tensor with a read-only copy of its stored values, or None where they are not known."""
+
+    data: Array | None
+
+    __eq__, __hash__ = object.__eq__, object.__hash__
+
+    def __init__(self, raw: RawTensor) -> None:
+        self._load(raw)
+        data = None if raw[-1] is None else np.frombuffer(raw[-1], self.dtype)
+        if data is not None and self.type not in PACKED_RANGES:
+            data = data.reshape(raw[2] or ())
+        vars(self).update(data=data)
