@@ -10,12 +10,14 @@
  *   vf_fma(a, b, c)              a * b + c, fused where the CPU can: not for integer layers
  *   vf_above(x, low), vf_below   max and min that keep a NaN in x
  *   vf_sqrt, vf_round, vf_floor  vf_round takes halves to even
- *   vi_round                     vf_round as integers, for values below 2^31; INT32_MIN below that
- * range vi_min, vi_max, vb_min, vb_max vi_load_u8, vi_load_s8, vi_load_s16, vf_load_f16    LANES
- * narrow values, widened vf_store_f16                 LANES values, narrowed vi_narrow each lane's
- * low byte, in the first LANES bytes vs_pack, vb_pack             two vectors narrowed with
- * saturation, interleaved by 128-bit blocks vb_unshuffle                 puts in order what vb_pack
- * made of two vs_pack vs_add_saturating */
+ *   vi_round                     vf_round as integers, for x below 2^31; INT32_MIN below -2^31
+ *   vi_min, vi_max, vb_min, vb_max
+ *   vi_load_u8, vi_load_s8       LANES narrow values, widened; so do vi_load_s16 and vf_load_f16
+ *   vf_store_f16                 LANES values, narrowed
+ *   vi_narrow                    each lane's low byte, in the first LANES bytes
+ *   vs_pack, vb_pack             two vectors narrowed with saturation, in turn by 128-bit blocks
+ *   vb_unshuffle                 puts in order what vb_pack made of two vs_pack
+ *   vs_add_saturating */
 #pragma once
 
 #include <string.h>
@@ -23,12 +25,13 @@
 #include "backends/cpu_acc/kernels/byte_output.h"
 #include "backends/cpu_acc/kernels/dispatch.h"
 
-#if defined(__SANITIZE_ADDRESS__) /* checks in every unrolled copy take minutes to compile */
+/* With checks or emulated instructions in every unrolled copy, compiling takes minutes. */
+#if defined(__SANITIZE_ADDRESS__) || defined(KERNEL_EMULATED)
 #define KERNEL_INLINE static inline
 #define UNROLLED
-#elif defined(                                                                                     \
-    __clang__) /* given a count, it unrolls before inlining has made the bounds constant */
+#elif defined(__clang__)
 #define KERNEL_INLINE static inline __attribute__((always_inline))
+/* Given a count, it unrolls before inlining has made the bounds constant. */
 #define UNROLLED _Pragma("clang loop unroll(full)")
 #else
 #define KERNEL_INLINE static inline __attribute__((always_inline))
@@ -96,7 +99,7 @@ KERNEL_INLINE vf vf_clamp(vf x, vf low, vf high) { return vf_below(vf_above(x, l
 /* Keeps a value that is used several times in a register, where GCC would load it again each time.
  */
 KERNEL_INLINE vf vf_pin(vf x) {
-#if defined(KERNEL_AVX512) || defined(KERNEL_AVX2)
+#if (defined(KERNEL_AVX512) || defined(KERNEL_AVX2)) && !defined(KERNEL_EMULATED)
   __asm__("" : "+v"(x));
 #endif
   return x;
