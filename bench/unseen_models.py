@@ -70,7 +70,7 @@ def main() -> None:
     parser.add_argument("names", nargs="*", metavar="NAME", default=[""])
     arguments = parser.parse_args()
     arguments.folder.mkdir(parents=True, exist_ok=True)
-    ranges = {}
+    ranges: dict[str, object] = {}
     for network in NETWORKS + HELD_OUT:
         paths = {form: arguments.folder / network.file(form) for form in network.forms}
         ranges |= {path.name: {"tokens": {"range": [1, VOCABULARY - 1]}} for path in paths.values()}

@@ -15,8 +15,8 @@ Example = tuple[Callable[..., Any], dict[str, Any]]
 
 
 class Script(nn.Module):  # type: ignore[misc]
-    """Lets a network be one function: `net.part(nn.Linear, 3, 5)(x)` makes its layer on the first run,
-    and finds it again on later ones."""
+    """Lets a network be one function: `net.part(nn.Linear, 3, 5)(x)` makes its layer on the first
+    run, and finds it again on later ones."""
 
     def __init__(self) -> None:
         super().__init__()
