@@ -12,6 +12,7 @@ endif()
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
 list(FILTER sources EXCLUDE REGEX "/src/backends/cpu_acc/kernels/")
+list(FILTER sources EXCLUDE REGEX "/src/delegate/[^/]*$")
 include(runtime/build_id.cmake)
 add_library(ulna_core OBJECT ${sources} ${CMAKE_CURRENT_BINARY_DIR}/build_id.c)
 target_link_libraries(ulna_core PRIVATE ulna_internal)
@@ -59,6 +60,6 @@ set_target_properties(ulna PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PRO
 set_target_properties(ulna_static PROPERTIES OUTPUT_NAME ulna LINKER_LANGUAGE C
                                              ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 foreach(library ulna ulna_static ulna_open)
-  target_include_directories(${library} INTERFACE ${PROJECT_SOURCE_DIR}/include)
+  target_include_directories(${library} INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
   target_link_libraries(${library} PRIVATE Threads::Threads m)
 endforeach()
