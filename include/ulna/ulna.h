@@ -299,6 +299,10 @@ ULNA_API const ulna_tensor *ulna_context_output(const ulna_context *context, siz
 ULNA_API void ulna_context_reset(ulna_context *context);
 /* Makes the run in progress return ULNA_ERROR_CANCELLED. Safe from any thread or signal handler. */
 ULNA_API void ulna_context_cancel(ulna_context *context);
+/* Has runs call `poll` on their own thread before each step, as for a deadline. An error from it
+ * ends the run. NULL stops the calls. */
+ULNA_API void ulna_context_set_poll(ulna_context *context, ulna_status (*poll)(void *user),
+                                    void *user);
 
 /* ---- Working memory ---- */
 

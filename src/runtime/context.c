@@ -156,3 +156,8 @@ void ulna_context_reset(ulna_context *c) { c->needs_reset = true; }
 void ulna_context_cancel(ulna_context *c) {
   atomic_store_explicit(&c->cancelled, true, memory_order_relaxed);
 }
+
+void ulna_context_set_poll(ulna_context *c, ulna_status (*poll)(void *user), void *user) {
+  c->poll = poll;
+  c->poll_user = user;
+}

@@ -62,6 +62,8 @@ struct ulna_context {
   activation **activations; /* for each network, once it has run */
   signature_state *signatures;
   atomic_bool cancelled;
+  ulna_status (*poll)(void *user);
+  void *poll_user;
   profile profile;
   job job;
   ulna_job submitted;
@@ -98,7 +100,7 @@ ULNA_MUST_CHECK ulna_status run_control(ulna_context *c, activation *a, const st
 ULNA_MUST_CHECK ulna_status reset_variables(ulna_context *c);
 
 static inline ulna_status check_cancelled(const ulna_context *c) {
-  return atomic_load_explicit(&c->cancelled, memory_order_relaxed)
-             ? ulna_status_create(ULNA_ERROR_CANCELLED, "the run was cancelled")
-             : NULL;
+  if (atomic_load_explicit(&c->cancelled, memory_order_relaxed))
+    return ulna_status_create(ULNA_ERROR_CANCELLED, "the run was cancelled");
+  return c->poll ? c->poll(c->poll_user) : NULL;
 }
