@@ -18,14 +18,18 @@ static ulna_status find_signature(const ulna_model *model, const char *name, siz
   return bad_usage("the model has no signature '%s'; it has %s", name, known);
 }
 
-ulna_status session_open(session *s, const options *o, const char *backends,
-                         const ulna_network *network) {
+ulna_status session_start(session *s, const options *o, const char *backends) {
   s->path = o->operands[0];
   TRY(ulna_runtime_create(&(ulna_runtime_options){.threads = o->threads}, &s->runtime));
   s->settings.runtime = s->runtime;
   s->settings.backends = backends;
   s->settings.float16 = GIVEN(o, FLOAT16);
-  if (is_folder(s->path)) return bad_input("%s: it is a directory, not a model", s->path);
+  return is_folder(s->path) ? bad_input("%s: it is a directory, not a model", s->path) : NULL;
+}
+
+ulna_status session_open(session *s, const options *o, const char *backends,
+                         const ulna_network *network) {
+  TRY(session_start(s, o, backends));
   TRY(network ? ulna_model_create(network, &s->settings, &s->model)
               : ulna_model_load(s->path, &s->settings, &s->model));
   TRY(find_signature(s->model, o->signature, &s->signature_index));

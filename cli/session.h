@@ -16,7 +16,9 @@ typedef struct session {
   const char *resized; /* which inputs left their declared shapes, for messages; or NULL */
 } session;
 
-/* Loads the model that the options name or, if given, optimises `network`. */
+/* Makes the runtime and the settings that the options ask for. */
+ULNA_MUST_CHECK ulna_status session_start(session *s, const options *o, const char *backends);
+/* Does that, and loads the model that the options name or optimises `network`, if given. */
 ULNA_MUST_CHECK ulna_status session_open(session *s, const options *o, const char *backends,
                                          const ulna_network *network);
 /* Resizes and binds every input, and plans. The tensors must outlive the session's runs. */

@@ -108,6 +108,32 @@ ULNA_API ULNA_MUST_CHECK ulna_status ulna_model_create(const ulna_network *netwo
                                                        const ulna_options *options,
                                                        ulna_model **model);
 
+/* ---- Saving: .ulna files, which every load call reads ---- */
+
+/* Zeroed fields take their defaults. */
+typedef struct ulna_save_options {
+  /* The file also holds the network optimised and packed for these options, this CPU and this
+   * build. A load that matches them skips that work, and any other does it as usual. */
+  ulna_options model;
+  bool portable_only; /* leave that part out */
+} ulna_save_options;
+
+/* Saves all that the network's outputs need. `options` may be NULL. The file is replaced in one
+ * step: after any failure it is as it was, and models that were loaded from it keep working. */
+ULNA_API ULNA_MUST_CHECK ulna_status ulna_network_save(const ulna_network *network,
+                                                       const ulna_save_options *options,
+                                                       const char *path);
+
+/* Takes the next bytes. An error ends the writing. */
+typedef ulna_status ulna_writer(void *user, const void *bytes, size_t size);
+/* Like ulna_network_save, but hands the file's bytes to `write`, in order. */
+ULNA_API ULNA_MUST_CHECK ulna_status ulna_network_write(const ulna_network *network,
+                                                        const ulna_save_options *options,
+                                                        ulna_writer *write, void *user);
+
+/* True if the model came from a .ulna file whose optimised part fitted. */
+ULNA_API bool ulna_model_is_precompiled(const ulna_model *model);
+
 /* ---- Inspecting ---- */
 
 /* A model's network after optimising, to inspect. Its constants may have no data. */

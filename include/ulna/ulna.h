@@ -235,7 +235,8 @@ typedef struct ulna_options {
   bool float16; /* lets a backend that can do so compute float32 layers in float16 */
 } ulna_options;
 
-/* `options` may be NULL. Once loaded, a model depends on neither the file nor the bytes. */
+/* `options` may be NULL. Once loaded, a model depends on neither the file nor the bytes, except
+ * that a large .ulna file stays mapped; see docs/format.md. */
 ULNA_API ULNA_MUST_CHECK ulna_status ulna_model_load(const char *path, const ulna_options *options,
                                                      ulna_model **model);
 ULNA_API ULNA_MUST_CHECK ulna_status ulna_model_load_memory(const void *bytes, size_t size,

@@ -16,7 +16,7 @@ static bool has_custom_operator(const ulna_runtime *runtime, const char *name) {
 static ulna_status read_into(module *m, const char *path, const void *bytes, size_t size) {
   if (!path && !bytes) return bad_argument("the model's path or bytes are NULL");
   mapped_file file = {bytes, size};
-  if (path) TRY(module_map_file(m, path, &file));
+  if (!bytes) TRY(module_map_file(m, path, &file));
   uint64_t mode = float_mode_flush(); /* importers fold constants */
   ulna_status status =
       format_read(&(model_source){file.bytes, file.size, path, has_custom_operator}, m);
