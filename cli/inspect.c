@@ -160,65 +160,6 @@ static json_t *model_json(const session *s, const ulna_network *network) {
                       network);
 }
 
-/* ---- Graphviz ---- */
-
-static const char *dot_escaped(const char *text) {
-  text = printable(text);
-  char *escaped = allocate(strlen(text) + 1, 2), *next = escaped;
-  for (; *text; *next++ = *text++)
-    if (*text == '"' || *text == '\\') *next++ = '\\';
-  return escaped;
-}
-
-static const char *backend_colour(const session *s, const char *name) {
-  static const char *const colours[] = {"palegreen", "lightsalmon", "lightskyblue", "plum"};
-  ulna_backend_info backend;
-  for (size_t i = 0; name && ulna_runtime_backend(s->runtime, i, &backend); i++)
-    if (!strcmp(name, backend.name)) return colours[i % COUNT_OF(colours)];
-  return "white";
-}
-
-/* `sources` names the node that makes each tensor. Constants have none, and are not drawn. */
-static void print_edge(const ulna_network *network, const char **sources, ulna_id id,
-                       const char *target) {
-  if (id == ULNA_NONE || !sources[id]) return;
-  const ulna_tensor *t = ulna_network_tensor(network, id);
-  printf("  %s -> %s [label=\" %s %s\"];\n", sources[id], target, ulna_type_name(t->type),
-         shape_text(&t->shape));
-}
-
-static const char *print_port_node(const ulna_network *network, const char *role, size_t index,
-                                   ulna_id id) {
-  const char *node = text_format("%s%zu", role, index);
-  printf("  %s [shape=ellipse, fillcolor=lightgrey, label=\"%s\"];\n", node,
-         dot_escaped(ulna_network_tensor(network, id)->name));
-  return node;
-}
-
-static void print_dot(const session *s, const ulna_network *network) {
-  size_t count = 0;
-  while (ulna_network_tensor(network, (ulna_id)count)) count++;
-  const char **sources = allocate(count, sizeof *sources);
-  puts("digraph model {\n  node [shape=box, style=filled];");
-  const ulna_id *ids = ulna_network_inputs(network, &count);
-  for (size_t i = 0; i < count; i++) sources[ids[i]] = print_port_node(network, "input", i, ids[i]);
-  ulna_layer_info layer;
-  for (size_t i = 0; ulna_network_layer(network, i, &layer); i++) {
-    const char *node = text_format("layer%zu", i);
-    printf("  %s [fillcolor=%s, label=\"%s\\n%s\", tooltip=\"%s\\n%s\"];\n", node,
-           backend_colour(s, layer.backend), layer_title(network, i, layer.type),
-           dot_escaped(layer.backend), dot_escaped(layer.name), dot_escaped(layer.fallback));
-    for (size_t k = 0; k < layer.input_count; k++)
-      print_edge(network, sources, layer.inputs[k], node);
-    for (size_t k = 0; k < layer.output_count; k++)
-      if (layer.outputs[k] != ULNA_NONE) sources[layer.outputs[k]] = node;
-  }
-  ids = ulna_network_outputs(network, &count);
-  for (size_t i = 0; i < count; i++)
-    print_edge(network, sources, ids[i], print_port_node(network, "output", i, ids[i]));
-  puts("}");
-}
-
 ulna_status command_inspect(const options *o, session *s) {
   if (GIVEN(o, JSON) && GIVEN(o, DOT)) return bad_usage("give --json or --dot, not both");
   TRY(session_open(s, o, o->backends, NULL));
@@ -229,6 +170,7 @@ ulna_status command_inspect(const options *o, session *s) {
     network = s->network;
   }
   if (GIVEN(o, JSON)) return print_json(model_json(s, network));
-  (GIVEN(o, DOT) ? print_dot : print_text)(s, network);
+  if (GIVEN(o, DOT)) return ulna_network_draw(network, stdout);
+  print_text(s, network);
   return NULL;
 }

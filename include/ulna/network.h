@@ -4,6 +4,8 @@
 #ifndef ULNA_NETWORK_H
 #define ULNA_NETWORK_H
 
+#include <stdio.h>
+
 #include "ulna/ulna.h"
 
 #ifdef __cplusplus
@@ -161,6 +163,9 @@ typedef struct ulna_layer_info {
 ULNA_API bool ulna_network_layer(const ulna_network *network, size_t index, ulna_layer_info *info);
 ULNA_API bool ulna_network_layer_param(const ulna_network *network, size_t layer, size_t index,
                                        ulna_param *param);
+
+/* Writes the layers as a Graphviz graph, coloured by backend. */
+ULNA_API ULNA_MUST_CHECK ulna_status ulna_network_draw(const ulna_network *network, FILE *stream);
 
 /* Succeeds if the backend can run the layer; otherwise the status says why not. */
 ULNA_API ULNA_MUST_CHECK ulna_status ulna_backend_supports(const ulna_runtime *runtime,
