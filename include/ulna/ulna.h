@@ -168,9 +168,10 @@ ULNA_API int ulna_runtime_threads(const ulna_runtime *runtime);
 typedef struct ulna_backend_info {
   const char *name;
   const char *description; /* includes the instruction set or device that it chose */
+  bool available;          /* if not, the description says why */
 } ulna_backend_info;
 
-/* Describes backend `index`; false past the last. */
+/* Describes backend `index`, which starts its driver; false past the last. */
 ULNA_API bool ulna_runtime_backend(const ulna_runtime *runtime, size_t index,
                                    ulna_backend_info *info);
 

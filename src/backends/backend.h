@@ -17,6 +17,7 @@ typedef struct partition {
 } partition;
 
 typedef struct compile_request {
+  const struct backend *backend;
   partition partition;
   region *region; /* lives as long as the model */
   /* The network's tensors with the shapes that the declared inputs give, which may still be open.
@@ -39,13 +40,14 @@ typedef struct backend {
   const char *(*describe)(isa level);
   /* NULL if it runs this layer for every shape that the layer takes; otherwise the reason why not.
    */
-  const char *(*declines)(const layer_call *call);
+  const char *(*declines)(const struct backend *self, const layer_call *call);
   /* The 8-bit type that it computes in, or ULNA_TYPE_UNSET. It takes both. May be NULL. */
   ulna_type (*byte_type)(isa level);
   /* Packs weights. May be NULL. */
   ulna_status (*compile)(const compile_request *request, void **compiled);
   /* Appends the partition's steps. All its shapes are known. Many threads may plan at once. */
   ulna_status (*plan)(const partition *p, const void *compiled, schedule *s);
+  bool is_remote; /* entering it costs so much that its layers should follow each other */
 } backend;
 
 extern const backend cpu_ref_backend, cpu_acc_backend;

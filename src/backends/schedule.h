@@ -14,13 +14,23 @@ typedef void step_task(const void *args, size_t task, void *scratch);
 /* A step that can fail. It runs on the caller's thread. */
 typedef ulna_status step_checked(void *args, void *scratch);
 
+/* A step that runs many layers elsewhere. It can fail, names the layer itself, and times its own
+ * parts unless it is given NULL. */
+typedef struct step_parts {
+  ulna_status (*run)(void *args, double *seconds);
+  const struct step *steps;
+  double *seconds;
+  size_t count;
+} step_parts;
+
 typedef struct step {
   const char *kernel; /* for the profile */
-  step_task *run;     /* this or `checked` */
+  step_task *run;     /* this, `checked` or `parts` */
   step_checked *checked;
   size_t tasks; /* 0 counts as 1 */
   size_t scratch_size;
   uint64_t multiply_adds;
+  const step_parts *parts;
   /* Filled in by the schedule. */
   void *args;
   const layer *layer;

@@ -114,7 +114,27 @@ char *region_format(region *r, const char *format, ...) {
   return text;
 }
 
+struct region_object {
+  struct region_object *next;
+  void (*release)(void *object);
+  void *object;
+};
+
+bool region_own(region *r, void (*release)(void *object), void *object) {
+  if (!release) return true;
+  struct region_object *owned = REGION_NEW(r, struct region_object, 1);
+  if (!owned) {
+    release(object);
+    return false;
+  }
+  *owned = (struct region_object){r->objects, release, object};
+  r->objects = owned;
+  return true;
+}
+
 void region_clear(region *r) {
+  for (struct region_object *owned = r->objects; owned; owned = owned->next)
+    owned->release(owned->object);
   region old = *r; /* the region may live in one of its own blocks */
   *r = (region){.allocator = old.allocator};
   while (old.blocks) {

@@ -17,6 +17,7 @@ typedef struct region {
   struct region_block *blocks;
   char *next;
   size_t left, total;
+  struct region_object *objects;
 } region;
 
 /* `count` zeroed items aligned for any type; NULL on failure, never for a count of 0. */
@@ -30,6 +31,9 @@ void *region_copy(region *r, const void *bytes, size_t size);
 /* A NUL-terminated copy of `length` bytes. */
 char *region_text(region *r, const char *text, size_t length);
 char *region_format(region *r, const char *format, ...) __attribute__((format(printf, 2, 3)));
+/* Has `release`, unless it is NULL, called on `object` when the region is cleared, newest first. On
+ * failure it calls it at once, and returns false. */
+bool region_own(region *r, void (*release)(void *object), void *object);
 /* Releases everything. The region can be used again. */
 void region_clear(region *r);
 

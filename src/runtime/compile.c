@@ -1,65 +1,15 @@
-/* Giving each layer to a backend, and having the backends compile their parts. */
+/* Having the backends compile their parts. */
 #include "runtime/constants.h"
 #include "runtime/model.h"
-
-enum { MOST_LISTED = 12 };
 
 typedef struct compiler {
   ulna_model *model;
   const backend_list *backends;
   region *scratch;
-  size_t refused;       /* layers that every backend declines */
-  const char *refusals; /* a line on each of the first */
   thread_pool *pool;
   constant_table constants;
   const segment *segment; /* that is being compiled */
 } compiler;
-
-/* ---- Assigning ---- */
-
-static ulna_status assign_layer(compiler *c, const network *net, layer *l) {
-  layer_call call = network_call(net, l);
-  const char *type = layer_def_of(l->kind)->type.name;
-  for (size_t i = 0; i < c->backends->count; i++) {
-    const backend *b = c->backends->items[i];
-    const char *reason = b->declines(&call);
-    if (!reason) {
-      l->backend = b->name;
-      return NULL;
-    }
-    if (!l->fallback) l->fallback = reason;
-    runtime_log(c->model->runtime, ULNA_LOG_INFO, "%s declines %s layer '%s': %s", b->name, type,
-                l->name, reason);
-  }
-  if (c->refused++ >= MOST_LISTED) return NULL;
-  c->refusals = region_format(c->scratch, "%s\n  %s layer '%s': %s declines it: %s", c->refusals,
-                              type, l->name, c->backends->items[0]->name, l->fallback);
-  return c->refusals ? NULL : out_of_memory();
-}
-
-static ulna_status make_programs(compiler *c, const network_facts *facts, tensor *const *hints) {
-  module *m = c->model->module;
-  if (!(c->model->programs = REGION_NEW(&m->region, program, m->networks.count)))
-    return out_of_memory();
-  layer_place **places;
-  TRY(module_order(m, facts, hints, c->scratch, &places));
-  for (size_t n = 0; n < m->networks.count; n++) {
-    network *net = m->networks.items[n];
-    for (size_t i = 0; i < net->layers.count; i++) {
-      layer *l = &net->layers.items[i];
-      l->backend = l->fallback = NULL;
-      if (places[n][i].role == ROLE_BACKEND) TRY(assign_layer(c, net, l));
-    }
-    TRY(program_build(net, places[n], c->model->observe != NULL, c->scratch,
-                      &c->model->programs[n]));
-  }
-  if (!c->refused) return NULL;
-  return unsupported("the chosen backends cannot run %zu layer%s; add CpuRef to the list%s%s",
-                     c->refused, c->refused > 1 ? "s" : "", c->refusals,
-                     c->refused > MOST_LISTED ? "\n  ..." : "");
-}
-
-/* ---- Compiling ---- */
 
 /* NULL on failure. */
 static int32_t *count_readers(const segment *seg, region *r) {
@@ -78,12 +28,6 @@ static int32_t *count_readers(const segment *seg, region *r) {
 static void consumed(void *user, ulna_id id) {
   compiler *c = user;
   constants_consume(&c->constants, tensor_at(&c->segment->net, id)->data);
-}
-
-static const backend *backend_of(const compiler *c, const layer *l) {
-  size_t i = 0;
-  while (c->backends->items[i]->name != l->backend) i++;
-  return c->backends->items[i];
 }
 
 static const void *last_compiled(const segment *seg, const compiled_part *part) {
@@ -105,8 +49,9 @@ static ulna_status compile_segment(compiler *c, segment *seg, const tensor *netw
     while (end < seg->backend_count && layers[end].backend == layers[first].backend) end++;
     compiled_part *part = LIST_PUSH(r, &seg->parts);
     if (!part) return out_of_memory();
-    *part = (compiled_part){backend_of(c, &layers[first]), {net, first, end, readers}};
-    compile_request request = {.partition = part->partition,
+    *part = (compiled_part){backend_of(c->backends, &layers[first]), {net, first, end, readers}};
+    compile_request request = {.backend = part->backend,
+                               .partition = part->partition,
                                .region = r,
                                .hints = hints,
                                .isa = c->model->runtime->isa,
@@ -133,10 +78,10 @@ static ulna_status compile_programs(compiler *c, tensor *const *hints) {
 
 ulna_status model_compile(ulna_model *model, const backend_list *backends,
                           const network_facts *facts, const module *source, region *scratch) {
-  compiler c = {model, backends, scratch, .refusals = ""};
+  compiler c = {model, backends, scratch};
   tensor **hints;
   TRY(model_hints(model, scratch, &hints));
-  TRY(make_programs(&c, facts, hints));
+  TRY(model_assign(model, backends, facts, hints, scratch));
   TRY(constants_list(model->module, source, model->programs, scratch, &c.constants));
   c.pool = pool_enter(model->runtime->pool);
   ulna_status status = compile_programs(&c, hints);

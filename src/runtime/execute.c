@@ -77,21 +77,35 @@ static inline ulna_status run_step(const ulna_context *c, const plan *p, const s
     ulna_status status = s->checked(s->args, scratch);
     return status ? layer_blame(s->layer, status) : NULL;
   }
+  if (s->parts) return s->parts->run(s->args, NULL);
   if (s->tasks == 1) s->run(s->args, 0, scratch);
   else pool_for(c->pool, run_task, &(shared_step){s, scratch, p->scratch_stride}, s->tasks);
   return NULL;
 }
 
+static bool times_itself(const step *s) { return s->parts && s->parts->count; }
+
+static double seconds_since(uint64_t start) { return (double)(clock_nanoseconds() - start) * 1e-9; }
+
 static ulna_status run_profiled(ulna_context *c, plan *p, char *scratch) {
   if (p->profile_epoch != c->profile.epoch) {
     p->first_record = c->profile.records.count;
-    TRY(profile_add(&c->profile, p->steps, p->step_count));
+    for (const step *s = p->steps; s < p->steps + p->step_count; s++)
+      TRY(times_itself(s) ? profile_add(&c->profile, s->parts->steps, s->parts->count)
+                          : profile_add(&c->profile, s, 1));
     p->profile_epoch = c->profile.epoch;
   }
-  for (size_t i = 0; i < p->step_count; i++) {
+  size_t record = p->first_record;
+  for (const step *s = p->steps; s < p->steps + p->step_count; s++) {
+    if (times_itself(s)) {
+      TRY(s->parts->run(s->args, s->parts->seconds));
+      for (size_t i = 0; i < s->parts->count; i++)
+        TRY(profile_count(&c->profile, record++, s->parts->seconds[i]));
+      continue;
+    }
     uint64_t start = clock_nanoseconds();
-    TRY(run_step(c, p, &p->steps[i], scratch));
-    TRY(profile_count(&c->profile, p->first_record + i, start));
+    TRY(run_step(c, p, s, scratch));
+    TRY(profile_count(&c->profile, record++, seconds_since(start)));
   }
   return NULL;
 }
@@ -175,7 +189,7 @@ static ulna_status run_direct(ulna_context *c, activation *a, const stage *st, s
     TRY(profile_add(&c->profile, &described, 1));
     state->profile_epoch = c->profile.epoch;
   }
-  return profile_count(&c->profile, state->record, start);
+  return profile_count(&c->profile, state->record, seconds_since(start));
 }
 
 /* ---- Programs ---- */

@@ -30,7 +30,7 @@ static ulna_status build(ulna_model *model, const module *source, const backend_
 
 static ulna_status fill(ulna_model *model, const origin *from, const ulna_options *options) {
   backend_list backends;
-  TRY(backend_list_parse(options->backends, &backends));
+  TRY(backend_list_parse(model->runtime, options->backends, &backends));
   if (from->network) {
     TRY(module_clone(from->network->module, &model->allocator, model->runtime, &model->module));
   } else {

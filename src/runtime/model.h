@@ -24,6 +24,13 @@ ULNA_MUST_CHECK ulna_status model_describe_ports(ulna_model *model, region *scra
 /* For each network, its tensors with the shapes that the declared inputs make likely. */
 ULNA_MUST_CHECK ulna_status model_hints(const ulna_model *model, region *scratch, tensor ***hints);
 
+/* Orders the layers, gives each to a backend, and makes the programs. */
+ULNA_MUST_CHECK ulna_status model_assign(ulna_model *model, const backend_list *backends,
+                                         const network_facts *facts, tensor *const *hints,
+                                         region *scratch);
+/* The backend that a layer was given to, or NULL. */
+const backend *backend_of(const backend_list *backends, const layer *l);
+
 /* Assigns backends, makes the programs and packs the weights. The model then depends on no memory
  * but its own. `source` is the module whose files its constants may lie in. */
 ULNA_MUST_CHECK ulna_status model_compile(ulna_model *model, const backend_list *backends,

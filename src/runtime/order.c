@@ -142,16 +142,24 @@ static int32_t choose_level(orderer *o, const layer *l, layer_role role) {
   return level;
 }
 
-/* A stable counting sort. */
-static ulna_status sort_by_level(network *net, layer_place *places, int32_t top, region *scratch) {
-  size_t count = net->layers.count, *starts = REGION_NEW(scratch, size_t, (size_t)top + 2);
+/* A counting sort. */
+ulna_status network_sort(network *net, layer_place *places, const int32_t *keys, region *scratch) {
+  size_t count = net->layers.count;
+  int32_t top = 0;
+  bool sorted = true;
+  for (size_t i = 0; i < count; i++) {
+    sorted &= keys[i] >= top;
+    top = MAX(top, keys[i]);
+  }
+  if (sorted) return NULL;
+  size_t *starts = REGION_NEW(scratch, size_t, (size_t)top + 2);
   layer *layers = region_copy(scratch, net->layers.items, count * sizeof *layers);
   layer_place *unsorted = region_copy(scratch, places, count * sizeof *places);
   if (!starts || !layers || !unsorted) return out_of_memory();
-  for (size_t i = 0; i < count; i++) starts[unsorted[i].level + 1]++;
-  for (int32_t level = 0; level < top; level++) starts[level + 1] += starts[level];
+  for (size_t i = 0; i < count; i++) starts[keys[i] + 1]++;
+  for (int32_t key = 0; key < top; key++) starts[key + 1] += starts[key];
   for (size_t i = 0; i < count; i++) {
-    size_t at = starts[unsorted[i].level]++;
+    size_t at = starts[keys[i]]++;
     net->layers.items[at] = layers[i];
     places[at] = unsorted[i];
   }
@@ -164,20 +172,16 @@ static ulna_status order_network(orderer o, network *net, region *scratch, layer
   o.net = net;
   o.tensors = REGION_NEW(scratch, tensor_facts, net->tensors.count);
   layer_place *places = *result = REGION_NEW(scratch, layer_place, count);
-  if (!o.tensors || !places) return out_of_memory();
+  int32_t *levels = REGION_NEW(scratch, int32_t, count);
+  if (!o.tensors || !places || !levels) return out_of_memory();
   for (size_t i = 0; i < net->tensors.count; i++)
     o.tensors[i].from_shapes = net->tensors.items[i].data != NULL;
   for (size_t i = 0; i < net->inputs.count; i++) o.tensors[net->inputs.items[i]].is_input = true;
   for (size_t i = 0; i < count; i++) places[i].role = first_role(&o, &layers[i]);
   for (size_t i = count; i-- > 0;) plan_what_sizes(&o, &layers[i], &places[i]);
-  int32_t top = 0;
-  bool sorted = true;
-  for (size_t i = 0; i < count; i++) {
-    places[i].level = choose_level(&o, &layers[i], places[i].role);
-    sorted &= places[i].level >= top;
-    top = MAX(top, places[i].level);
-  }
-  return sorted ? NULL : sort_by_level(net, places, top, scratch);
+  for (size_t i = 0; i < count; i++)
+    levels[i] = places[i].level = choose_level(&o, &layers[i], places[i].role);
+  return network_sort(net, places, levels, scratch);
 }
 
 ulna_status module_order(module *m, const network_facts *facts, tensor *const *hints,

@@ -3,8 +3,8 @@
 
 #include <string.h>
 
+#include "base/placement.h"
 #include "runtime/infer.h"
-#include "runtime/placement.h"
 
 typedef struct drafter {
   const segment *segment;

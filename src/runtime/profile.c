@@ -1,7 +1,6 @@
 /* Recording and reporting the times of steps. */
 #include <string.h>
 
-#include "base/clock.h"
 #include "runtime/context.h"
 
 void profile_restart(profile *p) {
@@ -31,9 +30,9 @@ ulna_status profile_add(profile *p, const step *steps, size_t count) {
   return NULL;
 }
 
-ulna_status profile_count(profile *p, size_t index, uint64_t start) {
+ulna_status profile_count(profile *p, size_t index, double seconds) {
   step_record *record = &p->records.items[index];
-  record->step.seconds += (double)(clock_nanoseconds() - start) * 1e-9;
+  record->step.seconds += seconds;
   record->step.runs++;
   if (record->listed_in == p->run) return NULL;
   size_t *entry = LIST_PUSH(&p->region, &p->listed);

@@ -21,5 +21,5 @@ void profile_restart(profile *p);
 void profile_begin_run(profile *p);
 /* Appends a record for each step. */
 ULNA_MUST_CHECK ulna_status profile_add(profile *p, const step *steps, size_t count);
-/* Counts one run of a step, from `start` on the monotonic clock until now. */
-ULNA_MUST_CHECK ulna_status profile_count(profile *p, size_t record, uint64_t start);
+/* Counts one run of a step. */
+ULNA_MUST_CHECK ulna_status profile_count(profile *p, size_t record, double seconds);

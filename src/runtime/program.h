@@ -73,6 +73,16 @@ ULNA_MUST_CHECK ulna_status module_order(module *m, const network_facts *facts,
                                          tensor *const *hints, region *scratch,
                                          layer_place ***places);
 
+/* Sorts the layers, and their places, by a key for each. Equals keep their order. */
+ULNA_MUST_CHECK ulna_status network_sort(network *net, layer_place *places, const int32_t *keys,
+                                         region *scratch);
+
+typedef enum layer_side { SIDE_EITHER, SIDE_HOST, SIDE_REMOTE } layer_side;
+
+/* Reorders each segment's layers, so that those of one side follow each other where they can. */
+ULNA_MUST_CHECK ulna_status network_group_sides(network *net, layer_place *places,
+                                                const layer_side *sides, region *scratch);
+
 /* Makes the stages of an ordered network, in its module's region. With `apart`, each layer is one,
  * and all its outputs have slots. */
 ULNA_MUST_CHECK ulna_status program_build(network *net, const layer_place *places, bool apart,

@@ -1,5 +1,5 @@
 /* The memory planner, alone. */
-#include "runtime/placement.h"
+#include "base/placement.h"
 #include "support.h"
 
 static size_t place(lifetime *buffers, size_t count, size_t steps) {

@@ -25,7 +25,8 @@ static const acc_layer *find_row(layer_kind kind) {
   return NULL;
 }
 
-static const char *declines(const layer_call *call) {
+static const char *declines(const backend *self, const layer_call *call) {
+  (void)self;
   const acc_layer *row = find_row(call->layer->kind);
   if (!row) return "it has no vectorised form of this layer";
   return row->declines ? row->declines(call) : NULL;

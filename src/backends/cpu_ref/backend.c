@@ -6,7 +6,8 @@ static const char *describe(isa level) {
   return "plain C on one thread; the oracle for the other backends";
 }
 
-static const char *declines(const layer_call *call) {
+static const char *declines(const backend *self, const layer_call *call) {
+  (void)self;
   (void)call;
   return NULL;
 }

@@ -5,7 +5,7 @@
  * last, which are the ones still in cache. It sits at the end of the gap whose neighbour stays
  * longer, so that the rest joins the next gap to be freed. A chain thus alternates between the
  * arena's ends. */
-#include "runtime/placement.h"
+#include "base/placement.h"
 
 #include "base/status.h"
 

@@ -1,0 +1,13 @@
+/* Shared objects that are loaded while running. */
+#pragma once
+
+#include <limits.h>
+
+#include "ulna/ulna.h"
+
+/* The absolute path of the folder of the file that holds this library. False if it is not known. */
+bool plugin_home(char folder[PATH_MAX]);
+
+/* Finds a symbol in the shared object at an absolute path. The object stays loaded for good, since
+ * drivers that it links to leave threads behind. */
+ULNA_MUST_CHECK ulna_status plugin_symbol(const char *path, const char *name, void **symbol);
