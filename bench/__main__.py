@@ -16,7 +16,7 @@ from pathlib import Path
 from .engines import ENGINES
 from .measure import Result, measure_model
 from .report import cell, markdown
-from .suites import RECIPES, SUITES, build_missing
+from .suites import RECIPES, SUITES, UNSEEN, build_missing
 
 ROOT = Path(__file__).resolve().parents[1]
 BUILD = ROOT / "build"
@@ -36,7 +36,7 @@ def parser() -> argparse.ArgumentParser:
     result = argparse.ArgumentParser("python -m bench", description=__doc__)
     add = result.add_argument
     add("models", nargs="*", help="model files, or parts of the names in the suites (default: all)")
-    add("--suites", nargs="+", choices=SUITES, default=list(SUITES))
+    add("--suites", nargs="+", choices=SUITES | UNSEEN, default=list(SUITES))
     add("--peers", nargs="*", choices=peers, default=peers)
     add("--threads", nargs="+", type=positive, default=sorted({1, cores}), metavar="N")
     add("--seconds", type=float, default=0.4, help="for each engine, model and thread count")
@@ -52,13 +52,15 @@ def choose_models(args: argparse.Namespace) -> list[tuple[str, Path]]:
     """The suite and path of each model, built if need be."""
     files = [Path(name) for name in args.models if Path(name).is_file()]
     patterns = [f"*{name}*" for name in args.models if not Path(name).is_file()]
+    folders = dict.fromkeys(RECIPES, args.built_dir)
+    folders |= {name: args.built_dir / "unseen" for names in UNSEEN.values() for name in names}
     chosen = [
-        (suite, (args.built_dir if name in RECIPES else args.models_dir) / name)
+        (suite, folders.get(name, args.models_dir) / name)
         for suite in args.suites
-        for name in SUITES[suite]
+        for name in (SUITES | UNSEEN)[suite]
         if not args.models or any(fnmatch.fnmatch(name, pattern) for pattern in patterns)
     ]
-    build_missing((path for _, path in chosen if path.name in RECIPES), args.built_dir)
+    build_missing((path for _, path in chosen if path.name in folders), args.built_dir)
     if absent := [path.name for _, path in chosen if not path.exists()]:
         print(f"Left out, since {args.models_dir} lacks them:", *absent, file=sys.stderr)
     return [each for each in chosen if each[1].exists()] + [("files", path) for path in files]

@@ -5,6 +5,8 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
+from .unseen_models import HELD_OUT, NETWORKS, files
+
 HERE = Path(__file__).parent
 KERAS = ("ResNet50", "InceptionV3", "EfficientNetB0", "MobileNetV3Large", "MobileNetV2")
 TORCH = ("resnet50", "mobilenet_v2", "vit_b_32")
@@ -14,6 +16,12 @@ RECIPES = {
     **{f"{n.lower()}_{kind}.tflite": ("keras", n) for n in KERAS for kind in ("f32", "i8")},
     **{f"encoder_4x256x128_{kind}.tflite": ("encoder", "4x256x128") for kind in ("f32", "dyn")},
     **{f"{name}_f32.onnx": ("torch", name) for name in TORCH},
+}
+# These are run only when asked for. unseen_models.py builds them, in a folder of their own.
+UNSEEN = {
+    "unseen-integer": files(NETWORKS, "i8", "dyn"),
+    "unseen-float": files(NETWORKS, "f32"),
+    "held-out": files(HELD_OUT, "i8", "dyn", "f32"),
 }
 
 SUITES = {
@@ -64,7 +72,13 @@ SUITES = {
 
 def build_missing(paths: Iterable[Path], folder: Path) -> None:
     """The converters take gigabytes, and get an environment of their own in the folder."""
-    missing = {RECIPES[path.name] for path in paths if not path.exists()}
+    missing = {
+        ("bench.build_models", folder, *RECIPES[path.name])
+        if path.name in RECIPES
+        else ("bench.unseen_models", path.parent, path.suffix)
+        for path in paths
+        if not path.exists()
+    }
     if not missing:
         return
     environment = folder / "venv"
@@ -73,7 +87,7 @@ def build_missing(paths: Iterable[Path], folder: Path) -> None:
     subprocess.run([sys.executable, "-m", "venv", environment], check=True)
     requirements = HERE / "requirements-models.txt"
     subprocess.run([python, "-m", "pip", "install", "--quiet", "-r", requirements], check=True)
-    for family, name in sorted(missing):
-        print(f"Building {name}", file=sys.stderr)
-        command = [str(python), str(HERE / "build_models.py"), str(folder), family, name]
-        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+    for module, target, *names in sorted(missing):
+        print("Building", *names, file=sys.stderr)
+        command = [str(python.absolute()), "-m", str(module), str(Path(target).absolute()), *names]
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL, cwd=HERE.parent)
