@@ -66,10 +66,11 @@ int32_t tflite_constant_int(tflite_node *n, int index) {
 }
 
 void tflite_write_state(tflite_node *n, int index, ulna_id value) {
-  /* State that the caller passes in as a plain input has nowhere to be kept. */
-  if (index >= n->input_count || n->input_notes[index].variable < 0) return;
-  layer_params p = {.write_variable = {n->input_notes[index].variable}};
-  emit_many(n->e, LAYER_WRITE_VARIABLE, &p, IDS(value), NULL, 0);
+  if (index >= n->input_count) return;
+  operand_note *note = &n->input_notes[index];
+  layer_params p = {.write_variable = {note->variable}};
+  if (note->variable < 0) note->next_state = value;
+  else emit_many(n->e, LAYER_WRITE_VARIABLE, &p, IDS(value), NULL, 0);
 }
 
 ulna_id tflite_list_constant(tflite_node *n, option_list list) {

@@ -28,8 +28,9 @@ typedef struct operand_note {
    * what the weights fix, such as a number of channels. */
   ulna_shape shape;
   ulna_shape open_shape; /* the same, with the dimensions that the converter left open */
-  int32_t
-      variable; /* the module's variable that holds this state or that this handle names, or -1 */
+  /* The module's variable that holds this state or that this handle names, or -1. */
+  int32_t variable;
+  ulna_id next_state; /* what the node left in a state that no variable holds */
 } operand_note;
 
 /* The subgraphs and named variables around a node. Failures stick in the node's emitter. */

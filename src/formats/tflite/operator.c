@@ -12,11 +12,7 @@ static void read_field(flat_table table, int slot, const option_field *field, vo
   }
   case OPTION_INT64: *(int64_t *)member = flat_int(table, slot, size, field->initial); break;
   case OPTION_FLOAT: *(float *)member = flat_float(table, slot); break;
-  case OPTION_LIST: {
-    flat_vector list = flat_items(table, slot, size);
-    *(option_list *)member = (option_list){list.items, list.count, field->stored};
-    break;
-  }
+  case OPTION_LIST: *(option_list *)member = file_list(table, slot, field->stored); break;
   default: break;
   }
 }
@@ -30,13 +26,13 @@ static flat_table options_table(flat_table op, options_kind kind) {
 }
 
 static option_list custom_options(flat_table op) {
-  flat_vector bytes = flat_items(op, OPERATOR_CUSTOM_OPTIONS, 1);
+  option_list bytes = file_list(op, OPERATOR_CUSTOM_OPTIONS, ULNA_UINT8);
   uint64_t offset = (uint64_t)flat_int(op, OPERATOR_LARGE_OPTIONS_OFFSET, 8, 0);
   uint64_t size = (uint64_t)flat_int(op, OPERATOR_LARGE_OPTIONS_SIZE, 8, 0);
   const uint8_t *large = offset > 1 ? flat_range(op.buffer, offset, size) : NULL;
   if (large && flat_charge(op.buffer, (size_t)size))
     return (option_list){large, (size_t)size, ULNA_UINT8};
-  return (option_list){bytes.items, bytes.count, ULNA_UINT8};
+  return bytes;
 }
 
 ulna_status tflite_read_options(flat_table op, tflite_node *n) {

@@ -3,6 +3,8 @@
  * A source of operators fills the struct through the table. Members are named as in the schema. */
 #pragma once
 
+#include <string.h>
+
 #include "graph/element.h"
 
 /* The schema's tables of options, by their tags in its two unions. */
@@ -87,8 +89,19 @@ typedef struct option_list {
   ulna_type type;
 } option_list;
 
+static inline tensor option_tensor(option_list list) {
+  return (tensor){
+      .type = list.type, .shape = {1, {(int64_t)list.count}}, .data = (void *)list.items};
+}
+
 static inline int64_t option_at(option_list list, size_t index) {
-  return load_int(&(tensor){.type = list.type, .data = (void *)list.items}, index);
+  if (list.type == ULNA_INT32) { /* most lists, and every operand of every operator */
+    int32_t value;
+    memcpy(&value, (const char *)list.items + index * sizeof value, sizeof value);
+    return value;
+  }
+  tensor t = option_tensor(list);
+  return load_int(&t, index);
 }
 
 typedef struct tflite_options {
@@ -132,9 +145,10 @@ typedef enum option_form {
 
 typedef struct option_field {
   option_form form;
-  ulna_type stored; /* the type in a file, of the value or of a list's items */
+  ulna_type stored; /* the type in a file, of the value or of a list's items; unset if withdrawn */
   uint16_t member;  /* an offset in tflite_options */
   int8_t initial;
+  bool counts_from_one; /* in LiteRT's structs, where 0 stands for an unknown value */
 } option_field;
 
 /* The fields in the order of their slots, up to OPTION_END. */

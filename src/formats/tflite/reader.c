@@ -14,7 +14,7 @@ static ulna_status keep_text(tflite_reader *r, flat_vector string, const char **
   return *kept ? NULL : out_of_memory();
 }
 
-static port_note describe_port(const file_tensor *t, ulna_id id, bool is_output) {
+static port_note describe_port(const graph_tensor *t, ulna_id id, bool is_output) {
   if (!is_output) return (port_note){id, .has_shape = true, .shape = t->note.shape};
   /* Converters write the shape of a scalar where they do not know an output's. */
   return (port_note){id, .has_shape = t->note.shape.rank > 0, .shape = t->note.open_shape};
@@ -34,12 +34,12 @@ static ulna_status add_notes(const file_subgraph *g, flat_table def, bool is_out
     TRY(keep_text(r, flat_items(alias, ALIAS_NAME, 1), &aliases[index]));
   }
   flat_vector ports = is_output ? g->outputs : g->inputs;
-  const id_list *ids = is_output ? &g->net->outputs : &g->net->inputs;
+  const id_list *ids = is_output ? &g->graph.net->outputs : &g->graph.net->inputs;
   for (size_t i = 0; i < ports.count; i++) {
     port_note *note = LIST_PUSH(&r->module->region, &s->notes);
     if (!note) return out_of_memory();
     int32_t index = flat_int32_at(ports, i);
-    *note = describe_port(&g->tensors[index], ids->items[i], is_output);
+    *note = describe_port(&g->graph.tensors[index], ids->items[i], is_output);
     note->alias = aliases[index];
   }
   return NULL;

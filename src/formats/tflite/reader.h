@@ -2,8 +2,7 @@
 #pragma once
 
 #include "formats/formats.h"
-#include "formats/tflite/flatbuffer.h"
-#include "formats/tflite/node.h"
+#include "formats/tflite/graph.h"
 
 /* The slots of the schema's tables. */
 enum {
@@ -50,20 +49,16 @@ typedef struct tflite_reader {
   int depth;                         /* of subgraphs being read */
 } tflite_reader;
 
-/* A tensor of the subgraph that is being read. */
-typedef struct file_tensor {
-  ulna_id id;
-  operand_note note;
-  bool is_input, is_state, is_made;
-} file_tensor;
-
 typedef struct file_subgraph {
+  tflite_graph graph;
   tflite_reader *reader;
-  network *net;
   flat_vector tensor_tables, inputs, outputs;
-  file_tensor *tensors;
-  ulna_id first_id; /* the tensors were added in order from here */
 } file_subgraph;
+
+static inline option_list file_list(flat_table table, int slot, ulna_type type) {
+  flat_vector v = flat_items(table, slot, type_size(type));
+  return (option_list){v.items, v.count, type};
+}
 
 /* A string that lives as long as the reader. NULL if memory ran out. */
 static inline const char *reader_text(tflite_reader *r, flat_vector string) {
@@ -84,10 +79,6 @@ ULNA_MUST_CHECK ulna_status tflite_read_options(flat_table op, tflite_node *n);
 ULNA_MUST_CHECK ulna_status tflite_read_buffer(tflite_reader *r, int64_t index, flat_vector *bytes);
 /* Adds tensor `index` to the network and fills in its entry, whose `is_input` is already set. */
 ULNA_MUST_CHECK ulna_status tflite_read_tensor(file_subgraph *g, size_t index);
-
-/* sparse.c: gives `t` the dense form of the stored values. */
-ULNA_MUST_CHECK ulna_status tflite_densify(module *m, flat_table sparsity, flat_vector values,
-                                           tensor *t);
 
 /* metadata.c: adds pixel scaling and labels to the notes, one for each input and then one for each
  * output. Metadata is advice, so any that is malformed is passed over. */

@@ -1,8 +1,6 @@
-/* Reading a subgraph: handing each of its operators to the mapping as a node. */
+/* Reading a subgraph, with those that it calls and the variables that they name. */
 #include "formats/tflite/reader.h"
 
-/* Small enough to cost nothing, and enough for the arithmetic on shapes and axes. */
-enum { FOLD_LIMIT = 256 };
 enum { VARIABLE_BUCKETS = 1024 };
 
 struct named_variable {
@@ -15,94 +13,12 @@ static int32_t read_body(tflite_node *n, int32_t subgraph, int first_input);
 static void expand(tflite_node *n, int32_t subgraph);
 static int32_t find_variable(tflite_node *n);
 
-static ulna_status find_tensor(const file_subgraph *g, flat_vector indices, size_t i,
-                               file_tensor **found) {
-  int32_t index = flat_int32_at(indices, i);
-  *found = g->tensors;
-  REQUIRE(index >= 0 && (size_t)index < g->tensor_tables.count, "tensor %d does not exist",
-          (int)index);
-  *found = &g->tensors[index];
-  return NULL;
-}
-
-/* The tensor that holds the present value of `t`. */
-static ulna_id value_of(emitter *e, file_tensor *t) {
-  if (t->is_state) {
-    layer_params p = {.read_variable = {t->note.variable}};
-    return emit(e, LAYER_READ_VARIABLE, &p, NULL, 0, emit_like(e, t->id));
-  }
-  if (t->is_made) return t->id;
-  /* An empty constant has no buffer, and so looks like any other tensor until it is used. */
-  tensor empty = emitted(e, t->id);
-  empty.shape = t->note.shape;
-  if (ulna_tensor_count(&empty))
-    return emit_fail(e, bad_model("tensor '%s' is used before it is made", empty.name));
-  void *data;
-  return emit_constant(e, &empty, &data);
-}
-
-/* Old converters gave RESHAPE a second input that has no value and is no list. */
-typedef enum operand_role { READ, READ_BY_RESHAPE, WRITTEN, DESCRIBED } operand_role;
-
-static ulna_status read_operands(const file_subgraph *g, emitter *e, flat_vector indices,
-                                 operand_role role, ulna_id **ids, operand_note **notes) {
-  *ids = REGION_NEW(&g->reader->scratch, ulna_id, indices.count);
-  *notes = REGION_NEW(&g->reader->scratch, operand_note, indices.count);
-  if (!*ids || !*notes) return out_of_memory();
-  for (size_t i = 0; i < indices.count; i++) {
-    (*ids)[i] = ULNA_NONE;
-    (*notes)[i].variable = -1;
-    if (role != WRITTEN && flat_int32_at(indices, i) == -1) continue;
-    file_tensor *t;
-    TRY(find_tensor(g, indices, i, &t));
-    if (role == READ_BY_RESHAPE && i == 1 && !t->is_made && t->note.shape.rank != 1) continue;
-    (*notes)[i] = t->note;
-    (*ids)[i] = role == WRITTEN || role == DESCRIBED ? t->id : value_of(e, t);
-    TRY(emit_finish(e));
-    if (role != WRITTEN) continue;
-    REQUIRE(!t->is_made, "its output '%s' already has a value", tensor_at(g->net, t->id)->name);
-    t->is_made = true;
-  }
-  return NULL;
-}
-
-/* A lowering may leave an output unwritten, such as scratch space, and then nothing may use it. */
-static void record_outputs(const file_subgraph *g, const tflite_node *n, flat_vector outputs,
-                           size_t first_layer) {
-  for (size_t i = 0; i < outputs.count; i++) {
-    file_tensor *t = &g->tensors[flat_int32_at(outputs, i)];
-    t->is_made = tensor_at(g->net, t->id)->data != NULL;
-    t->note.variable = n->output_notes[i].variable;
-  }
-  for (size_t i = first_layer; i < g->net->layers.count; i++) {
-    const layer *l = &g->net->layers.items[i];
-    for (int k = 0; k < l->output_count; k++) {
-      size_t index = (size_t)l->outputs[k] - (size_t)g->first_id;
-      if (index < g->tensor_tables.count) g->tensors[index].is_made = true;
-    }
-  }
-}
-
 static ulna_status read_node(file_subgraph *g, flat_table op, tflite_node *n) {
-  flat_vector inputs = flat_items(op, OPERATOR_INPUTS, 4);
-  flat_vector outputs = flat_items(op, OPERATOR_OUTPUTS, 4);
-  flat_vector intermediates = flat_items(op, OPERATOR_INTERMEDIATES, 4);
-  if (MAX(MAX(inputs.count, outputs.count), intermediates.count) > MAX_LAYERS)
-    return over_limit("it has more than %d operands", MAX_LAYERS);
-  n->input_count = (int)inputs.count;
-  n->output_count = (int)outputs.count;
-  n->intermediate_count = (int)intermediates.count;
-  operand_note *unused;
+  tflite_operands operands = {file_list(op, OPERATOR_INPUTS, ULNA_INT32),
+                              file_list(op, OPERATOR_OUTPUTS, ULNA_INT32),
+                              file_list(op, OPERATOR_INTERMEDIATES, ULNA_INT32)};
   TRY(tflite_read_options(op, n));
-  operand_role reading = n->def->options == RESHAPE_OPTIONS ? READ_BY_RESHAPE : READ;
-  TRY(read_operands(g, n->e, inputs, reading, &n->inputs, &n->input_notes));
-  TRY(read_operands(g, n->e, outputs, WRITTEN, &n->outputs, &n->output_notes));
-  TRY(read_operands(g, n->e, intermediates, DESCRIBED, &n->intermediates, &unused));
-  n->e->name = outputs.count ? output_tensor(n, 0).name : n->def->name;
-  size_t first_layer = g->net->layers.count;
-  TRY(tflite_lower(n));
-  record_outputs(g, n, outputs, first_layer);
-  return NULL;
+  return tflite_add_node(&g->graph, n, &operands);
 }
 
 static ulna_status read_operators(file_subgraph *g, flat_table subgraph) {
@@ -114,7 +30,7 @@ static ulna_status read_operators(file_subgraph *g, flat_table subgraph) {
     uint32_t index = (uint32_t)flat_int32(op, OPERATOR_CODE);
     const operator_code *code = index < r->code_count ? &r->codes[index] : NULL;
     REQUIRE(code && code->def && code->def->lower, "operator %zu has no known code", i);
-    emitter e = {g->net, "", FOLD_LIMIT};
+    emitter e = {g->graph.net, "", TFLITE_FOLD_LIMIT};
     tflite_node n = {&e, code->def, &scope, .custom_name = code->custom_name};
     TRY(status_prefix(read_node(g, op, &n), "operator %zu (%s)", i,
                       code->code == TFLITE_CUSTOM ? code->custom_name : code->def->name));
@@ -124,17 +40,15 @@ static ulna_status read_operators(file_subgraph *g, flat_table subgraph) {
 
 static ulna_status read_tensors(tflite_reader *r, flat_table subgraph, network *net,
                                 file_subgraph *g) {
-  *g = (file_subgraph){r,
-                       net,
+  *g = (file_subgraph){{net, &r->scratch, &r->file},
+                       r,
                        flat_items(subgraph, SUBGRAPH_TENSORS, 4),
                        flat_items(subgraph, SUBGRAPH_INPUTS, 4),
-                       flat_items(subgraph, SUBGRAPH_OUTPUTS, 4),
-                       .first_id = (ulna_id)net->tensors.count};
-  g->tensors = REGION_NEW(&r->scratch, file_tensor, g->tensor_tables.count);
-  if (!g->tensors) return out_of_memory();
+                       flat_items(subgraph, SUBGRAPH_OUTPUTS, 4)};
+  TRY(tflite_start_graph(&g->graph, g->tensor_tables.count));
   for (size_t i = 0; i < g->inputs.count; i++) {
-    file_tensor *t;
-    TRY(find_tensor(g, g->inputs, i, &t));
+    graph_tensor *t;
+    TRY(tflite_find_tensor(&g->graph, flat_int32_at(g->inputs, i), &t));
     REQUIRE(!t->is_input, "input %zu is listed twice", i);
     t->is_input = true;
   }
@@ -149,18 +63,18 @@ static ulna_status bind_inputs(file_subgraph *g, const tflite_node *caller, int 
           "it takes %zu inputs, but is given %d", g->inputs.count,
           caller->input_count - first_input);
   for (size_t i = 0; i < g->inputs.count; i++) {
-    file_tensor *t = &g->tensors[flat_int32_at(g->inputs, i)];
+    graph_tensor *t = &g->graph.tensors[flat_int32_at(g->inputs, i)];
     if (caller) {
       int given = first_input + (int)i;
       REQUIRE(caller->inputs[given] != ULNA_NONE, "its input %zu is missing", i);
       t->note.variable = caller->input_notes[given].variable;
       if (tflite_rank(caller, given) != t->note.shape.rank) {
-        tensor_at(g->net, t->id)->shape.rank = ULNA_OPEN;
+        tensor_at(g->graph.net, t->id)->shape.rank = ULNA_OPEN;
         if (!t->note.shape.rank) t->note = caller->input_notes[given];
       }
       if (in_place) t->id = caller->inputs[given];
     }
-    if (!in_place) TRY(network_push_id(g->net, &g->net->inputs, t->id));
+    if (!in_place) TRY(network_push_id(g->graph.net, &g->graph.net->inputs, t->id));
   }
   return NULL;
 }
@@ -169,18 +83,18 @@ static ulna_status bind_inputs(file_subgraph *g, const tflite_node *caller, int 
 static ulna_status bind_outputs(file_subgraph *g, const tflite_node *replaced) {
   REQUIRE(!replaced || g->outputs.count == (size_t)replaced->output_count,
           "it has %zu outputs, but %d are wanted", g->outputs.count, replaced->output_count);
-  emitter e = {g->net, replaced ? replaced->e->name : "", FOLD_LIMIT};
+  emitter e = {g->graph.net, replaced ? replaced->e->name : "", TFLITE_FOLD_LIMIT};
   for (size_t i = 0; i < g->outputs.count; i++) {
-    file_tensor *t;
-    TRY(find_tensor(g, g->outputs, i, &t));
-    ulna_id value = value_of(&e, t);
+    graph_tensor *t;
+    TRY(tflite_find_tensor(&g->graph, flat_int32_at(g->outputs, i), &t));
+    ulna_id value = tflite_value_of(&e, t);
     if (replaced) {
       tensor from = emitted(&e, value), to = output_tensor(replaced, (int)i);
       emit(&e, same_encoding(&from, &to) ? LAYER_IDENTITY : LAYER_CONVERT, NULL, IDS(value),
            replaced->outputs[i]);
     }
     TRY(emit_finish(&e));
-    if (!replaced) TRY(network_push_id(g->net, &g->net->outputs, value));
+    if (!replaced) TRY(network_push_id(g->graph.net, &g->graph.net->outputs, value));
   }
   return NULL;
 }
