@@ -47,8 +47,8 @@ void float_mode_restore(uint64_t mode) { _mm_setcsr((unsigned)mode); }
 
 static const char *const names[ISA_COUNT] = {"portable", "neon", "dotprod", "i8mm"};
 
-/* Linux's HWCAP_ASIMDDP and HWCAP2_I8MM, which older C libraries do not name. */
-enum { DOTPROD_BIT = 1 << 20, I8MM_BIT = 1 << 13 };
+/* Linux's HWCAP_ASIMDHP, HWCAP_ASIMDDP and HWCAP2_I8MM, which older C libraries do not name. */
+enum { FLOAT16_BIT = 1 << 10, DOTPROD_BIT = 1 << 20, I8MM_BIT = 1 << 13 };
 
 bool isa_available(isa level) {
   if (level == ISA_I8MM && !(getauxval(AT_HWCAP2) & I8MM_BIT)) return false;
@@ -85,6 +85,15 @@ void float_mode_restore(uint64_t mode) { __asm__ volatile(WRITE_MODE : : "r"((ui
 uint64_t float_mode_flush(void) { return 0; }
 void float_mode_restore(uint64_t mode) { (void)mode; }
 #endif
+
+bool isa_has_float16(isa level) {
+#if defined(__aarch64__)
+  return level >= ISA_NEON && (getauxval(AT_HWCAP) & FLOAT16_BIT);
+#else
+  (void)level;
+  return false;
+#endif
+}
 
 const char *isa_name(isa level) { return names[level]; }
 

@@ -23,6 +23,8 @@ typedef enum isa {
 
 const char *isa_name(isa level);
 bool isa_available(isa level);
+/* Whether this CPU, at this level, multiplies vectors of float16. No level implies it. */
+bool isa_has_float16(isa level);
 
 /* The best level available, capped by the environment variable ULNA_MAX_ISA. */
 ULNA_MUST_CHECK ulna_status isa_choose(isa *level);

@@ -1,8 +1,11 @@
-/* Runs a model once, for builds that Python cannot load: pipe_model MODEL <inputs >outputs
+/* Runs a model once, for builds that Python cannot load:
+ *
+ *   pipe_model MODEL [--float16] <inputs >outputs
  *
  * Each input is its rank and dimensions as int64, and then its bytes. Outputs are bytes alone. */
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "ulna/ulna.h"
 
@@ -37,10 +40,11 @@ static void *read_input(ulna_context *context, size_t index) {
 }
 
 int main(int argc, char **argv) {
-  require(argc == 2, "usage: pipe_model MODEL <inputs >outputs");
+  ulna_options options = {.float16 = argc == 3 && strcmp(argv[2], "--float16") == 0};
+  require(argc == 2 + options.float16, "usage: pipe_model MODEL [--float16] <inputs >outputs");
   ulna_model *model;
   ulna_context *context;
-  check(ulna_model_load(argv[1], NULL, &model));
+  check(ulna_model_load(argv[1], &options, &model));
   check(ulna_context_create(model, &context));
 
   const ulna_signature *signature = ulna_model_signature(model, 0);

@@ -21,10 +21,23 @@ typedef struct grid {
 
 typedef enum word_format {
   WORD_FLOAT,
-  WORD_PAIR, /* two int16 */
-  WORD_QUAD, /* four bytes: int8 weights, and activations of the table's `quad_type` */
+  WORD_PAIR,   /* two int16 */
+  WORD_QUAD,   /* four bytes: int8 weights, and activations of the table's `quad_type` */
+  WORD_HALVES, /* two float16; only if isa_has_float16 */
   WORD_FORMATS
 } word_format;
+
+static inline size_t word_elements(word_format format) {
+  return format == WORD_FLOAT ? 1 : format == WORD_QUAD ? 4 : 2;
+}
+
+/* Whether its sums start and finish as floats. */
+static inline bool word_is_real(word_format format) {
+  return format == WORD_FLOAT || format == WORD_HALVES;
+}
+
+/* Float16 sums move into float32 ones after this many steps at most, which bounds their error. */
+#define MOST_HALF_STEPS 64
 
 /* The rows of a header. Sums start from the first. */
 enum { HEADER_START, HEADER_FACTOR, HEADER_THIRD, HEADER_FOURTH };
@@ -78,7 +91,7 @@ typedef struct gemm_call {
 typedef struct gemm_kernels {
   size_t lanes, panel_vectors, tile_rows;
   ulna_type quad_type;
-  void (*multiply[WORD_FORMATS])(const gemm_call *call); /* WORD_QUAD may be NULL */
+  void (*multiply[WORD_FORMATS])(const gemm_call *call); /* the last two may be NULL */
   /* For WORD_QUAD: `factor` times the sum of each pixel's runs of `length` bytes. */
   void (*sum_pixels)(const gemm_call *call, size_t length, int32_t factor, int32_t *terms);
   /* Turns up to `lanes` columns, each a line of `words` words, into lines of one vector. Stores
@@ -87,6 +100,8 @@ typedef struct gemm_kernels {
                      int32_t *sums);
   /* For WORD_QUAD: makes a panel, and its sums, of `depth` lines with a byte for each column. */
   void (*stack_quads)(grid from, size_t columns, size_t depth, grid to, int32_t *sums);
+  /* Reorders a finished panel in place, for calls with these `steps`. NULL if there is no need. */
+  void (*arrange[WORD_FORMATS])(char *panel, size_t row_size, size_t runs, size_t steps);
 } gemm_kernels;
 DOT_KERNEL_TABLE(gemm_kernels)
 
@@ -214,6 +229,7 @@ typedef enum conversion {
   CONVERT_BYTES_TO_INT16,
   CONVERT_BYTES_TO_FLOATS,
   CONVERT_HALVES_TO_FLOATS,
+  CONVERT_FLOATS_TO_HALVES,
   CONVERSIONS
 } conversion;
 
@@ -228,7 +244,6 @@ typedef struct convert_call {
 
 typedef struct staging_kernels {
   void (*convert[CONVERSIONS])(const convert_call *call);
-  void (*floats_to_halves)(const float *values, size_t count, uint16_t *to);
   /* Repeats a word over `size` bytes of each line. */
   void (*fill)(char *data, ptrdiff_t line, size_t lines, size_t size, uint32_t word);
   /* The range of the values and 0. A NaN counts as infinity. */

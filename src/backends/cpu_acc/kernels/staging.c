@@ -1,7 +1,6 @@
 /* Copying, converting, padding and rounding the inputs of products. */
 #include "backends/cpu_acc/kernels/product.h"
 #include "backends/cpu_acc/kernels/vec_lines.h"
-#include "base/half.h"
 
 typedef uint8_t half_bytes __attribute__((vector_size(VEC_BYTES / 2)));
 
@@ -12,7 +11,8 @@ static const struct {
                         [CONVERT_FLIP] = {1, 1},
                         [CONVERT_BYTES_TO_INT16] = {1, 2},
                         [CONVERT_BYTES_TO_FLOATS] = {1, 4},
-                        [CONVERT_HALVES_TO_FLOATS] = {2, 4}};
+                        [CONVERT_HALVES_TO_FLOATS] = {2, 4},
+                        [CONVERT_FLOATS_TO_HALVES] = {4, 2}};
 
 KERNEL_INLINE vb convert_vector(conversion kind, const char *from, const convert_call *c) {
   switch (kind) {
@@ -25,6 +25,12 @@ KERNEL_INLINE vb convert_vector(conversion kind, const char *from, const convert
   case CONVERT_BYTES_TO_FLOATS:
     return (vb)(vf_from_int((vi_load_u8(from) ^ c->flip) - c->zero) * c->scale);
   case CONVERT_HALVES_TO_FLOATS: return (vb)vf_load_f16(from);
+  case CONVERT_FLOATS_TO_HALVES: {
+    char halves[VEC_BYTES];
+    vf_store_f16(halves, vf_load(from));
+    vf_store_f16(halves + VEC_BYTES / 2, vf_load(from + VEC_BYTES));
+    return vb_load(halves);
+  }
   default: return vb_load(from);
   }
 }
@@ -32,8 +38,10 @@ KERNEL_INLINE vb convert_vector(conversion kind, const char *from, const convert
 KERNEL_INLINE void convert_run(conversion kind, const char *from, char *to, const convert_call *c) {
   size_t length = c->length, in = sizes[kind].from, out = sizes[kind].to, width = VEC_BYTES / out;
   if (length < width) {
-    vb part = vb_load_n(from, length * in);
-    vb_store_n(to, convert_vector(kind, (const char *)&part, c), length * out);
+    size_t size = length * in, first = MIN(size, VEC_BYTES);
+    vb parts[] = {vb_load_n(from, first),
+                  in > out ? vb_load_n(from + first, size - first) : (vb){0}};
+    vb_store_n(to, convert_vector(kind, (const char *)parts, c), length * out);
     return;
   }
   size_t last = length - width; /* the last vector may overlap the one before */
@@ -55,12 +63,7 @@ static void flip(const convert_call *c) { convert(CONVERT_FLIP, c); }
 static void bytes_to_int16(const convert_call *c) { convert(CONVERT_BYTES_TO_INT16, c); }
 static void bytes_to_floats(const convert_call *c) { convert(CONVERT_BYTES_TO_FLOATS, c); }
 static void halves_to_floats(const convert_call *c) { convert(CONVERT_HALVES_TO_FLOATS, c); }
-
-static void floats_to_halves(const float *values, size_t count, uint16_t *to) {
-  size_t at = 0;
-  for (; at + LANES <= count; at += LANES) vf_store_f16(to + at, vf_load(values + at));
-  for (; at < count; at++) to[at] = float16_from_float(values[at]);
-}
+static void floats_to_halves(const convert_call *c) { convert(CONVERT_FLOATS_TO_HALVES, c); }
 
 static void fill(char *data, ptrdiff_t line, size_t lines, size_t size, uint32_t word) {
   vb pattern = (vb)vi_splat((int32_t)word);
@@ -118,8 +121,7 @@ static void round_to_floats(const float *values, size_t count, input_encoding e,
 }
 
 const staging_kernels PER_ISA(staging_kernels) = {
-    {copy, flip, bytes_to_int16, bytes_to_floats, halves_to_floats},
-    floats_to_halves,
+    {copy, flip, bytes_to_int16, bytes_to_floats, halves_to_floats, floats_to_halves},
     fill,
     measure,
     round_to_bytes,

@@ -6,6 +6,8 @@
 /* Depthwise weights are repeated over at most this many blocks so that a line is one run. */
 #define LONGEST_PERIOD 32
 #define FEWEST_COMPACT_WEIGHTS 32768
+/* Shorter float16 sums do not repay widening them. */
+#define FEWEST_HALF_TERMS 32
 
 static size_t greatest_divisor(size_t a, size_t b) { return b ? greatest_divisor(b, a % b) : a; }
 
@@ -193,7 +195,7 @@ static void fill_lanes(filter *f, bool may_fold, size_t across) {
   filter_layout *l = &f->layout;
   tap_map axis = l->axes[WIDTH];
   size_t lanes = gemm_kernels_for(f->isa)->lanes, height = l->axes[HEIGHT].taps,
-         per_word = (size_t)1 << l->format;
+         per_word = word_elements(l->format);
   double best = (double)(height * divide_up(axis.taps * l->channels, per_word) + 4);
   may_fold &= f->groups * l->merged == 1 && axis.dilation == 1 && axis.size > axis.stride;
   for (size_t fold = 2; may_fold && fold * l->outputs <= lanes; fold++) {
@@ -273,7 +275,23 @@ bool filter_keeps_run(const filter *f, size_t panel, size_t run) {
   return run + 1 == l->runs; /* no panel is empty */
 }
 
-static void choose_dense(const layer_call *call, bool constant, filter *f) {
+/* Winograd's tiles and compact weights gain more than float16 would, and the other methods too
+ * little to repay converting the input. An odd run would multiply whatever follows it by 0. */
+static void take_halves(filter *f) {
+  filter_layout *l = &f->layout;
+  if (l->format != WORD_FLOAT || l->method != METHOD_DENSE || l->compact.bits ||
+      l->run_length % 2 || l->runs * l->run_length < FEWEST_HALF_TERMS ||
+      l->columns < filter_panel_width(f))
+    return;
+  l->format = WORD_HALVES;
+  l->steps /= 2;
+  l->panel_rows /= 2;
+  f->staged_size = sizeof(uint16_t);
+  f->conversion = CONVERT_FLOATS_TO_HALVES;
+}
+
+static void choose_dense(const layer_call *call, weights_kind weights, filter *f) {
+  bool constant = weights != WEIGHTS_VARY;
   const gemm_kernels *kernels = gemm_kernels_for(f->isa);
   filter_layout *l = &f->layout;
   if (f->arithmetic != PRODUCT_REAL) {
@@ -290,7 +308,7 @@ static void choose_dense(const layer_call *call, bool constant, filter *f) {
     l->format = WORD_PAIR;
     f->weight_zero = 0;
   }
-  size_t per_word = (size_t)1 << l->format;
+  size_t per_word = word_elements(l->format);
   stage_input(input_of(call, 0), 4 / per_word, f);
   if (l->side) l->method = METHOD_WINOGRAD;
   else fill_lanes(f, constant && call->layer->kind == LAYER_CONV, taps_in_a_run(f));
@@ -305,16 +323,17 @@ static void choose_dense(const layer_call *call, bool constant, filter *f) {
   if (constant && call->layer->kind == LAYER_MAT_MUL && l->format == WORD_FLOAT &&
       l->method == METHOD_DENSE)
     keep_compact(input_of(call, 1), l);
+  if (weights == WEIGHTS_MAY_HALVE && isa_has_float16(f->isa)) take_halves(f);
   size_t row_size = round_up(l->columns, kernels->lanes) * sizeof(float);
   l->matrix_size =
-      size_multiply(l->panel_rows + (l->format != WORD_FLOAT),
+      size_multiply(l->panel_rows + !word_is_real(l->format),
                     l->method == METHOD_NARROW ? l->columns * sizeof(float) : row_size);
   f->weights_size = size_multiply(l->matrices, l->matrix_size);
   f->header_stride = l->matrices * row_size;
   f->headers_size = header_rows(f->finish.kind) * f->header_stride;
 }
 
-ulna_status filter_choose(const layer_call *call, isa level, bool constant, filter *f) {
+ulna_status filter_choose(const layer_call *call, isa level, weights_kind weights, filter *f) {
   memset(f, 0, sizeof *f); /* layouts are compared as bytes */
   filter_layout *l = &f->layout;
   f->isa = level;
@@ -324,6 +343,6 @@ ulna_status filter_choose(const layer_call *call, isa level, bool constant, filt
   TRY(describe_window(call, f));
   l->channels = l->axes[DEPTH].taps * l->inputs;
   l->columns = filter_phases(l) * l->outputs;
-  if (!choose_depthwise(call, f)) choose_dense(call, constant, f);
+  if (!choose_depthwise(call, f)) choose_dense(call, weights, f);
   return NULL;
 }

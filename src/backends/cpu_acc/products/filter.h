@@ -98,9 +98,12 @@ static inline size_t filter_phases(const filter_layout *l) {
 /* Why CpuAcc cannot run the layer, or NULL. It may find a reason only once the shapes are known. */
 const char *filter_declines(const layer_call *call);
 
-/* The weights' shape is known and not empty. Only `constant` weights take the layouts that cost
- * more to pack. The input's shape is a hint. */
-ULNA_MUST_CHECK ulna_status filter_choose(const layer_call *call, isa level, bool constant,
+/* Only constant weights take the layouts that cost more to pack, and float16 only if the user lets
+ * them. */
+typedef enum weights_kind { WEIGHTS_VARY, WEIGHTS_CONSTANT, WEIGHTS_MAY_HALVE } weights_kind;
+
+/* The weights' shape is known and not empty. The input's shape is a hint. */
+ULNA_MUST_CHECK ulna_status filter_choose(const layer_call *call, isa level, weights_kind weights,
                                           filter *f);
 
 /* Whether a panel of a filter that drops runs keeps this one. */

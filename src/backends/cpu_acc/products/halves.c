@@ -16,10 +16,10 @@ static void halves_task(const void *args, size_t task, void *scratch) {
   const halves_args *a = args;
   size_t start = part_start(a->count, a->tasks, task),
          count = part_start(a->count, a->tasks, task + 1) - start;
-  if (a->narrows) a->kernels->floats_to_halves(a->floats + start, count, a->halves + start);
-  else
-    a->kernels->convert[CONVERT_HALVES_TO_FLOATS](
-        &(convert_call){{(char *)(a->halves + start)}, {(char *)(a->floats + start)}, 1, 1, count});
+  grid floats = {(char *)(a->floats + start)}, halves = {(char *)(a->halves + start)};
+  if (a->narrows)
+    a->kernels->convert[CONVERT_FLOATS_TO_HALVES](&(convert_call){floats, halves, 1, 1, count});
+  else a->kernels->convert[CONVERT_HALVES_TO_FLOATS](&(convert_call){halves, floats, 1, 1, count});
 }
 
 static void add_step(planner *p, ulna_id halves, buffer_id floats, bool narrows) {

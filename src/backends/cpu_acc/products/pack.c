@@ -25,10 +25,17 @@ static char *stored_column(const packer *p, size_t matrix, size_t index) {
   return (char *)p->weights->data + find_column(p, matrix, index).start * p->size;
 }
 
+/* `floats` is room for the column on its way. */
+static void read_half_column(const packer *p, column c, char *floats, char *to) {
+  read_column(p, c, floats);
+  p->staging->convert[CONVERT_FLOATS_TO_HALVES](
+      &(convert_call){{floats}, {to}, 1, 1, p->l->runs * p->l->run_length});
+}
+
 static void pack_vector(const packer *p, const panel *to, size_t first) {
   const filter_layout *l = p->l;
   size_t lanes = p->gemm->lanes, stride = column_size(l), count = MIN(to->count - first, lanes);
-  char *from = p->rows, *vector = to->rows + 4 * first, *spatial = p->rows + lanes * stride;
+  char *from = p->rows, *vector = to->rows + 4 * first, *spare = p->rows + lanes * stride;
   if (holds_words(p) && l->element_stride == 1 && run_size(p) == l->run_length * p->size) {
     from = stored_column(p, to->matrix, to->first + first);
     stride = l->channel_stride * p->size;
@@ -36,16 +43,17 @@ static void pack_vector(const packer *p, const panel *to, size_t first) {
     for (size_t i = 0; i < count; i++) {
       column c = find_column(p, to->matrix, to->first + first + i);
       if (l->compact.bits) read_compact_column(p, c, (uint32_t *)(from + i * stride));
+      else if (l->format == WORD_HALVES) read_half_column(p, c, spare, from + i * stride);
       else read_column(p, c, from + i * stride);
     }
   }
   p->gemm->interleave(l->format, (grid){from, .line = (ptrdiff_t)stride}, count,
                       l->side ? l->runs * l->steps : l->panel_rows,
-                      l->side ? (grid){spatial, .line = 4 * (ptrdiff_t)lanes}
+                      l->side ? (grid){spare, .line = 4 * (ptrdiff_t)lanes}
                               : (grid){vector, .line = (ptrdiff_t)to->row_size},
                       to->sums ? to->sums + first : NULL);
   if (l->side)
-    winograd_kernels_for(p->f->isa)->from_weights(l->format, l->side, spatial,
+    winograd_kernels_for(p->f->isa)->from_weights(l->format, l->side, spare,
                                                   l->channels >> l->format, vector, to->row_size);
 }
 
@@ -81,6 +89,8 @@ static void pack_rows(const packer *p, const panel *to) {
   else if (holds_words(p) && l->element_stride > 1) copy_rows(p, to);
   else
     for (size_t first = 0; first < to->count; first += p->gemm->lanes) pack_vector(p, to, first);
+  if (p->gemm->arrange[l->format])
+    p->gemm->arrange[l->format](to->rows, to->row_size, l->runs, l->steps);
   if (l->drops_runs) drop_idle_runs(p, to);
 }
 
@@ -94,7 +104,7 @@ static void pack_panel(const packer *p, const packing *job, size_t task) {
   char *matrix = job->weights + to.matrix * l->matrix_size;
   to.rows = matrix + 4 * to.first * l->panel_rows;
   to.sums =
-      l->format == WORD_FLOAT ? NULL : (int32_t *)(matrix + 4 * padded * l->panel_rows) + to.first;
+      word_is_real(l->format) ? NULL : (int32_t *)(matrix + 4 * padded * l->panel_rows) + to.first;
   if (!job->has_weights) pack_rows(p, &to);
 
   uint32_t *header = (uint32_t *)job->headers + to.matrix * padded + to.first;
@@ -114,8 +124,9 @@ size_t filter_pack_tasks(const filter *f) {
 }
 
 size_t filter_pack_scratch(const filter *f) {
-  size_t columns =
-      filter_is_depthwise(f) ? 1 : gemm_kernels_for(f->isa)->lanes * (f->layout.side ? 2 : 1);
+  size_t lanes = gemm_kernels_for(f->isa)->lanes,
+         spare = f->layout.side ? lanes : f->layout.format == WORD_HALVES,
+         columns = filter_is_depthwise(f) ? 1 : lanes + spare;
   return size_multiply(1 + columns, column_size(&f->layout));
 }
 
@@ -135,7 +146,7 @@ void filter_pack(const packing *job, size_t task, void *scratch) {
               input_of(job->call, 2),
               gemm_kernels_for(f->isa),
               staging_kernels_for(f->isa),
-              .size = sizeof(float) >> l->format,
+              .size = word_is_real(l->format) ? sizeof(float) : 4 / word_elements(l->format),
               .real = f->finish.kind == FINISH_FLOATS,
               .in_order = keeps_order(l),
               .gathered = scratch,

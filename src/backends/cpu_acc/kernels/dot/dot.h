@@ -60,7 +60,9 @@ KERNEL_INLINE vi dot_quads(vi sum, vi a, vi weights) {
 #if defined(X86)
   return (vi)X86(dpbusd_epi32)((x86_vector)sum, (x86_vector)a, (x86_vector)weights);
 #else
-  return vdotq_s32(sum, (int8x16_t)weights, (int8x16_t)a);
+  /* This keeps its place among the loads, which GCC would hoist until it had to spill them. */
+  __asm__ volatile("sdot %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(weights), "w"(a) : "memory");
+  return sum;
 #endif
 }
 

@@ -99,9 +99,9 @@ static __attribute__((noinline)) void finish_wide(const gemm_call *g, const pass
 KERNEL_INLINE void start_sums(tile t, const gemm_call *g, const pass *p, tile_sums *sums) {
   UNROLLED for (size_t v = 0; v < t.vectors; v++) {
     vi start =
-        t.format == WORD_FLOAT && !p->header ? (vi){0} : header_vector(g, p, HEADER_START, v);
+        word_is_real(t.format) && !p->header ? (vi){0} : header_vector(g, p, HEADER_START, v);
     UNROLLED for (size_t r = 0; r < t.rows; r++) {
-      if (t.format == WORD_FLOAT) sums->real[r][v] = (vf)start;
+      if (word_is_real(t.format)) sums->real[r][v] = (vf)start;
       else sums->integer[r][v] = start;
     }
   }
@@ -229,7 +229,7 @@ KERNEL_INLINE void multiply_tile(tile t, const gemm_call *g, const pass *p,
   } while (++offset != g->offsets + g->runs);
 #endif
 
-  if (t.format == WORD_FLOAT) {
+  if (word_is_real(t.format)) {
     finish_floats(t, g, p, &sums);
   } else if (g->finish->kind == FINISH_BYTES) {
     /* Stating the plain case apart takes its test out of the rows. */
@@ -255,7 +255,7 @@ KERNEL_INLINE void multiply_panel(word_format format, size_t vectors, const gemm
   for (; at + 8 < count || (at + 4 < count && at + most >= count); at += most)
     multiply_tile((tile){format, most, vectors, at}, g, p, o);
   for (; at + 1 < count; at += 4) multiply_tile((tile){format, 4, vectors, at}, g, p, o);
-  if (at < count) multiply_tile((tile){format, 1, vectors, at}, g, p, o);
+  if (at < count) multiply_tile((tile){format, FEWEST_ROWS, vectors, at}, g, p, o);
 }
 
 KERNEL_INLINE void multiply(word_format format, const gemm_call *g) {
@@ -285,8 +285,20 @@ KERNEL_INLINE void multiply(word_format format, const gemm_call *g) {
   }
 }
 
-static void multiply_floats(const gemm_call *g) { multiply(WORD_FLOAT, g); }
-static void multiply_pairs(const gemm_call *g) { multiply(WORD_PAIR, g); }
+/* Arm's dot products add nothing to the formats that plain Neon has. */
+KERNEL_INLINE void multiply_plain(word_format format, const gemm_call *g) {
+#if defined(KERNEL_NEON) && defined(KERNEL_DOT)
+  gemm_kernels_neon.multiply[format](g);
+#else
+  multiply(format, g);
+#endif
+}
+
+static void multiply_floats(const gemm_call *g) { multiply_plain(WORD_FLOAT, g); }
+static void multiply_pairs(const gemm_call *g) { multiply_plain(WORD_PAIR, g); }
+#if defined(KERNEL_NEON)
+static void multiply_halves(const gemm_call *g) { multiply_plain(WORD_HALVES, g); }
+#endif
 
 #if defined(KERNEL_DOT)
 static void multiply_quads(const gemm_call *g) {
@@ -349,7 +361,7 @@ static void interleave(word_format format, grid from, size_t columns, size_t wor
       total = interleave_square(format, from, LANES, LANES, to, total);
     else total = interleave_square(format, from, columns, MIN(words - word, LANES), to, total);
   }
-  if (format != WORD_FLOAT) vi_store(sums, total);
+  if (!word_is_real(format)) vi_store(sums, total);
 }
 
 #if defined(KERNEL_DOT)
@@ -383,6 +395,13 @@ const gemm_kernels PER_ISA(gemm_kernels) = {
     .multiply[WORD_QUAD] = multiply_quads,
     .sum_pixels = sum_pixels,
     .stack_quads = stack_quads,
+#endif
+#if defined(KERNEL_NEON)
+    .multiply[WORD_HALVES] = multiply_halves,
+    .arrange[WORD_HALVES] = arrange_halves,
+#endif
+#if defined(KERNEL_I8MM)
+    .arrange[WORD_QUAD] = arrange_squares,
 #endif
     .interleave = interleave,
 };

@@ -8,6 +8,11 @@
  * take more rows, up to what the general registers can address. */
 #define FULL_ROWS 6
 #define MOST_ROWS 8
+#if defined(KERNEL_I8MM)
+#define FEWEST_ROWS 2
+#else
+#define FEWEST_ROWS 1
+#endif
 #if defined(KERNEL_NEON) /* where each row keeps its input in a vector register */
 #define NARROW_VECTORS 1
 #else
@@ -20,7 +25,8 @@ typedef struct tile {
   size_t at; /* its first pixel in the batch */
 } tile;
 
-/* Float sums keep their own type, since casts in the loop make GCC copy registers. */
+/* Float sums keep their own type, since casts in the loop make GCC copy registers. Float16
+ * sums are held as the bits of `integer`. */
 typedef struct tile_sums {
   vf real[MOST_ROWS][PANEL_VECTORS];
   vi integer[MOST_ROWS][PANEL_VECTORS];

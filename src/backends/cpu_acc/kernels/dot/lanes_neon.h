@@ -1,0 +1,97 @@
+/* Neon's steps that multiply by one lane of a register, so that one load of a pixel serves LANES of
+ * them. A full tile then leaves two registers for weights.
+ *
+ * Loads and multiplies are volatile assembly, which stays in the order written: given intrinsics,
+ * GCC splits the inputs into scalars and spills sums. */
+#pragma once
+
+#include "backends/cpu_acc/kernels/dot/tile.h"
+
+/* Rows whose inputs are loaded before the first multiply. The others follow beside multiplies. */
+#define LEADING_ROWS 4
+/* For instructions that run only if isa_has_float16, in a file built for any AArch64 CPU. */
+#define WITH_FLOAT16 ".arch_extension fp16\n\t"
+
+/* `sum` += `w` times a lane of `x`. The lane must be a literal even where nothing is inlined. */
+#define BY_LANE(instruction, x_register, lane)                                                     \
+  __asm__ volatile(instruction "[%3]" : "+w"(sum) : "w"(w), x_register(x), "i"(lane))
+#define BY_WORD(instruction, x_register, first, stride)                                            \
+  switch (word) {                                                                                  \
+  case 0: BY_LANE(instruction, x_register, first); break;                                          \
+  case 1: BY_LANE(instruction, x_register, (first) + (stride)); break;                             \
+  case 2: BY_LANE(instruction, x_register, (first) + 2 * (stride)); break;                         \
+  default: BY_LANE(instruction, x_register, (first) + 3 * (stride)); break;                        \
+  }
+
+KERNEL_INLINE vf fma_by_word(vf sum, vi w, vi x, size_t word) {
+  BY_WORD("fmla %0.4s, %1.4s, %2.s", "w", 0, 1)
+  return sum;
+}
+
+/* Multiplies by all of an integer quad, or by the first or second element of a pair. */
+KERNEL_INLINE vi add_by_word(word_format format, bool second, vi sum, vi w, vi x, size_t word) {
+  if (format == WORD_PAIR && !second) BY_WORD("smlal %0.4s, %1.4h, %2.h", "x", 0, 2)
+  if (format == WORD_PAIR && second) BY_WORD("smlal2 %0.4s, %1.8h, %2.h", "x", 1, 2)
+  if (format == WORD_HALVES && !second) BY_WORD(WITH_FLOAT16 "fmla %0.8h, %1.8h, %2.h", "x", 0, 2)
+  if (format == WORD_HALVES && second) BY_WORD(WITH_FLOAT16 "fmla %0.8h, %1.8h, %2.h", "x", 1, 2)
+#if defined(KERNEL_DOT)
+  if (format == WORD_QUAD) BY_WORD("sdot %0.4s, %1.16b, %2.4b", "w", 0, 1)
+#endif
+  return sum;
+}
+
+/* One word, two or LANES. The other lanes are 0. */
+KERNEL_INLINE vi load_words(const char *base, ptrdiff_t offset, size_t count) {
+  vi x;
+#define LOAD(name)                                                                                 \
+  __asm__ volatile("ldr " name ", [%1, %2]" : "=w"(x) : "r"(base), "r"(offset) : "memory")
+  if (count == LANES) LOAD("%q0");
+  else if (count == 2) LOAD("%d0");
+  else LOAD("%s0");
+#undef LOAD
+  return x;
+}
+
+/* Takes vector `v` of a row of weights, and after the last moves on to the next row. The offset is
+ * in a register, since LLVM's Cortex-A55 issues only such a load beside a multiply. */
+KERNEL_INLINE vi take_weights(tile t, const char **row, size_t v) {
+  vi w = load_words(*row, (ptrdiff_t)(v * VEC_BYTES), LANES);
+  if (v + 1 == t.vectors)
+    __asm__ volatile("add %0, %0, %1" : "+r"(*row) : "r"(t.vectors * VEC_BYTES));
+  return w;
+}
+
+KERNEL_INLINE void multiply_word(tile t, size_t r, size_t v, vi w, vi x, size_t word,
+                                 tile_sums *sums) {
+  vi *sum = &sums->integer[r][v];
+  if (t.format == WORD_FLOAT) sums->real[r][v] = fma_by_word(sums->real[r][v], w, x, word);
+  else *sum = add_by_word(t.format, t.format == WORD_HALVES && v % 2, *sum, w, x, word);
+}
+
+/* For a vector that holds four columns' first elements and then their second. Those come after all
+ * the rows' first, so that they need not wait for them. */
+KERNEL_INLINE void multiply_seconds(tile t, size_t v, vi w, const vi *x, size_t word,
+                                    tile_sums *sums) {
+  if (t.format == WORD_HALVES) w = vextq_s32(w, w, 2), v++;
+  UNROLLED for (size_t r = 0; r < t.rows; r++) sums->integer[r][v] =
+      add_by_word(t.format, true, sums->integer[r][v], w, x[r], word);
+}
+
+/* Each load goes beside a multiply that does not need it, for the sake of in-order cores. */
+KERNEL_INLINE void multiply_lanes(tile t, size_t steps, const ptrdiff_t *inputs, const char *words,
+                                  const char **weights, tile_sums *sums) {
+  size_t count = steps * t.vectors, leading = MIN(t.rows, LEADING_ROWS);
+  vi x[MOST_ROWS], next = take_weights(t, weights, 0);
+  UNROLLED for (size_t r = 0; r < leading; r++) x[r] = load_words(words, inputs[r], steps);
+  UNROLLED for (size_t i = 0; i < count; i++) {
+    size_t v = i % t.vectors, word = i / t.vectors, late = i ? 0 : t.rows - leading;
+    vi w = next;
+    UNROLLED for (size_t r = 0; r < t.rows; r++) {
+      multiply_word(t, r, v, w, x[r], word, sums);
+      if (r < late) x[leading + r] = load_words(words, inputs[leading + r], steps);
+      if (r == late && i + 1 < count) next = take_weights(t, weights, (i + 1) % t.vectors);
+    }
+    if (t.format == WORD_PAIR || (t.format == WORD_HALVES && t.vectors % 2 && v + 1 == t.vectors))
+      multiply_seconds(t, v, w, x, word, sums);
+  }
+}
