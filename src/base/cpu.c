@@ -10,7 +10,8 @@
 #include <cpuid.h>
 #include <xmmintrin.h>
 
-static const char *const names[ISA_COUNT] = {"portable", "avx2", "avxvnni", "avx512", "avx512vbmi"};
+static const char *const names[ISA_COUNT] = {"portable", "avx2",       "avxvnni",
+                                             "avx512",   "avx512vbmi", "zen4"};
 
 /* Clang's __builtin_cpu_supports has no name for AVX-VNNI before version 19. */
 static bool has_avx_vnni(void) {
@@ -28,6 +29,7 @@ bool isa_available(isa level) {
     return __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
            __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512vnni");
   case ISA_AVX512VBMI: return isa_available(ISA_AVX512) && __builtin_cpu_supports("avx512vbmi");
+  case ISA_ZEN4: return isa_available(ISA_AVX512VBMI) && __builtin_cpu_is("amd");
   default: return level == ISA_PORTABLE;
   }
 }
@@ -96,6 +98,15 @@ bool isa_has_float16(isa level) {
 }
 
 const char *isa_name(isa level) { return names[level]; }
+
+bool isa_has_spare_adders(isa level) {
+#if defined(__x86_64__)
+  return level >= ISA_ZEN4;
+#else
+  (void)level;
+  return false;
+#endif
+}
 
 ulna_status isa_choose(isa *level) {
   *level = ISA_COUNT - 1;

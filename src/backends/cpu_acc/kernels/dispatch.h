@@ -21,8 +21,8 @@
 #define DOT_KERNEL_TABLE(type) \
   extern const type type##_portable, type##_avx2, type##_avxvnni, type##_avx512; \
   static inline const type *type##_for(isa level) { \
-    const type *const tables[] = {&type##_portable, &type##_avx2, &type##_avxvnni, &type##_avx512, &type##_avx512}; \
-    return tables[level]; \
+    const type *const tables[] = {&type##_portable, &type##_avx2, &type##_avxvnni, &type##_avx512}; \
+    return tables[level < ISA_AVX512 ? level : ISA_AVX512]; \
   }
 #elif defined(__aarch64__)
 #define KERNEL_TABLE(type) \

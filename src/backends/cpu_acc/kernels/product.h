@@ -3,6 +3,7 @@
 
 #include "backends/cpu_acc/kernels/byte_output.h"
 #include "backends/cpu_acc/kernels/dispatch.h"
+#include "backends/cpu_acc/kernels/lookahead.h"
 #include "layers/products.h"
 
 /* Pixels in memory. Channels are adjacent, and the strides are in bytes. */
@@ -86,6 +87,7 @@ typedef struct gemm_call {
   /* For FINISH_SCALED: how the input was rounded, as one entry or one for each pixel. */
   const input_encoding *encodings;
   bool encoding_per_pixel;
+  lookahead *ahead; /* or NULL */
 } gemm_call;
 
 typedef struct gemm_kernels {

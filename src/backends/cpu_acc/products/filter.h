@@ -48,6 +48,7 @@ typedef struct filter_layout {
   bool drops_runs; /* each run is a tap, and a panel leaves out those that none of its phases has */
   compact_format compact;       /* no bits unless quantised weights stay so for a float input */
   size_t side;                  /* of Winograd's tiles */
+  size_t crossed_steps;         /* in a part of a crossed filter, or 0; see crossed.h */
   size_t width, period, planes; /* of depthwise blocks */
   quad_order order;
   size_t matrix_size; /* in bytes; the columns' sums follow integer panels */
@@ -109,7 +110,8 @@ ULNA_MUST_CHECK ulna_status filter_choose(const layer_call *call, isa level, wei
 /* Whether a panel of a filter that drops runs keeps this one. */
 bool filter_keeps_run(const filter *f, size_t panel, size_t run);
 
-/* A job for filter_pack, which has filter_pack_tasks tasks. */
+/* A job for filter_pack, which has filter_pack_tasks tasks. For a crossed filter, the first must
+ * end before the others begin. */
 typedef struct packing {
   const filter *filter;
   const layer_call *call; /* with the data of the weights and bias */

@@ -206,6 +206,7 @@ KERNEL_INLINE void finish_bytes(tile t, const gemm_call *g, const pass *p, const
 
 KERNEL_INLINE void multiply_tile(tile t, const gemm_call *g, const pass *p,
                                  const bounded_output *o) {
+  lookahead_advance(g->ahead);
   ptrdiff_t inputs[MOST_ROWS];
   UNROLLED for (size_t r = 0; r < t.rows; r++) inputs[r] = p->batch->inputs[t.at + r];
   tile_sums sums;
