@@ -89,7 +89,17 @@ const char *printable(const char *text) {
   char *copy = text_format("%s", text ? text : "");
   for (char *c = copy; *c; c++)
     if (iscntrl((unsigned char)*c)) *c = ' ';
+    else if (*c == '\xc2' && (c[1] & 0xe0) == 0x80) c[0] = c[1] = ' '; /* U+0080 to U+009F */
   return copy;
+}
+
+void report(const char *message) {
+  const void *mark = allocate(1, 1);
+  char *text = text_format("%s", printable(message));
+  for (size_t i = 0; message[i]; i++)
+    if (message[i] == '\n') text[i] = '\n';
+  fprintf(stderr, "ulna: %s\n", text);
+  release_after(mark);
 }
 
 const char *shape_text(const ulna_shape *shape) {
