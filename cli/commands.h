@@ -6,4 +6,5 @@
 ULNA_MUST_CHECK ulna_status command_run(const options *o, session *s);
 ULNA_MUST_CHECK ulna_status command_bench(const options *o, session *s);
 ULNA_MUST_CHECK ulna_status command_inspect(const options *o, session *s);
+ULNA_MUST_CHECK ulna_status command_compile(const options *o, session *s);
 ULNA_MUST_CHECK ulna_status command_compare(const options *o, session *s);

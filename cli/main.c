@@ -15,7 +15,8 @@ static ulna_status command_backends(const options *o, session *s) {
 }
 
 enum {
-  LOADS = TAKES(BACKENDS) | TAKES(THREADS) | TAKES(FLOAT16) | TAKES(SIGNATURE),
+  COMPILES = TAKES(BACKENDS) | TAKES(THREADS) | TAKES(FLOAT16),
+  LOADS = COMPILES | TAKES(SIGNATURE),
   RUNS = LOADS | TAKES(SHAPE) | TAKES(MEAN) | TAKES(STD),
 };
 
@@ -34,6 +35,8 @@ static const command commands[] = {
      command_bench, SIZE_MAX, RUNS | TAKES(SECONDS) | TAKES(PROFILE) | TAKES(TRACE) | TAKES(JSON)},
     {"inspect", "MODEL", "Show a model's inputs, outputs and layers, and where each runs",
      command_inspect, 1, LOADS | TAKES(ORIGINAL) | TAKES(JSON) | TAKES(DOT)},
+    {"compile", "MODEL -o FILE.ulna", "Save a model in a file that loads at once on this CPU",
+     command_compile, 1, COMPILES | TAKES(OUTPUT) | TAKES(PORTABLE)},
     {"compare", "MODEL [INPUT...] --against A,B", "Find where two lists of backends part",
      command_compare, SIZE_MAX, RUNS | TAKES(AGAINST) | TAKES(TOLERANCE)},
     {"backends", "", "List the backends", command_backends, 0, 0},

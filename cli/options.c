@@ -20,6 +20,8 @@ static const struct {
     [OPTION_SHAPE] = {"shape", "[NAME=]DIMS", "an input's shape, as 1x3x320x320; may be repeated"},
     [OPTION_MEAN] = {"mean", "M[,M,M]", "a pixel becomes (pixel - mean) / std"},
     [OPTION_STD] = {"std", "S[,S,S]", "with --mean; pixels run from 0 to 255"},
+    [OPTION_OUTPUT] = {"output", "FILE", "or -o: the file to write, which is replaced in one step"},
+    [OPTION_PORTABLE] = {"portable", NULL, "leave out the part that is packed for this CPU"},
     [OPTION_OUTPUT_DIR] = {"output-dir", "DIR", "write output_0.npy, output_1.npy, ... there"},
     [OPTION_DUMP_DIR] = {"dump-dir", "DIR", "write every layer's results there, as .npy"},
     [OPTION_LABELS] = {"labels", "FILE", "one to a line (default: the model's own)"},
@@ -98,6 +100,7 @@ static ulna_status parse_value(int id, const char *text, options *o) {
   case OPTION_SHAPE: return parse_shape(text, &o->shapes[o->shape_count++]);
   case OPTION_BACKENDS: o->backends = text; break;
   case OPTION_SIGNATURE: o->signature = text; break;
+  case OPTION_OUTPUT: o->output = text; break;
   case OPTION_OUTPUT_DIR: o->output_dir = text; break;
   case OPTION_DUMP_DIR: o->dump_dir = text; break;
   case OPTION_TRACE: o->trace = text; break;
@@ -116,11 +119,13 @@ ulna_status options_parse(int argc, char **argv, unsigned allowed, options *pars
     if (allowed & 1U << id)
       known[count++] = (struct option){table[id].name, table[id].value != NULL, NULL, id};
 
-  for (int id; (id = getopt_long(argc, argv, ":h", known, NULL)) != -1;) {
+  const char *letters = allowed & TAKES(OUTPUT) ? ":ho:" : ":h";
+  for (int id; (id = getopt_long(argc, argv, letters, known, NULL)) != -1;) {
     if (id == ':') return bad_usage("%s needs a value", argv[optind - 1]);
     if (id == '?' && isgraph(optopt)) return bad_usage("%s has no option -%c", argv[0], optopt);
     if (id == '?') return bad_usage("%s has no option %s", argv[0], argv[optind - 1]);
     if (id == 'h') id = OPTION_HELP;
+    if (id == 'o') id = OPTION_OUTPUT;
     parsed->given |= 1U << id;
     ulna_status takes = parse_value(id, optarg, parsed);
     if (!takes) continue;

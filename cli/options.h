@@ -13,6 +13,8 @@ enum option_id {
   OPTION_SHAPE,
   OPTION_MEAN,
   OPTION_STD,
+  OPTION_OUTPUT,
+  OPTION_PORTABLE,
   OPTION_OUTPUT_DIR,
   OPTION_DUMP_DIR,
   OPTION_LABELS,
@@ -38,7 +40,7 @@ typedef struct options {
   unsigned given;
   char **operands; /* the model, then the inputs */
   size_t operand_count;
-  const char *backends, *signature, *output_dir, *dump_dir, *labels, *trace, *against;
+  const char *backends, *signature, *output, *output_dir, *dump_dir, *labels, *trace, *against;
   int threads, top;
   double seconds, tolerance;
   ulna_pixel_scaling scaling;

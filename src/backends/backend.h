@@ -16,6 +16,14 @@ typedef struct partition {
   const int32_t *readers;
 } partition;
 
+/* Memory for packed weights, aligned and with SLACK, which a .ulna file may save and supply. Anyone
+ * may have written that file, so it is for values alone: no pointer, size or index. */
+typedef struct packed_buffer {
+  char *bytes;
+  size_t size;
+  bool filled; /* it holds the packed weights already, and is read-only */
+} packed_buffer;
+
 typedef struct compile_request {
   const struct backend *backend;
   partition partition;
@@ -30,6 +38,13 @@ typedef struct compile_request {
   /* Tells the runtime that one read of this constant was packed and will not be repeated. When no
    * reader is left its data goes away, and plans see the tensor without data. */
   void (*consumed)(void *user, ulna_id constant);
+  /* The same, for a read that only fills buffers, so that a file which has them may leave the
+   * constant out. Its data is then junk. */
+  ulna_status (*replaced)(void *user, ulna_id constant);
+  /* Hands out the next buffer. `layout` is a checksum of whatever arranges its bytes and might
+   * differ between two loads of one network; a file's buffers are used only if all agree. */
+  ulna_status (*buffer)(void *user, size_t size, uint64_t layout, packed_buffer *buffer);
+  bool maps_buffers; /* they take none of the region's memory */
   void *user;
   const void *earlier; /* what this backend compiled for the network's last partition, or NULL */
   const void **memos;  /* the backend's own to set: a slot for each tensor, while it compiles */

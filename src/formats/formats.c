@@ -67,10 +67,19 @@ static const char *identify(const uint8_t *bytes, size_t size) {
 
 ulna_status format_read(const model_source *source, module *m) {
   REQUIRE(source->size, "the file is empty");
+  if (saved_recognizes(source->bytes, source->size)) return saved_read(source, m);
   if (tflite_recognizes(source->bytes, source->size)) return tflite_read(source, m);
   /* ONNX has no magic number, so whatever has one goes first. */
   const char *what = identify(source->bytes, source->size);
   REQUIRE(!what, "this is %s", what);
   if (onnx_recognizes(source->bytes, source->size)) return onnx_read(source, m);
   return bad_model("this is neither a TFLite nor an ONNX model");
+}
+
+ulna_status format_check_bools(const tensor *constant) {
+  const uint8_t *bytes = constant->data;
+  size_t count = constant->type == ULNA_BOOL ? ulna_tensor_count(constant) : 0;
+  for (size_t i = 0; i < count; i++)
+    REQUIRE(bytes[i] <= 1, "it holds %d, which is not a bool", bytes[i]);
+  return NULL;
 }

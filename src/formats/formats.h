@@ -14,6 +14,13 @@ typedef struct model_source {
 /* Reads whichever format the content shows, or says what the file is instead. */
 ULNA_MUST_CHECK ulna_status format_read(const model_source *source, module *m);
 
+/* Layers may rely on a bool being 0 or 1. */
+ULNA_MUST_CHECK ulna_status format_check_bools(const tensor *constant);
+
+bool saved_recognizes(const uint8_t *bytes, size_t size);
+/* Reads the portable part of a .ulna file. */
+ULNA_MUST_CHECK ulna_status saved_read(const model_source *source, module *m);
+
 bool tflite_recognizes(const uint8_t *bytes, size_t size);
 ULNA_MUST_CHECK ulna_status tflite_read(const model_source *source, module *m);
 

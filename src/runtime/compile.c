@@ -1,10 +1,13 @@
 /* Having the backends compile their parts. */
+#include <string.h>
+
 #include "runtime/constants.h"
 #include "runtime/model.h"
 
 typedef struct compiler {
   ulna_model *model;
   const backend_list *backends;
+  packed_store *store;
   region *scratch;
   thread_pool *pool;
   constant_table constants;
@@ -30,6 +33,19 @@ static void consumed(void *user, ulna_id id) {
   constants_consume(&c->constants, tensor_at(&c->segment->net, id)->data);
 }
 
+static ulna_status replaced(void *user, ulna_id id) {
+  compiler *c = user;
+  TRY(store_note_replaced(c->store, tensor_at(&c->segment->net, id)->data));
+  consumed(c, id);
+  return NULL;
+}
+
+static ulna_status next_buffer(void *user, size_t size, uint64_t layout, packed_buffer *taken) {
+  const compiler *c = user;
+  store_note_layout(c->store, &layout, sizeof layout);
+  return store_take(c->store, &c->model->packed, size, taken);
+}
+
 static const void *last_compiled(const segment *seg, const compiled_part *part) {
   for (const compiled_part *before = part; before > seg->parts.items;)
     if ((--before)->backend == part->backend) return before->compiled;
@@ -50,6 +66,8 @@ static ulna_status compile_segment(compiler *c, segment *seg, const tensor *netw
     compiled_part *part = LIST_PUSH(r, &seg->parts);
     if (!part) return out_of_memory();
     *part = (compiled_part){backend_of(c->backends, &layers[first]), {net, first, end, readers}};
+    store_note_layout(c->store, &end, sizeof end);
+    store_note_layout(c->store, part->backend->name, strlen(part->backend->name));
     compile_request request = {.backend = part->backend,
                                .partition = part->partition,
                                .region = r,
@@ -58,6 +76,9 @@ static ulna_status compile_segment(compiler *c, segment *seg, const tensor *netw
                                .float16 = c->model->float16,
                                .pool = c->pool,
                                .consumed = consumed,
+                               .replaced = replaced,
+                               .buffer = next_buffer,
+                               .maps_buffers = c->store->use == STORE_MAPS,
                                .user = c,
                                .earlier = last_compiled(seg, part)};
 
@@ -76,15 +97,15 @@ static ulna_status compile_programs(compiler *c, tensor *const *hints) {
   return NULL;
 }
 
-ulna_status model_compile(ulna_model *model, const backend_list *backends,
-                          const network_facts *facts, const module *source, region *scratch) {
-  compiler c = {model, backends, scratch};
+ulna_status model_compile(ulna_model *model, const network_facts *facts, const module *source,
+                          packed_store *store, region *scratch) {
+  compiler c = {model, &model->backends, store, scratch};
   tensor **hints;
   TRY(model_hints(model, scratch, &hints));
-  TRY(model_assign(model, backends, facts, hints, scratch));
+  TRY(model_assign(model, c.backends, facts, hints, scratch));
   TRY(constants_list(model->module, source, model->programs, scratch, &c.constants));
   c.pool = pool_enter(model->runtime->pool);
   ulna_status status = compile_programs(&c, hints);
   pool_leave(c.pool);
-  return status ? status : constants_settle(&c.constants);
+  return status || store->use == STORE_MAPS ? status : constants_settle(&c.constants);
 }

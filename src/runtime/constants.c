@@ -49,10 +49,10 @@ static void add_all_tensors(constant_table *table, const program *programs) {
   const module *m = table->module;
   table->count = 0;
   add_tensors(table, m->variables.items, m->variables.count);
-  for (const program *p = programs; p < programs + m->networks.count; p++) {
-    add_tensors(table, p->net->tensors.items, p->net->tensors.count);
-    for (size_t i = 0; i < p->stages.count; i++) {
-      const segment *seg = p->stages.items[i].segment;
+  for (size_t n = 0; n < m->networks.count; n++) {
+    add_tensors(table, m->networks.items[n]->tensors.items, m->networks.items[n]->tensors.count);
+    for (size_t i = 0; programs && i < programs[n].stages.count; i++) {
+      const segment *seg = programs[n].stages.items[i].segment;
       if (seg) add_tensors(table, seg->net.tensors.items, seg->net.tensors.count);
     }
   }

@@ -20,7 +20,7 @@ typedef struct constant_table {
   size_t unneeded; /* bytes that module_collect may free */
 } constant_table;
 
-/* Lists the constants of a module and of its programs' segments. */
+/* Lists the constants of a module and of its programs' segments. `programs` may be NULL. */
 ULNA_MUST_CHECK ulna_status constants_list(module *m, const module *source, const program *programs,
                                            region *scratch, constant_table *table);
 /* Takes away one read. After the last, the tensors with this data lose it. */

@@ -2,6 +2,7 @@
 #include "runtime/model.h"
 
 #include "optimizer/optimizer.h"
+#include "runtime/precompiled.h"
 
 /* What a model is made from: a network, else a path, else bytes. */
 typedef struct origin {
@@ -11,63 +12,95 @@ typedef struct origin {
   size_t size;
 } origin;
 
-static ulna_status optimize(ulna_model *model, const backend *first, region *scratch,
-                            network_facts **facts) {
+ulna_status model_start(const ulna_options *given, const network *net, ulna_model **started) {
+  *started = NULL;
+  ulna_options options = given ? *given : (ulna_options){0};
+  if (net && net->index != 0)
+    return bad_argument("a model is made from a whole network, not from a body");
+  if (net && !options.runtime) options.runtime = net->module->runtime;
+  ulna_allocator allocator = runtime_allocator(options.runtime);
+  ulna_model *model = *started = memory_allocate(&allocator, sizeof *model);
+  if (!model) return out_of_memory();
+  *model = (ulna_model){.observe = options.observe,
+                        .observe_user = options.observe_user,
+                        .float16 = options.float16,
+                        .keep_layers = options.keep_layers,
+                        .runtime = options.runtime,
+                        .owns_runtime = !options.runtime};
+  model->allocator = budget_start(&model->budget, &allocator, options.memory_limit);
+  model->packed.allocator = model->allocator;
+  if (model->owns_runtime)
+    TRY(ulna_runtime_create(&(ulna_runtime_options){options.threads}, &model->runtime));
+  return backend_list_parse(model->runtime, options.backends, &model->backends);
+}
+
+ulna_status model_prepare(ulna_model *model, bool optimizes, region *scratch,
+                          network_facts **facts) {
+  TRY(module_prune(model->module, scratch, facts));
+  TRY(model_describe_ports(model, scratch));
+  if (!optimizes) return NULL;
+  const backend *first = model->backends.items[0];
   optimizer_options options = {0};
   if (first->byte_type) options.byte_type = first->byte_type(model->runtime->isa);
   TRY(optimize_module(model->module, &options));
   return module_prune(model->module, scratch, facts);
 }
 
-static ulna_status build(ulna_model *model, const module *source, const backend_list *backends,
-                         bool keep_layers, region *scratch) {
-  network_facts *facts;
-  TRY(module_prune(model->module, scratch, &facts));
-  TRY(model_describe_ports(model, scratch));
-  if (!keep_layers) TRY(optimize(model, backends->items[0], scratch, &facts));
-  return model_compile(model, backends, facts, source, scratch);
+void model_clear(ulna_model *model) {
+  region_clear(&model->packed);
+  module_destroy(model->module);
+  file_unpin(model->file);
+  model->module = NULL;
+  model->file = NULL;
 }
 
-static ulna_status fill(ulna_model *model, const origin *from, const ulna_options *options) {
-  backend_list backends;
-  TRY(backend_list_parse(model->runtime, options->backends, &backends));
-  if (from->network) {
-    TRY(module_clone(from->network->module, &model->allocator, model->runtime, &model->module));
-  } else {
-    TRY(module_create(&model->allocator, model->runtime, &model->module));
-    TRY(module_read(model->module, from->path, from->bytes, from->size));
-  }
+/* Takes over the file's mapping, unless the file is precompiled for this model. */
+static ulna_status read_file(ulna_model *model, const char *path, mapped_file *file,
+                             region *scratch) {
+  TRY(model_load_precompiled(model, path, file, scratch));
+  if (model->is_precompiled) return NULL;
+  TRY(module_create(&model->allocator, model->runtime, &model->module));
+  module *m = model->module;
+  if (!path) return module_read(m, NULL, file->bytes, file->size);
+  mapped_file *kept = LIST_PUSH(&m->region, &m->files);
+  if (!kept) return out_of_memory();
+  *kept = *file;
+  *file = (mapped_file){0};
+  return module_read(m, path, kept->bytes, kept->size);
+}
+
+static ulna_status read_origin(ulna_model *model, const origin *from, region *scratch) {
+  if (from->network)
+    return module_clone(from->network->module, &model->allocator, model->runtime, &model->module);
+  mapped_file file = {from->bytes, from->size};
+  if (from->path) TRY(status_prefix(file_map(from->path, &file), "%s", from->path));
+  ulna_status status = read_file(model, from->path, &file, scratch);
+  if (from->path) file_unmap(&file);
+  return status;
+}
+
+static ulna_status fill(ulna_model *model, const origin *from, region *scratch) {
+  TRY(read_origin(model, from, scratch));
+  if (model->is_precompiled) return NULL;
+  network_facts *facts;
+  ulna_status status = model_prepare(model, !model->keep_layers, scratch, &facts);
   const module *source = from->network ? from->network->module : model->module;
-  region scratch = {.allocator = model->allocator};
-  uint64_t mode = float_mode_flush(); /* folding and packing round as a run does */
-  ulna_status status = build(model, source, &backends, options->keep_layers, &scratch);
-  float_mode_restore(mode);
-  region_clear(&scratch);
+  if (!status) status = model_compile(model, facts, source, &(packed_store){0}, scratch);
   return from->path ? status_prefix(status, "%s", from->path) : status;
 }
 
-static ulna_status create(const origin *from, const ulna_options *given, ulna_model **created) {
-  *created = NULL;
-  ulna_options options = given ? *given : (ulna_options){0};
-  if (from->network && from->network->index != 0)
-    return bad_argument("a model is made from a whole network, not from a body");
-  if (from->network && !options.runtime) options.runtime = from->network->module->runtime;
-  ulna_allocator allocator = runtime_allocator(options.runtime);
-  ulna_model *model = memory_allocate(&allocator, sizeof *model);
-  if (!model) return out_of_memory();
-  *model = (ulna_model){.observe = options.observe,
-                        .observe_user = options.observe_user,
-                        .float16 = options.float16,
-                        .runtime = options.runtime,
-                        .owns_runtime = !options.runtime};
-  model->allocator = budget_start(&model->budget, &allocator, options.memory_limit);
-  model->packed.allocator = model->allocator;
-  ulna_status status = NULL;
-  if (model->owns_runtime)
-    status = ulna_runtime_create(&(ulna_runtime_options){options.threads}, &model->runtime);
-  if (!status) status = budget_explain(&model->budget, fill(model, from, &options));
+static ulna_status create(const origin *from, const ulna_options *options, ulna_model **created) {
+  ulna_model *model;
+  ulna_status status = model_start(options, from->network, &model);
+  if (!status) {
+    region scratch = {.allocator = model->allocator};
+    uint64_t mode = float_mode_flush(); /* folding and packing round as a run does */
+    status = budget_explain(&model->budget, fill(model, from, &scratch));
+    float_mode_restore(mode);
+    region_clear(&scratch);
+  }
   if (status) ulna_model_destroy(model);
-  else *created = model;
+  *created = status ? NULL : model;
   return status;
 }
 
@@ -87,8 +120,7 @@ ulna_status ulna_model_load_memory(const void *bytes, size_t size, const ulna_op
 
 void ulna_model_destroy(ulna_model *model) {
   if (!model) return;
-  region_clear(&model->packed);
-  module_destroy(model->module);
+  model_clear(model);
   ulna_allocator allocator = model->budget.inner;
   if (model->owns_runtime) ulna_runtime_destroy(model->runtime);
   memory_release(&allocator, model);

@@ -1,9 +1,11 @@
 /* A model: a module with a compiled program for each of its networks. */
 #pragma once
 
+#include "base/pin.h"
 #include "runtime/budget.h"
 #include "runtime/program.h"
 #include "runtime/runtime.h"
+#include "runtime/store.h"
 
 struct ulna_model {
   ulna_allocator allocator; /* the runtime's, or the budget's */
@@ -11,12 +13,26 @@ struct ulna_model {
   ulna_status (*observe)(void *user, const ulna_observation *observation);
   void *observe_user;
   ulna_runtime *runtime;
-  bool owns_runtime, float16;
+  backend_list backends;
+  bool owns_runtime, float16, keep_layers, is_precompiled;
+  pinned_file *file; /* that its constants and packed weights lie in, or NULL */
   module *module;
   region packed; /* what the backends compile */
   ulna_signature *signatures;
   program *programs; /* for each network */
 };
+
+/* A model with no module yet. It takes the network's runtime, if any, unless the options name one.
+ * `*model` is the caller's to destroy even after an error. */
+ULNA_MUST_CHECK ulna_status model_start(const ulna_options *options, const network *net,
+                                        ulna_model **model);
+
+/* Takes a model back to that state. */
+void model_clear(ulna_model *model);
+
+/* Prunes the model's module, describes its ports and, if `optimizes`, runs the passes. */
+ULNA_MUST_CHECK ulna_status model_prepare(ulna_model *model, bool optimizes, region *scratch,
+                                          network_facts **facts);
 
 /* Describes the signatures. Passes may renumber tensors, so this comes before them. */
 ULNA_MUST_CHECK ulna_status model_describe_ports(ulna_model *model, region *scratch);
@@ -32,7 +48,8 @@ ULNA_MUST_CHECK ulna_status model_assign(ulna_model *model, const backend_list *
 const backend *backend_of(const backend_list *backends, const layer *l);
 
 /* Assigns backends, makes the programs and packs the weights. The model then depends on no memory
- * but its own. `source` is the module whose files its constants may lie in. */
-ULNA_MUST_CHECK ulna_status model_compile(ulna_model *model, const backend_list *backends,
-                                          const network_facts *facts, const module *source,
+ * but its own and a file that the store maps. `source` is the module whose files its constants may
+ * lie in. */
+ULNA_MUST_CHECK ulna_status model_compile(ulna_model *model, const network_facts *facts,
+                                          const module *source, packed_store *store,
                                           region *scratch);

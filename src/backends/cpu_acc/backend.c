@@ -87,7 +87,8 @@ static ulna_status compile(const compile_request *request, void **compiled) {
   else TRY(index_tensors(net, r, &c->index));
   compile_request own = *request;
   own.memos = c->index.memos;
-  if (!region_reserve(r, packed_size_guess(request))) return out_of_memory();
+  if (!request->maps_buffers && !region_reserve(r, packed_size_guess(request)))
+    return out_of_memory();
   for (size_t i = 0; i < count; i++) {
     const layer *l = &net->layers.items[part->first + i];
     layer_call call = network_call(net, l);

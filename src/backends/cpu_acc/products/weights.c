@@ -1,6 +1,8 @@
 /* When weights are packed: once for the model if they are constant, and otherwise in each run. */
 #include "backends/cpu_acc/products/operands.h"
 
+#include "base/checksum.h"
+
 /* Below this, packing is over before another thread has woken. */
 #define FEWEST_SHARED_BYTES ((size_t)64 << 10)
 #define PACKED_BYTES_PER_NS 8.0
@@ -46,12 +48,18 @@ ulna_status pack_constants(const compile_request *request, const layer_call *cal
   const void **memo = &request->memos[call->layer->inputs[1]];
   const filter *earlier = *memo;
   bool shared = earlier && !filter_is_depthwise(f) && same_layout(&earlier->layout, &f->layout);
-  f->weights = shared ? earlier->weights : region_data(request->region, f->weights_size);
-  f->headers = region_data(request->region, f->headers_size);
-  if (!f->weights || !f->headers) return out_of_memory();
-  TRY(pack_now(request, (packing){f, call, (char *)f->weights, (char *)f->headers, shared}));
+  uint64_t layout = checksum(&f->layout, sizeof f->layout, 0);
+  packed_buffer panels = {shared ? (char *)earlier->weights : NULL}, headers;
+  if (!shared) TRY(request->buffer(request->user, f->weights_size, layout, &panels));
+  TRY(request->buffer(request->user, f->headers_size, f->finish.kind, &headers));
+  f->weights = panels.bytes;
+  f->headers = headers.bytes;
+  if (!headers.filled)
+    TRY(pack_now(request, (packing){f, call, panels.bytes, headers.bytes, shared}));
   *memo = f;
-  request->consumed(request->user, call->layer->inputs[1]);
+  /* The values of integer weights bound their sums, and so help to choose the filter. */
+  if (f->arithmetic != PRODUCT_REAL) request->consumed(request->user, call->layer->inputs[1]);
+  else TRY(request->replaced(request->user, call->layer->inputs[1]));
   if (bias) request->consumed(request->user, call->layer->inputs[2]);
   return NULL;
 }

@@ -1,0 +1,97 @@
+/* `cp` truncates the file that it overwrites, which would end a process that maps it with SIGBUS.
+ * A lease makes any writer wait, and wakes a thread that first swaps the mapping for a copy. */
+#include "base/pin.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/memory.h"
+#include "base/status.h"
+
+/* It is ignored by default, so no handler is needed for one that comes before the thread is up. */
+#define WAKE SIGURG
+
+struct pinned_file {
+  mapped_file file;
+  ulna_allocator allocator;
+  int descriptor;
+  pid_t process; /* that has the thread, or 0 */
+  pthread_t thread;
+  atomic_bool stopping;
+};
+
+static void swap_for_copy(const mapped_file *file) {
+  void *copy = mmap(NULL, file->size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (copy == MAP_FAILED) return;
+  (void)madvise(copy, file->size, MADV_HUGEPAGE);
+  memcpy(copy, file->bytes, file->size);
+  if (mremap(copy, file->size, file->size, MREMAP_MAYMOVE | MREMAP_FIXED, file->bytes) ==
+      MAP_FAILED)
+    (void)munmap(copy, file->size);
+}
+
+static void *watch(void *argument) {
+  pinned_file *p = argument;
+  struct f_owner_ex self = {F_OWNER_TID, (pid_t)syscall(SYS_gettid)};
+  (void)fcntl(p->descriptor, F_SETOWN_EX, &self);
+  sigset_t wake;
+  sigemptyset(&wake);
+  sigaddset(&wake, WAKE);
+  while (!p->stopping && fcntl(p->descriptor, F_GETLEASE) == F_RDLCK) sigwait(&wake, &(int){0});
+  if (!p->stopping) swap_for_copy(&p->file);
+  (void)fcntl(p->descriptor, F_SETLEASE, F_UNLCK);
+  return NULL;
+}
+
+static bool start_watching(pinned_file *p) {
+  sigset_t all, before;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &before);
+  if (pthread_create(&p->thread, NULL, watch, p) == 0) p->process = getpid();
+  pthread_sigmask(SIG_SETMASK, &before, NULL);
+  return p->process;
+}
+
+static bool map_and_watch(pinned_file *p) {
+  bool leased =
+      fcntl(p->descriptor, F_SETSIG, WAKE) == 0 && fcntl(p->descriptor, F_SETLEASE, F_RDLCK) == 0;
+  struct stat info;
+  if ((!leased && errno == EAGAIN) || fstat(p->descriptor, &info) != 0) return false;
+  void *bytes = mmap(NULL, (size_t)info.st_size, PROT_READ, MAP_PRIVATE, p->descriptor, 0);
+  if (bytes == MAP_FAILED) return false;
+  p->file = (mapped_file){bytes, (size_t)info.st_size};
+  return !leased || start_watching(p);
+}
+
+ulna_status file_pin(const char *path, const ulna_allocator *allocator, pinned_file **pinned) {
+  pinned_file *p = *pinned = memory_allocate(allocator, sizeof *p);
+  if (!p) return out_of_memory();
+  *p = (pinned_file){.allocator = *allocator, open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK)};
+  if (p->descriptor >= 0 && map_and_watch(p)) return NULL;
+  file_unpin(p);
+  *pinned = NULL;
+  return NULL;
+}
+
+const mapped_file *pinned_mapping(const pinned_file *p) { return &p->file; }
+
+void file_unpin(pinned_file *p) {
+  if (!p) return;
+  if (p->process == getpid()) {
+    p->stopping = true;
+    (void)pthread_kill(p->thread, WAKE);
+    pthread_join(p->thread, NULL);
+  }
+  file_unmap(&p->file);
+  if (p->descriptor >= 0) (void)close(p->descriptor);
+  ulna_allocator allocator = p->allocator;
+  memory_release(&allocator, p);
+}

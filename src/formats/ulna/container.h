@@ -1,0 +1,38 @@
+/* The outside of a .ulna file: numbered blocks of bytes, each with a checksum. */
+#pragma once
+
+#include "base/memory.h"
+#include "base/status.h"
+#include "ulna/network.h"
+
+/* Numbers and constants are used where they lie. */
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, ".ulna files are little-endian");
+
+/* The blocks that describe the two parts. The others hold constants and packed weights. */
+enum { PORTABLE_BLOCK, PRECOMPILED_BLOCK, FIRST_DATA_BLOCK };
+
+typedef struct file_block {
+  const uint8_t *bytes;
+  size_t size;
+  uint64_t sum;
+  bool is_checked;
+} file_block;
+
+/* In a file, each block starts a cache line, and SLACK bytes or more follow it. */
+typedef struct container {
+  region *scratch;
+  LIST(file_block) blocks;
+  const uint8_t *bytes; /* of a file that is read */
+  size_t size;
+  bool trusts_data; /* only the descriptions are checked against their sums */
+} container;
+
+/* Checks the header and the table of blocks. */
+ULNA_MUST_CHECK ulna_status container_open(const uint8_t *bytes, size_t size, region *scratch,
+                                           container *c);
+/* Refuses a block that is missing or damaged. */
+ULNA_MUST_CHECK ulna_status container_get(container *c, size_t index, file_block *block);
+
+/* Appends a block that borrows these bytes. False on failure. */
+bool container_add(container *c, const void *bytes, size_t size, uint64_t sum);
+ULNA_MUST_CHECK ulna_status container_write(const container *c, ulna_writer *write, void *user);

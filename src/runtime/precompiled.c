@@ -1,0 +1,68 @@
+/* Loading without optimising or packing. Nothing in the file is trusted: its optimised network is
+ * checked and compiled like any other, and the backends only find their buffers already filled. */
+#include "runtime/precompiled.h"
+
+#include <string.h>
+
+#include "formats/formats.h"
+#include "formats/ulna/saved.h"
+#include "runtime/infer.h"
+
+/* A smaller file is checked and copied within a millisecond, and then nothing can disturb it. */
+#define WORTH_MAPPING ((size_t)2 << 20)
+
+extern const char build_id[]; /* see build_id.cmake */
+
+const char *model_target(const ulna_model *model, region *r) {
+  const char *target =
+      region_format(r, "build %s, %s%s%s", build_id, isa_name(model->runtime->isa),
+                    model->float16 ? ", float16" : "", model->keep_layers ? ", layers kept" : "");
+  for (size_t i = 0; target && i < model->backends.count; i++)
+    target = region_format(r, "%s, %s", target, model->backends.items[i]->name);
+  return target;
+}
+
+static ulna_status compile_from(ulna_model *model, container *c, const precompiled *part,
+                                region *scratch) {
+  TRY(module_create(&model->allocator, model->runtime, &model->module));
+  TRY(saved_read_precompiled(c, model->module));
+  network_facts *facts;
+  TRY(model_prepare(model, false, scratch, &facts));
+  REQUIRE(part->buffer_count <= c->blocks.count, "its packed weights are missing");
+  packed_store store = {model->file ? STORE_MAPS : STORE_COPIES, .file = c,
+                        .next_block = c->blocks.count - part->buffer_count};
+  TRY(model_compile(model, facts, model->module, &store, scratch));
+  REQUIRE(store.next_block == c->blocks.count && store.layout == part->layout,
+          "the backends arrange its weights differently here");
+  model->is_precompiled = true;
+  return NULL;
+}
+
+static ulna_status load(ulna_model *model, const mapped_file *file, region *scratch) {
+  container c;
+  precompiled part;
+  TRY(container_open(file->bytes, file->size, scratch, &c));
+  c.trusts_data = model->file; /* checking would read every page */
+  TRY(saved_read_target(&c, &part));
+  if (!part.target) return NULL;
+  const char *target = model_target(model, scratch);
+  if (!target) return out_of_memory();
+  if (strcmp(part.target, target) == 0) return compile_from(model, &c, &part, scratch);
+  return unsupported("it is for %.120s, not for %s", part.target, target);
+}
+
+ulna_status model_load_precompiled(ulna_model *model, const char *path, const mapped_file *file,
+                                   region *scratch) {
+  /* An observed model runs its layers apart, and so packs differently. */
+  if (!file->bytes || !saved_recognizes(file->bytes, file->size) || model->observe) return NULL;
+  if (path && file->size >= WORTH_MAPPING) TRY(file_pin(path, &model->allocator, &model->file));
+  ulna_status status = load(model, model->file ? pinned_mapping(model->file) : file, scratch);
+  if (!model->is_precompiled) model_clear(model);
+  ulna_code code = ulna_status_code(status);
+  if (status && code != ULNA_ERROR_MEMORY)
+    runtime_log(model->runtime, code == ULNA_ERROR_UNSUPPORTED ? ULNA_LOG_INFO : ULNA_LOG_WARNING,
+                "the file's precompiled part is not used: %s", ulna_status_message(status));
+  return only_memory_errors(status);
+}
+
+bool ulna_model_is_precompiled(const ulna_model *model) { return model->is_precompiled; }
