@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "graph/copy.h"
+#include "graph/work.h"
 
 /* Smaller constants live in the region, where they cannot be freed early. */
 enum { LARGE_CONSTANT = 1024 };
@@ -12,7 +13,7 @@ static ulna_status create_empty(const ulna_allocator *allocator, ulna_runtime *r
   region r = {.allocator = *allocator};
   *created = REGION_NEW(&r, module, 1);
   if (!*created) return out_of_memory();
-  **created = (module){.region = r, .runtime = runtime};
+  **created = (module){.region = r, .runtime = runtime, .folding_left = FOLDING_FOR_ANY_MODEL};
   return NULL;
 }
 
@@ -42,6 +43,7 @@ ulna_status module_create(const ulna_allocator *allocator, ulna_runtime *runtime
 ulna_status module_clone(const module *source, const ulna_allocator *allocator,
                          ulna_runtime *runtime, module **clone) {
   TRY(create_empty(allocator, runtime, clone));
+  (*clone)->folding_left = source->folding_left;
   return keep_if_whole(copy_module(*clone, source), clone);
 }
 
@@ -81,6 +83,10 @@ ulna_status module_map_file(module *m, const char *path, mapped_file *file) {
   TRY(file_map(path, entry));
   *file = *entry;
   return NULL;
+}
+
+void module_allow_folding(module *m, size_t bytes) {
+  m->folding_left = size_add(m->folding_left, size_multiply(bytes, FOLDING_FOR_EACH_BYTE));
 }
 
 void *module_allocate(module *m, size_t size) {

@@ -2,6 +2,7 @@
 #include "graph/network.h"
 
 #include "graph/copy.h"
+#include "graph/work.h"
 
 #define WORTH_DROPPING ((size_t)256 << 10)
 
@@ -104,7 +105,7 @@ bool network_can_fold(const network *net, const layer *l, size_t limit) {
     if (!shape_is_known(&output->shape)) return false;
     size = size_add(size, ulna_tensor_size(output));
   }
-  return size <= limit || layer_has(l, VIEW);
+  return (size <= limit || layer_has(l, VIEW)) && layer_work(&call) <= net->module->folding_left;
 }
 
 static ulna_status compute(module *m, layer_call *call) {
@@ -128,6 +129,7 @@ static ulna_status compute(module *m, layer_call *call) {
 
 ulna_status network_fold(network *net, const layer *l) {
   layer_call call = network_call(net, l);
+  net->module->folding_left -= MIN(layer_work(&call), net->module->folding_left);
   ulna_status status = compute(net->module, &call);
   for (int i = 0; status && i < l->output_count; i++)
     if (output_of(&call, i)) output_of(&call, i)->data = NULL;

@@ -50,7 +50,8 @@ struct module {
   LIST(struct owned_block {
     void *memory;
     size_t size;
-  }) blocks; /* see module_allocate */
+  }) blocks;           /* see module_allocate */
+  size_t folding_left; /* the work that network_fold may still do; see work.h */
 };
 
 /* ---- Modules ---- */
@@ -67,6 +68,9 @@ ULNA_MUST_CHECK ulna_status module_add_network(module *m, network **added);
 ULNA_MUST_CHECK ulna_status module_add_variable(module *m, const tensor *t, int32_t *index);
 /* Maps a file for as long as the module lives. */
 ULNA_MUST_CHECK ulna_status module_map_file(module *m, const char *path, mapped_file *file);
+
+/* Allows the folding that this many more bytes of weights may need. */
+void module_allow_folding(module *m, size_t bytes);
 
 /* Memory for a constant, as from memory_allocate. The module owns it. */
 void *module_allocate(module *m, size_t size);
@@ -99,7 +103,8 @@ ULNA_MUST_CHECK ulna_status network_add_layer(network *net, const layer *l);
 
 ULNA_MUST_CHECK ulna_status network_push_id(network *net, id_list *list, ulna_id id);
 
-/* True if the layer's outputs can be computed now and need at most `limit` bytes. */
+/* True if the layer's outputs can be computed now, within the module's allowance of work, and
+ * need at most `limit` bytes. */
 bool network_can_fold(const network *net, const layer *l, size_t limit);
 /* Computes them with the reference, which makes them constants. The caller drops the layer. */
 ULNA_MUST_CHECK ulna_status network_fold(network *net, const layer *l);
