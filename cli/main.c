@@ -15,9 +15,9 @@ static ulna_status command_backends(const options *o, session *s) {
 }
 
 enum {
-  COMPILES = TAKES(BACKENDS) | TAKES(THREADS) | TAKES(FLOAT16),
+  COMPILES = TAKES(BACKENDS) | TAKES(THREADS) | TAKES(FLOAT16) | TAKES(MEMORY_LIMIT) | TAKES(LOG),
   LOADS = COMPILES | TAKES(SIGNATURE),
-  RUNS = LOADS | TAKES(SHAPE) | TAKES(MEAN) | TAKES(STD),
+  RUNS = LOADS | TAKES(ORIGINAL) | TAKES(SHAPE) | TAKES(MEAN) | TAKES(STD),
 };
 
 typedef struct command {
@@ -93,10 +93,11 @@ int main(int argc, char **argv) {
   }
   ulna_status status = dispatch(argc - 1, argv + 1);
   if ((fflush(stdout) || ferror(stdout)) && !status) status = file_error("standard output");
+  if (status) report(ulna_status_message(status));
   release_after(NULL);
   if (!status) return 0;
   bool usage = ulna_status_code(status) == ULNA_ERROR_ARGUMENT;
-  fprintf(stderr, "ulna: %s\n%s", ulna_status_message(status), usage ? "Try 'ulna --help'.\n" : "");
+  if (usage) fputs("Try 'ulna --help'.\n", stderr);
   ulna_status_free(status);
   return usage ? EXIT_BAD_USAGE : EXIT_BAD_INPUT;
 }

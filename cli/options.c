@@ -16,6 +16,8 @@ static const struct {
     [OPTION_BACKENDS] = {"backends", "A,B", "in order of preference (default CpuAcc,CpuRef)"},
     [OPTION_THREADS] = {"threads", "N", "default: every core that the process may use"},
     [OPTION_FLOAT16] = {"float16", NULL, "compute in float16 where the hardware can"},
+    [OPTION_MEMORY_LIMIT] = {"memory-limit", "SIZE", "on the model's memory, as 512M or 2G"},
+    [OPTION_LOG] = {"log", "LEVEL", "debug, info, warning (the default) or error"},
     [OPTION_SIGNATURE] = {"signature", "NAME", "which signature to call (default: the first)"},
     [OPTION_SHAPE] = {"shape", "[NAME=]DIMS", "an input's shape, as 1x3x320x320; may be repeated"},
     [OPTION_MEAN] = {"mean", "M[,M,M]", "a pixel becomes (pixel - mean) / std"},
@@ -31,7 +33,7 @@ static const struct {
     [OPTION_TRACE] = {"trace", "FILE", "write the steps' mean times as a Chrome trace"},
     [OPTION_AGAINST] = {"against", "A,B", "the backends that give the expected result"},
     [OPTION_TOLERANCE] = {"tolerance", "T", "relative RMS error allowed in floats (default 1e-4)"},
-    [OPTION_ORIGINAL] = {"original", NULL, "show the layers as read, before optimising"},
+    [OPTION_ORIGINAL] = {"original", NULL, "take the layers as read, without optimising"},
     [OPTION_JSON] = {"json", NULL, "print one JSON object"},
     [OPTION_DOT] = {"dot", NULL, "print a Graphviz graph"},
 };
@@ -57,6 +59,25 @@ static ulna_status parse_amount(const char *text, double *amount) {
   *amount = strtod(text, &end);
   if (*end || end == text || !isfinite(*amount) || *amount < 0) return bad_usage("a number from 0");
   return NULL;
+}
+
+static ulna_status parse_size(const char *text, size_t *size) {
+  static const char units[] = "KMG";
+  char *end;
+  double amount = strtod(text, &end);
+  const char *unit = *end && !end[1] ? strchr(units, toupper((unsigned char)*end)) : NULL;
+  if (unit) amount = ldexp(amount, 10 * (int)(unit - units + 1));
+  if ((*end && !unit) || !(amount >= 1 && amount < (double)SIZE_MAX))
+    return bad_usage("a number of bytes, which may end in K, M or G");
+  *size = (size_t)amount;
+  return NULL;
+}
+
+static ulna_status parse_level(const char *text, ulna_log_level *level) {
+  static const char *const names[] = {"debug", "info", "warning", "error"};
+  for (*level = ULNA_LOG_DEBUG; *level < COUNT_OF(names); ++*level)
+    if (!strcmp(text, names[*level])) return NULL;
+  return bad_usage("debug, info, warning or error");
 }
 
 static ulna_status parse_channels(const char *text, bool zero_allowed, float values[3]) {
@@ -93,6 +114,8 @@ static ulna_status parse_value(int id, const char *text, options *o) {
   switch (id) {
   case OPTION_THREADS: return parse_count(text, &o->threads);
   case OPTION_TOP: return parse_count(text, &o->top);
+  case OPTION_MEMORY_LIMIT: return parse_size(text, &o->memory_limit);
+  case OPTION_LOG: return parse_level(text, &o->log_level);
   case OPTION_SECONDS: return parse_amount(text, &o->seconds);
   case OPTION_TOLERANCE: return parse_amount(text, &o->tolerance);
   case OPTION_MEAN: return parse_channels(text, true, o->scaling.mean);
@@ -113,6 +136,7 @@ static ulna_status parse_value(int id, const char *text, options *o) {
 
 ulna_status options_parse(int argc, char **argv, unsigned allowed, options *parsed) {
   *parsed = (options){.top = 5, .seconds = 1, .tolerance = 1e-4, .scaling.std = {1, 1, 1}};
+  parsed->log_level = ULNA_LOG_WARNING;
   parsed->shapes = allocate((size_t)argc, sizeof *parsed->shapes);
   struct option known[OPTION_COUNT + 1] = {0};
   for (int id = 0, count = 0; id < OPTION_COUNT; id++)

@@ -9,6 +9,8 @@ enum option_id {
   OPTION_BACKENDS,
   OPTION_THREADS,
   OPTION_FLOAT16,
+  OPTION_MEMORY_LIMIT,
+  OPTION_LOG,
   OPTION_SIGNATURE,
   OPTION_SHAPE,
   OPTION_MEAN,
@@ -42,6 +44,8 @@ typedef struct options {
   size_t operand_count;
   const char *backends, *signature, *output, *output_dir, *dump_dir, *labels, *trace, *against;
   int threads, top;
+  size_t memory_limit;
+  ulna_log_level log_level;
   double seconds, tolerance;
   ulna_pixel_scaling scaling;
   shape_option *shapes;
