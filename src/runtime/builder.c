@@ -17,6 +17,7 @@ static ulna_status read_into(module *m, const char *path, const void *bytes, siz
   if (!path && !bytes) return bad_argument("the model's path or bytes are NULL");
   mapped_file file = {bytes, size};
   if (!bytes) TRY(module_map_file(m, path, &file));
+  module_allow_folding(m, file.size);
   uint64_t mode = float_mode_flush(); /* importers fold constants */
   ulna_status status =
       format_read(&(model_source){file.bytes, file.size, path, has_custom_operator}, m);
@@ -85,6 +86,7 @@ static ulna_status own_data(module *m, const char *role, tensor *t) {
   void *copy = module_allocate(m, ulna_tensor_size(t));
   if (!copy) return out_of_memory();
   t->data = memcpy(copy, t->data, ulna_tensor_size(t));
+  module_allow_folding(m, ulna_tensor_size(t));
   return NULL;
 }
 

@@ -2,6 +2,7 @@
 #include "runtime/infer.h"
 
 #include "graph/element.h"
+#include "graph/work.h"
 #include "layers/control.h"
 
 enum {
@@ -48,7 +49,7 @@ static bool is_worth_computing(const layer_call *call) {
   }
   for (int i = 0; i < l->output_count; i++)
     if (!is_few(output_of(call, i))) return false;
-  return true;
+  return layer_work(call) <= (size_t)FEW_VALUES * FEW_VALUES;
 }
 
 ulna_status only_memory_errors(ulna_status status) {

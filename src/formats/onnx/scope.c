@@ -139,6 +139,7 @@ static void bind_attributes(onnx_node *n) {
       const onnx_attribute *actual = referred_to(n->scope, a->reference);
       onnx_attribute *renamed = actual ? onnx_scratch(n, 1, sizeof *renamed) : NULL;
       if (!renamed) continue;
+      emit_fail(n->e, onnx_charge(&n->importer->tensors, (size_t)actual->count * sizeof(int64_t)));
       *renamed = *actual;
       renamed->name = a->name;
       a = renamed;
@@ -200,6 +201,7 @@ static void read_node(onnx_scope *s, const node_message *message) {
                    .importer = importer,
                    .scope = s};
   s->e->name = message->name;
+  emit_fail(s->e, onnx_charge(&importer->tensors, message->bytes.size));
   bind_inputs(n);
   bind_attributes(n);
   n->outputs = onnx_scratch(n, (size_t)n->output_count, sizeof *n->outputs);

@@ -23,8 +23,16 @@ enum {
   DATA_LOCATION = 14,
 };
 
-/* A few bytes of file can describe a sparse tensor of any size. */
-enum { MAX_SPARSE_BYTES = 1 << 30 };
+/* Enough for weights of which one in a thousand is stored, or a body nested as deep as may be. */
+enum { CHARGES_PER_BYTE = 512, SPARE_CHARGES = 64 << 20 };
+
+ulna_status onnx_charge(tensor_reader *reader, size_t bytes) {
+  size_t stored = size_add(reader->source->size, reader->external_bytes);
+  reader->charged_bytes = size_add(reader->charged_bytes, bytes);
+  if (reader->charged_bytes <= size_add(size_multiply(stored, CHARGES_PER_BYTE), SPARE_CHARGES))
+    return NULL;
+  return over_limit("the ONNX file describes far more than its %zu bytes hold", stored);
+}
 
 static const struct element_type {
   ulna_type type;
@@ -137,6 +145,8 @@ static ulna_status map_once(tensor_reader *reader, const char *location, mapped_
     if (!key || !(kept = REGION_NEW(reader->scratch, mapped_file, 1))) return out_of_memory();
     TRY(module_map_file(reader->module, path, kept));
     TRY(name_put(&reader->files, key, kept));
+    reader->external_bytes = size_add(reader->external_bytes, kept->size);
+    module_allow_folding(reader->module, kept->size);
   }
   *file = *kept;
   return NULL;
@@ -157,14 +167,6 @@ static ulna_status find_external(tensor_reader *reader, const external_place *pl
 }
 
 /* ---- Tensors ---- */
-
-/* Layers may rely on a bool being 0 or 1. */
-static ulna_status check_bools(const tensor *t) {
-  const uint8_t *bytes = t->data;
-  for (size_t i = 0, count = t->type == ULNA_BOOL ? ulna_tensor_count(t) : 0; i < count; i++)
-    REQUIRE(bytes[i] <= 1, "it holds %d, which is not a bool", bytes[i]);
-  return NULL;
-}
 
 static ulna_status decode(tensor_reader *reader, proto_span bytes, tensor *t) {
   int64_t code = 0;
@@ -191,7 +193,8 @@ static ulna_status decode(tensor_reader *reader, proto_span bytes, tensor *t) {
   else
     return bad_model("%s %s needs %zu bytes, and it has %zu", ulna_type_name(t->type),
                      shape_text(&t->shape).text, size, raw.size);
-  return check_bools(t);
+  TRY(onnx_charge(reader, size_add(bytes.size, size)));
+  return format_check_bools(t);
 }
 
 ulna_status onnx_read_tensor(tensor_reader *reader, proto_span bytes, tensor *t) {
@@ -231,9 +234,7 @@ ulna_status onnx_read_sparse_tensor(tensor_reader *reader, proto_span bytes, ten
   *t = (tensor){.name = values.name, .type = values.type};
   TRY(status_prefix(read_dims(bytes, 3, &t->shape), "sparse tensor '%s'", t->name));
   size_t size = ulna_tensor_size(t);
-  reader->sparse_bytes = size_add(reader->sparse_bytes, size);
-  if (reader->sparse_bytes > MAX_SPARSE_BYTES)
-    return over_limit("with '%s', the sparse tensors take over 1 GiB when dense", t->name);
+  TRY(status_prefix(onnx_charge(reader, size), "sparse tensor '%s'", t->name));
   if (!(t->data = module_allocate(reader->module, size))) return out_of_memory();
   memset(t->data, 0, size);
   return status_prefix(scatter_values(&values, &indices, t), "sparse tensor '%s'", t->name);

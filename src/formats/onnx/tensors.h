@@ -12,8 +12,12 @@ typedef struct tensor_reader {
   module *module;
   region *scratch;
   name_table files; /* the external files mapped so far, by resolved path */
-  size_t sparse_bytes;
+  size_t external_bytes, charged_bytes;
 } tensor_reader;
+
+/* Counts bytes that reading visits or makes. Sparse tensors, and functions that are called often,
+ * let a small file stand for any number, so it fails once they are out of all proportion. */
+ULNA_MUST_CHECK ulna_status onnx_charge(tensor_reader *reader, size_t bytes);
 
 /* Read a TensorProto and a SparseTensorProto. The data stays in its file where it can, and else
  * belongs to the module. The name is in the scratch region. */
