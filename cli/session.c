@@ -18,12 +18,21 @@ static ulna_status find_signature(const ulna_model *model, const char *name, siz
   return bad_usage("the model has no signature '%s'; it has %s", name, known);
 }
 
+static void print_log(void *least, ulna_log_level level, const char *message) {
+  if (level >= *(const ulna_log_level *)least) report(message);
+}
+
 ulna_status session_start(session *s, const options *o, const char *backends) {
   s->path = o->operands[0];
-  TRY(ulna_runtime_create(&(ulna_runtime_options){.threads = o->threads}, &s->runtime));
+  s->log_level = o->log_level;
+  TRY(ulna_runtime_create(
+      &(ulna_runtime_options){.threads = o->threads, .log = print_log, .log_user = &s->log_level},
+      &s->runtime));
   s->settings.runtime = s->runtime;
   s->settings.backends = backends;
   s->settings.float16 = GIVEN(o, FLOAT16);
+  s->settings.keep_layers = GIVEN(o, ORIGINAL);
+  s->settings.memory_limit = o->memory_limit;
   return is_folder(s->path) ? bad_input("%s: it is a directory, not a model", s->path) : NULL;
 }
 

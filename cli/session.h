@@ -7,6 +7,7 @@
 typedef struct session {
   const char *path;
   ulna_options settings; /* a command may set an observer before opening */
+  ulna_log_level log_level;
   ulna_runtime *runtime;
   ulna_network *network; /* as read, for the commands that need it */
   ulna_model *model;
