@@ -10,7 +10,7 @@ static ulna_status find_filter(planner *p, const layer_call *call, const filter 
     return schedule_reference(p->s, call->layer);
   filter *chosen = SCHEDULE_NEW(p->s, filter, 1);
   *f = chosen;
-  return chosen ? filter_choose(call, p->isa, false, chosen) : out_of_memory();
+  return chosen ? filter_choose(call, p->isa, WEIGHTS_VARY, chosen) : out_of_memory();
 }
 
 /* A float sum takes one more tensor, and that layer's clamp, while it is still in registers. */

@@ -155,7 +155,7 @@ static bool reads_ahead(const stage *s) {
 /* Such as "depthwise.i8+dense.i8". */
 static const char *describe(schedule *s, const pipeline *p) {
   static const char *const methods[] = {"dense", "narrow", "winograd", "depthwise", "depthwise"},
-                           *const formats[] = {"f32", "i16", "i8"};
+                           *const formats[] = {"f32", "i16", "i8", "f16"};
   char *name = SCHEDULE_NEW(s, char, p->count * sizeof "depthwise.f32+"), *end = name;
   for (const stage *at = p->stages; name && at < p->stages + p->count; at++) {
     if (at->converts) continue;
