@@ -26,7 +26,7 @@
 #include "backends/cpu_acc/kernels/dispatch.h"
 
 /* With checks or emulated instructions in every unrolled copy, compiling takes minutes. */
-#if defined(__SANITIZE_ADDRESS__) || defined(KERNEL_EMULATED)
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__) || defined(KERNEL_EMULATED)
 #define KERNEL_INLINE static inline
 #define UNROLLED
 #elif defined(__clang__)
