@@ -7,8 +7,6 @@
 
 #include "backends/cpu_acc/kernels/dot/tile.h"
 
-/* Rows whose inputs are loaded before the first multiply. The others follow beside multiplies. */
-#define LEADING_ROWS 4
 /* For instructions that run only if isa_has_float16, in a file built for any AArch64 CPU. */
 #define WITH_FLOAT16 ".arch_extension fp16\n\t"
 
@@ -52,12 +50,18 @@ KERNEL_INLINE vi load_words(const char *base, ptrdiff_t offset, size_t count) {
   return x;
 }
 
-/* Takes vector `v` of a row of weights, and after the last moves on to the next row. The offset is
- * in a register, since LLVM's Cortex-A55 issues only such a load beside a multiply. */
+/* Takes vector `v` of a row of weights, and after the last moves on to the next row. Beside an
+ * integer multiply, LLVM's Cortex-A55 issues a load only if its offset is in a register. */
 KERNEL_INLINE vi take_weights(tile t, const char **row, size_t v) {
-  vi w = load_words(*row, (ptrdiff_t)(v * VEC_BYTES), LANES);
-  if (v + 1 == t.vectors)
-    __asm__ volatile("add %0, %0, %1" : "+r"(*row) : "r"(t.vectors * VEC_BYTES));
+  size_t size = t.vectors * VEC_BYTES;
+  vi w;
+  if (word_is_real(t.format)) {
+    __asm__ volatile("ldr %q0, %1" : "=w"(w) : "m"(((const vi *)*row)[v]));
+    if (v + 1 == t.vectors) *row += size;
+  } else {
+    w = load_words(*row, (ptrdiff_t)(v * VEC_BYTES), LANES);
+    if (v + 1 == t.vectors) __asm__ volatile("add %0, %0, %1" : "+r"(*row) : "rI"(size));
+  }
   return w;
 }
 
@@ -77,19 +81,18 @@ KERNEL_INLINE void multiply_seconds(tile t, size_t v, vi w, const vi *x, size_t 
       add_by_word(t.format, true, sums->integer[r][v], w, x[r], word);
 }
 
-/* Each load goes beside a multiply that does not need it, for the sake of in-order cores. */
+/* Each vector of weights is loaded beside a multiply by the one before, for in-order cores. */
 KERNEL_INLINE void multiply_lanes(tile t, size_t steps, const ptrdiff_t *inputs, const char *words,
                                   const char **weights, tile_sums *sums) {
-  size_t count = steps * t.vectors, leading = MIN(t.rows, LEADING_ROWS);
+  size_t count = steps * t.vectors;
   vi x[MOST_ROWS], next = take_weights(t, weights, 0);
-  UNROLLED for (size_t r = 0; r < leading; r++) x[r] = load_words(words, inputs[r], steps);
+  UNROLLED for (size_t r = 0; r < t.rows; r++) x[r] = load_words(words, inputs[r], steps);
   UNROLLED for (size_t i = 0; i < count; i++) {
-    size_t v = i % t.vectors, word = i / t.vectors, late = i ? 0 : t.rows - leading;
+    size_t v = i % t.vectors, word = i / t.vectors;
     vi w = next;
     UNROLLED for (size_t r = 0; r < t.rows; r++) {
       multiply_word(t, r, v, w, x[r], word, sums);
-      if (r < late) x[leading + r] = load_words(words, inputs[leading + r], steps);
-      if (r == late && i + 1 < count) next = take_weights(t, weights, (i + 1) % t.vectors);
+      if (r == 0 && i + 1 < count) next = take_weights(t, weights, (i + 1) % t.vectors);
     }
     if (t.format == WORD_PAIR || (t.format == WORD_HALVES && t.vectors % 2 && v + 1 == t.vectors))
       multiply_seconds(t, v, w, x, word, sums);
