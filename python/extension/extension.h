@@ -43,5 +43,6 @@ void release_owner(PyObject *capsule);
 /* A handle on a network that belongs to `owner`, which it keeps alive. */
 PyObject *network_borrow(const ulna_network *network, PyObject *owner);
 
-extern PyMethodDef model_functions[], network_functions[], runtime_functions[], table_functions[];
+extern PyMethodDef array_functions[], model_functions[], network_functions[], runtime_functions[],
+    table_functions[];
 extern PyType_Spec context_spec;

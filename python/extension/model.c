@@ -1,4 +1,4 @@
-/* Loading models and describing their signatures. A model's handle is a capsule that owns it. */
+/* Loading, describing and saving models. A model's handle is a capsule that owns it. */
 #include "extension.h"
 
 static const char capsule_name[] = "ulna.model";
@@ -111,7 +111,45 @@ static PyObject *optimized_network(PyObject *Py_UNUSED(module), PyObject *args) 
   return network_borrow(ulna_model_network(model, (size_t)signature), handle);
 }
 
-PyMethodDef model_functions[] = {{"model_load", load, METH_VARARGS},
+static PyObject *is_precompiled(PyObject *Py_UNUSED(module), PyObject *handle) {
+  ulna_model *model;
+  if (!model_from_python(handle, (void *)&model)) return NULL;
+  return PyBool_FromLong(ulna_model_is_precompiled(model));
+}
+
+/* ---- Saving. These keep the GIL too. ---- */
+
+static PyObject *save(PyObject *Py_UNUSED(module), PyObject *args) {
+  ulna_network *network;
+  options o;
+  int portable_only;
+  const char *path;
+  if (!PyArg_ParseTuple(args, "O&O&py", network_from_python, &network, options_from_python, &o,
+                        &portable_only, &path))
+    return NULL;
+  return none_or_raise(
+      ulna_network_save(network, &(ulna_save_options){o.library, portable_only}, path));
+}
+
+static ulna_status write_to_file(void *file, const void *bytes, size_t size) {
+  PyObject *result = PyObject_CallMethod(
+      file, "write", "N", PyMemoryView_FromMemory((char *)bytes, (Py_ssize_t)size, PyBUF_READ));
+  Py_XDECREF(result);
+  return result ? NULL : status_of_exception();
+}
+
+static PyObject *write_portable(PyObject *Py_UNUSED(module), PyObject *args) {
+  ulna_network *network;
+  PyObject *file;
+  if (!PyArg_ParseTuple(args, "O&O", network_from_python, &network, &file)) return NULL;
+  return none_or_raise(ulna_network_write(network, &(ulna_save_options){.portable_only = true},
+                                          write_to_file, file));
+}
+
+PyMethodDef model_functions[] = {{"network_save", save, METH_VARARGS},
+                                 {"network_write", write_portable, METH_VARARGS},
+                                 {"model_is_precompiled", is_precompiled, METH_O},
+                                 {"model_load", load, METH_VARARGS},
                                  {"model_load_memory", load_memory, METH_VARARGS},
                                  {"model_create", create, METH_VARARGS},
                                  {"model_signatures", signatures, METH_O},

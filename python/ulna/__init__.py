@@ -5,6 +5,7 @@ model = ulna.load("model.tflite")
 """
 
 from ._core import VERSION as __version__
+from ._dlpack import as_dlpack
 from ._errors import (
     ArgumentError,
     CancelledError,
@@ -15,12 +16,15 @@ from ._errors import (
     PlatformError,
     UnsupportedError,
 )
+from ._jobs import Job, Queue
 from ._model import Context, Model, Port, Signature, Step, load
 from ._network import Layer, Network, Support, Tensor
 from ._options import Observation, Options
+from ._paths import delegate_path, include_path, library_path
 from ._runtime import Call, Operator, Runtime, backends
 from ._table import LayerType, Operand, Parameter, layer_types
 from ._tensors import Quantization, Spec, Value, pack_int4, unpack_int4
+from .interpreter import Interpreter
 
 __all__ = [
     "ArgumentError",
@@ -28,6 +32,8 @@ __all__ = [
     "CancelledError",
     "Context",
     "Error",
+    "Interpreter",
+    "Job",
     "Layer",
     "LayerType",
     "LimitError",
@@ -43,6 +49,7 @@ __all__ = [
     "PlatformError",
     "Port",
     "Quantization",
+    "Queue",
     "Runtime",
     "Signature",
     "Spec",
@@ -52,8 +59,12 @@ __all__ = [
     "UnsupportedError",
     "Value",
     "__version__",
+    "as_dlpack",
     "backends",
+    "delegate_path",
+    "include_path",
     "layer_types",
+    "library_path",
     "load",
     "pack_int4",
     "unpack_int4",

@@ -7,22 +7,28 @@ import functools
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias, Unpack
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Self, TypeAlias, Unpack, cast
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from . import _core
+from ._dlpack import view_of
 from ._errors import ArgumentError, LimitError
 from ._options import Options, Setup
+from ._source import Kept, Source
 from ._tensors import Array, Spec
 
 if TYPE_CHECKING:
     from ._core import ModelHandle, RawPort
-    from ._network import Network
+    from ._network import Network, Snapshot
 
-Source: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview
+# A signature's index, its inputs, and nothing or else an array or None for each output.
+Arranged: TypeAlias = tuple[int, tuple[Array, ...], tuple[Array | None, ...]]
+Scaling: TypeAlias = tuple[ArrayLike, ArrayLike]
 
 _MAX_RANK = 8
+_GREY = 2  # of ulna_pixel_format
 
 
 @dataclass(frozen=True, init=False)
@@ -42,15 +48,53 @@ class Port(Spec):
         self._load(tensor)
         vars(self).update(alias=alias, scaling=scaling, labels=labels and labels.splitlines())
 
+    def from_picture(
+        self, pixels: ArrayLike, scaling: Scaling | None = None, bgr: bool = False
+    ) -> Array:
+        """An array for this input: uint8 pixels, RGB or grey, resized, scaled and quantised.
+
+        A pixel stands for (pixel - mean) / std. `scaling` is (mean, std), for all channels or for
+        each, and defaults to the port's own.
+        """
+        picture, scaling = np.ascontiguousarray(pixels), scaling or self.scaling
+        if picture.dtype != np.uint8 or picture.ndim < 2 or picture.shape[2:] not in ((), (3,)):
+            raise ArgumentError(
+                f"a picture is uint8 (height, width[, 3]), not {picture.dtype} {picture.shape}"
+            )
+        if scaling is None:
+            raise ArgumentError(f"the model gives no pixel scaling for '{self.name}'; pass one")
+        shape = list(self.shape or ())
+        if len(shape) == 4:
+            shape[0] = shape[0] or 1
+        if None in shape:
+            raise ArgumentError(f"input '{self.name}' has the open shape {self.shape}")
+        array = np.empty(cast(list[int], shape), self.dtype)
+        raw = Spec(self.type, shape, self.quantization)._raw(array.reshape(-1).view(np.uint8))
+        format = int(bgr) if picture.ndim == 3 else _GREY
+        mean, std = (np.broadcast_to(each, 3).tolist() for each in scaling)
+        _core.set_frame(raw, picture.data, picture.shape[0], picture.shape[1], format, mean, std)
+        return array
+
+    def _target(self, value: Any) -> Array | None:
+        """The caller's memory for this output. A copy would not do, so it must be ready to bind."""
+        if value is None:
+            return None
+        array = view_of(value, self.type)
+        if array is not value and array.flags.owndata:
+            raise ArgumentError(f"output '{self.name}' cannot go into a {type(value).__name__}")
+        if array.dtype != self.dtype:
+            raise ArgumentError(f"output '{self.name}' is {self.dtype}, not {array.dtype}")
+        if not (array.flags.c_contiguous and array.flags.writeable and _is_aligned(array)):
+            raise ArgumentError(f"output '{self.name}' needs a writable, dense, aligned array")
+        return array
+
     def _convert(self, value: Any) -> Array:
         """An array that can be bound to this input. Only plain Python values change their type."""
         dtype = self.dtype
         if type(value) in (bool, int, float, complex, list, tuple):
             array = _adapt(np.asarray(value), dtype)
-        elif not hasattr(value, "__array__") and hasattr(value, "__dlpack__"):
-            array = np.from_dlpack(value)
         else:
-            array = np.asarray(value)
+            array = view_of(value, self.type)
         if array.dtype != dtype and array.dtype.newbyteorder() != dtype:
             hint = "; its port's quantize() converts real values" if self.quantization else ""
             raise ArgumentError(
@@ -167,8 +211,8 @@ class Context(_core.Context):
         self._set_profiling(True)
         try:
             yield steps
-            steps.extend(Step(*step) for step in self._steps())
         finally:
+            steps.extend(Step(*step) for step in self._steps())
             self._set_profiling(False)
 
     def _signature_index(self, key: int | str) -> int:
@@ -178,21 +222,53 @@ class Context(_core.Context):
         names = ", ".join(repr(signature.name) for signature in self.signatures)
         raise ArgumentError(f"there is no signature {key!r}; the model has {names}")
 
-    def _arrange(
-        self, args: tuple[Any, ...], kwargs: dict[str, Any] | None
-    ) -> tuple[int, tuple[Array, ...]]:
-        """Turns any call of `run` into a signature's index and arrays that are ready to bind."""
+    def _arrange(self, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> Arranged:
+        """Turns any call of `run` into arrays that are ready to bind."""
         by_name = dict(kwargs or ())
         index = self._signature_index(by_name.pop("signature", 0))
+        signature = self.signatures[index]
+        out = None if "out" in signature._positions else by_name.pop("out", None)
+        if out is not None and (
+            not isinstance(out, list | tuple) or len(out) != len(signature.outputs)
+        ):
+            raise ArgumentError(f"`out` must be a list of {len(signature.outputs)}")
         if len(args) == 1 and isinstance(args[0], Mapping):
             by_name.update(args[0])
             args = ()
-        signature = self.signatures[index]
-        return index, tuple(map(Port._convert, signature.inputs, signature._order(args, by_name)))
+        inputs = tuple(map(Port._convert, signature.inputs, signature._order(args, by_name)))
+        return index, inputs, tuple(map(Port._target, signature.outputs, out or ()))
+
+    def _refuse_target(self, index: int, array: Array, shape: tuple[int, ...]) -> NoReturn:
+        raise ArgumentError(f"output {index} has shape {shape}, and its array has {array.shape}")
 
 
 class Model(Context):
-    """A loaded model, with a context of its own. Make one with `load` or `Network.build`."""
+    """A loaded model, with a context of its own. Make one with `load` or `Network.build`.
+
+    It pickles as its network and options. State does not go along.
+    """
+
+    # The library drops the weights once it has packed them, so one of these is kept for pickling.
+    _kept: Kept | None = None
+    _snapshot: Snapshot | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from ._network import Network  # which imports this module
+
+        if self._snapshot:
+            content = self._snapshot.content()
+        else:
+            assert self._kept is not None
+            source = self._kept.source()
+            if isinstance(source, str):
+                source = Network.load(source, self._setup.runtime).to_bytes()
+            content = source
+        return functools.partial(load, **self._setup.options), (content,)
+
+    @property
+    def is_precompiled(self) -> bool:
+        """True if it came from a .ulna file whose packed weights fit this CPU and these options."""
+        return _core.model_is_precompiled(self._handle)
 
     def context(self) -> Context:
         """A new context with fresh state. It shares the weights, and runs alongside the others."""
@@ -207,7 +283,7 @@ class Model(Context):
 
 
 def load(source: Source, **options: Unpack[Options]) -> Model:
-    """Loads a model from a path or from bytes, on neither of which it then depends.
+    """Loads a TFLite, ONNX or .ulna model from a path or from bytes.
 
     `backends` are in order of preference, by default CpuAcc and then CpuRef. Without `optimize` the
     layers run as the file gives them. `float16` lets a backend compute float32 layers in float16.
@@ -216,5 +292,8 @@ def load(source: Source, **options: Unpack[Options]) -> Model:
     """
     setup = Setup(options)
     if isinstance(source, str | os.PathLike):
-        return Model(_core.model_load(os.fsencode(source), setup.raw), setup)
-    return Model(_core.model_load_memory(source, setup.raw), setup)
+        model = Model(_core.model_load(os.fsencode(source), setup.raw), setup)
+    else:
+        model = Model(_core.model_load_memory(source, setup.raw), setup)
+    model._kept = Kept(source)
+    return model

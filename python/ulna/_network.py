@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import functools
+import io
 import operator
 import os
+import weakref
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, Unpack
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Self, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from . import _core
-from ._errors import ArgumentError, UnsupportedError
-from ._model import Model, Source
+from ._errors import ArgumentError, Error, UnsupportedError
+from ._model import Model
 from ._options import Options, Setup
 from ._runtime import Runtime
+from ._source import Kept, Source
 from ._table import LayerType, Operand, Parameter, builder_methods, layer_types
 from ._tensors import Array, QuantizationLike, Shape, Spec, Value
 
@@ -47,6 +50,9 @@ class Tensor(Spec):
 
     def __hash__(self) -> int:
         return self.id
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a Tensor does not pickle, since a saved network renumbers them")
 
     @property
     def data(self) -> Array | None:
@@ -79,6 +85,24 @@ class Support:
         return self.reason is None
 
 
+class Snapshot:
+    """A network as it was when a model was built. It is copied only before it is next edited."""
+
+    def __init__(self, network: Network) -> None:
+        self._held: Network | bytes | Error = network
+
+    def freeze(self) -> None:
+        try:
+            self._held = self.content()
+        except Error as error:  # which must stop the pickling, and not the edit
+            self._held = error
+
+    def content(self) -> bytes:
+        if isinstance(self._held, Error):
+            raise self._held
+        return self._held if isinstance(self._held, bytes) else self._held.to_bytes()
+
+
 class Network:
     """Layers and the tensors between them.
 
@@ -89,27 +113,60 @@ class Network:
     """
 
     def __init__(self, runtime: Runtime | None = None) -> None:
-        self._handle = _core.network_create(runtime._handle if runtime else None)
-        self._runtime, self._editable = runtime, True
+        self._start(_core.network_create(runtime._handle if runtime else None), runtime)
+
+    def _start(self, handle: NetworkHandle, runtime: Runtime | None, editable: bool = True) -> None:
+        self._handle, self._runtime, self._editable = handle, runtime, editable
+        self._kept: Kept | None = None
+        self._snapshots = weakref.WeakSet[Snapshot]()  # not yet frozen; shared with the bodies
 
     @classmethod
     def _wrap(cls, handle: NetworkHandle, runtime: Runtime | None, editable: bool = True) -> Self:
         self = cls.__new__(cls)
-        self._handle, self._runtime, self._editable = handle, runtime, editable
+        self._start(handle, runtime, editable)
         return self
 
     @classmethod
     def load(cls, source: Source, runtime: Runtime | None = None) -> Self:
-        """Reads a model without optimising it. A file must not change while the network lives."""
+        """Reads a model without optimising it. A file must not change while the network is used."""
         shared = runtime._handle if runtime else None
         if isinstance(source, str | os.PathLike):
-            return cls._wrap(_core.network_load(shared, os.fsencode(source)), runtime)
-        return cls._wrap(_core.network_load_memory(shared, bytes(memoryview(source))), runtime)
+            self = cls._wrap(_core.network_load(shared, os.fsencode(source)), runtime)
+        else:
+            source = source if isinstance(source, bytes) else bytes(memoryview(source))
+            self = cls._wrap(_core.network_load_memory(shared, source), runtime)
+        self._kept = Kept(source)
+        return self
+
+    # ---- Models and files ----
 
     def build(self, **options: Unpack[Options]) -> Model:
-        """Makes a model, which does not depend on the network. The options are those of `load`."""
-        setup = Setup(options | Options(runtime=options.get("runtime") or self._runtime))
-        return Model(_core.model_create(self._edit(), setup.raw), setup)
+        """Makes a model, which later edits leave as it is. The options are those of `load`."""
+        setup = self._setup(options)
+        model = Model(_core.model_create(self._whole(), setup.raw), setup)
+        model._snapshot = next(iter(self._snapshots), None) or Snapshot(self)
+        self._snapshots.add(model._snapshot)
+        return model
+
+    def save(
+        self, path: str | os.PathLike[str], portable_only: bool = False, **options: Unpack[Options]
+    ) -> None:
+        """Writes a .ulna file in one step. Unless it is `portable_only`, it also holds the weights
+        as packed for this CPU and these options, and a `load` that matches skips that work."""
+        setup = self._setup(options)
+        _core.network_save(self._whole(), setup.raw, portable_only, os.fsencode(path))
+
+    def to_bytes(self) -> bytes:
+        """The content of a portable .ulna file."""
+        file = io.BytesIO()
+        _core.network_write(self._whole(), file)
+        return file.getvalue()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Network.load, (self.to_bytes(), self._runtime)
+
+    def _setup(self, options: Options) -> Setup:
+        return Setup(options | Options(runtime=options.get("runtime") or self._runtime))
 
     # ---- Building ----
 
@@ -153,7 +210,9 @@ class Network:
 
     def body(self) -> Network:
         """Makes an empty network to be a branch or loop body in this one."""
-        return Network._wrap(_core.network_add_body(self._edit()), self._runtime)
+        body = Network._wrap(_core.network_add_body(self._edit()), self._runtime)
+        body._snapshots = self._snapshots
+        return body
 
     def layer(
         self,
@@ -259,10 +318,22 @@ class Network:
             return Support(str(error))
         return Support()
 
+    def _whole(self) -> NetworkHandle:
+        """The handle, for a call that reads every constant."""
+        self._require_editable()
+        if self._kept:
+            self._kept.check_mapping()
+        return self._handle
+
     def _edit(self) -> NetworkHandle:
+        self._require_editable()
+        while self._snapshots:
+            self._snapshots.pop().freeze()
+        return self._handle
+
+    def _require_editable(self) -> None:
         if not self._editable:
             raise ArgumentError("this network is only for inspection")
-        return self._handle
 
     def _operand_ids(self, row: LayerType, values: list[Any]) -> list[int]:
         """Makes constants as needed. Python's numbers follow the first tensor that holds data."""

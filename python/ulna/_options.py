@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from ._errors import ArgumentError
 from ._runtime import Runtime, RuntimeOptions
@@ -71,3 +71,9 @@ def _runtime_of(options: Options) -> Runtime:
     if shared and private:
         raise ArgumentError(f"the model uses a Runtime, so give {', '.join(private)} to that")
     return shared or Runtime(**private)
+
+
+def with_runtime(options: Options) -> Options:
+    """The same options, where those for a private runtime have become one."""
+    rest = {k: v for k, v in options.items() if k not in RuntimeOptions.__optional_keys__}
+    return cast(Options, rest | {"runtime": _runtime_of(options)})

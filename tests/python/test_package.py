@@ -1,6 +1,7 @@
 """The Python package: running, building, inspecting, and its errors."""
 
 import gc
+import importlib.util
 import pickle
 import sys
 import threading
@@ -280,9 +281,11 @@ def test_cutting_and_inspecting():
     assert {"CpuAcc", "CpuRef"} <= set(ulna.backends())
 
 
-def test_the_manuals_examples_run(models, monkeypatch):
+@pytest.mark.parametrize("page", ["python.md", "from-litert.md"])
+def test_the_manuals_examples_run(models, monkeypatch, page):
     monkeypatch.chdir(models)
     namespace = {}
-    for block in (ROOT / "docs" / "python.md").read_text().split("```python\n")[1:]:
-        exec(block.split("```")[0], namespace)
+    for block in (ROOT / "docs" / page).read_text().split("```python\n")[1:]:
+        if "import torch" not in block or importlib.util.find_spec("torch"):
+            exec(block.split("```")[0], namespace)
     assert namespace["scores"].shape == (1, 1001)

@@ -1,0 +1,82 @@
+/* Work on arrays: a checked copy, a picture as an input, and bfloat16 over DLPack. */
+#include "extension.h"
+
+static bool same_dtype(PyObject *a, PyObject *b) {
+  static PyObject *name;
+  if (!name && !(name = PyUnicode_InternFromString("dtype"))) return false;
+  PyObject *first = PyObject_GetAttr(a, name), *second = first ? PyObject_GetAttr(b, name) : NULL;
+  bool same = second && first == second;
+  Py_XDECREF(first);
+  Py_XDECREF(second);
+  return same;
+}
+
+/* copy_into(arrays, key, value) copies a dense array over arrays[key], and is true, if the two have
+ * the same type and shape. It raises nothing, and leaves all other cases to its caller. */
+static PyObject *copy_into(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
+  PyObject *array = count == 3 ? PyDict_GetItemWithError(args[0], args[1]) : NULL;
+  Py_buffer to = {0}, from = {0};
+  bool alike = array && Py_TYPE(array) == Py_TYPE(args[2]) && same_dtype(array, args[2]) &&
+               !PyObject_GetBuffer(array, &to, PyBUF_WRITABLE | PyBUF_ND) &&
+               !PyObject_GetBuffer(args[2], &from, PyBUF_ND) && to.ndim == from.ndim;
+  for (int i = 0; alike && i < to.ndim; i++) alike = to.shape[i] == from.shape[i];
+  if (alike) memmove(to.buf, from.buf, (size_t)to.len);
+  else PyErr_Clear();
+  PyBuffer_Release(&to);
+  PyBuffer_Release(&from);
+  return PyBool_FromLong(alike);
+}
+
+static PyObject *set_frame(PyObject *Py_UNUSED(module), PyObject *args) {
+  ulna_tensor tensor = {0};
+  ulna_frame frame = {0};
+  ulna_pixel_scaling s;
+  Py_buffer pixels;
+  if (!PyArg_ParseTuple(args, "O&y*iii(fff)(fff)", tensor_from_python, &tensor, &pixels,
+                        &frame.height, &frame.width, &frame.format, &s.mean[0], &s.mean[1],
+                        &s.mean[2], &s.std[0], &s.std[1], &s.std[2]))
+    return NULL;
+  frame.pixels = pixels.buf;
+  PyThreadState *thread = PyEval_SaveThread();
+  ulna_status status = ulna_tensor_set_frame(&tensor, &frame, &s);
+  PyEval_RestoreThread(thread);
+  PyBuffer_Release(&pixels);
+  return none_or_raise(status);
+}
+
+/* The start of DLPack's DLTensor, and of the DLManagedTensorVersioned that holds one. */
+typedef struct dl_tensor {
+  void *data;
+  int32_t device_type, device_id, rank;
+  uint8_t code, bits;
+} dl_tensor;
+
+typedef struct dl_versioned {
+  uint32_t major, minor;
+  void *manager, *deleter;
+  uint64_t flags;
+  dl_tensor tensor;
+} dl_versioned;
+
+/* Gives 16-bit elements of one DLPack type code another, and says whether the capsule held such. */
+static PyObject *retype(PyObject *Py_UNUSED(module), PyObject *args) {
+  PyObject *capsule;
+  uint8_t from, to;
+  if (!PyArg_ParseTuple(args, "Obb", &capsule, &from, &to)) return NULL;
+  dl_tensor *tensor = NULL;
+  if (PyCapsule_IsValid(capsule, "dltensor")) {
+    tensor = PyCapsule_GetPointer(capsule, "dltensor");
+  } else if (PyCapsule_IsValid(capsule, "dltensor_versioned")) {
+    dl_versioned *versioned = PyCapsule_GetPointer(capsule, "dltensor_versioned");
+    if (versioned->major == 1) tensor = &versioned->tensor;
+  }
+  if (!tensor || tensor->code != from || tensor->bits != 16) Py_RETURN_FALSE;
+  tensor->code = to;
+  Py_RETURN_TRUE;
+}
+
+PyMethodDef array_functions[] = {
+    {"copy_into", (PyCFunction)(void (*)(void))copy_into, METH_FASTCALL},
+    {"set_frame", set_frame, METH_VARARGS},
+    {"dlpack_retype", retype, METH_VARARGS},
+    {0}};

@@ -1,0 +1,287 @@
+/* Running a context on NumPy arrays, which are bound in place.
+ *
+ * A correct call with arrays that are ready to bind is handled here alone. Any other goes through
+ * the subclass's `_arrange`, which converts values and words the errors. */
+#include "context.h"
+
+/* One run. */
+typedef struct call {
+  size_t index;
+  const ulna_signature *signature;
+  PyObject *dtypes;
+  Py_buffer *views; /* of the inputs */
+  size_t view_count;
+  PyObject *targets; /* a tuple with the caller's array, or None, for each output; or NULL */
+  const char *stop;
+  PyObject *arranged; /* to remember as bound, or NULL */
+} call;
+
+static ulna_status without_gil(ulna_status (*function)(ulna_context *), const context *self) {
+  PyThreadState *thread = PyEval_SaveThread();
+  ulna_status status = function(self->context);
+  PyEval_RestoreThread(thread);
+  return status;
+}
+
+/* ---- Inputs ---- */
+
+static void release_inputs(call *c) {
+  while (c->view_count) PyBuffer_Release(&c->views[--c->view_count]);
+  PyMem_Free(c->views);
+  c->views = NULL;
+}
+
+static bool has_dtype(const context *self, PyObject *array, PyObject *wanted) {
+  if (!PyObject_TypeCheck(array, (PyTypeObject *)self->ndarray)) return false;
+  PyObject *dtype = PyObject_GetAttr(array, self->dtype_name);
+  /* An array that was unpickled, as from another process, has a dtype object of its own. */
+  bool equal = dtype && wanted && PyObject_RichCompareBool(dtype, wanted, Py_EQ) == 1;
+  Py_XDECREF(dtype);
+  return equal;
+}
+
+/* False, perhaps with no exception, unless every array can be bound as it is. */
+static bool view_inputs(const context *self, call *c, size_t index, PyObject *arrays) {
+  c->index = index;
+  c->signature = ulna_model_signature(self->model, index);
+  c->dtypes = PyTuple_GetItem(self->dtypes, (Py_ssize_t)index);
+  if (!c->signature || !c->dtypes || (size_t)PyTuple_Size(arrays) != c->signature->input_count)
+    return false;
+  c->views = PyMem_Malloc(c->signature->input_count * sizeof *c->views);
+  if (!c->views) {
+    PyErr_NoMemory();
+    return false;
+  }
+  for (Py_ssize_t i = 0; (size_t)i < c->signature->input_count; i++) {
+    PyObject *array = PyTuple_GetItem(arrays, i);
+    Py_buffer *view = &c->views[i];
+    if (!has_dtype(self, array, PyTuple_GetItem(c->dtypes, i)) ||
+        PyObject_GetBuffer(array, view, PyBUF_ND))
+      return false;
+    c->view_count++;
+    if (view->ndim > ULNA_MAX_RANK || (uintptr_t)view->buf & (uintptr_t)(view->itemsize - 1))
+      return false;
+  }
+  return true;
+}
+
+/* The values of a dict as a tuple in input order; NULL unless it names each input once. */
+static PyObject *order_by_name(PyObject *by_name, PyObject *positions, bool skip_signature) {
+  Py_ssize_t count = PyDict_Size(by_name) - skip_signature, cursor = 0;
+  PyObject *arrays = PyTuple_New(count), *name, *array;
+  while (arrays && PyDict_Next(by_name, &cursor, &name, &array)) {
+    if (skip_signature && PyUnicode_CompareWithASCIIString(name, "signature") == 0) continue;
+    PyObject *found = PyUnicode_CheckExact(name) ? PyDict_GetItem(positions, name) : NULL;
+    Py_ssize_t position = found ? PyLong_AsSsize_t(found) : count;
+    if (position >= count || PyTuple_GetItem(arrays, position) ||
+        PyTuple_SetItem(arrays, position, Py_NewRef(array)))
+      Py_CLEAR(arrays);
+  }
+  return arrays;
+}
+
+/* For inputs that are all positional, all keywords, or all in one dict. */
+static bool view_given_inputs(const context *self, call *c, PyObject *args, PyObject *kwargs) {
+  Py_ssize_t given = PyTuple_Size(args), index;
+  bool in_dict = given == 1 && PyDict_CheckExact(PyTuple_GetItem(args, 0));
+  if (!kwargs && !in_dict) return view_inputs(self, c, 0, args);
+  PyObject *key = kwargs ? PyDict_GetItemString(kwargs, "signature") : NULL, *positions;
+  PyObject *entry = PyDict_GetItem(self->names, key ? key : Py_False /* equal to 0 */);
+  bool by_keyword = kwargs && PyDict_Size(kwargs) > (key != NULL);
+  if (!entry || (given && by_keyword) ||
+      !PyArg_ParseTuple(entry, "nO!", &index, &PyDict_Type, &positions))
+    return false;
+  PyObject *arrays = by_keyword ? order_by_name(kwargs, positions, key != NULL)
+                     : in_dict  ? order_by_name(PyTuple_GetItem(args, 0), positions, false)
+                                : Py_NewRef(args);
+  bool viewed = arrays && view_inputs(self, c, (size_t)index, arrays);
+  Py_XDECREF(arrays);
+  return viewed;
+}
+
+static bool view_arranged_inputs(const context *self, call *c, PyObject *index, PyObject *arrays) {
+  if (view_inputs(self, c, PyLong_AsSize_t(index), arrays)) return true;
+  if (!PyErr_Occurred()) PyErr_SetString(PyExc_SystemError, "the arrays cannot be bound");
+  return false;
+}
+
+static bool is_packed(const ulna_tensor *tensor) { return ulna_type_bits(tensor->type) < 8; }
+
+static ulna_status bind_input(context *self, size_t index, const Py_buffer *view) {
+  const ulna_tensor *tensor = ulna_context_input(self->context, index);
+  ulna_shape shape = {view->ndim};
+  bool same = shape.rank == tensor->shape.rank;
+  for (int i = 0; i < shape.rank; i++) {
+    shape.dims[i] = view->shape[i];
+    same = same && shape.dims[i] == tensor->shape.dims[i];
+  }
+  if (!same && !is_packed(tensor)) {
+    self->prepared = SIZE_MAX;
+    ulna_status status = ulna_context_resize_input(self->context, index, &shape);
+    if (status) return status;
+  }
+  return ulna_context_bind_input(self->context, index, view->buf, (size_t)view->len);
+}
+
+static bool prepare(context *self, const call *c) {
+  Py_CLEAR(self->bound);
+  ulna_status status = ulna_context_select(self->context, c->index);
+  for (size_t i = 0; !status && i < c->view_count; i++) status = bind_input(self, i, &c->views[i]);
+  if (status) return succeeded(status);
+  status = self->prepared == c->index ? ulna_context_prepare(self->context)
+                                      : without_gil(ulna_context_prepare, self);
+  self->prepared = status ? SIZE_MAX : c->index;
+  return succeeded(status);
+}
+
+/* ---- Outputs ---- */
+
+static bool is_known(const ulna_shape *shape) {
+  for (int i = 0; i < shape->rank; i++)
+    if (shape->dims[i] == ULNA_OPEN) return false;
+  return shape->rank != ULNA_OPEN;
+}
+
+static PyObject *array_shape(const ulna_tensor *tensor) {
+  int64_t size = (int64_t)ulna_tensor_size(tensor);
+  return is_packed(tensor) ? ints_to_python(&size, 1)
+                           : ints_to_python(tensor->shape.dims, (size_t)tensor->shape.rank);
+}
+
+static bool fits(const Py_buffer *view, const ulna_tensor *tensor) {
+  bool same = is_packed(tensor) || view->ndim == tensor->shape.rank;
+  for (int i = 0; same && !is_packed(tensor) && i < view->ndim; i++)
+    same = view->shape[i] == tensor->shape.dims[i];
+  return same && (size_t)view->len == ulna_tensor_size(tensor);
+}
+
+static PyObject *array_for_output(const context *self, const call *c, size_t index) {
+  PyObject *target = c->targets ? PyTuple_GetItem(c->targets, (Py_ssize_t)index) : Py_None;
+  if (target != Py_None) return Py_XNewRef(target);
+  PyObject *shape = array_shape(ulna_context_output(self->context, index));
+  PyObject *dtype = PyTuple_GetItem(c->dtypes, (Py_ssize_t)(c->view_count + index));
+  PyObject *array =
+      shape && dtype ? PyObject_CallFunctionObjArgs(self->empty, shape, dtype, NULL) : NULL;
+  Py_XDECREF(shape);
+  return array;
+}
+
+/* Puts the array for output `index` in the list, and gives its memory or NULL. */
+static void *place_output(const context *self, const call *c, size_t index, PyObject *outputs) {
+  const ulna_tensor *tensor = ulna_context_output(self->context, index);
+  PyObject *array = array_for_output(self, c, index);
+  Py_buffer view;
+  if (!array || PyList_SetItem(outputs, (Py_ssize_t)index, array) ||
+      PyObject_GetBuffer(array, &view, PyBUF_WRITABLE | PyBUF_ND))
+    return NULL;
+  /* It stays put, since NumPy does not resize an array that the list refers to. */
+  void *data = fits(&view, tensor) ? view.buf : NULL;
+  PyBuffer_Release(&view);
+  if (!data)
+    Py_XDECREF(PyObject_CallMethod((PyObject *)self, "_refuse_target", "nON", index, array,
+                                   array_shape(tensor)));
+  return data;
+}
+
+/* The run writes straight into the arrays whose shapes are known beforehand. */
+static bool bind_outputs(const context *self, const call *c, PyObject *outputs) {
+  for (size_t i = 0; i < c->signature->output_count; i++) {
+    const ulna_tensor *tensor = ulna_context_output(self->context, i);
+    void *data = NULL;
+    if (is_known(&tensor->shape) && !(data = place_output(self, c, i, outputs))) return false;
+    if (!succeeded(ulna_context_bind_output(self->context, i, data, ulna_tensor_size(tensor))))
+      return false;
+  }
+  return true;
+}
+
+static bool copy_other_outputs(const context *self, const call *c, PyObject *outputs) {
+  for (size_t i = 0; i < c->signature->output_count; i++) {
+    if (PyList_GetItem(outputs, (Py_ssize_t)i)) continue;
+    const ulna_tensor *tensor = ulna_context_output(self->context, i);
+    void *data = place_output(self, c, i, outputs);
+    if (!data) return false;
+    if (ulna_tensor_size(tensor)) memcpy(data, tensor->data, ulna_tensor_size(tensor));
+  }
+  return true;
+}
+
+/* ---- Methods ---- */
+
+static PyObject *run_viewed(context *self, const call *c) {
+  PyObject *outputs = PyList_New((Py_ssize_t)c->signature->output_count);
+  bool done = outputs && context_lock(self);
+  if (done) {
+    self->stop = c->stop;
+    done = prepare(self, c) && bind_outputs(self, c, outputs) &&
+           succeeded(without_gil(ulna_context_run, self)) && copy_other_outputs(self, c, outputs);
+    if (done) self->bound = Py_XNewRef(c->arranged);
+    context_unlock(self);
+  }
+  if (!done) Py_CLEAR(outputs);
+  return outputs;
+}
+
+/* Takes what `_arrange` gives. */
+static PyObject *run_arranged(context *self, PyObject *arranged, call c) {
+  PyObject *index, *inputs, *targets;
+  if (!PyArg_ParseTuple(arranged, "OO!O!", &index, &PyTuple_Type, &inputs, &PyTuple_Type, &targets))
+    return NULL;
+  if (PyTuple_Size(targets)) c.targets = targets;
+  PyObject *outputs = view_arranged_inputs(self, &c, index, inputs) ? run_viewed(self, &c) : NULL;
+  release_inputs(&c);
+  return outputs;
+}
+
+PyObject *context_run(PyObject *object, PyObject *args, PyObject *kwargs) {
+  context *self = (context *)object;
+  call c = {0};
+  bool viewed = view_given_inputs(self, &c, args, kwargs);
+  PyObject *outputs = viewed ? run_viewed(self, &c) : NULL;
+  release_inputs(&c);
+  if (viewed) return outputs;
+  PyErr_Clear();
+  PyObject *arranged =
+      PyObject_CallMethod(object, "_arrange", "OO", args, kwargs ? kwargs : Py_None);
+  if (arranged) outputs = run_arranged(self, arranged, (call){0});
+  Py_XDECREF(arranged);
+  return outputs;
+}
+
+/* Also takes a bytearray, if another thread may stop the run by setting its first byte. */
+PyObject *context_run_arranged(PyObject *object, PyObject *args) {
+  PyObject *arranged, *stop = NULL;
+  if (!PyArg_ParseTuple(args, "O!|Y", &PyTuple_Type, &arranged, &stop)) return NULL;
+  return run_arranged((context *)object, arranged,
+                      (call){.stop = stop ? PyByteArray_AsString(stop) : NULL});
+}
+
+/* Runs a call that has an array for every output. A second time in a row, it binds nothing. */
+PyObject *context_repeat(PyObject *object, PyObject *arranged) {
+  context *self = (context *)object;
+  if (!context_lock(self)) return NULL;
+  bool is_bound = self->bound == arranged;
+  ulna_status status = is_bound ? without_gil(ulna_context_run, self) : NULL;
+  context_unlock(self);
+  return is_bound ? none_or_raise(status)
+                  : run_arranged(self, arranged, (call){.arranged = arranged});
+}
+
+/* Plans for these inputs. An output whose shape depends on data has None. */
+PyObject *context_output_shapes(PyObject *object, PyObject *args) {
+  context *self = (context *)object;
+  PyObject *index, *arrays, *shapes = NULL;
+  if (!PyArg_ParseTuple(args, "OO!", &index, &PyTuple_Type, &arrays)) return NULL;
+  call c = {0};
+  if (view_arranged_inputs(self, &c, index, arrays) && context_lock(self)) {
+    if (prepare(self, &c)) shapes = PyList_New(0);
+    for (size_t i = 0; shapes && i < c.signature->output_count; i++) {
+      const ulna_shape *shape = &ulna_context_output(self->context, i)->shape;
+      list_take(&shapes, is_known(shape) ? ints_to_python(shape->dims, (size_t)shape->rank)
+                                         : Py_NewRef(Py_None));
+    }
+    context_unlock(self);
+  }
+  release_inputs(&c);
+  return shapes;
+}
