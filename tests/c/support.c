@@ -307,8 +307,10 @@ static ulna_status trial_compare(const trial *t, const trial *reference, const t
 static ulna_status check_isa(test_net *net, const trial *reference, isa level, double tolerance) {
   setenv("ULNA_MAX_ISA", isa_name(level), 1);
   for (int threads = 1; threads <= 3; threads += 2) {
-    ulna_options options = {
-        .backends = net->backends, .threads = threads, .keep_layers = net->keep_layers};
+    ulna_options options = {.backends = net->backends,
+                            .threads = threads,
+                            .keep_layers = net->keep_layers,
+                            .float16 = net->float16};
     trial t;
     ulna_status status = trial_start(&t, net, &options);
     if (!status) status = trial_compare(&t, reference, net, tolerance);

@@ -45,6 +45,7 @@ typedef struct test_net {
   /* A test may change these before net_check. */
   const char *backends; /* under test: "CpuAcc" */
   bool keep_layers;     /* for the backends under test; the reference always keeps them */
+  bool float16;         /* the option, for the backends under test */
   int steps;            /* how far apart integers that come from float arithmetic may be: 0 */
 
   uint64_t seed, random;
