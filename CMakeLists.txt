@@ -26,6 +26,7 @@ if(ULNA_SANITIZE)
 endif()
 
 add_subdirectory(src)
+add_subdirectory(src/delegate)
 if(ULNA_CLI)
   add_subdirectory(cli)
 endif()

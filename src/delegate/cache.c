@@ -1,0 +1,56 @@
+/* The cached network: a .ulna file whose signature is named by a checksum of the whole network,
+ * weights included, so that no other model's file is ever taken for it. */
+#include "base/checksum.h"
+#include "delegate/delegate.h"
+
+static ulna_status add_to_checksum(void *user, const void *bytes, size_t size) {
+  uint64_t *sum = user;
+  *sum = checksum(bytes, size, *sum);
+  return NULL;
+}
+
+static ulna_status name_by_content(network *net, const char **name) {
+  uint64_t sum = 0;
+  TRY(ulna_network_write(net, &(ulna_save_options){.portable_only = true}, add_to_checksum, &sum));
+  *name = region_format(&net->module->region, "delegate %016" PRIx64, sum);
+  if (!*name) return out_of_memory();
+  net->module->signatures.items[0].name = *name;
+  return NULL;
+}
+
+static ulna_status load(const char *path, const char *name, const ulna_options *options,
+                        ulna_model **model) {
+  TRY(ulna_model_load(path, options, model));
+  const char *misfit = NULL;
+  if (strcmp(ulna_model_signature(*model, 0)->name, name) != 0)
+    misfit = "it holds another network, or one for other shapes";
+  else if (!ulna_model_is_precompiled(*model) && !options->observe)
+    misfit = "it was made for another CPU, build or list of backends";
+  if (!misfit) return NULL;
+  ulna_model_destroy(*model);
+  *model = NULL;
+  return bad_model("%s: %s", path, misfit);
+}
+
+ulna_status cache_model(const delegate *d, const char *path, network *net,
+                        const ulna_options *options, ulna_model **model) {
+  const char *name;
+  TRY(name_by_content(net, &name));
+  ulna_status misfit = load(path, name, options, model);
+  if (!misfit) {
+    delegate_log(d, ULNA_LOG_INFO, "using the cached network %s", path);
+    return NULL;
+  }
+  delegate_log(d, d->settings.saves_cache ? ULNA_LOG_INFO : ULNA_LOG_WARNING,
+               "not using the cached network %s", ulna_status_message(misfit));
+  ulna_status_free(misfit);
+  if (d->settings.saves_cache) {
+    ulna_save_options saving = {*options};
+    saving.model.observe = NULL;
+    TRY(ulna_network_save(net, &saving, path));
+    /* Another process may have replaced it already. */
+    if (!(misfit = load(path, name, options, model))) return NULL;
+    ulna_status_free(misfit);
+  }
+  return ulna_model_create(net, options, model);
+}

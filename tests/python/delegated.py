@@ -1,0 +1,32 @@
+"""LiteRT's interpreter with Ulna's delegate."""
+
+import os
+from pathlib import Path
+
+from ai_edge_litert.interpreter import load_delegate
+
+from support import ROOT
+from tflite_writer import BUILTIN, Graph, LiteRT, write
+
+LIBRARY = Path(os.environ.get("ULNA_DELEGATE", ROOT / "build" / "libulna_delegate.so"))
+STRICT = {"disable-tflite-runtime-fallback": True}
+
+
+def load(options=None):
+    return load_delegate(str(LIBRARY), options)
+
+
+class Delegated(LiteRT):
+    """`model` is a graph or a file's bytes."""
+
+    def __init__(self, model, options=None, kernels=BUILTIN, delegate=None, **more):
+        content = write(model) if isinstance(model, Graph) else model
+        super().__init__(
+            content, kernels, experimental_delegates=[delegate or load(options)], **more
+        )
+
+    @property
+    def partitions(self):
+        """How many nodes of the first subgraph are a delegate's."""
+        nodes = range(self._interpreter.NumNodes())
+        return sum(self._interpreter.NodeName(i) == "DELEGATE" for i in nodes)
