@@ -1,6 +1,8 @@
 # Short commands over the presets in CMakePresets.json. Each installs what it lacks.
 #
-#   make                 build/ulna and build/libulna.so
+#   make                 build/ulna, build/libulna.so and build/libulna_delegate.so
+#   make install         those, with headers and manuals, under PREFIX
+#   make deb             the same as a Debian package, in build/
 #   make demo            classify a picture
 #   make test            the C and Python tests
 #   make test-sanitize   the C tests and the command line's, under ASan and UBSan
@@ -11,6 +13,7 @@
 
 export JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 export VENV ?= .venv
+PREFIX ?= /usr/local
 ARM_CPUS ?= cortex-a53 cortex-a76 max
 MAKEFLAGS += --no-print-directory
 
@@ -20,19 +23,27 @@ BUILD = MAKEFLAGS=-s CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) cmake --build
 CTEST = ctest --parallel $(JOBS) --output-on-failure --no-tests=error --test-dir
 PYTEST = PYTHONPATH=build/python $(PYTHON) -m pytest -q -n $(JOBS)
 
-.PHONY: all demo test test-sanitize test-arm test-arm64 test-arm32 lint bench bench-arm clean configure-test
+.PHONY: all install deb demo test test-sanitize test-arm test-arm64 test-arm32 lint bench bench-arm
+.PHONY: clean configure-test
 .NOTPARALLEL:
 
 all:
 	@scripts/setup build
 	$(CONFIGURE) default
-	$(BUILD) build --target ulna_cli
+	$(BUILD) build --target ulna_products
+
+install: all
+	cmake --install build --prefix "$(PREFIX)"
+
+deb: all
+	@scripts/setup deb
+	cpack --config build/CPackConfig.cmake -B build
 
 demo: all
 	build/ulna run examples/shapes.tflite examples/star.png
 
 configure-test:
-	@scripts/setup build cmocka test
+	@scripts/setup build cmocka deb test
 	$(CONFIGURE) test -DPython_EXECUTABLE="$(PYTHON)"
 
 test: configure-test
@@ -72,7 +83,7 @@ lint: configure-test
 bench:
 	@scripts/setup build cmocka bench
 	$(CONFIGURE) test -DPython_EXECUTABLE="$(PYTHON)"
-	$(BUILD) build --target ulna_python ulna_peaks
+	$(BUILD) build --target ulna_python ulna_delegate ulna_peaks
 	PYTHONPATH=build/python $(PYTHON) -m bench $(BENCH_ARGS)
 
 bench-arm:

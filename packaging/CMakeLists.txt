@@ -1,0 +1,69 @@
+# What `cmake --install` and the Debian package hold. The wheel has its own rules, in python/.
+include(GNUInstallDirs)
+include(CMakePackageConfigHelpers)
+
+# All that is installed, without the tests.
+add_custom_target(ulna_products)
+add_dependencies(ulna_products ulna ulna_static ulna_delegate)
+
+# ---- Libraries and headers ----
+
+set_target_properties(ulna_static PROPERTIES EXPORT_NAME static)
+install(TARGETS ulna ulna_static EXPORT ulna-targets INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(TARGETS ulna_delegate)
+if(TARGET ulna_gpuacc) # the library looks for it beside itself
+  add_dependencies(ulna_products ulna_gpuacc)
+  install(TARGETS ulna_gpuacc LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
+endif()
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/ulna TYPE INCLUDE)
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs/ TYPE DOC)
+install(FILES ${PROJECT_SOURCE_DIR}/LICENSE TYPE DOC RENAME copyright)
+
+# ---- For find_package and pkg-config. Both work wherever the tree is moved. ----
+
+set(cmake_folder ${CMAKE_INSTALL_LIBDIR}/cmake/ulna)
+write_basic_package_version_file(ulna-config-version.cmake COMPATIBILITY SameMinorVersion)
+install(EXPORT ulna-targets NAMESPACE ulna:: DESTINATION ${cmake_folder})
+install(FILES ulna-config.cmake ${CMAKE_CURRENT_BINARY_DIR}/ulna-config-version.cmake
+        DESTINATION ${cmake_folder})
+
+file(RELATIVE_PATH headers_from_pc ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig
+     ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+configure_file(ulna.pc.in ulna.pc @ONLY)
+install(FILES ${CMAKE_CURRENT_BINARY_DIR}/ulna.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+
+# ---- The command line ----
+
+if(ULNA_CLI)
+  file(RELATIVE_PATH libraries_from_cli ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+  set_target_properties(ulna_cli PROPERTIES INSTALL_RPATH $ORIGIN/${libraries_from_cli})
+  add_dependencies(ulna_products ulna_cli)
+  install(TARGETS ulna_cli)
+  install(FILES ulna.bash DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions
+          RENAME ulna)
+  if(CMAKE_CROSSCOMPILING_EMULATOR OR NOT CMAKE_CROSSCOMPILING)
+    set(script ${CMAKE_CURRENT_SOURCE_DIR}/man-page)
+    add_custom_command(OUTPUT ulna.1.gz DEPENDS ulna_cli ${script} VERBATIM
+      COMMAND ${script} ${CMAKE_CROSSCOMPILING_EMULATOR} $<TARGET_FILE:ulna_cli> > ulna.1
+      COMMAND gzip -9nf ulna.1)
+    add_custom_target(ulna_man_page ALL DEPENDS ulna.1.gz)
+    add_dependencies(ulna_products ulna_man_page)
+    install(FILES ${CMAKE_CURRENT_BINARY_DIR}/ulna.1.gz DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
+  endif()
+endif()
+
+# ---- The Debian package ----
+
+set(CPACK_GENERATOR DEB)
+set(CPACK_SOURCE_GENERATOR "")
+set(CPACK_STRIP_FILES ON)
+set(CPACK_PACKAGE_CONTACT "The Ulna authors")
+set(CPACK_DEBIAN_PACKAGE_DESCRIPTION
+    "Runs TFLite and ONNX models on CPUs and OpenCL GPUs. This package has the libraries
+and headers, the command line and the LiteRT delegate.")
+set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
+set(CPACK_DEBIAN_PACKAGE_SECTION science)
+set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON)
+set(CPACK_OUTPUT_CONFIG_FILE ${PROJECT_BINARY_DIR}/CPackConfig.cmake)
+include(CPack)

@@ -1,0 +1,112 @@
+"""What `cmake --install` and the Debian package hold, used from outside the checkout."""
+
+import gzip
+import os
+import re
+import shutil
+import subprocess
+
+import pytest
+
+from support import ROOT
+
+BUILD = ROOT / "build"
+EXAMPLE = ROOT / "examples" / "build_network.c"
+
+
+def output_of(*command, **environment):
+    done = subprocess.run(
+        command, capture_output=True, text=True, env=os.environ | environment, check=False
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.fixture(scope="module")
+def prefix(tmp_path_factory):
+    """An installed tree that has been moved since."""
+    folder = tmp_path_factory.mktemp("install")
+    output_of("cmake", "--install", BUILD, "--prefix", folder / "first")
+    return (folder / "first").rename(folder / "moved")
+
+
+@pytest.fixture(scope="module")
+def libraries(prefix):
+    return next(prefix.rglob("libulna.a")).parent
+
+
+def check_example(program, is_shared, **environment):
+    assert "y = [4.5, 0]" in output_of(program, **environment)
+    assert ("libulna" in output_of("readelf", "--dynamic", program)) == is_shared
+
+
+@pytest.mark.parametrize("linking", [[], ["--static"]], ids=["shared", "static"])
+def test_pkg_config(libraries, tmp_path, linking):
+    asking = "pkg-config", "--cflags", "--libs", *linking, "ulna"
+    flags = output_of(*asking, PKG_CONFIG_PATH=str(libraries / "pkgconfig")).split()
+    output_of("cc", *linking, EXAMPLE, *flags, "-o", tmp_path / "app")
+    check_example(tmp_path / "app", not linking, LD_LIBRARY_PATH=str(libraries))
+
+
+def test_find_package_as_the_manual_shows(prefix, tmp_path):
+    [project] = re.findall(r"```cmake\n(.*?)```", (ROOT / "docs/building.md").read_text(), re.S)
+    (tmp_path / "CMakeLists.txt").write_text(project)
+    shutil.copy(EXAMPLE, tmp_path / "app.c")
+    output_of("cmake", "-S", tmp_path, "-B", tmp_path / "b", f"-DCMAKE_PREFIX_PATH={prefix}")
+    output_of("cmake", "--build", tmp_path / "b")
+    check_example(tmp_path / "b" / "app", True)
+    check_example(tmp_path / "b" / "app_static", False)
+
+
+def exports(library):
+    table = [] if library.suffix == ".a" else ["--dynamic"]
+    lines = output_of("nm", "--defined-only", "--extern-only", *table, library).splitlines()
+    return {line.split()[2] for line in lines if len(line.split()) == 3}
+
+
+def test_only_public_names_are_exported(prefix, libraries):
+    headers = "".join(path.read_text() for path in (prefix / "include" / "ulna").iterdir())
+    declared = set(re.findall(r"^ULNA_API[^;(]*?(\w+)\(", headers, re.M)) - {"ulna_backend_entry"}
+    assert all(name.startswith("ulna_") for name in declared)
+    expected = {
+        "libulna.so": declared,
+        "libulna.a": declared,
+        "libulna_delegate.so": {"tflite_plugin_create_delegate", "tflite_plugin_destroy_delegate"},
+    }
+    if (BUILD / "libulna_gpuacc.so").exists():
+        expected["libulna_gpuacc.so"] = {"ulna_backend_entry"}
+    found = (path for path in libraries.iterdir() if path.suffix in (".so", ".a"))
+    assert {path.name: exports(path) for path in found} == expected
+
+
+def completions(prefix, *words):
+    script = """source "$1"; shift; COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1))
+        _ulna "$1" "${@: -1}" "${@: -2:1}"; printf '%s\\n' "${COMPREPLY[@]}" """
+    file = prefix / "share/bash-completion/completions/ulna"
+    return output_of("bash", "-c", script, "-", file, prefix / "bin" / "ulna", *words).split()
+
+
+def test_the_man_page_and_completion_have_every_command_and_option(prefix):
+    page = gzip.decompress((prefix / "share/man/man1/ulna.1.gz").read_bytes()).decode()
+    sections = dict(part.split(None, 1) for part in page.replace("\\-", "-").split("\n.SS ")[1:])
+    assert {"run", "bench", "inspect", "compare", "backends"} <= set(sections)
+    assert completions(prefix, "") == [*sections, "--help", "--version"]
+    for command, section in sections.items():
+        described = output_of(prefix / "bin" / "ulna", command, "--help")
+        options = re.findall(r"^ +(?:-., )?(--\S+)", described, re.M)
+        assert re.findall(r"^\.TP\n\\fB(?:-., )?(--[\w-]+)", section, re.M) == options
+        assert completions(prefix, command, "--") == options
+    assert completions(prefix, "run", "--backends", "CpuAcc,CpuR") == ["CpuAcc,CpuRef"]
+
+
+def files_in(folder):
+    return {path.relative_to(folder) for path in folder.rglob("*")}
+
+
+@pytest.mark.skipif(not shutil.which("dpkg-shlibdeps"), reason="this is no Debian")
+def test_the_debian_package_holds_the_same_files(prefix, tmp_path):
+    output_of("cpack", "--config", BUILD / "CPackConfig.cmake", "-B", tmp_path)
+    [package] = tmp_path.glob("ulna_*.deb")
+    assert "libjansson" in output_of("dpkg-deb", "--field", package, "Depends")
+    output_of("dpkg-deb", "--extract", package, tmp_path / "root")
+    assert files_in(tmp_path / "root" / "usr") == files_in(prefix)
