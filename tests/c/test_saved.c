@@ -1,0 +1,505 @@
+/* .ulna files: what they keep, what damage does to them, and how they are written and mapped. */
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/cpu.h"
+#include "reseal.h"
+#include "sample.h"
+
+#define VERSION_1 "tests/data/version1"
+
+typedef struct bytes {
+  char *data;
+  size_t size;
+} bytes;
+
+static ulna_status append(void *stream, const void *data, size_t size) {
+  assert_int_equal(fwrite(data, 1, size, stream), size);
+  return NULL;
+}
+
+static ulna_status try_writing(const ulna_network *net, ulna_save_options options, bytes *file) {
+  FILE *stream = open_memstream(&file->data, &file->size);
+  ulna_status status = ulna_network_write(net, &options, append, stream);
+  (void)fclose(stream);
+  if (status) free(file->data);
+  return status;
+}
+
+static bytes written(rig *r, bool portable_only) {
+  bytes file;
+  MUST(r, try_writing(r->net, (ulna_save_options){r->options, portable_only}, &file));
+  return file;
+}
+
+/* ---- Reports: all that a caller can see of a model, as text ---- */
+
+static void report_ports(FILE *to, const ulna_port *ports, size_t count) {
+  for (const ulna_port *p = ports; p < ports + count; p++) {
+    (void)fprintf(to, "port %s alias %s %s %s scale %g zero %d labels %s", p->tensor.name,
+                  p->alias ? p->alias : "-", ulna_type_name(p->tensor.type),
+                  shape_text(&p->tensor.shape).text, scale_of(&p->tensor, 0),
+                  zero_point_of(&p->tensor, 0), p->labels ? p->labels : "-");
+    for (int c = 0; p->has_scaling && c < 3; c++)
+      (void)fprintf(to, " mean %g std %g", p->scaling.mean[c], p->scaling.std[c]);
+    (void)fputc('\n', to);
+  }
+}
+
+static ulna_status report_run(FILE *to, ulna_context *context, const ulna_signature *s) {
+  uint64_t data[512] = {0};
+  for (size_t i = 0; i < s->input_count; i++) {
+    tensor t = *ulna_context_input(context, i);
+    REQUIRE(ulna_tensor_size(&t) <= sizeof data, "the input is too large for this test");
+    t.data = data;
+    fill_pattern(&t);
+    TRY(ulna_context_bind_input(context, i, data, ulna_tensor_size(&t)));
+  }
+  TRY(ulna_context_run(context));
+  for (size_t i = 0; i < s->output_count; i++) {
+    const tensor *t = ulna_context_output(context, i);
+    (void)fprintf(to, "output %s", shape_text(&t->shape).text);
+    for (size_t k = 0; k < MIN(ulna_tensor_count(t), 64); k++)
+      (void)fprintf(to, " %.9g", load_real(t, k));
+    (void)fputc('\n', to);
+  }
+  return NULL;
+}
+
+static ulna_status report_signatures(FILE *to, const ulna_model *model, ulna_context *context) {
+  const ulna_signature *s;
+  for (size_t i = 0; (s = ulna_model_signature(model, i)); i++) {
+    (void)fprintf(to, "signature %s\n", s->name);
+    report_ports(to, s->inputs, s->input_count);
+    report_ports(to, s->outputs, s->output_count);
+    TRY(ulna_context_select(context, i));
+    for (int run = 0; run < 2; run++) TRY(report_run(to, context, s)); /* the second shows state */
+  }
+  return NULL;
+}
+
+static ulna_status try_reporting(const ulna_model *model, char **words) {
+  ulna_context *context;
+  TRY(ulna_context_create(model, &context));
+  size_t size;
+  FILE *to = open_memstream(words, &size);
+  ulna_status status = report_signatures(to, model, context);
+  (void)fclose(to);
+  if (status) free(*words);
+  ulna_context_destroy(context);
+  return status;
+}
+
+static char *report(rig *r, const ulna_model *model) {
+  char *words;
+  MUST(r, try_reporting(model, &words));
+  return words;
+}
+
+/* Takes the model, which must be just like one that is made from the rig's network. */
+static void check_model(rig *r, ulna_model *model, bool precompiled) {
+  ulna_model *direct;
+  MUST(r, ulna_model_create(r->net, &r->options, &direct));
+  char *expected = report(r, direct), *got = report(r, model);
+  assert_string_equal(got, expected);
+  assert_int_equal(ulna_model_is_precompiled(model), precompiled);
+  free(expected);
+  free(got);
+  ulna_model_destroy(direct);
+  ulna_model_destroy(model);
+}
+
+/* The bytes are misaligned, end at a page that faults, and are gone before the model runs. */
+static void check_bytes(rig *r, bytes file, bool precompiled) {
+  char *copy = memcpy(guarded_allocate(file.size + 1), file.data, file.size);
+  ulna_model *model;
+  MUST(r, ulna_model_load_memory(copy, file.size, &r->options, &model));
+  guarded_release(copy, file.size + 1);
+  check_model(r, model, precompiled);
+}
+
+/* ---- What a file keeps ---- */
+
+static void both_parts_give_the_same_model(rig *r) {
+  build_sample(r);
+  for (int portable = 0; portable < 2; portable++) {
+    bytes file = written(r, portable);
+    check_bytes(r, file, !portable);
+    free(file.data);
+  }
+}
+
+/* The rig fills fresh memory with junk, and the default allocator does not. */
+static void a_network_always_gives_the_same_bytes(rig *r) {
+  build_sample(r);
+  bytes first = written(r, false), second;
+  ulna_runtime *runtime;
+  ulna_network *loaded;
+  ulna_save_options options = {r->options};
+  assert_ok(ulna_runtime_create(NULL, &runtime));
+  assert_ok(ulna_runtime_add_operator(runtime, &sample_operator));
+  assert_ok(ulna_network_load_memory(runtime, first.data, first.size, &loaded));
+  options.model.runtime = NULL;
+  assert_ok(try_writing(loaded, options, &second));
+  assert_int_equal(first.size, second.size);
+  assert_memory_equal(first.data, second.data, first.size);
+  ulna_network_destroy(loaded);
+  ulna_runtime_destroy(runtime);
+  free(first.data);
+  free(second.data);
+}
+
+static ulna_status ignore(void *user, const ulna_observation *observation) {
+  (void)user, (void)observation;
+  return NULL;
+}
+
+static void other_options_use_the_portable_part(rig *r) {
+  build_sample(r);
+  bytes file = written(r, false);
+  ulna_options saved = r->options, others[] = {saved, saved, saved, saved};
+  others[0].backends = "CpuRef,CpuAcc";
+  others[1].keep_layers = !saved.keep_layers;
+  others[2].float16 = true;
+  others[3].observe = ignore;
+  for (size_t i = 0; i < COUNT_OF(others); i++) {
+    r->options = others[i];
+    check_bytes(r, file, false);
+  }
+  r->options = saved;
+  char *build = memmem(file.data, file.size, "build ", 6);
+  build[6] ^= 1;
+  reseal((uint8_t *)file.data, file.size);
+  check_bytes(r, file, false);
+  free(file.data);
+}
+
+static void each_cpu_level_has_its_own_packing(rig *r) {
+  build_sample(r);
+  isa best;
+  assert_ok(isa_choose(&best));
+  ulna_runtime *own = r->options.runtime;
+  for (isa level = ISA_PORTABLE; level <= best; level++) {
+    if (!isa_available(level)) continue;
+    setenv("ULNA_MAX_ISA", isa_name(level), 1);
+    ulna_runtime *capped;
+    assert_ok(ulna_runtime_create(NULL, &capped));
+    assert_ok(ulna_runtime_add_operator(capped, &sample_operator));
+    r->options.runtime = capped;
+    bytes file = written(r, false);
+    check_bytes(r, file, true);
+    r->options.runtime = own;
+    check_bytes(r, file, level == best);
+    ulna_runtime_destroy(capped);
+    free(file.data);
+  }
+}
+
+static bytes read_whole(const char *path) {
+  mapped_file file;
+  assert_ok(file_map(path, &file));
+  bytes copy = {calloc(file.size + 1, 1), file.size};
+  memcpy(copy.data, file.bytes, file.size);
+  file_unmap(&file);
+  return copy;
+}
+
+static void version_1_is_still_read(rig *r) {
+  assert_error(ulna_model_load(VERSION_1 ".ulna", &r->options, &r->model), ULNA_ERROR_UNSUPPORTED,
+               "no custom operator 'AddOptions'");
+  assert_ok(ulna_runtime_add_operator(r->options.runtime, &sample_operator));
+  assert_ok(ulna_model_load(VERSION_1 ".ulna", &r->options, &r->model));
+  char *expected = read_whole(VERSION_1 ".txt").data, *got = report(r, r->model);
+  char *e = expected, *g = got;
+  while (*e || *g) {
+    char *e_end, *g_end;
+    double wanted = strtod(e, &e_end), found = strtod(g, &g_end);
+    if (e_end == e ? *e != *g : !(fabs(found - wanted) <= 1e-5))
+      fail_msg("expected \"%.40s\", not \"%.40s\"", e, g);
+    g = e_end == e ? g + 1 : g_end;
+    e = e_end == e ? e + 1 : e_end;
+  }
+  free(expected);
+  free(got);
+}
+
+/* ---- Damage ---- */
+
+static ulna_status try_bytes(rig *r, const char *data, size_t size) {
+  ulna_model *model;
+  ulna_status status = ulna_model_load_memory(data, size, &r->options, &model);
+  ulna_model_destroy(model);
+  return status;
+}
+
+static void a_short_file_is_refused(rig *r) {
+  build_sample(r);
+  bytes file = written(r, false);
+  for (size_t size = 5; size < file.size; size += 1 + size / 16)
+    assert_error(try_bytes(r, file.data, size), ULNA_ERROR_MODEL, "cut short");
+  assert_error(try_bytes(r, file.data, file.size - 1), ULNA_ERROR_MODEL, "cut short");
+  free(file.data);
+}
+
+/* A flipped bit is refused, or lies where it does not count. */
+static void damage_never_changes_a_result(rig *r) {
+  build_sample(r);
+  bytes file = written(r, false);
+  start(r);
+  char *expected = report(r, r->model);
+  int refused = 0, mended = 0;
+  for (size_t at = 0; at < file.size; at += 1 + MIN(at / 16, (size_t)(20000 / test_rounds(200)))) {
+    ulna_model *model;
+    file.data[at] ^= 0x10;
+    ulna_status status = ulna_model_load_memory(file.data, file.size, &r->options, &model);
+    file.data[at] ^= 0x10;
+    refused += status != NULL;
+    ulna_status_free(status);
+    if (!model) continue;
+    char *got = report(r, model);
+    assert_string_equal(got, expected);
+    mended += !ulna_model_is_precompiled(model);
+    free(got);
+    ulna_model_destroy(model);
+  }
+  assert_true(refused > 0 && mended > 0);
+  free(expected);
+  free(file.data);
+}
+
+static void check_edit(rig *r, const char *from, const char *to, size_t size, ulna_code code,
+                       const char *words) {
+  bytes file = written(r, true);
+  char *found = memmem(file.data, file.size, from, size);
+  assert_non_null(found);
+  memcpy(found, to, size);
+  reseal((uint8_t *)file.data, file.size);
+  assert_error(try_bytes(r, file.data, file.size), code, words);
+  free(file.data);
+}
+#define CHECK_EDIT(r, from, to, ...) check_edit(r, from, to, sizeof(from) - 1, __VA_ARGS__)
+
+static void what_is_unknown_is_named(rig *r) {
+  build_sample(r);
+  const ulna_code later = ULNA_ERROR_UNSUPPORTED;
+  CHECK_EDIT(r, "Softmax", "Hardmax", later, "no layer type 'Hardmax'; the file may need a later");
+  CHECK_EDIT(r, "round_up", "round_on", later, "Pool has no parameter 'round_on'");
+  CHECK_EDIT(r, "reflect", "deflect", later, "'deflect' is not one of");
+  CHECK_EDIT(r, "total\0\0\0\1", "total\0\0\0\143", later, "'total' has the unknown type 99");
+  CHECK_EDIT(r, "ULNA\r\n", "ULNA\n\x1a", ULNA_ERROR_MODEL, "text mode");
+  bytes file = written(r, true);
+  file.data[16] = 2;
+  assert_error(try_bytes(r, file.data, file.size), later, "version 2 of the .ulna format");
+  free(file.data);
+}
+
+/* As in a file from before the parameter was added: here the first stands twice instead. */
+static void a_missing_parameter_takes_its_default(rig *r) {
+  ulna_id x = input(r, r->net, ULNA_FLOAT32, SHAPE(3));
+  x = ADD(r, r->net, "Binary", READS(x, x), WITH(ULNA_FLOAT("min", -9), ULNA_FLOAT("max", 0)));
+  SET_OUTPUTS(r, r->net, x);
+  bytes file = written(r, true);
+  memcpy(memmem(file.data, file.size, "max", 4), "min", 4);
+  reseal((uint8_t *)file.data, file.size);
+  ulna_network *loaded;
+  ulna_param max;
+  assert_ok(ulna_network_load_memory(NULL, file.data, file.size, &loaded));
+  assert_true(ulna_network_layer_param(loaded, 0, 2, &max));
+  assert_string_equal(max.name, "max");
+  assert_true(max.real == INFINITY);
+  ulna_network_destroy(loaded);
+  free(file.data);
+}
+
+/* With right checksums, any word may change. Loading must not crash or leak. */
+static void forged_files_are_safe(rig *r) {
+  static const int32_t words[] = {0, 1, 2, 3, 5, 9, 64, -1, -2, INT32_MAX, INT32_MIN};
+  build_sample(r);
+  r->options.memory_limit = 16 << 20;
+  test_net *random = net_create(1);
+  int refused = 0, accepted = 0;
+  for (int portable = 0; portable < 2; portable++) {
+    bytes file = written(r, portable), forged = {guarded_allocate(file.size), file.size};
+    for (int round = 0; round < test_rounds(300); round++) {
+      memcpy(forged.data, file.data, file.size);
+      memcpy(forged.data + 4 * net_pick(random, 4, (int64_t)file.size / 4 - 1),
+             &words[net_pick(random, 0, COUNT_OF(words) - 1)], 4);
+      reseal((uint8_t *)forged.data, file.size);
+      ulna_status status = try_bytes(r, forged.data, forged.size);
+      ++*(status ? &refused : &accepted);
+      ulna_status_free(status);
+    }
+    guarded_release(forged.data, file.size);
+    free(file.data);
+  }
+  assert_true(refused > 0 && accepted > 0);
+  net_destroy(random);
+}
+
+/* ---- On disk ---- */
+
+enum { DEPTH = 512, WIDTH = 1024, WEIGHTS_SIZE = DEPTH * WIDTH * 4 };
+
+typedef struct folder {
+  char path[32], file[64];
+} folder;
+
+static folder make_folder(void) {
+  folder f = {"/tmp/ulna-test-XXXXXX"};
+  assert_non_null(mkdtemp(f.path));
+  (void)snprintf(f.file, sizeof f.file, "%s/model.ulna", f.path);
+  return f;
+}
+
+/* Fails if anything else was left there. */
+static void remove_folder(const folder *f) {
+  assert_int_equal(unlink(f->file), 0);
+  assert_int_equal(rmdir(f->path), 0);
+}
+
+/* Its file is large enough to be mapped. */
+static void build_large(rig *r) {
+  tensor weights = {"", ULNA_FLOAT32, SHAPE(DEPTH, WIDTH), .data = malloc(WEIGHTS_SIZE)};
+  fill_pattern(&weights);
+  ulna_id x = input(r, r->net, ULNA_FLOAT32, SHAPE(1, DEPTH));
+  x = ADD(r, r->net, "MatMul",
+          READS(x, constant(r, r->net, ULNA_FLOAT32, weights.shape, weights.data)));
+  x = binary(r, r->net, "maximum", x, REALS(r, r->net, 2, 1));
+  SET_OUTPUTS(r, r->net, x);
+  free(weights.data);
+}
+
+static void save(rig *r, const char *path) {
+  MUST(r, ulna_network_save(r->net, &(ulna_save_options){r->options}, path));
+}
+
+static ulna_model *load(rig *r, const char *path, size_t memory_limit) {
+  ulna_options options = r->options;
+  ulna_model *model;
+  options.memory_limit = memory_limit;
+  MUST(r, ulna_model_load(path, &options, &model));
+  return model;
+}
+
+static void weights_are_stored_once_and_mapped(rig *r) {
+  build_large(r);
+  folder f = make_folder();
+  save(r, f.file);
+  struct stat info;
+  assert_int_equal(stat(f.file, &info), 0);
+  size_t copies = r->options.backends ? 1 : 2; /* CpuRef packs nothing */
+  assert_in_range(info.st_size, copies * WEIGHTS_SIZE, copies * WEIGHTS_SIZE + 16384);
+  ulna_model_destroy(load(r, f.file, WEIGHTS_SIZE / 8));
+  check_model(r, load(r, f.file, 0), true);
+  remove_folder(&f);
+}
+
+static void overwrite(const char *path) {
+  int file = open(path, O_WRONLY | O_TRUNC);
+  assert_int_equal(write(file, "junk", 4), 4);
+  assert_int_equal(close(file), 0);
+}
+
+static void a_model_outlives_its_file(rig *r) {
+  build_large(r);
+  folder f = make_folder();
+  save(r, f.file);
+  ulna_model *replaced = load(r, f.file, 0);
+  save(r, f.file);
+  ulna_model *first = load(r, f.file, 0), *second = load(r, f.file, 0);
+  overwrite(f.file);
+  save(r, f.file);
+  int writer = open(f.file, O_WRONLY);
+  ulna_model *opened = load(r, f.file, 0);
+  assert_int_equal(ftruncate(writer, 0), 0);
+  assert_int_equal(close(writer), 0);
+  remove_folder(&f);
+  ulna_model *models[] = {replaced, first, second, opened};
+  for (size_t i = 0; i < COUNT_OF(models); i++) check_model(r, models[i], true);
+}
+
+/* Saves in a child that may write no more than half the file. Returns its wait status. */
+static int save_within_limit(rig *r, const char *path, void (*on_limit)(int)) {
+  pid_t child = fork();
+  if (child == 0) {
+    (void)signal(SIGXFSZ, on_limit);
+    (void)setrlimit(RLIMIT_FSIZE, &(struct rlimit){WEIGHTS_SIZE / 2, WEIGHTS_SIZE / 2});
+    ulna_status status =
+        ulna_network_save(r->net, &(ulna_save_options){.portable_only = true}, path);
+    _exit(strstr(ulna_status_message(status), "cannot write the file") ? 7 : 0);
+  }
+  int status;
+  assert_int_equal(waitpid(child, &status, 0), child);
+  return status;
+}
+
+static void die(int number) {
+  (void)number;
+  (void)raise(SIGKILL);
+}
+
+static void a_failure_or_kill_leaves_the_old_file(rig *r) {
+  build_large(r);
+  folder f = make_folder();
+  save(r, f.file);
+  int status = save_within_limit(r, f.file, SIG_IGN);
+  assert_true(WIFEXITED(status) && WEXITSTATUS(status) == 7);
+  status = save_within_limit(r, f.file, die);
+  assert_true(WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL);
+  check_model(r, load(r, f.file, 0), true);
+  remove_folder(&f);
+}
+
+static void links_and_permissions_stay(rig *r) {
+  build_sample(r);
+  folder f = make_folder(), linked = make_folder();
+  assert_int_equal(close(open(f.file, O_CREAT | O_WRONLY, 0640)), 0);
+  assert_int_equal(chmod(f.file, 0640), 0);
+  assert_int_equal(symlink(f.file, linked.file), 0);
+  save(r, linked.file);
+  struct stat info;
+  assert_int_equal(lstat(f.file, &info), 0);
+  assert_int_equal(info.st_mode, S_IFREG | 0640);
+  check_model(r, load(r, f.file, 0), true);
+  assert_error(ulna_network_save(r->net, NULL, f.path), ULNA_ERROR_SYSTEM, "Is a directory");
+  remove_folder(&linked);
+  remove_folder(&f);
+  assert_error(ulna_network_save(r->net, NULL, f.file), ULNA_ERROR_SYSTEM,
+               "cannot open the folder");
+}
+
+/* Values from the xxHash library. */
+static void the_checksum_is_xxh64(void **state) {
+  (void)state;
+  uint8_t data[111];
+  for (size_t i = 0; i < sizeof data; i++) data[i] = (uint8_t)(i * 7);
+  assert_true(checksum(NULL, 0, 0) == 0xef46db3751d8e999);
+  assert_true(checksum(data, 31, 0) == 0xf187c62b1e722b7);
+  assert_true(checksum(data, sizeof data, 5) == 0xdd8936d0fcd97791);
+}
+
+int main(void) {
+  const struct CMUnitTest tests[] = {
+      FAILING_SCENARIO(both_parts_give_the_same_model),
+      SCENARIO(a_network_always_gives_the_same_bytes),
+      SCENARIO(other_options_use_the_portable_part),
+      SCENARIO(each_cpu_level_has_its_own_packing),
+      SCENARIO(version_1_is_still_read),
+      SCENARIO(a_short_file_is_refused),
+      SCENARIO(damage_never_changes_a_result),
+      SCENARIO(what_is_unknown_is_named),
+      SCENARIO(a_missing_parameter_takes_its_default),
+      SCENARIO(forged_files_are_safe),
+      SCENARIO(weights_are_stored_once_and_mapped),
+      SCENARIO(a_model_outlives_its_file),
+      SCENARIO(a_failure_or_kill_leaves_the_old_file),
+      SCENARIO(links_and_permissions_stay),
+      cmocka_unit_test(the_checksum_is_xxh64),
+  };
+  return cmocka_run_group_tests(tests, NULL, NULL);
+}
