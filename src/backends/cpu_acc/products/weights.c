@@ -10,12 +10,12 @@
 typedef struct constant_packing {
   packing job;
   char *scratch;
-  size_t scratch_size;
+  size_t scratch_size, first_task;
 } constant_packing;
 
 static void pack_constant_task(void *user, size_t task, int thread) {
   const constant_packing *c = user;
-  filter_pack(&c->job, task, c->scratch + (size_t)thread * c->scratch_size);
+  filter_pack(&c->job, c->first_task + task, c->scratch + (size_t)thread * c->scratch_size);
 }
 
 static ulna_status pack_now(const compile_request *request, packing job) {
@@ -24,7 +24,8 @@ static ulna_status pack_now(const compile_request *request, packing job) {
   constant_packing c = {job, NULL, filter_pack_scratch(job.filter)};
   c.scratch = memory_allocate(allocator, size_multiply(c.scratch_size, (size_t)pool_threads(pool)));
   if (!c.scratch) return out_of_memory();
-  pool_for(pool, pack_constant_task, &c, filter_pack_tasks(job.filter));
+  if (job.filter->layout.crossed_steps) filter_pack(&job, c.first_task++, c.scratch);
+  pool_for(pool, pack_constant_task, &c, filter_pack_tasks(job.filter) - c.first_task);
   memory_release(allocator, c.scratch);
   return NULL;
 }
