@@ -181,8 +181,7 @@ def test_a_network_whose_file_was_overwritten_says_so(tmp_path):
 
 def test_weights_beside_an_onnx_file_go_into_the_pickle(tmp_path):
     model = onnx.parser.parse_model(
-        '<ir_version: 10, opset_import: ["": 20]>'
-        "g (float[1,3] x) => (float[1,3] y) {y = Mul(x, w)}"
+        '<ir_version: 10, opset_import: ["": 20]>g (float[1,3] x) => (float[1,3] y) {y = Mul(x, w)}'
     )
     model.graph.initializer.append(onnx.numpy_helper.from_array(X, "w"))
     onnx.save(
