@@ -164,7 +164,7 @@ class Interpreter:
         array = None if subgraph_index else self._arrays.get(tensor_index)
         if array is None:
             array = self._subgraph(subgraph_index).get(tensor_index)
-        return array.copy() if array.ndim else array[()]
+        return array.__copy__() if array.ndim else array[()]  # quicker than copy()
 
     def tensor(self, tensor_index: int) -> Callable[[], Any]:
         """A function that gives a view of the tensor. No view may be held during a run."""
