@@ -1,5 +1,6 @@
 /* CpuAcc's convolutions and matrix products against their references. */
 #include <math.h>
+#include <string.h>
 
 #include "support.h"
 
@@ -346,6 +347,56 @@ static void compact_weights(void **state) {
   }
 }
 
+typedef enum crossing_trap {
+  UNEVEN_SCALES,
+  ODD_PIXELS,
+  DEAD_STEPS,
+  LONE_ZERO,
+  FAINT_BLOCKS,
+  CROSSING_TRAPS
+} crossing_trap;
+
+/* `x` and `w` have rows of `depth`. All but a few of the results stay near 1, or below. */
+static void set_trap(test_net *net, crossing_trap trap, ulna_tensor x, ulna_tensor w,
+                     size_t depth) {
+  float *inputs = x.data, *weights = w.data;
+  size_t pixels = ulna_tensor_count(&x) / depth, columns = ulna_tensor_count(&w) / depth;
+  if (trap == ODD_PIXELS) {
+    net_add_specials(net, x);
+    memset(inputs + 2 * depth, 0, depth * sizeof *inputs);
+  }
+  for (size_t k = 0; k < depth; k++) {
+    float scale = trap == UNEVEN_SCALES ? exp2f(net_real(net, -12, 12)) : 1;
+    bool huge = trap == FAINT_BLOCKS ? k % 4 == 0 : trap >= DEAD_STEPS && k == 5;
+    for (size_t i = 0; i < pixels; i++)
+      inputs[i * depth + k] =
+          huge ? (trap == DEAD_STEPS ? 1e16F : 1e7F) : inputs[i * depth + k] * scale;
+    for (size_t n = 0; n < columns; n++) {
+      float *weight = &weights[n * depth + k];
+      if (!huge) *weight /= scale;
+      else if (trap == DEAD_STEPS) *weight = 0;
+      else if (n % 8 == 3) *weight *= trap == LONE_ZERO ? 0 : 1e-8F;
+      else *weight = 0.1F + fabsf(*weight);
+    }
+  }
+}
+
+/* Crossed products add inputs to weights, which must not drown the smaller of them. */
+static void crossed_products(void **state) {
+  (void)state;
+  for (int seed = 0; seed < test_rounds(40); seed++) {
+    test_net *net = net_create((uint64_t)seed);
+    int64_t rows = net_pick(net, 8, 32), depth = NET_ONE_OF(net, 65, 128, 530),
+            columns = NET_ONE_OF(net, 64, 96, 111, 200);
+    ulna_tensor x = net_fill(net, plain_tensor(ULNA_FLOAT32, SHAPE(rows, depth)), 0, 1),
+                w = net_fill(net, plain_tensor(ULNA_FLOAT32, SHAPE(columns, depth)), -0.1, 0.1);
+    set_trap(net, (crossing_trap)(seed % CROSSING_TRAPS), x, w, (size_t)depth);
+    NET_LAYER(net, "MatMul", READS(net_input(net, x), net_constant(net, w)),
+              WITH(ULNA_FLAG("transpose_b", true)));
+    net_check(net, 1e-5);
+  }
+}
+
 /* Layers that share weights each keep their own bias and scales. */
 static void shared_weights(void **state) {
   (void)state;
@@ -362,10 +413,10 @@ static void shared_weights(void **state) {
 
 int main(void) {
   const struct CMUnitTest tests[] = {
-      cmocka_unit_test(convolutions),    cmocka_unit_test(transposed_convolutions),
-      cmocka_unit_test(matrix_products), cmocka_unit_test(fused_blocks),
-      cmocka_unit_test(wide_windows),    cmocka_unit_test(atrous_windows),
-      cmocka_unit_test(vast_window),     cmocka_unit_test(compact_weights),
-      cmocka_unit_test(shared_weights)};
+      cmocka_unit_test(convolutions),     cmocka_unit_test(transposed_convolutions),
+      cmocka_unit_test(matrix_products),  cmocka_unit_test(fused_blocks),
+      cmocka_unit_test(wide_windows),     cmocka_unit_test(atrous_windows),
+      cmocka_unit_test(vast_window),      cmocka_unit_test(compact_weights),
+      cmocka_unit_test(crossed_products), cmocka_unit_test(shared_weights)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -23,6 +23,7 @@ typedef struct task_state {
   size_t image, source_image;
   interval channels;
   bool cold;
+  lookahead ahead;
   /* For each stage: the columns that it makes, and the columns and lines in its buffer. */
   interval made[MOST_STAGES], columns[MOST_STAGES], lines[MOST_STAGES];
 } task_state;
@@ -104,7 +105,43 @@ static void produce(task_state *t, size_t index, interval rows, grid output) {
             &(stage_job){input, output, t->image, (size_t)rows.first, (size_t)t->made[index].first,
                          interval_length(rows), interval_length(t->made[index]),
                          (size_t)channels.first, interval_length(channels), t->cold,
-                         t->scratch + p->work});
+                         t->scratch + p->work, &t->ahead});
+}
+
+/* Lists `size` bytes of each of these lines. */
+static void fetch_later(lookahead *ahead, const char *data, ptrdiff_t line, interval lines,
+                        size_t size) {
+  ptrdiff_t together = size == (size_t)line ? lines.end - lines.first : 1;
+  for (ptrdiff_t y = lines.end - together;
+       together > 0 && y >= lines.first && ahead->count < MOST_STRETCHES; y -= together) {
+    const char *start = data + y * line;
+    ahead->stretches[ahead->count++] = (struct stretch){start, start + (size_t)together * size};
+  }
+}
+
+/* Lists what the band after this one reads and writes. It may belong to the next task or image. */
+static void look_ahead(task_state *t, interval rows, grid output) {
+  const pipeline *p = t->p;
+  const stage *first = p->stages, *last = &p->stages[p->count - 1];
+  interval next = {rows.end, rows.end + (ptrdiff_t)p->tiling.band}, read = rows, wanted = next;
+  for (const stage *s = last; s >= first; s--) {
+    read = reached(&s->y, read);
+    wanted = reached(&s->y, wanted);
+  }
+  size_t images = p->source.images - t->image,
+         size = interval_length(t->made[p->count - 1]) * (size_t)output.pixel;
+  next = interval_clip(next, images * last->y.output);
+  t->ahead.count = 0;
+  fetch_later(&t->ahead, output.data, output.line, next, size);
+  const char *other = last->addend;
+  if (other && other != p->input)
+    fetch_later(&t->ahead, other + (output.data - p->output), output.line, next, size);
+  interval columns = interval_clip(t->columns[0], first->x.input);
+  fetch_later(&t->ahead,
+              p->input + (ptrdiff_t)(t->image * first->y.input) * first->line +
+                  columns.first * first->pixel,
+              first->line, interval_clip((interval){read.end, wanted.end}, images * first->y.input),
+              interval_length(columns) * (size_t)first->pixel);
 }
 
 static size_t take_index(size_t *task, size_t count) {
@@ -122,6 +159,7 @@ static void run_task(const void *args, size_t task, void *scratch) {
   t.p = p;
   t.scratch = scratch;
   t.cold = true;
+  t.ahead.count = 0;
   t.channels = part_of(last->channels, p->slice_unit, cut->slices, take_index(&task, cut->slices));
   interval strip =
       part_of(last->x.output, last->x.align, cut->strips, take_index(&task, cut->strips));
@@ -139,9 +177,11 @@ static void run_task(const void *args, size_t task, void *scratch) {
   ptrdiff_t line = (ptrdiff_t)last->x.output * pixel, band = (ptrdiff_t)cut->band;
   char *corner = p->output + (ptrdiff_t)(t.image * last->y.output) * line + strip.first * pixel +
                  t.channels.first * element;
-  for (ptrdiff_t y = rows.first; y < rows.end; y += band, t.cold = cut->cold_bands)
-    produce(&t, p->count - 1, (interval){y, MIN(y + band, rows.end)},
-            (grid){corner + y * line, pixel, line});
+  for (ptrdiff_t y = rows.first; y < rows.end; y += band, t.cold = cut->cold_bands) {
+    interval these = {y, MIN(y + band, rows.end)};
+    if (cut->looks_ahead) look_ahead(&t, these, (grid){corner, pixel, line});
+    produce(&t, p->count - 1, these, (grid){corner + y * line, pixel, line});
+  }
 }
 
 /* ---- Scheduling ---- */

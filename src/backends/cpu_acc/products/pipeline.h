@@ -68,6 +68,7 @@ typedef struct tiling {
   size_t parts, strips, slices; /* of the rows, the width and the channels */
   size_t band;                  /* the rows that pass through the stages together */
   bool cold_bands;              /* the weights do not stay in cache from one band to the next */
+  bool looks_ahead; /* the tensors are too large for the cache, so each band fetches the next */
 } tiling;
 
 /* The input of a pipeline: images of equal size, one after the other. */
@@ -101,6 +102,7 @@ typedef struct stage_job {
   size_t first_channel, channels;
   bool cold;
   char *work;
+  lookahead *ahead;
 } stage_job;
 
 /* ---- stages.c ---- */

@@ -182,6 +182,7 @@ double stage_nanoseconds(const stage *s) {
     multiplies = (double)(f->groups * divide_up(l->columns, lanes) * (l->runs * l->steps + 3)) /
                  (double)f->fold;
   }
+  if (!s->converts && l->crossed_steps) multiplies *= 0.85;
   return multiplies * MULTIPLY_NS +
          (s->chain ? chain_nanoseconds(s->chain) * (double)s->channels : 0);
 }

@@ -1,4 +1,5 @@
 /* Choosing how a pipeline is cut into tasks and bands, by a rough model of its time. */
+#include "backends/cpu_acc/products/crossed.h"
 #include "backends/cpu_acc/products/pipeline.h"
 
 /* What a band's data should fit in, and what a core can keep from one band to the next. */
@@ -126,6 +127,16 @@ static double weight_bytes(const pipeline *p) {
   return bytes;
 }
 
+/* Of the input and the output. */
+static double tensor_bytes(const pipeline *p) {
+  const stage *first = p->stages, *last = last_stage(p);
+  return (double)p->source.images *
+         (volume((extent){first->y.input, first->x.input, input_channels(first)}) *
+              (double)input_element(first) +
+          volume((extent){last->y.output, last->x.output, last->channels}) *
+              (double)last->finish.element_size);
+}
+
 /* Sets the band, and cuts lines that are too long for the cache into strips. */
 static void fit_bands(const pipeline *p, tiling *t) {
   const stage *last = last_stage(p);
@@ -135,6 +146,7 @@ static void fit_bands(const pipeline *p, tiling *t) {
     wide = MAX(wide, s->x.span - 1);
   }
   bool sliced = t->slices > 1, windowed = tall > 0;
+  t->looks_ahead = !sliced && !p->source.image_of && tensor_bytes(p) > CACHE_BYTES;
   /* Weights that cannot stay in cache are fetched again for each band, so bands should be few. */
   t->cold_bands = weight_bytes(p) / (double)t->slices > CACHE_BYTES;
   double budget = t->cold_bands ? CACHE_BYTES : BAND_BYTES;
@@ -158,10 +170,10 @@ static void fit_bands(const pipeline *p, tiling *t) {
                     ? (size_t)((budget - least) / (all - least) * (double)(task.rows - fewest))
                     : 0);
   size_t bands = MAX((task.rows + band / 2) / band, 1);
-  t->band = MIN(round_up(divide_up(task.rows, bands), windowed          ? unit
-                                                      : task.width == 1 ? 6
-                                                                        : 1),
-                task.rows);
+  if (!windowed && task.width == 1)
+    unit = last->filter->layout.crossed_steps ? CROSSED_TILE_ROWS
+                                              : gemm_kernels_for(last->filter->isa)->tile_rows;
+  t->band = MIN(round_up(divide_up(task.rows, bands), unit), task.rows);
 }
 
 static double transfer_nanoseconds(double bytes, double whole) {

@@ -1,0 +1,336 @@
+/* Crossed products: balancing the weights, scaling the pixels, and the tiles. */
+#include "backends/cpu_acc/kernels/crossed.h"
+
+#include "backends/cpu_acc/kernels/vec_lines.h"
+
+#if defined(KERNEL_AVX512)
+
+/* The size that weights and inputs are brought to. It keeps sums below the norm of their pixel. */
+#define TYPICAL 0x1p-5F
+#define FAINT (TYPICAL * 0x1p-10F)
+#define STEPS_FOR_A_FAINT_WEIGHT 32
+/* Steps whose weights are this much smaller than the others' are dead: they are scaled no further,
+ * and do not count as faint. Their inputs must then be too small to drown the others. */
+#define LEAST_STEP_FACTOR 0x1p-30F
+
+/* The power of two that is nearest, and its inverse. Both are finite and normal, whatever `x`. */
+KERNEL_INLINE vf nearest_power(vf x) {
+  vi bits = (vi)(x * 1.4F) & (vi)vf_splat(INFINITY);
+  return (vf)vi_min(vi_max(bits, (vi)vf_splat(0x1p-126F)), (vi)vf_splat(0x1p126F));
+}
+KERNEL_INLINE vf inverse_power(vf power) { return (vf)((vu)vi_splat(254 << 23) - (vu)power); }
+
+/* ---- Weights ---- */
+
+typedef struct part {
+  const char *rows;
+  size_t vectors, steps;
+} part;
+
+KERNEL_INLINE vf weights_at(part p, size_t step, size_t v) {
+  return v < p.vectors ? vf_load(p.rows + (step * p.vectors + v) * VEC_BYTES) : (vf){0};
+}
+
+/* Each column's mean size, over TYPICAL. `factors` may be NULL. */
+KERNEL_INLINE void measure_columns(part p, const float *factors, vf sizes[PANEL_VECTORS]) {
+  UNROLLED for (size_t v = 0; v < PANEL_VECTORS; v++) sizes[v] = (vf){0};
+  for (size_t k = 0; k < p.steps; k++) {
+    vf scale = factors ? inverse_power(vf_abs(vf_splat(factors[k]))) : vf_splat(1);
+    UNROLLED for (size_t v = 0; v < PANEL_VECTORS; v++) sizes[v] +=
+        vf_abs(weights_at(p, k, v)) * scale;
+  }
+  UNROLLED for (size_t v = 0; v < PANEL_VECTORS; v++) sizes[v] *= 1 / TYPICAL / (float)p.steps;
+}
+
+static void weigh_steps(const char *rows, size_t columns, size_t steps, float *factors) {
+  part p = {rows, divide_up(columns, LANES), steps};
+  vf sizes[PANEL_VECTORS], largest = {0};
+  measure_columns(p, NULL, sizes);
+  UNROLLED for (size_t v = 0; v < PANEL_VECTORS; v++) sizes[v] =
+      inverse_power(nearest_power(sizes[v]));
+  for (size_t k = 0; k < steps; k++) {
+    vf sum = {0};
+    UNROLLED for (size_t v = 0; v < PANEL_VECTORS; v++) sum +=
+        vf_abs(weights_at(p, k, v)) * sizes[v];
+    sum = nearest_power(vf_total(sum));
+    largest = vf_above(largest, sum);
+    factors[k] = sum[0];
+  }
+  /* Scattered signs keep the products of neighbouring inputs, often all positive, from piling up.
+   */
+  float scale = inverse_power(largest)[0];
+  for (uint32_t k = 0; k < steps; k++)
+    factors[k] = MAX(factors[k] * scale, LEAST_STEP_FACTOR) * (k * k * 0x9e3779b9U >> 31 ? -1 : 1);
+}
+
+static void balance(char *rows, size_t columns, size_t steps, const float *factors,
+                    crossed_terms *terms) {
+  part p = {rows, divide_up(columns, LANES), steps};
+  vf sizes[PANEL_VECTORS], scales[PANEL_VECTORS], before[PANEL_VECTORS] = {{0}},
+                                                  starts[PANEL_VECTORS] = {{0}};
+  vi faint[PANEL_VECTORS] = {{0}}, unfit = {0};
+  int32_t most_faint = (int32_t)(1 + steps / STEPS_FOR_A_FAINT_WEIGHT); /* and no zero */
+  measure_columns(p, factors, sizes);
+  UNROLLED for (size_t v = 0; v < PANEL_VECTORS; v++) scales[v] =
+      inverse_power(nearest_power(sizes[v]));
+  for (size_t k = 0; k < steps; k++) {
+    vf scale = inverse_power(vf_splat(factors[k])); /* the sign wraps around to itself */
+    vf least = vf_splat(fabsf(factors[k]) > LEAST_STEP_FACTOR ? FAINT : 0);
+    UNROLLED for (size_t v = 0; v < PANEL_VECTORS; v++) {
+      vf w = weights_at(p, k, v) * scale * scales[v];
+      if (v < p.vectors) vf_store(rows + (k * p.vectors + v) * VEC_BYTES, w);
+      vi is_faint = vf_abs(w) < least;
+      faint[v] += is_faint & vi_select(w == 0, vi_splat(most_faint + 1), vi_splat(1));
+      if (k % 2) starts[v] = vf_fma(-before[v], w, starts[v]);
+      before[v] = w;
+    }
+  }
+  UNROLLED for (size_t v = 0; v < PANEL_VECTORS; v++) {
+    vi used = sizes[v] != 0;
+    unfit |= (faint[v] > most_faint) & used;
+    unfit |= ~(sizes[v] < 0x1p126F);
+    vf_store(terms->start + v * LANES, starts[v]);
+    vf_store(terms->factor + v * LANES, (vf)((vi)nearest_power(sizes[v]) & used));
+  }
+  if (vi_total(unfit)[0]) terms->start[0] = NAN;
+}
+
+/* ---- Pixels ---- */
+
+KERNEL_INLINE bool is_crossed(size_t row) { return row % 2 == 0; }
+
+/* Pixels are scaled in groups whose crossed ones fit the lanes of a vector. */
+#define GROUP_PIXELS (LANES / divide_up(CROSSED_TILE_ROWS, 2) * CROSSED_TILE_ROWS)
+
+/* The total of each vector, in its lane. */
+KERNEL_INLINE vf totals_of(vf each[LANES]) {
+  UNROLLED for (size_t count = LANES / 2; count; count /= 2) {
+    UNROLLED for (size_t i = 0; i < count; i++) each[i] =
+        vf_evens(each[2 * i], each[2 * i + 1]) + vf_odds(each[2 * i], each[2 * i + 1]);
+  }
+  return each[0];
+}
+
+typedef struct input_sizes {
+  vf squares; /* of one pixel, scaled */
+  vf largest; /* of a group, as given */
+} input_sizes;
+
+KERNEL_INLINE void copy_vector(vf x, vf factors, char *to, input_sizes *sizes) {
+  sizes->largest = vf_above(sizes->largest, vf_abs(x));
+  x *= factors;
+  vf_store(to, x);
+  sizes->squares += x * x;
+}
+
+/* Fills its last vector with zeros. */
+KERNEL_INLINE void copy_scaled(const char *from, const float *factors, size_t count, char *to,
+                               input_sizes *sizes) {
+  size_t whole = (count - 1) / LANES * LANES;
+  for (size_t i = 0; i < whole; i += LANES)
+    copy_vector(vf_load(from + 4 * i), vf_load(factors + i), to + 4 * i, sizes);
+  copy_vector(vf_load_n(from + 4 * whole, count - whole), vf_load_n(factors + whole, count - whole),
+              to + 4 * whole, sizes);
+}
+
+/* Returns the products of neighbours, each twice. */
+KERNEL_INLINE vf rescale(char *words, size_t steps, float scale) {
+  vf products = {0};
+  for (char *end = words + 4 * steps; words < end; words += VEC_BYTES) {
+    vf x = vf_load(words) * scale;
+    vf_store(words, x);
+    products += x * vf_exchange(x, 0);
+  }
+  return products;
+}
+
+/* Brings a group's crossed pixels, which these are, to the typical size. */
+KERNEL_INLINE void scale_group(const crossed_block *b, const size_t *crossed, size_t count,
+                               vf sums[LANES], vf largest) {
+  vf dead = vf_largest(largest) * (LEAST_STEP_FACTOR / TYPICAL);
+  vf means = totals_of(sums) * (1 / TYPICAL / TYPICAL / (float)b->steps);
+  vi fit = (means > dead * dead + 0x1p-90F) & (means < INFINITY);
+  /* Halving the exponent is the square root, near enough. */
+  vf factors = vf_select(fit, nearest_power((vf)(((vi)means >> 1) + (127 << 22))), vf_splat(1)),
+     scales = inverse_power(factors);
+  for (size_t i = 0; i < count; i++)
+    sums[i] = rescale(b->words + crossed[i] * b->stride, b->steps, scales[i]);
+  vf starts = vf_select(fit, totals_of(sums) * -0.5F, vf_splat(NAN));
+  for (size_t i = 0; i < count; i++) {
+    b->pixels[crossed[i]].start = starts[i];
+    b->pixels[crossed[i]].factor = factors[i];
+  }
+}
+
+KERNEL_INLINE void prepare_runs(bool one_run, const gemm_call *call, const float *factors,
+                                const crossed_block *block) {
+  const gemm_call g = *call; /* copies that the stores cannot alias */
+  const crossed_block b = *block;
+  const ptrdiff_t *first_run = g.offsets + b.first_step / g.steps;
+  size_t skipped = b.first_step % g.steps, x = b.first_pixel % g.width;
+  ptrdiff_t y = (ptrdiff_t)(b.first_pixel / g.width);
+  const char *input = g.input.data + y * g.input.line + (ptrdiff_t)x * g.input.pixel +
+                      (one_run ? *first_run + 4 * (ptrdiff_t)skipped : 0);
+  ptrdiff_t output = y * g.output.line + (ptrdiff_t)x * g.output.pixel;
+  vf sums[LANES] = {{0}};
+  size_t crossed[LANES];
+  for (size_t i = 0; i < b.count;) {
+    size_t count = 0;
+    input_sizes sizes = {{0}};
+    for (size_t end = MIN(i + GROUP_PIXELS, b.count), row = 0; i < end; i++) {
+      char *words = b.words + i * b.stride;
+      sizes.squares = (vf){0};
+      if (one_run) copy_scaled(input, factors, b.steps, words, &sizes);
+      const ptrdiff_t *run = first_run;
+      for (size_t done = 0, at = skipped, n; !one_run && done < b.steps; done += n, at = 0) {
+        n = MIN(g.steps - at, b.steps - done);
+        copy_scaled(input + *run++ + 4 * at, factors + done, n, words + 4 * done, &sizes);
+      }
+      if (!one_run) vf_store(words + 4 * b.steps, (vf){0});
+      b.pixels[i] = (crossed_pixel){output, 0, 1};
+      sums[count] = sizes.squares;
+      crossed[count] = i;
+      count += is_crossed(row);
+      row = row + 1 < CROSSED_TILE_ROWS ? row + 1 : 0;
+      input += g.input.pixel;
+      output += g.output.pixel;
+      if (++x < g.width) continue;
+      input += g.input.line - (ptrdiff_t)x * g.input.pixel;
+      output += g.output.line - (ptrdiff_t)x * g.output.pixel;
+      x = 0;
+    }
+    scale_group(&b, crossed, count, sums, sizes.largest);
+  }
+}
+
+static void prepare(const gemm_call *g, const float *factors, const crossed_block *b) {
+  if (b->first_step % g->steps + b->steps <= g->steps) prepare_runs(true, g, factors, b);
+  else prepare_runs(false, g, factors, b);
+}
+
+/* ---- Tiles ---- */
+
+typedef struct tile {
+  size_t rows, vectors;
+  bool crosses;
+} tile;
+
+typedef vf tile_sums[CROSSED_TILE_ROWS][PANEL_VECTORS];
+
+/* One panel's work on a block, as far as it has come. */
+typedef struct pass {
+  const gemm_call *call;
+  const crossed_terms *terms;
+  const char *words;
+  const crossed_pixel *pixels;
+  size_t stride, steps;
+  const char *next; /* weights to fetch: two lines, `pace` bytes apart, for each two steps */
+  size_t pace;
+} pass;
+
+KERNEL_INLINE vf word_at(const pass *p, const char *word, size_t row) {
+  return vf_pin(vf_splat(*(const float *)(word + row * p->stride)));
+}
+
+KERNEL_INLINE void add_two_steps(tile t, const pass *p, const char *word, const char *weights,
+                                 tile_sums sums) {
+  vf w0[PANEL_VECTORS], w1[PANEL_VECTORS];
+  UNROLLED for (size_t v = 0; v < t.vectors; v++) {
+    w0[v] = vf_pin(vf_load(weights + v * VEC_BYTES));
+    w1[v] = vf_pin(vf_load(weights + (t.vectors + v) * VEC_BYTES));
+  }
+  UNROLLED for (size_t r = 0; r < t.rows; r++) {
+    vf a0 = word_at(p, word, r), a1 = word_at(p, word + 4, r);
+    UNROLLED for (size_t v = 0; v < t.vectors; v++) sums[r][v] =
+        t.crosses && is_crossed(r) ? vf_fma(a0 + w1[v], a1 + w0[v], sums[r][v])
+                                   : vf_fma(a1, w1[v], vf_fma(a0, w0[v], sums[r][v]));
+  }
+}
+
+KERNEL_INLINE void finish_tile(tile t, const pass *p, tile_sums sums) {
+  const gemm_call *g = p->call;
+  size_t last = t.vectors - 1, left = g->columns - last * LANES;
+  const char *addend = g->addend;
+  char *output = g->output.data;
+  vf low = vf_splat(g->finish->range.min), high = vf_splat(g->finish->range.max);
+  vf factors[PANEL_VECTORS], biases[PANEL_VECTORS];
+  UNROLLED for (size_t v = 0; v < t.vectors; v++) {
+    factors[v] = vf_load(p->terms->factor + v * LANES);
+    biases[v] = g->header ? vf_load(g->header + v * VEC_BYTES) : (vf){0};
+  }
+  UNROLLED for (size_t r = 0; r < t.rows; r++) {
+    crossed_pixel pixel = p->pixels[r];
+    vf *row = sums[r];
+    UNROLLED for (size_t v = 0; v < t.vectors; v++) row[v] =
+        vf_fma(is_crossed(r) ? row[v] * pixel.factor : row[v], factors[v], biases[v]);
+    if (addend) {
+      UNROLLED for (size_t v = 0; v < t.vectors; v++) row[v] +=
+          vf_load_n(addend + pixel.output + v * VEC_BYTES, v < last ? LANES : left);
+    }
+    UNROLLED for (size_t v = 0; v < last; v++)
+        vf_store(output + pixel.output + v * VEC_BYTES, vf_clamp(row[v], low, high));
+    vf_store_n(output + pixel.output + last * VEC_BYTES, vf_clamp(row[last], low, high), left);
+  }
+}
+
+KERNEL_INLINE void multiply_tile(tile t, pass *p) {
+  lookahead_advance(p->call->ahead);
+  tile_sums sums;
+  UNROLLED for (size_t r = 0; r < t.rows; r++) UNROLLED for (size_t v = 0; v < t.vectors; v++)
+      sums[r][v] =
+          t.crosses && is_crossed(r) ? vf_load(p->terms->start + v * LANES) + p->pixels[r].start
+                                     : (vf){0};
+  const char *weights = p->call->panels, *word = p->words, *end = word + p->steps / 2 * 8;
+  for (; word != end; word += 8, weights += 2 * t.vectors * VEC_BYTES) {
+    if (t.rows > 1) {
+      __builtin_prefetch(p->next, 0, 2);
+      __builtin_prefetch(p->next + p->pace, 0, 2);
+      p->next += 2 * p->pace;
+    }
+    add_two_steps(t, p, word, weights, sums);
+  }
+  if (p->steps % 2) {
+    UNROLLED for (size_t r = 0; r < t.rows; r++) UNROLLED for (size_t v = 0; v < t.vectors; v++)
+        sums[r][v] = vf_fma(word_at(p, word, r), vf_load(weights + v * VEC_BYTES), sums[r][v]);
+  }
+  finish_tile(t, p, sums);
+  p->words += t.rows * p->stride;
+  p->pixels += t.rows;
+}
+
+KERNEL_INLINE void multiply_panel(size_t vectors, pass *p, size_t count) {
+  for (size_t rows; count; count -= rows) {
+    rows = MIN(count, CROSSED_TILE_ROWS);
+    float starts = p->terms->start[0];
+    for (size_t r = 0; r < rows; r += 2) starts += p->pixels[r].start;
+    if (rows == CROSSED_TILE_ROWS) {
+      if (isnan(starts)) multiply_tile((tile){CROSSED_TILE_ROWS, vectors, false}, p);
+      else multiply_tile((tile){CROSSED_TILE_ROWS, vectors, true}, p);
+    } else if (isnan(starts) || rows == 1) {
+      for (size_t r = 0; r < rows; r++) multiply_tile((tile){1, vectors, false}, p);
+    } else if (rows == 2) {
+      multiply_tile((tile){2, vectors, true}, p);
+    } else if (rows == 3) {
+      multiply_tile((tile){3, vectors, true}, p);
+    } else {
+      multiply_tile((tile){4, vectors, true}, p);
+    }
+  }
+}
+
+static void multiply(const gemm_call *g, const crossed_block *b, const crossed_terms *terms,
+                     const char *next) {
+  size_t pace = MIN(PANEL_VECTORS * VEC_BYTES / divide_up(b->count, CROSSED_TILE_ROWS), CACHE_LINE);
+  pass p = {g, terms, b->words, b->pixels, b->stride, b->steps, next, pace};
+  switch (divide_up(g->columns, LANES)) {
+  case 1: multiply_panel(1, &p, b->count); break;
+  case 2: multiply_panel(2, &p, b->count); break;
+  case 3: multiply_panel(3, &p, b->count); break;
+  default: multiply_panel(PANEL_VECTORS, &p, b->count); break;
+  }
+}
+
+const crossed_kernels PER_ISA(crossed_kernels) = {weigh_steps, balance, prepare, multiply};
+#else
+const crossed_kernels PER_ISA(crossed_kernels) = {NULL};
+#endif
