@@ -63,6 +63,7 @@ typedef struct schedule {
    * where they are, and are aligned, with SLACK. */
   tensor *tensors;
   int threads;
+  double lag;         /* of the slowest of them; see pool_lag */
   const layer *layer; /* that new steps are charged to */
   LIST(step) steps;
   LIST(buffer) buffers; /* first one for each tensor */

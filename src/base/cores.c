@@ -1,4 +1,4 @@
-/* How many cores this process may use. */
+/* How many cores this process may use, and how unequal they are. */
 #include <limits.h>
 #include <sched.h>
 #include <stdio.h>
@@ -7,6 +7,15 @@
 
 #include "base/pool.h"
 #include "base/sizes.h"
+
+/* Linux rates Arm's big and little cores. Elsewhere, and on servers, asking only slows the start.
+ */
+#if defined(__aarch64__) || defined(__arm__)
+#define CORES_MAY_DIFFER true
+#else
+#define CORES_MAY_DIFFER false
+#endif
+#define MOST_UNEQUAL_CORES 32
 
 /* Reads up to two numbers. One that is missing, or is "max", is left as it was. */
 static void read_numbers(const char *folder, const char *name, long *first, long *second) {
@@ -70,4 +79,27 @@ int available_cores(void) {
   long cores = sched_getaffinity(0, sizeof set, &set) == 0 ? CPU_COUNT(&set) : 1;
   long quota = cores > 1 ? container_quota() : 1;
   return (int)MIN(cores, quota);
+}
+
+static int by_falling_size(const void *a, const void *b) {
+  return (*(const long *)a < *(const long *)b) - (*(const long *)a > *(const long *)b);
+}
+
+double slowest_core_lag(int threads) {
+  long capacities[MOST_UNEQUAL_CORES];
+  int count = 0;
+  cpu_set_t set;
+  if (!CORES_MAY_DIFFER || sched_getaffinity(0, sizeof set, &set) != 0 ||
+      CPU_COUNT(&set) > MOST_UNEQUAL_CORES)
+    return 0;
+  for (int cpu = 0; count < CPU_COUNT(&set); cpu++) {
+    if (!CPU_ISSET(cpu, &set)) continue;
+    char name[32];
+    (void)snprintf(name, sizeof name, "cpu%d/cpu_capacity", cpu);
+    capacities[count] = 0;
+    read_numbers("/sys/devices/system/cpu", name, &capacities[count], NULL);
+    if (capacities[count++] <= 0) return 0;
+  }
+  qsort(capacities, (size_t)count, sizeof *capacities, by_falling_size);
+  return (double)capacities[0] / (double)capacities[MIN(threads, count) - 1] - 1;
 }

@@ -36,6 +36,7 @@ typedef struct worker {
 struct thread_pool {
   ulna_allocator allocator;
   int threads;
+  double lag;
   int started; /* counting the caller */
   /* A page that reads as zeros in a forked child, where the workers and any caller are gone. */
   struct process_state {
@@ -155,6 +156,7 @@ ulna_status pool_create(const ulna_allocator *allocator, int threads, thread_poo
   (void)madvise(p->process, sizeof *p->process, MADV_WIPEONFORK);
   p->allocator = *allocator;
   p->threads = threads;
+  p->lag = slowest_core_lag(threads);
   *pool = p;
   return NULL;
 }
@@ -174,6 +176,8 @@ void pool_destroy(thread_pool *pool) {
 }
 
 int pool_threads(const thread_pool *pool) { return pool ? pool->threads : 1; }
+
+double pool_lag(const thread_pool *pool) { return pool ? pool->lag : 0; }
 
 thread_pool *pool_enter(thread_pool *pool) {
   return pool && !atomic_exchange(&pool->process->entered, true) ? pool : NULL;

@@ -10,6 +10,9 @@ typedef void pool_task(void *user, size_t task, int thread);
 
 /* The cores that affinity and the container's quota allow. */
 int available_cores(void);
+/* With that many threads on the fastest cores: how much longer the slowest takes than the fastest,
+ * as a multiple of the latter's time. 0 if they are alike. */
+double slowest_core_lag(int threads);
 
 /* `threads` counts the caller; a pool of one is NULL. Workers start when first needed, and again
  * after a fork. */
@@ -18,6 +21,8 @@ ULNA_MUST_CHECK ulna_status pool_create(const ulna_allocator *allocator, int thr
 void pool_destroy(thread_pool *pool);
 /* 1 for NULL. */
 int pool_threads(const thread_pool *pool);
+/* The slowest_core_lag of its threads; 0 for NULL. */
+double pool_lag(const thread_pool *pool);
 
 /* Claims the workers. Returns NULL, which the calls below take as "the caller alone", if `pool` is
  * NULL, has one thread or is in use. */

@@ -61,11 +61,12 @@ static ulna_status infer_shapes(drafter *d) {
   return NULL;
 }
 
-static ulna_status write_steps(drafter *d, int threads) {
+static ulna_status write_steps(drafter *d, const thread_pool *pool) {
   const segment *seg = d->segment;
   const network *net = &seg->net;
   schedule *s = &d->schedule;
-  TRY(schedule_init(s, &d->plan->region, net, d->tensors, threads));
+  TRY(schedule_init(s, &d->plan->region, net, d->tensors, pool_threads(pool)));
+  s->lag = pool_lag(pool);
   for (size_t i = 0; i < net->inputs.count; i++) {
     const value *v = &d->plan->inputs[i].value;
     s->buffers.items[net->inputs.items[i]] = (buffer){v->size, ULNA_NONE, 0, true, v->has_slack};
@@ -157,7 +158,7 @@ static ulna_status lay_out(drafter *d) {
   return list_patches(d, homes);
 }
 
-static ulna_status draft(drafter *d, const stage *st, const value *slots, int threads) {
+static ulna_status draft(drafter *d, const stage *st, const value *slots, const thread_pool *pool) {
   plan *p = d->plan;
   p->inputs = REGION_NEW(&p->region, binding, st->inputs.count + st->outputs.count + 1);
   d->tensors = infer_start(&d->segment->net, &p->region);
@@ -166,7 +167,7 @@ static ulna_status draft(drafter *d, const stage *st, const value *slots, int th
   p->arena = p->outputs + st->outputs.count;
   TRY(take_inputs(d, st, slots));
   TRY(infer_shapes(d));
-  TRY(write_steps(d, threads));
+  TRY(write_steps(d, pool));
   return lay_out(d);
 }
 
@@ -177,7 +178,7 @@ ulna_status plan_create(const ulna_model *model, const stage *st, const value *s
   if (!p) return out_of_memory();
   p->region = r;
   drafter d = {st->segment, p, .scratch = {model->allocator}};
-  ulna_status status = draft(&d, st, slots, pool_threads(model->runtime->pool));
+  ulna_status status = draft(&d, st, slots, model->runtime->pool);
   region_clear(&d.scratch);
   if (status) {
     plan_destroy(p);

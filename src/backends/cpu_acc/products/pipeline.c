@@ -267,15 +267,15 @@ void pipeline_schedule(schedule *s, image_source source, const stage *convolutio
   for (size_t i = count; i-- > 0;) {
     best[i] = (struct route){INFINITY, 1};
     for (size_t n = 1; count > 1 && n <= MIN(count - i, MOST_FUSED); n++) {
-      double ns = pipeline_tile(&p, i ? &later : &source, convolutions + i, n, s->threads) +
-                  best[i + n].nanoseconds;
+      double ns =
+          pipeline_tile(&p, i ? &later : &source, convolutions + i, n, s) + best[i + n].nanoseconds;
       if (ns < best[i].nanoseconds) best[i] = (struct route){ns, n};
       if (ends_pipeline(&convolutions[i + n - 1])) break;
     }
   }
   for (size_t i = 0; i < count; i += best[i].length) {
     if (i) later.id = convolutions[i - 1].output_id;
-    pipeline_tile(&p, i ? &later : &source, convolutions + i, best[i].length, s->threads);
+    pipeline_tile(&p, i ? &later : &source, convolutions + i, best[i].length, s);
     pipeline_place_buffers(&p);
     add_step(s, &p);
   }

@@ -137,7 +137,7 @@ static inline const char *addend_for(const pipeline *p, const stage *s, const ch
 /* Makes a pipeline of these convolutions, chooses its tiling, and returns about how long it takes.
  */
 double pipeline_tile(pipeline *p, const image_source *source, const stage *convolutions,
-                     size_t count, int threads);
+                     size_t count, const schedule *s);
 /* Lays out the scratch for that tiling. */
 void pipeline_place_buffers(pipeline *p);
 

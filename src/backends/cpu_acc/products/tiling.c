@@ -15,7 +15,8 @@
 #define NEAR_NS 0.006
 #define FAR_NS 0.016
 #define REMOTE_NS 0.08
-/* The share of a task for which the other threads wait at the end. */
+/* The share of a task for which the other threads wait at the end. A little core adds its lag,
+ * which makes tasks smaller. */
 #define UNEVENNESS 0.04
 
 static size_t input_channels(const stage *s) {
@@ -180,7 +181,8 @@ static double transfer_nanoseconds(double bytes, double whole) {
   return bytes * (whole > CACHE_BYTES ? FAR_NS : NEAR_NS);
 }
 
-static double estimate(const pipeline *p, tiling t, const double *pixel_ns, size_t threads) {
+static double estimate(const pipeline *p, tiling t, const double *pixel_ns, const schedule *on) {
+  size_t threads = (size_t)on->threads;
   extent e = task_extent(p, t);
   size_t tasks = p->source.images * t.parts * t.strips * t.slices,
          rounds = divide_up(tasks, threads);
@@ -202,11 +204,12 @@ static double estimate(const pipeline *p, tiling t, const double *pixel_ns, size
   if (tasks == 1 || threads == 1) return ns * (double)tasks;
   /* Slices cut across the rows that each core made before, and that the next step will want. */
   double crossing = t.slices > 1 ? (read + written * (double)rounds) / 2 * REMOTE_NS : 0;
-  return ns * ((double)rounds + UNEVENNESS) + crossing + SHARING_NS;
+  return ns * ((double)rounds + UNEVENNESS + on->lag) + crossing + SHARING_NS;
 }
 
 double pipeline_tile(pipeline *p, const image_source *source, const stage *convolutions,
-                     size_t count, int threads) {
+                     size_t count, const schedule *s) {
+  int threads = s->threads;
   assemble(p, source, convolutions, count);
   double pixel_ns[MOST_STAGES], best = INFINITY;
   for (size_t i = 0; i < p->count; i++) pixel_ns[i] = stage_nanoseconds(&p->stages[i]);
@@ -221,7 +224,7 @@ double pipeline_tile(pipeline *p, const image_source *source, const stage *convo
                         {MIN(cuts / slices, rows), 1, slices}};
     for (size_t i = threads == 1 && cuts > 1; i < (slices > 1 ? 2 : 1); i++) {
       fit_bands(p, &choices[i]);
-      double ns = estimate(p, choices[i], pixel_ns, (size_t)threads);
+      double ns = estimate(p, choices[i], pixel_ns, s);
       if (ns >= best) continue;
       best = ns;
       p->tiling = choices[i];
