@@ -6,6 +6,8 @@
 #   make demo            classify a picture
 #   make test            the C and Python tests
 #   make test-sanitize   the C tests and the command line's, under ASan and UBSan
+#   make test-simde      the AVX-512 kernels' tests through SIMDe; `make test` adds them if the CPU
+#                        has no AVX-512
 #   make test-arm        the C tests and real models under qemu-user, as each of ARM_CPUS and 32-bit
 #   make lint            formats, clang-tidy, ruff and mypy
 #   make bench           Ulna beside LiteRT, ONNX Runtime and OpenVINO, with BENCH_ARGS
@@ -23,8 +25,8 @@ BUILD = MAKEFLAGS=-s CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) cmake --build
 CTEST = ctest --parallel $(JOBS) --output-on-failure --no-tests=error --test-dir
 PYTEST = PYTHONPATH=build/python $(PYTHON) -m pytest -q -n $(JOBS)
 
-.PHONY: all install deb demo test test-sanitize test-arm test-arm64 test-arm32 lint bench bench-arm
-.PHONY: clean configure-test
+.PHONY: all install deb demo test test-sanitize test-simde test-arm test-arm64 test-arm32 lint
+.PHONY: bench bench-arm clean configure-test
 .NOTPARALLEL:
 
 all:
@@ -43,7 +45,7 @@ demo: all
 	build/ulna run examples/shapes.tflite examples/star.png
 
 configure-test:
-	@scripts/setup build cmocka deb test
+	@scripts/setup build cmocka deb simde test
 	$(CONFIGURE) test -DPython_EXECUTABLE="$(PYTHON)"
 
 test: configure-test
@@ -57,6 +59,11 @@ test-sanitize: configure-test
 	$(BUILD) build-sanitize
 	$(CTEST) build-sanitize
 	ULNA_CLI=build-sanitize/ulna $(PYTEST) tests/python/test_cli.py
+
+test-simde: configure-test
+	$(CONFIGURE) test -DULNA_SIMDE=ON
+	$(BUILD) build --target simde_tests
+	$(CTEST) build -R ^simde_
 
 test-arm: test-arm64 test-arm32
 
