@@ -23,6 +23,7 @@ from test_tflite_control import (
     scaled_by,
     update,
 )
+from test_tflite_operators import compare
 from test_tflite_storage import compress, dense, through
 from tflite_cases import MAKERS, Draw
 from tflite_writer import (
@@ -87,7 +88,7 @@ def test_operator_on_one_backend(name, backend):
     for case in cases(name, scaled(4)):
         model, arrays = write(case.graph), case.graph.arrays
         expected = case.expected or run_litert(model, arrays, case.kernels)
-        assert_same(Delegated(model, delegate=delegate).run(*arrays), expected, 0)
+        compare(case, Delegated(model, delegate=delegate).run(*arrays), expected, case.steps)
 
 
 # ---- Real models ----
