@@ -52,6 +52,7 @@ void model_clear(ulna_model *model) {
   file_unpin(model->file);
   model->module = NULL;
   model->file = NULL;
+  model->is_precompiled = false;
 }
 
 /* Takes over the file's mapping, unless the file is precompiled for this model. */

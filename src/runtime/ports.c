@@ -56,9 +56,9 @@ static ulna_status close_outputs(const network *net, const ulna_port *inputs, ul
   return NULL;
 }
 
-static ulna_status describe_signature(const module *m, const signature *s, region *scratch,
+static ulna_status describe_signature(const ulna_model *model, const signature *s, region *scratch,
                                       ulna_signature *described) {
-  network *net = m->networks.items[s->network];
+  network *net = model->module->networks.items[s->network];
   note_index notes = {s, REGION_NEW(scratch, const port_note *, net->tensors.count),
                       REGION_NEW(scratch, const port_note *, s->notes.count)};
   if (!notes.first || !notes.next) return out_of_memory();
@@ -74,7 +74,8 @@ static ulna_status describe_signature(const module *m, const signature *s, regio
   for (size_t i = 0; i < net->inputs.count; i++)
     TRY(status_prefix(tensor_check(&inputs[i].tensor), "input '%s'", inputs[i].tensor.name));
   *described = (ulna_signature){s->name, inputs, outputs, net->inputs.count, net->outputs.count};
-  return close_outputs(net, inputs, outputs, scratch);
+  /* A precompiled module's notes are the ports as they were before the passes. */
+  return model->is_precompiled ? NULL : close_outputs(net, inputs, outputs, scratch);
 }
 
 ulna_status model_describe_ports(ulna_model *model, region *scratch) {
@@ -82,7 +83,7 @@ ulna_status model_describe_ports(ulna_model *model, region *scratch) {
   model->signatures = REGION_NEW(&m->region, ulna_signature, m->signatures.count);
   if (!model->signatures) return out_of_memory();
   for (size_t i = 0; i < m->signatures.count; i++)
-    TRY(describe_signature(m, &m->signatures.items[i], scratch, &model->signatures[i]));
+    TRY(describe_signature(model, &m->signatures.items[i], scratch, &model->signatures[i]));
   return NULL;
 }
 

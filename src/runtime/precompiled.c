@@ -24,6 +24,7 @@ const char *model_target(const ulna_model *model, region *r) {
 
 static ulna_status compile_from(ulna_model *model, container *c, const precompiled *part,
                                 region *scratch) {
+  model->is_precompiled = true;
   TRY(module_create(&model->allocator, model->runtime, &model->module));
   TRY(saved_read_precompiled(c, model->module));
   network_facts *facts;
@@ -34,7 +35,6 @@ static ulna_status compile_from(ulna_model *model, container *c, const precompil
   TRY(model_compile(model, facts, model->module, &store, scratch));
   REQUIRE(store.next_block == c->blocks.count && store.layout == part->layout,
           "the backends arrange its weights differently here");
-  model->is_precompiled = true;
   return NULL;
 }
 
@@ -57,7 +57,7 @@ ulna_status model_load_precompiled(ulna_model *model, const char *path, const ma
   if (!file->bytes || !saved_recognizes(file->bytes, file->size) || model->observe) return NULL;
   if (path && file->size >= WORTH_MAPPING) TRY(file_pin(path, &model->allocator, &model->file));
   ulna_status status = load(model, model->file ? pinned_mapping(model->file) : file, scratch);
-  if (!model->is_precompiled) model_clear(model);
+  if (status || !model->is_precompiled) model_clear(model);
   ulna_code code = ulna_status_code(status);
   if (status && code != ULNA_ERROR_MEMORY)
     runtime_log(model->runtime, code == ULNA_ERROR_UNSUPPORTED ? ULNA_LOG_INFO : ULNA_LOG_WARNING,
