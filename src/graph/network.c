@@ -2,6 +2,7 @@
 #include "graph/network.h"
 
 #include "graph/copy.h"
+#include "graph/element.h"
 #include "graph/work.h"
 
 #define WORTH_DROPPING ((size_t)256 << 10)
@@ -108,9 +109,24 @@ bool network_can_fold(const network *net, const layer *l, size_t limit) {
   return (size <= limit || layer_has(l, VIEW)) && layer_work(&call) <= net->module->folding_left;
 }
 
+/* Making the weights of a 1 by 1 or depthwise convolution channels-last moves only axes of 1. */
+static bool keeps_bytes(const layer_call *call) {
+  const tensor *order = call->layer->kind == LAYER_TRANSPOSE ? input_of(call, 1) : NULL;
+  if (!order) return layer_has(call->layer, VIEW);
+  const ulna_shape *shape = &output_of(call, 0)->shape;
+  int64_t last = 0;
+  for (int i = 0; i < shape->rank; i++) {
+    if (shape->dims[i] == 1) continue;
+    int64_t axis = load_int(order, (size_t)i);
+    if (axis < last) return false;
+    last = axis;
+  }
+  return true;
+}
+
 static ulna_status compute(module *m, layer_call *call) {
   TRY(layer_infer_shapes(call));
-  if (layer_has(call->layer, VIEW)) {
+  if (keeps_bytes(call)) {
     output_of(call, 0)->data = input_of(call, 0)->data;
     return NULL;
   }
@@ -134,7 +150,7 @@ ulna_status network_fold(network *net, const layer *l) {
   for (int i = 0; status && i < l->output_count; i++)
     if (output_of(&call, i)) output_of(&call, i)->data = NULL;
   /* The inputs are seldom needed again, and come back from the file if they are. */
-  for (int i = 0; !layer_has(l, VIEW) && i < l->input_count; i++)
+  for (int i = 0; !status && !keeps_bytes(&call) && i < l->input_count; i++)
     for (size_t f = 0; input_of(&call, i) && f < net->module->files.count; f++)
       if (ulna_tensor_size(input_of(&call, i)) >= WORTH_DROPPING)
         file_drop_pages(&net->module->files.items[f], input_of(&call, i)->data,
