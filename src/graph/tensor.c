@@ -196,13 +196,13 @@ ulna_status tensor_check(const tensor *t) {
   REQUIRE(type_is_integer(t->type), "a %s tensor cannot be quantised", ulna_type_name(t->type));
   REQUIRE(q->scales, "its quantisation has no scales");
   TRY(check_scale_count(t));
-  int64_t min = type_min(t->type), max = type_max(t->type);
-  for (size_t i = 0; i < q->count; i++) {
-    /* Quantisers give a dead channel scale 0, and a block of int4 weights may have a negative one.
-     */
+  /* Quantisers give a dead channel scale 0, and a block of int4 weights may have a negative one. */
+  for (size_t i = 0; i < q->count; i++)
     REQUIRE(isfinite(q->scales[i]) && (q->scales[i] > 0 || q->count > 1),
             "quantisation scale %g is not a positive number", (double)q->scales[i]);
-    int32_t zero_point = zero_point_of(t, i);
+  int64_t min = type_min(t->type), max = type_max(t->type);
+  for (size_t i = 0; q->zero_points && i < q->count; i++) {
+    int32_t zero_point = q->zero_points[i];
     REQUIRE(zero_point >= min && zero_point <= max, "zero point %" PRId32 " is outside %s",
             zero_point, ulna_type_name(t->type));
     /* Layers subtract zero points in 64 bits. */

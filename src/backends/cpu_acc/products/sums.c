@@ -8,17 +8,41 @@
 #define MOST_PHASES 4096
 #define MOST_WINDOW_CELLS 0x1p18
 
-static int64_t largest_size(const tensor *t, size_t entry) {
-  return MAX(type_max(t->type) - zero_point_of(t, entry),
-             zero_point_of(t, entry) - type_min(t->type));
+/* How far an element can be from its zero point. */
+static double largest_size(const tensor *t) {
+  int32_t low = zero_point_of(t, 0), high = low;
+  for (size_t i = 1; t->quantization.zero_points && i < t->quantization.count; i++) {
+    low = MIN(low, t->quantization.zero_points[i]);
+    high = MAX(high, t->quantization.zero_points[i]);
+  }
+  return (double)MAX(type_max(t->type) - low, high - type_min(t->type));
 }
 
 static double largest_input(const layer_call *call) {
   const tensor *input = input_of(call, 0);
-  return type_is_float(input->type) ? UINT8_MAX : (double)largest_size(input, 0);
+  return type_is_float(input->type) ? UINT8_MAX : largest_size(input);
 }
 
-/* The largest sum, over the columns, of the weights' sizes. */
+/* The sum of the sizes of some weights. Runs of a fixed length become vector code. */
+static int64_t column_size(const tensor *weights, size_t at, size_t stride, size_t depth,
+                           int32_t zero) {
+  enum { RUN = 64 };
+  uint8_t flip = byte_flip(weights), middle = (uint8_t)(zero + flip);
+  int64_t sum = 0;
+  for (; type_is_byte(weights->type) && stride == 1 && depth >= RUN; depth -= RUN, at += RUN) {
+    const uint8_t *bytes = (const uint8_t *)weights->data + at;
+    int part = 0;
+    for (int i = 0; i < RUN; i++) part += abs((uint8_t)(bytes[i] ^ flip) - middle);
+    sum += part;
+  }
+  for (; depth; depth--, at += stride)
+    sum += llabs(
+        (weights->type == ULNA_INT8 ? ((const int8_t *)weights->data)[at] : load_int(weights, at)) -
+        zero);
+  return sum;
+}
+
+/* The largest such sum over the columns. */
 static double largest_column(const layer_call *call) {
   const tensor *weights = input_of(call, 1);
   filter_layout l;
@@ -27,11 +51,7 @@ static double largest_column(const layer_call *call) {
   int64_t most = 0;
   for (size_t column = 0; column < columns; column++) {
     size_t n = column % l.outputs, start = (column - n) * depth + n * l.channel_stride;
-    int64_t sum = 0, zero = zero_point_of(weights, n);
-    for (size_t k = 0, at = start; k < depth; k++, at += l.element_stride)
-      sum += llabs((weights->type == ULNA_INT8 ? ((const int8_t *)weights->data)[at]
-                                               : load_int(weights, at)) -
-                   zero);
+    int64_t sum = column_size(weights, start, l.element_stride, depth, zero_point_of(weights, n));
     most = MAX(most, sum);
   }
   return (double)most;
@@ -43,10 +63,7 @@ static double sum_bound(const layer_call *call) {
   filter_layout l;
   filter_matrix_shape(call, &l);
   size_t depth = ulna_tensor_count(weights) / l.outputs / l.matrices;
-  int64_t largest = 0;
-  for (size_t i = 0; i < (weights->quantization.zero_points ? weights->quantization.count : 1); i++)
-    largest = MAX(largest, largest_size(weights, i));
-  return largest_input(call) * (double)largest * (double)depth;
+  return largest_input(call) * largest_size(weights) * (double)depth;
 }
 
 bool sums_stay_below(const layer_call *call, double limit, bool stored_inputs) {
@@ -55,29 +72,37 @@ bool sums_stay_below(const layer_call *call, double limit, bool stored_inputs) {
          (input_of(call, 1)->data && largest_input(call) * largest_column(call) < limit);
 }
 
-/* Of a constant. */
-static double largest_bias(const tensor *bias) {
-  double largest = 0;
-  for (size_t i = 0, count = ulna_tensor_count(bias); i < count; i++) {
-    double size = fabs((double)load_int(bias, i));
-    largest = MAX(largest, size);
-  }
-  return largest;
-}
-
-static bool bias_fits(const layer_call *call) {
+/* The same bound with the bias added, which is infinite unless that is constant. */
+static double total_bound(const layer_call *call) {
   const tensor *bias = input_of(call, 2);
-  return !bias || (bias->data && sum_bound(call) + largest_bias(bias) <= INT32_MAX);
+  if (bias && !bias->data) return INFINITY;
+  int64_t low = 0, high = 0;
+  for (size_t i = 0, count = bias ? ulna_tensor_count(bias) : 0; i < count; i++) {
+    int32_t word;
+    if (bias->type == ULNA_INT32) memcpy(&word, (const char *)bias->data + 4 * i, sizeof word);
+    int64_t value = bias->type == ULNA_INT32 ? word : load_int(bias, i);
+    low = MIN(low, value);
+    high = MAX(high, value);
+  }
+  return sum_bound(call) + MAX(-(double)low, (double)high);
 }
 
-/* Whether the sums with a constant bias, which int32 holds, still fit once they are scaled. */
+static bool bias_fits(const layer_call *call, double total) {
+  return !input_of(call, 2) || total <= INT32_MAX;
+}
+
+/* Whether the sums with their bias fit int32, and still do once they are scaled. */
 static bool steps_fit(const layer_call *call) {
-  const tensor *weights = input_of(call, 1), *bias = input_of(call, 2);
+  const tensor *weights = input_of(call, 1);
   size_t largest = 0;
-  for (size_t i = 1; i < weights->quantization.count; i++)
-    if (fabsf(scale_of(weights, i)) > fabsf(scale_of(weights, largest))) largest = i;
-  double factor = fabsf(product_factor(call, largest));
-  return factor <= 0.5 || factor * (sum_bound(call) + (bias ? largest_bias(bias) : 0)) <= 0x1p30;
+  float most = 0;
+  for (size_t i = 0; i < weights->quantization.count; i++) {
+    if (fabsf(weights->quantization.scales[i]) <= most) continue;
+    most = fabsf(weights->quantization.scales[i]);
+    largest = i;
+  }
+  double factor = fabsf(product_factor(call, largest)), total = total_bound(call);
+  return bias_fits(call, total) && (factor <= 0.5 || factor * total <= 0x1p30);
 }
 
 static const char *declines_exact(const layer_call *call) {
@@ -142,7 +167,8 @@ const char *filter_declines(const layer_call *call) {
       output->type == ULNA_INT32 || (input->type == ULNA_INT16 && is_quantized(output));
   if (!any_length && !sums_stay_below(call, INT32_MAX, false))
     return "the sums may not fit 32 bits";
-  if (arithmetic == PRODUCT_EXACT && output->type == ULNA_FLOAT32 && !bias_fits(call))
+  if (arithmetic == PRODUCT_EXACT && output->type == ULNA_FLOAT32 &&
+      !bias_fits(call, total_bound(call)))
     return "the sums with the bias may not fit 32 bits";
   return NULL;
 }
@@ -157,9 +183,8 @@ finish filter_finish(const layer_call *call, product_arithmetic arithmetic) {
     f.kind = FINISH_SUMS;
   } else {
     f.in_double = !type_is_byte(input_of(call, 0)->type);
-    f.kind = type_is_byte(output->type) && !f.in_double && bias_fits(call) && steps_fit(call)
-                 ? FINISH_BYTES
-                 : FINISH_WIDE;
+    f.kind =
+        type_is_byte(output->type) && !f.in_double && steps_fit(call) ? FINISH_BYTES : FINISH_WIDE;
     if (type_is_byte(output->type)) f.bytes = byte_output_of(output, f.range.min, f.range.max);
     int_range range = quantized_range(output, f.range.min, f.range.max);
     f.word_zero_point = zero_point_of(output, 0);
