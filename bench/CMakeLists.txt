@@ -4,3 +4,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|aarch64)$")
   set_target_properties(ulna_peaks PROPERTIES OUTPUT_NAME peaks
                                               RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 endif()
+
+add_executable(time_model time_model.c)
+target_link_libraries(time_model PRIVATE ulna ulna_internal)
+set_target_properties(time_model PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})

@@ -11,7 +11,7 @@ if(CMAKE_SIZEOF_VOID_P EQUAL 4) # or fstat fails on file systems with 64-bit ino
 endif()
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
-list(FILTER sources EXCLUDE REGEX "/src/backends/cpu_acc/kernels/")
+list(FILTER sources EXCLUDE REGEX "/src/backends/(cpu_acc/kernels|gpu_acc)/")
 list(FILTER sources EXCLUDE REGEX "/src/delegate/[^/]*$")
 include(runtime/build_id.cmake)
 add_library(ulna_core OBJECT ${sources} ${CMAKE_CURRENT_BINARY_DIR}/build_id.c)

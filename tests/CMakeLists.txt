@@ -1,9 +1,14 @@
 # One cmocka program for each c/test_*.c. They may use the library's internal headers.
-find_library(CMOCKA_LIBRARY cmocka REQUIRED)
-find_path(CMOCKA_INCLUDE_DIR cmocka.h REQUIRED)
+find_library(CMOCKA_LIBRARY cmocka)
+find_path(CMOCKA_INCLUDE_DIR cmocka.h)
+if(NOT CMOCKA_LIBRARY) # the tests build with CMake alone
+  set(CMOCKA_LIBRARY "")
+  set(CMOCKA_INCLUDE_DIR ${CMAKE_CURRENT_SOURCE_DIR}/c/offline)
+endif()
 
 add_library(test_support STATIC c/support.c)
 target_link_libraries(test_support PUBLIC ulna_open ulna_internal ${CMOCKA_LIBRARY})
+target_compile_definitions(test_support PUBLIC BUILD_FOLDER="${PROJECT_BINARY_DIR}")
 target_include_directories(test_support SYSTEM PUBLIC ${CMOCKA_INCLUDE_DIR})
 
 file(GLOB programs CONFIGURE_DEPENDS c/test_*.c)

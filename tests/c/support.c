@@ -304,17 +304,52 @@ static ulna_status trial_compare(const trial *t, const trial *reference, const t
   return NULL;
 }
 
+static ulna_status check_options(test_net *net, const trial *reference, ulna_options options,
+                                 double tolerance) {
+  options.keep_layers = net->keep_layers;
+  options.float16 = net->float16;
+  trial t;
+  ulna_status status = trial_start(&t, net, &options);
+  if (!status) status = trial_compare(&t, reference, net, tolerance);
+  trial_end(&t);
+  return status;
+}
+
+static ulna_runtime *gpu_runtime;
+
+static void destroy_gpu_runtime(void) { ulna_runtime_destroy(gpu_runtime); }
+
+ulna_runtime *test_gpu_runtime(const char *settings) {
+  char *words = present(strdup(settings)), *rest = words;
+  const char *list[16] = {"GpuAcc.cache="};
+  for (size_t i = 1; i + 1 < COUNT_OF(list); i++)
+    list[i] = strtok_r(i > 1 ? NULL : words, " ", &rest);
+  ulna_runtime *runtime;
+  ulna_runtime_options options = {1, .backend_path = BUILD_FOLDER, .backend_settings = list};
+  assert_ok(ulna_runtime_create(&options, &runtime));
+  free(words);
+  return runtime;
+}
+
+/* Starting the driver takes long, so all networks share one runtime. */
+static ulna_status check_gpu(test_net *net, const trial *reference, double tolerance) {
+  if (!net->runtime && !gpu_runtime) {
+    gpu_runtime = test_gpu_runtime(getenv("ULNA_TEST_GPU"));
+    ulna_backend_info gpu;
+    assert_true(ulna_runtime_backend(gpu_runtime, 2, &gpu));
+    if (!gpu.available) fail_msg("%s is %s", gpu.name, gpu.description);
+    assert_int_equal(atexit(destroy_gpu_runtime), 0);
+  }
+  ulna_options options = {net->runtime ? net->runtime : gpu_runtime,
+                          net->runtime ? net->backends : "GpuAcc,CpuRef"};
+  return status_prefix(check_options(net, reference, options, tolerance), "%s", options.backends);
+}
+
 static ulna_status check_isa(test_net *net, const trial *reference, isa level, double tolerance) {
   setenv("ULNA_MAX_ISA", isa_name(level), 1);
   for (int threads = 1; threads <= 3; threads += 2) {
-    ulna_options options = {.backends = net->backends,
-                            .threads = threads,
-                            .keep_layers = net->keep_layers,
-                            .float16 = net->float16};
-    trial t;
-    ulna_status status = trial_start(&t, net, &options);
-    if (!status) status = trial_compare(&t, reference, net, tolerance);
-    trial_end(&t);
+    ulna_status status =
+        check_options(net, reference, (ulna_options){NULL, net->backends, threads}, tolerance);
     TRY(status_prefix(status, "%s on %s with %d threads", net->backends, isa_name(level), threads));
   }
   return NULL;
@@ -338,7 +373,9 @@ void net_check(test_net *net, double tolerance) {
   ulna_status status = trial_start(&reference, net, &options);
   if (!status) status = ulna_context_run(reference.context);
   status = status_prefix(status, "CpuRef");
-  for (isa level = ISA_PORTABLE; !status && level <= best; level++)
+  bool on_gpu = net->runtime || getenv("ULNA_TEST_GPU");
+  if (!status && on_gpu) status = check_gpu(net, &reference, tolerance);
+  for (isa level = ISA_PORTABLE; !status && !on_gpu && level <= best; level++)
     if (isa_available(level)) status = check_isa(net, &reference, level, tolerance);
   setenv("ULNA_MAX_ISA", isa_name(best), 1);
   trial_end(&reference);

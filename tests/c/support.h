@@ -38,15 +38,20 @@ void check_error(ulna_status status, ulna_code code, const char *words, const ch
 void *guarded_allocate(size_t size);
 void guarded_release(void *memory, size_t size);
 
+/* A runtime that finds GpuAcc, with these settings, which have spaces between them. It keeps no
+ * cache unless they name one. */
+ulna_runtime *test_gpu_runtime(const char *settings);
+
 /* ---- A network under test ---- */
 
 typedef struct test_net {
   ulna_network *network;
   /* A test may change these before net_check. */
-  const char *backends; /* under test: "CpuAcc" */
-  bool keep_layers;     /* for the backends under test; the reference always keeps them */
-  bool float16;         /* the option, for the backends under test */
-  int steps;            /* how far apart integers that come from float arithmetic may be: 0 */
+  const char *backends;  /* under test: "CpuAcc" */
+  ulna_runtime *runtime; /* for them, in place of one for each instruction set */
+  bool keep_layers;      /* for the backends under test; the reference always keeps them */
+  bool float16;          /* the option, for the backends under test */
+  int steps;             /* how far apart integers that come from float arithmetic may be: 0 */
 
   uint64_t seed, random;
   region memory; /* lasts as long as the network */
@@ -111,5 +116,7 @@ void net_output(test_net *net, ulna_id id);
 /* Asserts that the backends under test, on every instruction set here and with 1 and 3 threads,
  * give what CpuRef gives, and then destroys the network. Integers have the same bits. Floats have
  * NaN and infinities in the same places, and differ by at most tolerance * max(1, |expected|).
- * A failure prints the seed and the network. */
+ * A failure prints the seed and the network.
+ *
+ * With ULNA_TEST_GPU set, to a list of settings that may be empty, it checks GpuAcc instead. */
 void net_check(test_net *net, double tolerance);

@@ -1,0 +1,48 @@
+/* Cache files: a checksum, and then the contents. */
+#include "backends/gpu_acc/cache.h"
+
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "base/checksum.h"
+#include "base/replace.h"
+
+bool gpu_cache_read(const char *path, mapped_file *file, const void **bytes, size_t *size) {
+  ulna_status missing = file_map(path, file);
+  ulna_status_free(missing);
+  if (missing) return false;
+  uint64_t stored;
+  if (file->size > sizeof stored) {
+    memcpy(&stored, file->bytes, sizeof stored);
+    *bytes = file->bytes + sizeof stored;
+    *size = file->size - sizeof stored;
+    if (checksum(*bytes, *size, 0) == stored) return true;
+  }
+  file_unmap(file);
+  return false;
+}
+
+typedef struct contents {
+  const void *bytes;
+  size_t size;
+} contents;
+
+static ulna_status write_contents(void *source, ulna_writer *write, void *user) {
+  const contents *c = source;
+  uint64_t sum = checksum(c->bytes, c->size, 0);
+  TRY(write(user, &sum, sizeof sum));
+  return write(user, c->bytes, c->size);
+}
+
+void gpu_cache_write(const gpu_device *d, const char *path, const void *bytes, size_t size) {
+  char folder[PATH_MAX];
+  for (const char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
+    (void)snprintf(folder, sizeof folder, "%.*s", (int)(slash - path), path);
+    (void)mkdir(folder, S_IRWXU);
+  }
+  ulna_status status = file_replace(path, write_contents, &(contents){bytes, size});
+  if (status) gpu_log(d, ULNA_LOG_INFO, "%s", ulna_status_message(status));
+  ulna_status_free(status);
+}

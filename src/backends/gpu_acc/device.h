@@ -1,0 +1,60 @@
+/* The OpenCL device that GpuAcc runs on, and what all its models share. */
+#pragma once
+
+#include <CL/cl.h>
+#include <pthread.h>
+
+#include "base/memory.h"
+#include "base/status.h"
+#include "ulna/backend.h"
+
+/* How products multiply bytes and halves. Each may fall back on those before it. */
+typedef enum gpu_instructions { USE_PORTABLE, USE_DOT, USE_TENSOR } gpu_instructions;
+
+typedef struct gpu_settings {
+  int device, specialize; /* -1 to choose */
+  int tuning, instructions;
+  const char *cache, *tuning_file; /* NULL for none */
+} gpu_settings;
+
+typedef struct gpu_device {
+  const ulna_backend_host *host;
+  region region; /* holds the device */
+  gpu_settings settings;
+  const char *description, *identity; /* the second changes with the driver */
+  cl_device_id id;
+  size_t group; /* the work-items in a group: a power of two */
+  size_t local_size, largest_buffer, units;
+  bool is_gpu, divides_exactly, takes_ptx, has_dot_extension;
+  pthread_mutex_t notice_lock;
+  char notice[256]; /* what the driver last reported */
+
+  /* Held while compiling, planning and running. It guards the rest. */
+  pthread_mutex_t lock;
+  cl_context context;
+  cl_command_queue queue, timed_queue;
+  /* One for all plans, since nothing stays in it between runs. It goes with the last of them. */
+  cl_mem arena;
+  size_t arena_size, plans;
+  uint64_t arena_epoch;
+  LIST(struct gpu_program *) programs;
+  struct gpu_tunings *tunings;
+  const char *multiply_options[2]; /* for bytes and for halves, once probed */
+} gpu_device;
+
+ULNA_MUST_CHECK ulna_status gpu_settings_parse(const char *const *given, region *r,
+                                               gpu_settings *settings);
+
+ULNA_MUST_CHECK ulna_status gpu_device_open(const ulna_backend_host *host, gpu_device **opened);
+void gpu_device_close(gpu_device *d);
+
+/* The error for an OpenCL result, with what the driver has said; NULL for success. */
+ULNA_MUST_CHECK ulna_status gpu_check(gpu_device *d, cl_int result, const char *doing);
+void gpu_log(const gpu_device *d, ulna_log_level level, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+
+/* `contents` may be NULL. */
+ULNA_MUST_CHECK ulna_status gpu_buffer_create(gpu_device *d, size_t size, void *contents,
+                                              cl_mem *created);
+ULNA_MUST_CHECK ulna_status gpu_arena_reserve(gpu_device *d, size_t size);
+void gpu_arena_release(gpu_device *d);

@@ -1,0 +1,344 @@
+/* The kernels' arguments. Both the host and the device compile this file, so every field is a
+ * 32-bit word, and no struct is larger than the 1024 bytes of arguments that every device takes. */
+#ifndef ULNA_GPU_ARGS_H
+#define ULNA_GPU_ARGS_H
+
+/* ---- Memory ---- */
+
+typedef enum gpu_storage {
+  GPU_F32,
+  GPU_F16,
+  GPU_BF16,
+  GPU_I8,
+  GPU_U8,
+  GPU_I16,
+  GPU_U16,
+  GPU_I32,
+  GPU_U32,
+  GPU_I64, /* or any other 8 bytes */
+} gpu_storage;
+
+/* The three buffers that a kernel sees. The arena starts with a word that reports bad data. */
+typedef enum gpu_space { GPU_ARENA, GPU_CONSTANTS, GPU_TABLES } gpu_space;
+
+/* A place's form is a storage and these. */
+enum {
+  GPU_STORAGE_MASK = 15,
+  GPU_SPACE_SHIFT = 4,
+  GPU_QUADS = 64, /* four elements that are read at once lie side by side, and aligned */
+};
+
+typedef struct gpu_place {
+  unsigned form, offset; /* in bytes */
+} gpu_place;
+
+/* Divides numbers below 2^31 with a multiplication. */
+typedef struct gpu_divisor {
+  unsigned value, magic;
+} gpu_divisor;
+
+enum { GPU_WALK_RANK = 4 };
+
+/* Turns a row-major index into an element's position. The innermost axis is first, and the last
+ * needs no count. */
+typedef struct gpu_walk {
+  unsigned rank;
+  gpu_divisor counts[GPU_WALK_RANK - 1];
+  int strides[GPU_WALK_RANK];
+} gpu_walk;
+
+typedef struct gpu_operand {
+  gpu_place place;
+  gpu_walk walk;
+} gpu_operand;
+
+/* A work-item makes a quad: up to four neighbours in a row of `length` elements. */
+typedef struct gpu_quads {
+  gpu_divisor in_row;
+  unsigned length, count;
+} gpu_quads;
+
+/* ---- Chains: the elementwise work that ends a kernel ---- */
+
+/* Values are floats or integers; a, b and c are earlier values, and k the instruction's constants.
+ */
+typedef enum gpu_op {
+  OP_LOAD,     /* operand a */
+  OP_STORE,    /* a into operand b */
+  OP_CONSTANT, /* the bits k0, below k1 */
+  OP_LOOK_UP,  /* entry a & k2 of the table at the place k0, k1 */
+  OP_STEPS,    /* (float)(a - k0) * k1 */
+  OP_ROUND,    /* a * k0 to nearest even, clamped to [k2, k3], plus k1. NaN counts as 0 */
+  OP_QUANTIZE, /* the same for a / k0 */
+  OP_SELECT,   /* c ? a : b */
+  OP_CLAMP,    /* to [k0, k1] */
+  OP_LINEAR,   /* a * k0 + k1 */
+  /* These eight also reduce. */
+  OP_ADD,
+  OP_MUL,
+  OP_MIN,
+  OP_MAX,
+  OP_ADD_INT,
+  OP_MUL_INT,
+  OP_MIN_INT,
+  OP_MAX_INT,
+  OP_SUB,
+  OP_DIV,
+  OP_PRELU,
+  OP_COMPARE, /* k0 has a bit for each of less, equal, greater and unordered */
+  OP_ABS,
+  OP_SQRT,
+  OP_RSQRT,
+  OP_EXP,
+  OP_SIGMOID,
+  OP_TANH,
+  OP_ELU, /* k0 is alpha */
+  OP_HARD_SWISH,
+  OP_GELU,
+  OP_GELU_TANH,
+  /* The rest are only in kernels that are built WIDE, whose integers have 64 bits. */
+  OP_FIRST_WIDE,
+  OP_SIGN = OP_FIRST_WIDE,
+  OP_CBRT,
+  OP_LOG,
+  OP_ERF,
+  OP_SIN,
+  OP_COS,
+  OP_TAN,
+  OP_ASIN,
+  OP_ACOS,
+  OP_ATAN,
+  OP_SINH,
+  OP_COSH,
+  OP_ASINH,
+  OP_ACOSH,
+  OP_ATANH,
+  OP_FLOOR,
+  OP_CEIL,
+  OP_RINT,
+  OP_SOFTPLUS,
+  OP_POW,
+  OP_ATAN2,
+  OP_DIVIDE_WHOLE, /* k0 has the flags below */
+  OP_TRUNCATE,     /* a float towards zero, saturating; NaN gives 0 */
+  OP_WRAP,         /* to k0 bits, with a sign if k1 */
+  OP_SUB_INT,
+  OP_DIVIDE_INT, /* likewise; a divisor of 0 reports k1 */
+  OP_COMPARE_INT,
+  OP_COMPARE_DOUBLE,
+  OP_AND,
+  OP_OR,
+  OP_XOR,
+} gpu_op;
+
+enum { GPU_LESS = 1, GPU_EQUAL = 2, GPU_GREATER = 4, GPU_UNORDERED = 8 };
+enum { GPU_DIVIDE_DOWN = 1, GPU_DIVIDE_REST = 2 };
+
+enum { GPU_CHAIN_LENGTH = 14, GPU_CHAIN_OPERANDS = 4 };
+
+typedef struct gpu_instruction {
+  unsigned form; /* the bytes op, a, b and c, from the lowest */
+  unsigned k[4];
+} gpu_instruction;
+
+/* Value 0 is the kernel's own result, and instruction i makes value i + 1. */
+typedef struct gpu_chain {
+  unsigned length;
+  gpu_instruction code[GPU_CHAIN_LENGTH];
+  gpu_operand operands[GPU_CHAIN_OPERANDS];
+} gpu_chain;
+
+typedef struct gpu_map_args {
+  gpu_quads quads;
+  gpu_chain chain;
+} gpu_map_args;
+
+/* ---- Windows ---- */
+
+typedef struct gpu_window_axis {
+  gpu_divisor output, size, stride;
+  int input, dilation, before;
+  int step; /* between input cells, in elements */
+} gpu_window_axis;
+
+typedef struct gpu_window {
+  unsigned rank, transposed;
+  gpu_window_axis axes[3]; /* the innermost first */
+} gpu_window;
+
+/* The rows of a product's table of terms, which has a column for each output channel. */
+enum { GPU_TERM_BIAS, GPU_TERM_FACTOR, GPU_TERM_ZERO_POINT, GPU_TERM_ROWS };
+
+typedef enum gpu_filter_op { FILTER_WEIGH, FILTER_AVERAGE, FILTER_L2, FILTER_MAX } gpu_filter_op;
+typedef enum gpu_sums { SUMS_FLOAT, SUMS_SCALED, SUMS_PLAIN, SUMS_OF_ROUNDED } gpu_sums;
+
+/* A depthwise convolution or a pool. The terms of an average are a factor for each output pixel. */
+typedef struct gpu_filter {
+  gpu_window window;
+  unsigned op, sums, taps, channels;
+  int zero_point, least;
+  unsigned weights, weights_space, terms;
+} gpu_filter;
+
+typedef struct gpu_filter_args {
+  gpu_quads quads;
+  gpu_operand input; /* walks the pictures */
+  gpu_divisor multiplier;
+  int channel_step;
+  gpu_filter filter;
+  gpu_chain chain;
+} gpu_filter_args;
+
+/* ---- Products ---- */
+
+/* How a work-group's items, or warps, divide a tile; each count is a power of two. The partial sums
+ * meet in local memory, with rows `pitch` apart and each split's `plane` after the last. */
+typedef struct gpu_tiling {
+  unsigned column_bits, split_bits, row_lanes, pitch, plane;
+  gpu_divisor column_tiles, row_tiles;
+} gpu_tiling;
+
+/* Where a filter reads a product's output, a tile's rows are a patch of the picture. */
+typedef struct gpu_patch_axis {
+  gpu_divisor patches;
+  unsigned cells, outputs;
+} gpu_patch_axis;
+
+typedef struct gpu_product_args {
+  gpu_operand input; /* walks the rows or, with a window, the pictures */
+  gpu_window window;
+  gpu_divisor channels; /* under one tap */
+  int channel_step, zero_point;
+  unsigned rows, columns, depth, flip;
+  unsigned row_step, matrix_step, term_step, term_count; /* in the output and among the terms */
+  unsigned weights, weights_space, column_sums, terms, sums;
+  unsigned matrices;                 /* a table of each one's input position and weight matrix */
+  unsigned encodings, encoding_step; /* of rounded rows: a scale and a zero point each */
+  gpu_tiling tiling;
+  gpu_patch_axis patch[2];
+  unsigned chain_split; /* the instructions that come before the filter */
+  gpu_filter filter;
+  gpu_chain chain;
+} gpu_product_args;
+
+/* ---- Lines: what reductions and normalisations work along ---- */
+
+/* There are [outer, inner] lines. A quad lies `across` four of them, or else along one, and
+ * `splits` work-items share a line. */
+typedef struct gpu_lines {
+  gpu_operand starts;
+  gpu_walk along;
+  gpu_quads quads;
+  unsigned length, across, split_bits;
+  int zero_point; /* with `scale`, the real values of an input of integers */
+  float scale;
+} gpu_lines;
+
+typedef enum gpu_ranking { RANK_NONE, RANK_FLOATS, RANK_INTEGERS } gpu_ranking;
+
+/* Each slice of `chunk` elements gives a result of its own. With a ranking, an element counts as
+ * its order, xor `order_flip`, above its index, xor `index_flip`. */
+typedef struct gpu_reduce_args {
+  gpu_lines lines;
+  gpu_divisor groups; /* for each slice */
+  unsigned chunk, results, op, identity[2];
+  unsigned ranking, order_flip, index_flip;
+  gpu_chain chain;
+} gpu_reduce_args;
+
+typedef struct gpu_softmax_args {
+  gpu_lines lines;
+  unsigned log;
+  float beta, rate, unit, least_exponent, series[6];
+  unsigned point, half_bits;
+  gpu_chain chain;
+} gpu_softmax_args;
+
+typedef struct gpu_normalize_args {
+  gpu_lines lines;
+  unsigned centres, l2;
+  float epsilon;
+  gpu_chain chain;
+} gpu_normalize_args;
+
+/* Quantises each line to signed bytes, over its own range. */
+typedef struct gpu_round_args {
+  gpu_lines lines;
+  unsigned symmetric, encodings;
+  gpu_chain chain;
+} gpu_round_args;
+
+/* Each line is a column of weights. A matrix is packed as [padded / run, columns, run]. */
+typedef struct gpu_pack_args {
+  gpu_lines lines;
+  gpu_place packed;
+  gpu_divisor columns;
+  unsigned padded, run_bits, column_sums;
+  gpu_operand zero_points; /* to subtract, for each line */
+} gpu_pack_args;
+
+/* ---- The rest ---- */
+
+typedef struct gpu_matrices {
+  gpu_operand starts;
+  int row_step, column_step;
+} gpu_matrices;
+
+enum { GPU_QUERIES = 4, GPU_ATTENTION_COLUMNS = 64 }; /* of a work-group */
+
+typedef struct gpu_attention_args {
+  gpu_matrices query, key, value, mask, output;
+  unsigned queries, keys, depth, width, has_mask;
+  float scale;
+  gpu_divisor column_tiles, query_tiles;
+} gpu_attention_args;
+
+/* A pass's table has a row for each output cell: the first input cell, and then `taps` weights. */
+typedef struct gpu_resize_pass {
+  gpu_divisor inner, output;
+  unsigned taps, table;
+  int step;
+} gpu_resize_pass;
+
+typedef struct gpu_resize_args {
+  gpu_quads quads;
+  gpu_operand input;
+  int zero_point;
+  gpu_resize_pass passes[2];
+  gpu_chain chain;
+} gpu_resize_args;
+
+enum { GPU_COPY_RANK = 18 };
+
+/* It moves units of a power of two of bytes, up to 16, and its strides count those. */
+typedef struct gpu_copy {
+  gpu_place from, to;
+  unsigned unit, count, rank;
+  struct {
+    gpu_divisor count;
+    int from, to;
+  } axes[GPU_COPY_RANK];
+} gpu_copy;
+
+typedef struct gpu_copy_args {
+  unsigned copies;    /* a table */
+  gpu_divisor groups; /* for each */
+} gpu_copy_args;
+
+/* As `lookup` has it, with `inner` in units. */
+typedef struct gpu_gather_args {
+  gpu_place table, indices, output;
+  gpu_divisor inner, count, outer;
+  unsigned unit, total, rows, depth, lengths[8], counts_back, report;
+} gpu_gather_args;
+
+/* All of these places hold floats, and lie in the arena but for the three inputs. */
+typedef struct gpu_detection_args {
+  gpu_place boxes, scores, anchors;
+  unsigned outputs[4], decoded, entries;
+  unsigned anchor_count, box_length, columns, classes;
+  unsigned per_class, classes_per_box, max_detections, max_per_class;
+  float min_score, max_overlap, scales[4];
+} gpu_detection_args;
+
+#endif

@@ -1,0 +1,21 @@
+/* Gather and GatherNd. An index that is out of range is reported, and reads nothing. */
+KERNEL(gpu_gather_args a) {
+  BEGIN();
+  if (get_global_id(0) >= a.total) return;
+  uint outer = get_global_id(0), unit = take_digit(&outer, a.inner),
+       pick = take_digit(&outer, a.count);
+  uint tuple = quotient(outer, a.outer) * a.count.value + pick, row = 0;
+  bool fits = true;
+  UNROLL for (uint i = 0; i < 8; i++) {
+    if (i >= a.depth) continue;
+    long index =
+        load_one(address(m, a.indices), a.indices.form & GPU_STORAGE_MASK, tuple * a.depth + i);
+    index += index < 0 && a.counts_back ? a.lengths[i] : 0;
+    fits &= index >= 0 && index < a.lengths[i];
+    row = row * a.lengths[i] + (uint)index;
+  }
+  if (!fits) report_fault(m, a.report);
+  else
+    move_unit(a.unit, address(m, a.output), get_global_id(0), address(m, a.table),
+              (outer * a.rows + row) * a.inner.value + unit);
+}

@@ -1,0 +1,75 @@
+/* Lines of a tensor, each shared by some of a work-group's items. Neighbouring items read
+ * neighbouring elements, so they take different lines where quads lie across those. */
+
+typedef struct line {
+  quad quad; /* of lines, whose count is 1 unless it lies across them */
+  int4 start;
+  uint first, step; /* of the elements that this item takes */
+  uint partner;     /* how far apart the items of one line are */
+  bool exists;
+} line;
+
+INLINE line line_of(const gpu_lines *l, uint group) {
+  uint splits = 1 << l->split_bits, lines = GROUP >> l->split_bits, item = get_local_id(0);
+  uint split = l->across ? item / lines : item % splits, width = l->across ? 1 : 4;
+  uint number = group * lines + (l->across ? item % lines : item / splits);
+  line n = {quad_at(&l->quads, min(number, l->quads.count - 1))};
+  n.start = positions(&l->starts.walk, n.quad.index, n.quad.count);
+  n.first = split * width;
+  n.step = splits * width;
+  n.partner = l->across ? lines : 1;
+  n.exists = number < l->quads.count;
+  return n;
+}
+
+#define FOR_ELEMENTS(i, n, end) for (uint i = (n).first; i < (end); i += (n).step)
+
+/* Which element of its line each lane holds. */
+INLINE uint4 line_elements(const gpu_lines *l, uint i) {
+  return i + as_uint4(l->across ? (int4)0 : LANES);
+}
+
+INLINE word4 line_load(memory m, const gpu_lines *l, const line *n, uint i) {
+  int4 along = l->across ? position(&l->along, i) : positions(&l->along, i, min(l->length - i, 4U));
+  return load(m, l->starts.place, n->start + along);
+}
+
+INLINE float4 line_reals(memory m, const gpu_lines *l, const line *n, uint i) {
+  word4 x = line_load(m, l, n, i);
+  return holds_floats(l->starts.place) ? real(x)
+                                       : convert_float4(x - (word)l->zero_point) * l->scale;
+}
+
+/* Combines the lanes of `x` that lie within the line into `total`. */
+INLINE word4 line_add(const gpu_lines *l, uint op, word4 total, word4 x, uint i) {
+  return convert_word4(line_elements(l, i) < l->length) ? combine(op, total, x) : total;
+}
+
+/* Gives every item of a line the combination of all their totals. The whole group calls it. */
+INLINE word4 line_total(const gpu_lines *l, const line *n, uint op, word4 x, local word4 *shared) {
+  if (!l->across) x = combine(op, x, x.yxwz);
+  if (!l->across) x = combine(op, x, x.zwxy).xxxx;
+  uint item = get_local_id(0), split = l->across ? n->first : n->first / 4;
+  barrier(CLK_LOCAL_MEM_FENCE);
+  shared[item] = x;
+  /* Eight at a time, since a barrier costs more than the loads. */
+  for (uint left = 1 << l->split_bits; left > 1;) {
+    uint ways = min(left, 8U);
+    left /= ways;
+    barrier(CLK_LOCAL_MEM_FENCE);
+    if (split < left) {
+      for (uint i = 1; i < ways; i++) x = combine(op, x, shared[item + i * left * n->partner]);
+      shared[item] = x;
+    }
+  }
+  barrier(CLK_LOCAL_MEM_FENCE);
+  return shared[item - split * n->partner];
+}
+
+/* The quad of the output, which has the input's shape, for element `i`. */
+INLINE quad line_output(const gpu_lines *l, const line *n, uint i) {
+  quad q = n->quad;
+  q.index = (q.row * l->length + i) * l->quads.length + q.column;
+  if (!l->across) q.count = min(l->length - i, 4U);
+  return q;
+}

@@ -1,0 +1,34 @@
+/* Lays out weights for a product or a filter, and sums each column of integers. */
+
+INLINE int packed_position(const gpu_pack_args *a, uint column, uint element) {
+  uint matrix = column, in_matrix = take_digit(&matrix, a->columns);
+  uint runs = (matrix * a->padded + element) >> a->run_bits;
+  return ((runs * a->columns.value + in_matrix) << a->run_bits) + element % (1 << a->run_bits);
+}
+
+KERNEL(gpu_pack_args a) {
+  BEGIN();
+  local int4 shared[GROUP];
+  const gpu_lines *l = &a.lines;
+  line n = line_of(l, get_group_id(0));
+  uint4 columns = n.quad.index + as_uint4(quad_lanes(n.quad.count));
+  int4 zero_points = 0, sum = 0;
+  if (!holds_floats(a.packed))
+    zero_points =
+        load(m, a.zero_points.place, positions(&a.zero_points.walk, n.quad.index, n.quad.count));
+  FOR_ELEMENTS(i, n, n.exists ? a.padded : 0) {
+    uint4 elements = line_elements(l, i);
+    int4 x = i < l->length ? line_load(m, l, &n, i) - zero_points : 0;
+    x = elements < l->length ? x : 0;
+    sum += x;
+    int4 at = (int4)(packed_position(&a, columns.x, elements.x),
+                     packed_position(&a, columns.y, elements.y),
+                     packed_position(&a, columns.z, elements.z),
+                     packed_position(&a, columns.w, elements.w));
+    store(m, a.packed, at, l->across ? n.quad.count : min(a.padded - i, 4U), x);
+  }
+  sum = line_total(l, &n, OP_ADD_INT, sum, shared);
+  gpu_place sums = {(a.packed.form & ~GPU_STORAGE_MASK) | GPU_I32, a.column_sums};
+  if ((a.packed.form & GPU_STORAGE_MASK) == GPU_I8 && n.exists && n.first == 0)
+    store(m, sums, as_int4(columns), n.quad.count, sum);
+}

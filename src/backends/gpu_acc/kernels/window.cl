@@ -1,0 +1,126 @@
+/* Sliding windows, and the filters that work on each channel alone. */
+
+typedef struct cell {
+  int at[3];
+} cell;
+
+/* Takes an output pixel's coordinates from `*pixel`, which leaves its picture. */
+INLINE cell output_cell(const gpu_window *w, uint rank, uint *pixel) {
+  cell c = {{0, 0, 0}};
+  UNROLL for (uint i = 0; i < 3; i++) {
+    if (i < rank) c.at[i] = take_digit(pixel, w->axes[i].output);
+  }
+  return c;
+}
+
+/* Where an output cell's window starts. A transposed one runs backwards over a spread input. */
+INLINE cell window_origin(const gpu_window *w, cell c) {
+  UNROLL for (uint i = 0; i < 3; i++) {
+    const gpu_window_axis *x = &w->axes[i];
+    c.at[i] = w->transposed ? c.at[i] + x->before : c.at[i] * (int)x->stride.value - x->before;
+  }
+  return c;
+}
+
+INLINE cell tap_shift(const gpu_window *w, uint rank, uint tap) {
+  cell c = {{0, 0, 0}};
+  UNROLL for (uint i = 0; i < 3; i++) {
+    if (i < rank)
+      c.at[i] = (i + 1 < rank ? take_digit(&tap, w->axes[i].size) : tap) * w->axes[i].dilation;
+  }
+  return c;
+}
+
+/* Adds a tap's position to `*at`, and tells whether it meets the input. The origin and the shift
+ * are multiplied apart, since only one of them changes in a loop. */
+INLINE bool tap_position(const gpu_window *w, uint rank, cell origin, cell shift, uint *at) {
+  bool meets = true;
+  uint from_origin = 0, from_shift = 0;
+  UNROLL for (uint i = 0; i < 3; i++) {
+    const gpu_window_axis *x = &w->axes[i];
+    if (i >= rank) continue;
+    uint input = origin.at[i] + shift.at[i];
+    if (w->transposed) {
+      input = origin.at[i] - shift.at[i];
+      meets &= (int)input >= 0;
+      meets &= take_digit(&input, x->stride) == 0;
+      from_shift += input * x->step;
+    } else {
+      from_origin += (uint)origin.at[i] * x->step;
+      from_shift += (uint)shift.at[i] * x->step;
+    }
+    meets &= input < (uint)x->input;
+  }
+  *at = *at + from_origin + from_shift;
+  return meets;
+}
+
+/* A row of a table of terms, for a quad of channels. */
+INLINE int4 terms_of(memory m, uint table, uint channels, uint row, uint channel, bool aligned) {
+  global const int *terms = TABLE(int, table) + row * ((channels + 7) & ~3U) + channel;
+  return aligned ? *AS(const int4, terms) : vload4(0, terms);
+}
+
+/* What the chain gets for exact sums. */
+INLINE int4 finish_sums(uint sums, long4 total, int4 bias, int4 factors) {
+  total += convert_long4(bias);
+  if (sums == SUMS_PLAIN) return convert_int4(total);
+  return as_int4(convert_float4(total) * as_float4(factors));
+}
+
+/* A filter's input: in local memory where it follows a product, and else at a place. */
+typedef struct filter_input {
+  local const int *tile;
+  gpu_place place;
+  int4 start;
+} filter_input;
+
+INLINE int4 filter_load(memory m, filter_input in, uint at) {
+#ifdef PATCHES
+  return *(local const int4 *)(in.tile + (int)(in.start.x + at));
+#else
+  return load(m, in.place, in.start + (int)at);
+#endif
+}
+
+INLINE int4 filter_tap(const gpu_filter *f, int4 sum, int4 x, int4 weights) {
+  if (f->sums != SUMS_FLOAT) {
+    x -= f->zero_point;
+    return f->op == FILTER_MAX ? max(sum, x) : sum + (f->op == FILTER_WEIGH ? x * weights : x);
+  }
+  if (f->op == FILTER_MAX || f->op == FILTER_AVERAGE)
+    return combine(f->op == FILTER_MAX ? OP_MAX : OP_ADD, sum, x);
+  return bits(fma(real(x), real(f->op == FILTER_L2 ? x : weights), real(sum)));
+}
+
+INLINE int4 filter_at(memory m, const gpu_filter *f, filter_input in, cell output, quad q) {
+  const gpu_window *w = &f->window;
+  bool weighs = f->op == FILTER_WEIGH, floats = f->sums == SUMS_FLOAT;
+  gpu_place weights = place_in(f->weights_space, f->weights,
+                               (floats ? GPU_F32 : GPU_I16) | (in.place.form & GPU_QUADS));
+  int4 channels = (int)q.column + quad_lanes(q.count), bias = 0, factors = 0;
+  if (weighs) bias = terms_of(m, f->terms, f->channels, GPU_TERM_BIAS, q.column, true);
+  if (weighs && !floats)
+    factors = terms_of(m, f->terms, f->channels, GPU_TERM_FACTOR, q.column, true);
+  if (f->op == FILTER_AVERAGE || f->op == FILTER_L2) {
+    uint pixel = (output.at[2] * w->axes[1].output.value + output.at[1]) * w->axes[0].output.value;
+    factors = TABLE(int, f->terms)[pixel + output.at[0]];
+  }
+  cell origin = window_origin(w, output);
+  int4 neutral = f->op == FILTER_MAX ? f->least : 0, sum = neutral;
+  /* The loads do not depend on a branch, so that an unrolled loop can issue them together. */
+#pragma unroll TAPS_AT_ONCE
+  for (uint tap = 0; tap < f->taps; tap++) {
+    uint at = 0;
+    bool meets = tap_position(w, w->rank, origin, tap_shift(w, w->rank, tap), &at);
+    int4 x = 0, weight = weighs ? load(m, weights, channels + (int)(tap * f->channels)) : 0;
+    if (meets) x = filter_load(m, in, at);
+    int4 next = filter_tap(f, sum, x, weight);
+    sum = meets ? next : sum;
+  }
+  if (weighs && !floats) return finish_sums(f->sums, convert_long4(sum), bias, factors);
+  float4 y = floats ? real(sum) : convert_float4(sum);
+  if (weighs) return bits(y + real(bias));
+  if (f->op != FILTER_MAX) y *= real(factors);
+  return bits(f->op == FILTER_L2 ? sqrt(y) : y);
+}

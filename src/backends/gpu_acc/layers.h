@@ -1,0 +1,40 @@
+/* The families of layers that GpuAcc runs. */
+#pragma once
+
+#include "backends/gpu_acc/planner.h"
+
+typedef struct gpu_layer {
+  /* The reason, or NULL if it runs the layer. Its operands' types all have a storage. */
+  const char *(*declines)(const gpu_device *d, const layer_call *call);
+  /* Gives the outputs their views. It may take the layers that follow too, from `p->next`. */
+  ulna_status (*plan)(gpu_planner *p, const layer_call *call);
+} gpu_layer;
+
+extern const gpu_layer gpu_attention, gpu_detection, gpu_elementwise, gpu_gather, gpu_moves,
+    gpu_normalize, gpu_pool, gpu_product, gpu_reduce, gpu_reshape, gpu_resize, gpu_softmax;
+
+/* NULL for a layer that has no kernel. */
+const gpu_layer *gpu_layer_of(const layer *l);
+/* True for the weights of a product, which may be of a type that has no storage. */
+bool gpu_is_weights(const layer *l, int input);
+
+/* Floats that kernels compute with. */
+static inline bool gpu_is_float(const tensor *t) {
+  return type_is_float(t->type) && t->type != ULNA_FLOAT64;
+}
+/* Quantised with one scale, in 8 or 16 bits. */
+static inline bool gpu_is_steps(const tensor *t) {
+  return t->quantization.count == 1 && (type_size(t->type) == 1 || type_size(t->type) == 2);
+}
+
+/* Why a real value cannot be stored in this tensor, or NULL. */
+const char *gpu_declines_storing(const gpu_device *d, const tensor *t);
+
+/* ---- Tensors' views ---- */
+
+/* As it lies. In float16 mode, a float32 tensor may be stored as halves. */
+gpu_view gpu_view_of(gpu_planner *p, ulna_id id);
+/* The view itself if it is dense and has this storage, and else a copy that is. */
+gpu_view gpu_dense(gpu_planner *p, const gpu_view *v, gpu_storage storage);
+/* A tensor's view, made dense for good. */
+gpu_view gpu_dense_tensor(gpu_planner *p, ulna_id id);

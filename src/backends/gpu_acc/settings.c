@@ -1,0 +1,50 @@
+/* GpuAcc's settings. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "backends/gpu_acc/device.h"
+
+static ulna_status parse_number(const char *value, int most, int *number) {
+  char *end;
+  long parsed = strtol(value, &end, 10);
+  if (end == value || *end || parsed < 0 || parsed > most)
+    return bad_argument("it takes a number from 0 to %d", most);
+  *number = (int)parsed;
+  return NULL;
+}
+
+static ulna_status parse_instructions(const char *value, int *instructions) {
+  static const char *const names[] = {"portable", "dot", "tensor"};
+  for (*instructions = 0; *instructions <= USE_TENSOR; ++*instructions)
+    if (strcmp(value, names[*instructions]) == 0) return NULL;
+  return bad_argument("it takes portable, dot or tensor");
+}
+
+static ulna_status parse_setting(const char *setting, gpu_settings *s) {
+  const char *value = strchr(setting, '=') + 1;
+#define IS(key) (strncmp(setting, key "=", sizeof(key)) == 0)
+  if (IS("device")) return parse_number(value, UINT16_MAX, &s->device);
+  if (IS("specialize")) return parse_number(value, 2, &s->specialize);
+  if (IS("tuning")) return parse_number(value, 3, &s->tuning);
+  if (IS("instructions")) return parse_instructions(value, &s->instructions);
+  if (IS("cache")) s->cache = value;
+  else if (IS("tuning_file")) s->tuning_file = value;
+  else
+    return bad_argument("the settings are device, cache, tuning, tuning_file, specialize and "
+                        "instructions");
+  return NULL;
+}
+
+ulna_status gpu_settings_parse(const char *const *given, region *r, gpu_settings *s) {
+  const char *shared = getenv("XDG_CACHE_HOME"), *home = getenv("HOME");
+  *s = (gpu_settings){-1, -1, 0, USE_TENSOR, ""};
+  if (shared && shared[0] == '/') s->cache = region_format(r, "%s/ulna", shared);
+  else if (home && home[0] == '/') s->cache = region_format(r, "%s/.cache/ulna", home);
+  if (!s->cache) return out_of_memory();
+  for (; *given; given++) TRY(status_prefix(parse_setting(*given, s), "setting '%s'", *given));
+  if (!s->tuning_file && *s->cache && !(s->tuning_file = region_format(r, "%s/tuning", s->cache)))
+    return out_of_memory();
+  if (!*s->cache) s->cache = NULL;
+  if (s->tuning_file && !*s->tuning_file) s->tuning_file = NULL;
+  return NULL;
+}

@@ -1,0 +1,107 @@
+/* Timing a product's tiles, and remembering the fastest. */
+#include <math.h>
+#include <string.h>
+
+#include "backends/gpu_acc/cache.h"
+#include "backends/gpu_acc/plan.h"
+#include "backends/gpu_acc/tiles.h"
+#include "base/checksum.h"
+
+enum { TIMED_RUNS = 5, MOST_RESULTS = 1 << 16 };
+
+/* As it is stored. The key covers the device, the driver and the problem. */
+typedef struct tuned {
+  uint64_t key;
+  uint8_t shape, column_bits, split_bits, level, unused[4];
+} tuned;
+
+struct gpu_tunings {
+  LIST(tuned) results;
+};
+
+static ulna_status load_tunings(gpu_device *d) {
+  struct gpu_tunings *all = REGION_NEW(&d->region, struct gpu_tunings, 1);
+  if (!all) return out_of_memory();
+  mapped_file file;
+  const void *bytes;
+  size_t size;
+  if (d->settings.tuning_file && gpu_cache_read(d->settings.tuning_file, &file, &bytes, &size)) {
+    all->results.count = all->results.capacity = MIN(size / sizeof(tuned), MOST_RESULTS);
+    all->results.items = region_copy(&d->region, bytes, all->results.count * sizeof(tuned));
+    file_unmap(&file);
+    if (!all->results.items) return out_of_memory();
+  }
+  d->tunings = all;
+  return NULL;
+}
+
+static ulna_status time_tile(gpu_device *d, gpu_launch trial, gpu_tile tile, int specialize,
+                             cl_mem constants, cl_mem tables, double *seconds) {
+  gpu_tile_apply(d, &trial, tile);
+  gpu_bound_kernel bound;
+  ulna_status status = gpu_bind(d, &trial, specialize, constants, tables, &bound);
+  cl_event events[TIMED_RUNS] = {0};
+  for (size_t i = 0; i < TIMED_RUNS && !status; i++)
+    status = gpu_check(d, gpu_enqueue(d->timed_queue, &bound, &events[i]), "tuning");
+  cl_int finished = clFinish(d->timed_queue);
+  *seconds = INFINITY;
+  for (size_t i = 0; i < TIMED_RUNS && events[i]; i++) {
+    *seconds = fmin(*seconds, gpu_event_seconds(events[i]));
+    clReleaseEvent(events[i]);
+  }
+  if (bound.kernel) clReleaseKernel(bound.kernel);
+  return status ? status : gpu_check(d, finished, "tuning");
+}
+
+/* Level 1 tries only what needs no other program. */
+static bool is_worth_timing(int level, const gpu_tile *tiles, size_t index) {
+  static const double slowest[] = {0, 1.5, 1.5, 4};
+  return (level > 1 || tiles[index].shape == tiles[0].shape) &&
+         tiles[index].cycles <= slowest[level] * tiles[0].cycles;
+}
+
+ulna_status gpu_tile_choose(gpu_device *d, const gpu_launch *l, int specialize, cl_mem constants,
+                            cl_mem tables, gpu_tile *chosen) {
+  gpu_tile tiles[GPU_MOST_TILES];
+  size_t count = gpu_tiles_for(d, l->problem, tiles);
+  if (!count) return unsupported("no tile of a product fits the device");
+  *chosen = tiles[0];
+  if (!d->tunings) TRY(load_tunings(d));
+  uint64_t key =
+      checksum(l->problem, sizeof *l->problem, checksum(d->identity, strlen(d->identity), 0));
+  int level = d->settings.tuning;
+  for (size_t at = d->tunings->results.count; at-- > 0;) {
+    const tuned *known = &d->tunings->results.items[at];
+    for (size_t i = 0; known->key == key && known->level >= level && i < count; i++) {
+      if (tiles[i].shape != known->shape || tiles[i].column_bits != known->column_bits ||
+          tiles[i].split_bits != known->split_bits)
+        continue;
+      *chosen = tiles[i];
+      return NULL;
+    }
+  }
+  if (!level) return NULL;
+  double best = INFINITY, seconds;
+  for (size_t i = 0; i < count; i++) {
+    if (!is_worth_timing(level, tiles, i)) continue;
+    TRY(time_tile(d, *l, tiles[i], specialize, constants, tables, &seconds));
+    const gpu_problem *q = l->problem;
+    gpu_log(d, ULNA_LOG_DEBUG,
+            "TILE %u %u %u %u %u %u %u %u %u %u %u %u %u %u %u %u %u %u %u : %d %d %d %.0f %.0f",
+            q->matrices, q->rows, q->columns, q->depth, q->element_size, q->is_tensor, q->axes,
+            q->pieces, q->row_sums, q->taps, q->pictures, q->filter[0].input, q->filter[0].output,
+            q->filter[0].stride, q->filter[0].span, q->filter[1].input, q->filter[1].output,
+            q->filter[1].stride, q->filter[1].span, tiles[i].shape, tiles[i].column_bits,
+            tiles[i].split_bits, tiles[i].cycles, seconds * 1e9);
+    if (seconds >= best) continue;
+    best = seconds;
+    *chosen = tiles[i];
+  }
+  tuned *result = LIST_PUSH(&d->region, &d->tunings->results);
+  if (!result) return out_of_memory();
+  *result = (tuned){key, chosen->shape, chosen->column_bits, chosen->split_bits, (uint8_t)level};
+  if (d->settings.tuning_file)
+    gpu_cache_write(d, d->settings.tuning_file, d->tunings->results.items,
+                    d->tunings->results.count * sizeof *result);
+  return NULL;
+}
