@@ -1,8 +1,11 @@
 /* Drawing a network in Graphviz's language. */
 #include <string.h>
 
-#include "base/escape.h"
+#include "base/utf8.h"
 #include "graph/network.h"
+
+/* Converters' names differ at the end, and Graphviz refuses a very long one. */
+enum { LONGEST_LINE = 60 };
 
 static const char *colour_of(const char *backend) {
   if (!backend) return "white";
@@ -10,13 +13,40 @@ static const char *colour_of(const char *backend) {
   return strcmp(backend, "CpuRef") == 0 ? "lightsalmon" : "lightskyblue";
 }
 
-/* Nodes are numbered from 1: the inputs, the layers, then the outputs. */
+/* Adds a line to a label, in which Graphviz reads backslashes and HTML's entities. */
+static void draw_line(FILE *stream, const char *line) {
+  if (!line || !*line) return;
+  const unsigned char *c = (const unsigned char *)line;
+  if (strlen(line) > LONGEST_LINE) {
+    (void)fputs("...", stream);
+    for (c += strlen(line) - LONGEST_LINE; !utf8_size(c);) c++;
+  }
+  for (size_t size; *c; c += MAX(size, 1)) {
+    size = utf8_size(c);
+    if (*c == '"' || *c == '\\') (void)putc('\\', stream);
+    if (*c == '&') (void)fputs("&amp;", stream);
+    else if (!size || *c < ' ' || *c == 0x7f) (void)putc(size ? ' ' : '?', stream);
+    else (void)fwrite(c, 1, size, stream);
+  }
+  (void)fputs("\\n", stream);
+}
+
+/* Nodes are numbered from 1: a network's inputs, its layers, then its outputs. */
 typedef struct drawing {
-  const network *net;
   FILE *stream;
-  size_t node;     /* the one being drawn */
+  region scratch;
+  size_t node; /* the one being drawn */
+  const network *net;
   size_t *sources; /* the node that makes each tensor. Constants have none, and are not drawn */
+  const network **waiting; /* each network that has been met, once */
+  size_t waiting_count;
+  bool *met;
 } drawing;
+
+static void meet(drawing *d, const network *net) {
+  if (!d->met[net->index]) d->waiting[d->waiting_count++] = net;
+  d->met[net->index] = true;
+}
 
 static void draw_edge(const drawing *d, ulna_id id) {
   if (id == ULNA_NONE || !d->sources[id]) return;
@@ -27,7 +57,7 @@ static void draw_edge(const drawing *d, ulna_id id) {
 
 static void draw_port(drawing *d, ulna_id id) {
   (void)fprintf(d->stream, "  %zu [shape=ellipse, fillcolor=lightgrey, label=\"", ++d->node);
-  print_escaped(d->stream, tensor_at(d->net, id)->name);
+  draw_line(d->stream, tensor_at(d->net, id)->name);
   (void)fputs("\"];\n", d->stream);
 }
 
@@ -36,35 +66,58 @@ static void draw_layer(drawing *d, size_t index) {
   (void)fprintf(d->stream, "  %zu [fillcolor=%s, label=\"%s", ++d->node, colour_of(l->backend),
                 layer_def_of(l->kind)->type.name);
   ulna_param param;
-  for (size_t i = 0; ulna_network_layer_param(d->net, index, i, &param); i++)
+  for (size_t i = 0; ulna_network_layer_param(d->net, index, i, &param); i++) {
     if (param.kind == ULNA_PARAM_CHOICE && !strcmp(param.name, "op"))
       (void)fprintf(d->stream, " %s", param.text);
-  const char *parts[][2] = {{"\\n", l->backend}, {"\", tooltip=\"", l->name}, {"\\n", l->fallback}};
-  for (size_t i = 0; i < COUNT_OF(parts); i++) {
-    (void)fputs(parts[i][0], d->stream);
-    print_escaped(d->stream, parts[i][1]);
+    if (param.kind != ULNA_PARAM_BODY || !param.body) continue;
+    (void)fprintf(d->stream, "\\n%s: graph %d", param.name, (int)param.body->index);
+    meet(d, param.body);
   }
+  (void)fputs("\\n", d->stream);
+  draw_line(d->stream, l->name);
+  draw_line(d->stream, l->backend);
+  draw_line(d->stream, l->fallback);
   (void)fputs("\"];\n", d->stream);
   for (int i = 0; i < l->input_count; i++) draw_edge(d, l->inputs[i]);
   for (int i = 0; i < l->output_count; i++)
     if (l->outputs[i] != ULNA_NONE) d->sources[l->outputs[i]] = d->node;
 }
 
-ulna_status ulna_network_draw(const ulna_network *net, FILE *stream) {
-  region scratch = {.allocator = net->module->region.allocator};
-  drawing d = {net, stream, 0, REGION_NEW(&scratch, size_t, net->tensors.count)};
-  if (!d.sources) return out_of_memory();
-  (void)fputs("digraph model {\n  node [shape=box, style=filled];\n", stream);
+static ulna_status draw_network(drawing *d, const network *net) {
+  d->net = net;
+  if (!(d->sources = REGION_NEW(&d->scratch, size_t, net->tensors.count))) return out_of_memory();
   for (size_t i = 0; i < net->inputs.count; i++) {
-    draw_port(&d, net->inputs.items[i]);
-    d.sources[net->inputs.items[i]] = d.node;
+    draw_port(d, net->inputs.items[i]);
+    d->sources[net->inputs.items[i]] = d->node;
   }
-  for (size_t i = 0; i < net->layers.count; i++) draw_layer(&d, i);
+  for (size_t i = 0; i < net->layers.count; i++) draw_layer(d, i);
   for (size_t i = 0; i < net->outputs.count; i++) {
-    draw_port(&d, net->outputs.items[i]);
-    draw_edge(&d, net->outputs.items[i]);
+    draw_port(d, net->outputs.items[i]);
+    draw_edge(d, net->outputs.items[i]);
   }
-  (void)fputs("}\n", stream);
-  region_clear(&scratch);
-  return fflush(stream) || ferror(stream) ? system_error("writing the graph") : NULL;
+  return NULL;
+}
+
+static ulna_status draw_with_bodies(drawing *d, const network *net) {
+  d->waiting = REGION_NEW(&d->scratch, const network *, net->module->networks.count);
+  d->met = REGION_NEW(&d->scratch, bool, net->module->networks.count);
+  if (!d->waiting || !d->met) return out_of_memory();
+  meet(d, net);
+  (void)fputs("digraph model {\n  node [shape=box, style=filled];\n", d->stream);
+  TRY(draw_network(d, net));
+  for (size_t i = 1; i < d->waiting_count; i++) {
+    (void)fprintf(d->stream, "subgraph cluster%zu {\n  label=\"graph %d\";\n", i,
+                  (int)d->waiting[i]->index);
+    TRY(draw_network(d, d->waiting[i]));
+    (void)fputs("}\n", d->stream);
+  }
+  (void)fputs("}\n", d->stream);
+  return fflush(d->stream) || ferror(d->stream) ? system_error("writing the graph") : NULL;
+}
+
+ulna_status ulna_network_draw(const ulna_network *net, FILE *stream) {
+  drawing d = {stream, {.allocator = net->module->region.allocator}};
+  ulna_status status = draw_with_bodies(&d, net);
+  region_clear(&d.scratch);
+  return status;
 }
