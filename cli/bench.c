@@ -151,9 +151,9 @@ static void print_timings(const timings *t, int threads) {
 /* ---- JSON ---- */
 
 static json_t *step_json(const ulna_step_profile *step) {
-  return json_pack("{so ss ss ss sf sI sI}", "layer", json_text(step->layer), "type",
-                   step->layer_type, "backend", step->backend, "kernel", step->kernel, "ms",
-                   step_milliseconds(step), "multiply_adds", (json_int_t)step->multiply_adds,
+  return json_pack("{so ss ss so sf sI sI}", "layer", json_text(step->layer), "type",
+                   step->layer_type, "backend", step->backend, "kernel", json_text(step->kernel),
+                   "ms", step_milliseconds(step), "multiply_adds", (json_int_t)step->multiply_adds,
                    "bytes", (json_int_t)step->bytes);
 }
 
@@ -173,16 +173,19 @@ static json_t *bench_json(const session *s, const timings *t, const profile *p) 
 
 /* Chrome's trace format, which Perfetto opens. Its times are in microseconds. */
 static ulna_status write_trace(const char *path, const profile *p) {
+  /* Perfetto rounds to nanoseconds, and drops an event that then starts before the last ends. */
+  const double gap = 0.002;
   json_t *events = json_array();
   double start = 0;
   for (const ulna_step_profile *step = p->steps; step < p->steps + p->count; step++) {
     double duration = step_milliseconds(step) * 1e3;
-    json_array_append_new(events, json_pack("{ss ss si si sf sf so}", "ph", "X", "name",
-                                            step->layer_type, "pid", 1, "tid", 1, "ts", start,
-                                            "dur", duration, "args", step_json(step)));
-    start += duration;
+    json_array_append_new(events,
+                          json_pack("{ss ss ss si si sf sf so}", "ph", "X", "name",
+                                    step->layer_type, "cat", step->backend, "pid", 1, "tid", 1,
+                                    "ts", start, "dur", duration, "args", step_json(step)));
+    start += duration + gap;
   }
-  json_t *trace = json_pack("{so}", "traceEvents", events);
+  json_t *trace = json_pack("{so ss}", "traceEvents", events, "displayTimeUnit", "ns");
   ulna_status status = json_dump_file(trace, path, 0) ? file_error(path) : NULL;
   json_decref(trace);
   return status;

@@ -40,6 +40,7 @@ static void print_text(const session *s, const ulna_network *network) {
     print_ports("input", signature->inputs, signature->input_count);
     print_ports("output", signature->outputs, signature->output_count);
   }
+  if (ulna_model_is_precompiled(s->model)) puts("precompiled for this build, CPU and options");
   printf("layers of '%s'\n", printable(s->signature->name));
   ulna_layer_info layer;
   for (size_t i = 0; ulna_network_layer(network, i, &layer); i++) {
@@ -120,8 +121,26 @@ static json_t *param_json(const ulna_param *param) {
   }
 }
 
-/* Adds "tensors" and "layers" to the object. Bodies nest only as deep as the library allows. */
-static json_t *with_network(json_t *object, const ulna_network *network) {
+/* A body may be used in many places, so each is listed once, and layers give its position. */
+typedef struct body_list {
+  json_t *bodies, *positions; /* the positions are by address */
+} body_list;
+
+static json_t *with_network(json_t *object, const ulna_network *network, const body_list *list);
+
+/* Bodies nest only as deep as the library allows. */
+static json_t *body_json(const ulna_network *body, const body_list *list) {
+  const char *key = text_format("%p", (const void *)body);
+  if (!json_object_get(list->positions, key)) {
+    json_array_append_new(list->bodies, with_network(json_object(), body, list));
+    json_object_set_new(list->positions, key,
+                        json_integer((json_int_t)json_array_size(list->bodies) - 1));
+  }
+  return json_incref(json_object_get(list->positions, key));
+}
+
+/* Adds "tensors" and "layers" to the object. */
+static json_t *with_network(json_t *object, const ulna_network *network, const body_list *list) {
   json_t *tensors = json_array(), *layers = json_array();
   const ulna_tensor *t;
   for (ulna_id id = 0; (t = ulna_network_tensor(network, id)); id++)
@@ -133,7 +152,7 @@ static json_t *with_network(json_t *object, const ulna_network *network) {
     for (size_t p = 0; ulna_network_layer_param(network, i, p, &param); p++) {
       bool body = param.kind == ULNA_PARAM_BODY && param.body;
       json_object_set_new(params, param.name,
-                          body ? with_network(json_object(), param.body) : param_json(&param));
+                          body ? body_json(param.body, list) : param_json(&param));
     }
     json_array_append_new(layers,
                           json_pack("{ss so so so so so so}", "type", layer.type, "name",
@@ -153,11 +172,16 @@ static json_t *model_json(const session *s, const ulna_network *network) {
   for (size_t i = 0; (signature = ulna_model_signature(s->model, i)); i++)
     json_array_append_new(names, json_text(signature->name));
   signature = s->signature;
-  return with_network(json_pack("{so so so so}", "signatures", names, "signature",
-                                json_text(signature->name), "inputs",
-                                ports_json(signature->inputs, signature->input_count), "outputs",
-                                ports_json(signature->outputs, signature->output_count)),
-                      network);
+  body_list list = {json_array(), json_object()};
+  json_t *model = with_network(
+      json_pack("{so so so so}", "signatures", names, "signature", json_text(signature->name),
+                "inputs", ports_json(signature->inputs, signature->input_count), "outputs",
+                ports_json(signature->outputs, signature->output_count)),
+      network, &list);
+  json_object_set_new(model, "bodies", list.bodies);
+  json_decref(list.positions);
+  json_object_set_new(model, "precompiled", json_boolean(ulna_model_is_precompiled(s->model)));
+  return model;
 }
 
 ulna_status command_inspect(const options *o, session *s) {

@@ -30,10 +30,15 @@ static int compare_ranked(const void *left, const void *right) {
   return a->index < b->index ? -1 : 1;
 }
 
+static const ranked *rank(const float *scores, size_t count) {
+  ranked *order = allocate(count, sizeof *order);
+  for (size_t i = 0; i < count; i++) order[i] = (ranked){scores[i], i};
+  qsort(order, count, sizeof *order, compare_ranked);
+  return order;
+}
+
 static void print_top(const float *scores, size_t classes, labels names, size_t top) {
-  ranked *order = allocate(classes, sizeof *order);
-  for (size_t i = 0; i < classes; i++) order[i] = (ranked){scores[i], i};
-  qsort(order, classes, sizeof *order, compare_ranked);
+  const ranked *order = rank(scores, classes);
   for (const ranked *r = order; r < order + classes && r < order + top; r++)
     printf("  %9.4f  %4zu%s%s\n", r->score, r->index, names.count ? "  " : "",
            names.count ? names.names[r->index] : "");
@@ -56,8 +61,12 @@ static size_t class_count(const ulna_tensor *tensor) {
 /* ---- Detections ---- */
 
 typedef struct detections {
-  const output *boxes, *classes, *scores, *count;
+  const output *boxes, *classes, *scores, *count; /* the count may be NULL */
 } detections;
+
+static bool holds_integers(const output *out) {
+  return type_is_whole(out->tensor->type) && !out->tensor->quantization.count;
+}
 
 static bool all_whole(reals real) {
   for (size_t i = 0; i < real.count; i++)
@@ -65,33 +74,47 @@ static bool all_whole(reals real) {
   return true;
 }
 
-/* The four outputs of TFLite's detection post-processing, which converters order differently. */
+/* Exporters list the outputs in many orders. Where two would fit, the first here counts. */
 static bool find_detections(const output *outputs, size_t count, detections *found) {
-  if (count != 4) return false;
-  const detections orders[] = {{&outputs[0], &outputs[1], &outputs[2], &outputs[3]},
-                               {&outputs[1], &outputs[3], &outputs[0], &outputs[2]}};
-  for (const detections *d = orders; d < orders + COUNT_OF(orders); d++) {
-    int64_t most = (int64_t)d->scores->real.count;
-    if (shapes_equal(&d->boxes->tensor->shape, &(ulna_shape){3, {1, most, 4}}) &&
-        d->classes->real.count == (size_t)most && all_whole(d->classes->real) &&
-        d->count->real.count == 1 && all_whole(d->count->real)) {
-      *found = *d;
+  static const struct order {
+    size_t outputs, boxes, classes, scores, count;
+  } orders[] = {
+      {4, 0, 1, 2, 3}, {4, 1, 3, 0, 2}, {4, 1, 3, 2, 0}, {3, 0, 1, 2}, {3, 1, 0, 2}, {3, 0, 2, 1},
+  };
+  for (const struct order *o = orders; o < orders + COUNT_OF(orders); o++) {
+    if (o->outputs != count) continue;
+    detections d = {&outputs[o->boxes], &outputs[o->classes], &outputs[o->scores],
+                    count == 4 ? &outputs[o->count] : NULL};
+    int64_t most = (int64_t)d.scores->real.count;
+    const ulna_shape *shape = &d.boxes->tensor->shape;
+    bool boxes = shapes_equal(shape, &(ulna_shape){3, {1, most, 4}}) ||
+                 shapes_equal(shape, &(ulna_shape){2, {most, 4}});
+    bool counted = d.count && d.count->real.count == 1 && all_whole(d.count->real);
+    if (boxes && d.classes->real.count == (size_t)most && all_whole(d.classes->real) &&
+        (d.count ? counted : holds_integers(d.classes))) {
+      *found = d;
       return true;
     }
   }
   return false;
 }
 
+/* TensorFlow's detectors give classes as floats, which leave out the background, and y before x.
+ * Others give integers, and their boxes follow no one rule. */
 static void print_detections(const detections *d, size_t top) {
-  labels names = labels_without_background(d->classes->labels);
-  puts("detections: score, class, box as top, left, bottom, right");
-  for (size_t i = 0; i < top && i < d->scores->real.count; i++) {
-    if ((float)i >= d->count->real.values[0]) break;
-    float class = d->classes->real.values[i];
-    const float *box = &d->boxes->real.values[4 * i];
-    printf("  %9.4f  %4.0f  %6.3f %6.3f %6.3f %6.3f  %s\n", d->scores->real.values[i], class,
-           box[0], box[1], box[2], box[3],
-           class >= 0 && class < (float)names.count ? names.names[(size_t) class] : "");
+  bool tensorflow = !holds_integers(d->classes);
+  labels names = tensorflow ? labels_without_background(d->classes->labels) : d->classes->labels;
+  printf("detections: score, class, box as %s\n",
+         tensorflow ? "top, left, bottom, right" : "the model gives it");
+  size_t count = d->scores->real.count;
+  if (d->count && d->count->real.values[0] < (float)count)
+    count = (size_t)fmaxf(d->count->real.values[0], 0);
+  const ranked *order = rank(d->scores->real.values, count);
+  for (const ranked *r = order; r < order + count && r < order + top; r++) {
+    float class = d->classes->real.values[r->index];
+    const float *box = &d->boxes->real.values[4 * r->index];
+    printf("  %9.4f  %4.0f  %6.3f %6.3f %6.3f %6.3f  %s\n", r->score, class, box[0], box[1], box[2],
+           box[3], class >= 0 && class < (float)names.count ? names.names[(size_t) class] : "");
   }
 }
 
@@ -100,7 +123,7 @@ static void print_detections(const detections *d, size_t top) {
 static void print_values(const output *out) {
   if (!out->real.count) return;
   if (out->real.count <= MOST_VALUES_SHOWN) {
-    bool exact = type_is_whole(out->tensor->type) && !out->tensor->quantization.count;
+    bool exact = holds_integers(out);
     for (size_t i = 0; i < out->real.count; i++)
       printf("  %.*Lg", exact ? 20 : 6, exact ? load_whole(out->tensor, i) : out->real.values[i]);
     putchar('\n');

@@ -34,79 +34,114 @@ typedef struct dump {
 } dump;
 
 /* Files are numbered in the order of the run, and named after the end of the tensor's name. */
-static ulna_status dump_tensor(void *user, const ulna_observation *seen) {
+static ulna_status dump_tensor(dump *d, const char *maker, const ulna_tensor *tensor) {
   enum { LONGEST_NAME = 80 };
-  dump *d = user;
-  char *name = text_format("%s", printable(seen->output->name));
+  const void *mark = allocate(1, 1);
+  char *name = text_format("%s", printable(tensor->name));
   if (strlen(name) > LONGEST_NAME) name += strlen(name) - LONGEST_NAME;
   for (char *c = name; *c; c++)
     if (!isalnum((unsigned char)*c)) *c = '_';
-  const char *path =
-      text_format("%s/%04zu_%s_%s.npy", d->folder, d->count++, seen->layer_type, name);
-  return npy_write(path, seen->output);
+  const char *path = text_format("%s/%04zu_%s_%s.npy", d->folder, d->count++, maker, name);
+  ulna_status status = npy_write(path, tensor);
+  release_after(mark);
+  return status;
+}
+
+static ulna_status dump_result(void *user, const ulna_observation *seen) {
+  return dump_tensor(user, seen->layer_type, seen->output);
+}
+
+static ulna_status start_dump(const session *s, const char *folder, const ulna_tensor *inputs) {
+  dump *d = s->settings.observe_user;
+  *d = (dump){folder};
+  TRY(make_folders(folder));
+  for (size_t i = 0; i < s->signature->input_count; i++) TRY(dump_tensor(d, "Input", &inputs[i]));
+  return NULL;
 }
 
 static ulna_status run_once(const options *o, session *s, labels given) {
   ulna_tensor *inputs;
   TRY(inputs_read(o, s->signature, MISSING_REFUSED, &inputs));
   TRY(session_bind(s, inputs));
-  if (o->dump_dir) TRY(make_folders(o->dump_dir));
+  if (o->dump_dir) TRY(start_dump(s, o->dump_dir, inputs));
   TRY(session_run(s));
   if (o->output_dir) TRY(save_outputs(s, o->output_dir));
   return outputs_print(o, s, given);
 }
 
-/* ---- A folder of inputs ---- */
+/* ---- Folders of inputs ---- */
 
-static int is_visible_file(const struct dirent *entry) {
-  return entry->d_name[0] != '.' && entry->d_type != DT_DIR;
+/* The folder that an operand, FOLDER or NAME=FOLDER, names; or NULL. */
+static const char *folder_in(const char *operand) {
+  const char *equals = strchr(operand, '=');
+  if (equals && access(operand, F_OK) != 0) operand = equals + 1;
+  return is_folder(operand) ? operand : NULL;
 }
 
-/* Each file starts from fresh state. A bad one is reported, and gives false. */
-static bool run_file(const options *o, session *s, labels given, const char *name, bool reported) {
-  const void *mark = allocate(1, 1);
-  options one = *o;
-  one.operands = (char *[]){o->operands[0], text_format("%s/%s", o->operands[1], name)};
-  one.output_dir = o->output_dir ? text_format("%s/%s", o->output_dir, name) : NULL;
-  one.scaling_reported = reported;
-  printf("%s\n", printable(one.operands[1]));
+static char *within(const char *folder, const char *name) {
+  if (!folder) return NULL;
+  return text_format("%s%s%s", folder, folder[strlen(folder) - 1] == '/' ? "" : "/", name);
+}
+
+/* Runs on the file of this name in each folder, from fresh state. A bad one is reported, and gives
+ * false. */
+static bool run_file(options o, session *s, labels given, const char *name) {
+  o.operands = memcpy(allocate(o.operand_count, sizeof(char *)), o.operands,
+                      o.operand_count * sizeof(char *));
+  for (size_t i = 1; i < o.operand_count; i++)
+    if (folder_in(o.operands[i])) o.operands[i] = within(o.operands[i], name);
+  o.output_dir = within(o.output_dir, name);
+  o.dump_dir = within(o.dump_dir, name);
   ulna_context_reset(s->context);
-  ulna_status status = run_once(&one, s, given);
+  ulna_status status = run_once(&o, s, given);
   bool done = !status;
-  if (status) fprintf(stderr, "ulna: %s\n", ulna_status_message(status));
+  if (status) report(ulna_status_message(status));
   ulna_status_free(status);
-  release_after(mark);
   return done;
 }
 
-static ulna_status run_folder(const options *o, session *s, labels given) {
-  const char *folder = o->operands[1];
-  if (o->dump_dir) return bad_usage("--dump-dir takes one run, not a folder of inputs");
-  if (s->signature->input_count != 1)
-    return bad_input("%s is a folder, which suits only a model with one input", folder);
+/* Gives the paths of the visible files, in the order of their names and of the numbers in those. */
+static ulna_status list_files(const char *folder, const char ***paths, size_t *count) {
   struct dirent **entries;
-  int count = scandir(folder, &entries, is_visible_file, versionsort), done = 0;
-  if (count < 0) return file_error(folder);
-  bool show_progress = isatty(STDERR_FILENO) && !isatty(STDOUT_FILENO);
-  for (int i = 0; i < count; i++) {
-    done += run_file(o, s, given, entries[i]->d_name, done > 0);
-    if (show_progress) fprintf(stderr, "%d of %d%c", i + 1, count, i + 1 < count ? '\r' : '\n');
+  int found = scandir(folder, &entries, NULL, versionsort);
+  if (found < 0) return file_error(folder);
+  *paths = allocate((size_t)found, sizeof **paths);
+  for (int i = 0; i < found; i++) {
+    const char *path = within(folder, entries[i]->d_name);
+    if (entries[i]->d_name[0] != '.' && !is_folder(path)) (*paths)[(*count)++] = path;
     free(entries[i]);
   }
   free(entries);
-  if (!count) return bad_input("%s has no files", folder);
-  return done < count ? bad_input("%d of %d files failed", count - done, count) : NULL;
+  return *count ? NULL : bad_input("%s has no files", folder);
+}
+
+static ulna_status run_folder(options o, session *s, labels given, const char *folder) {
+  const char **paths = NULL;
+  size_t count = 0, done = 0;
+  TRY(list_files(folder, &paths, &count));
+  /* The count leads each name on a terminal, and is written over where the names go elsewhere. */
+  bool counts = isatty(STDERR_FILENO);
+  const void *mark = allocate(1, 1);
+  for (size_t i = 0; i < count; i++, release_after(mark)) {
+    if (counts) fprintf(stderr, "\r[%zu/%zu] ", i + 1, count);
+    puts(printable(paths[i]));
+    done += run_file(o, s, given, strrchr(paths[i], '/') + 1);
+    o.scaling_reported = done > 0;
+    if (fflush(stdout)) return file_error("standard output");
+  }
+  if (counts && !isatty(STDOUT_FILENO)) fputc('\n', stderr);
+  return done < count ? bad_input("%zu of %zu files failed", count - done, count) : NULL;
 }
 
 ulna_status command_run(const options *o, session *s) {
   labels given = {0};
   if (o->labels) TRY(labels_read(o->labels, &given));
-  if (o->dump_dir) {
-    dump *d = allocate(1, sizeof *d);
-    d->folder = o->dump_dir;
-    s->settings = (ulna_options){.observe = dump_tensor, .observe_user = d};
-  }
+  if (o->dump_dir)
+    s->settings = (ulna_options){.observe = dump_result, .observe_user = allocate(1, sizeof(dump))};
   TRY(session_open(s, o, o->backends, NULL));
-  bool folder = o->operand_count == 2 && is_folder(o->operands[1]);
-  return (folder ? run_folder : run_once)(o, s, given);
+  for (size_t i = 1; i < o->operand_count; i++) {
+    const char *folder = folder_in(o->operands[i]);
+    if (folder) return run_folder(*o, s, given, folder);
+  }
+  return run_once(o, s, given);
 }

@@ -1,18 +1,23 @@
 """The command line, run as a user runs it. ULNA_CLI names the program (default build/ulna)."""
 
 import io
+import itertools
 import json
 import os
+import pty
 import struct
 import subprocess
 import zlib
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
+from onnx_writer import parse
 from support import ROOT
 from tflite_writer import Graph, Operator, constant, fed, one_operator, options, result, write
+from ulna import Network
 
 PROGRAM = ROOT / os.environ.get("ULNA_CLI", "build/ulna")
 SHAPES = ROOT / "examples" / "shapes.tflite"
@@ -52,6 +57,10 @@ def saved(name, contents):
 
 def model(graph):
     return saved("model.tflite", write(graph))
+
+
+def onnx_model(text):
+    return saved("model.onnx", parse(text).SerializeToString())
 
 
 def identity(shape, dtype="float32", quantization=None, **fields):
@@ -101,6 +110,8 @@ def test_help_and_version():
         (["run", SHAPES, "--output-dir", ""], "--output-dir takes"),
         (["run", SHAPES, STAR, "--backends", "Npu"], "Npu"),
         (["run", SHAPES, STAR, "--signature", "encode"], "it has 'serving_default'"),
+        (["run", SHAPES, "--log", "loud"], "--log takes debug"),
+        (["run", SHAPES, "--memory-limit", "1T"], "--memory-limit takes"),
         (["bench", SHAPES, "--seconds", "nan"], "--seconds takes"),
         (["bench", SHAPES, "--shape", "1x-3"], "--shape takes"),
         (["inspect", SHAPES, STAR], "no use for"),
@@ -380,12 +391,73 @@ def test_a_folder_of_inputs():
     assert "has no files" in refusal("run", "model.tflite", "in/inner")
 
 
+def test_folders_pair_their_files_by_name():
+    for folder, name, value in ("a", "x", 5), ("a", "y", 7), ("b", "y", 1), ("b", "x", 2):
+        os.makedirs(folder, exist_ok=True)
+        saved(f"{folder}/{name}.npy", [value] * 2)
+    ulna("run", difference(), "b=b/", "a", "--output-dir", "out", "--dump-dir", "dump")
+    assert [np.load(f"out/{name}.npy/output_0.npy")[0] for name in "xy"] == [3, 6]
+    assert np.load("dump/y.npy/0002_Binary_t2.npy")[0] == 6
+    ulna("run", difference(), "a", "b/x.npy", "--output-dir", "out")
+    assert [np.load(f"out/{name}.npy/output_0.npy")[0] for name in "xy"] == [3, 5]
+
+
+def test_progress_shows_on_a_terminal_alone():
+    os.mkdir("in")
+    for name in "ab":
+        saved(f"in/{name}.npy", [1, 2])
+    assert ulna("run", identity([2]), "in").stderr == ""
+    screen, terminal = pty.openpty()
+    subprocess.run([PROGRAM, "run", "model.tflite", "in"], stdout=terminal, stderr=terminal)
+    os.close(terminal)
+    shown = b""
+    with open(screen, "rb", buffering=0) as file:
+        while b"b.npy" not in shown:
+            shown += file.read(4096)
+    assert b"[1/2] in/a.npy" in shown and b"[2/2] in/b.npy" in shown
+
+
+@pytest.mark.parametrize(
+    ("outputs", "order"),
+    [
+        ("float[1, 3, 4] b, float[1, 3] c, float[1, 3] s, float[1] n", "top, left, bottom, right"),
+        ("float[1, 3] s, float[1, 3, 4] b, float[1] n, float[1, 3] c", "top, left, bottom, right"),
+        ("float[3, 4] b, int64[3] c, float[3] s", "the model gives it"),
+        ("int64[1, 3] c, float[1, 3, 4] b, float[1, 3] s", "the model gives it"),
+    ],
+)
+def test_detections_in_each_order(outputs, order):
+    values = {"b": np.arange(12).reshape(3, 4), "c": [1, 0, 1], "s": [0.5, 0.75, 0.25], "n": [2]}
+    files = [saved(f"{port[0]}.npy", values[port[0]]) for port in outputs.split("] ")[1:]]
+    path = onnx_model(f"g ({outputs}) => ({outputs}) {{}}")
+    done = ulna("run", path, *files, "--labels", saved("labels", b"cat\ndog"), "--top", 2)
+    assert [line.split() for line in done.stdout.split(f"{order}\n")[1].splitlines()] == [
+        ["0.7500", "0", "4.000", "5.000", "6.000", "7.000", "cat"],
+        ["0.5000", "1", "0.000", "1.000", "2.000", "3.000", "dog"],
+    ]
+
+
+def test_the_original_layers_can_be_dumped():
+    path = onnx_model("g (float[2] x) => (float[2] y) { a = Neg(x) b = Neg(x) y = Add(a, b) }")
+    for folder, more, count in ("optimised", [], 3), ("original", ["--original"], 4):
+        ulna("run", path, saved("x.npy", [1, 2]), "--dump-dir", folder, *more)
+        assert len(os.listdir(folder)) == count
+
+
+def test_log_levels_and_the_memory_limit():
+    assert "planned" in ulna("run", SHAPES, STAR, "--log", "debug").stderr
+    assert (
+        "planned" not in ulna("run", SHAPES, STAR, "--log", "info", "--memory-limit", "9m").stderr
+    )
+    assert "limit of 2048 bytes" in refusal("run", SHAPES, STAR, "--memory-limit", "2K")
+
+
 def test_dump_names_stay_in_the_folder():
     x, negated = fed(np.zeros(2, "float32")), result(name="../a/b\n")
     path = model(Graph([Operator("NEG", [x], negated), Operator("TILE", [negated, [2]], result())]))
     ulna("run", path, saved("x.npy", [1, 2]), "--dump-dir", "dump")
-    first, _ = sorted(os.listdir("dump"))
-    assert first == "0000_Unary____a_b_.npy"
+    given, first, _ = sorted(os.listdir("dump"))
+    assert (given, first) == ("0000_Input_t0.npy", "0001_Unary____a_b_.npy")
     assert_equal(np.load(f"dump/{first}"), np.float32([-1, -2]))
 
 
@@ -412,8 +484,11 @@ def test_bench_profile_and_shapes():
 def test_trace():
     ulna("bench", SHAPES, "--seconds", 0, "--trace", "trace.json")
     with open("trace.json") as file:
-        first, second, *_ = json.load(file)["traceEvents"]
-    assert first["ph"] == "X" and second["ts"] == first["dur"] > 0
+        events = json.load(file)["traceEvents"]
+    assert {(e["ph"], e["pid"], e["tid"], e["cat"]) for e in events} == {("X", 1, 1, "CpuAcc")}
+    for event, following in itertools.pairwise(events):  # as Perfetto rounds them
+        assert round(event["ts"] * 1e3) + round(event["dur"] * 1e3) <= round(following["ts"] * 1e3)
+        assert event["dur"] > 0
     assert "absent/t" in refusal("bench", SHAPES, "--seconds", 0, "--trace", "absent/t")
 
 
@@ -435,11 +510,56 @@ def test_inspect():
     assert (first["type"], first["backend"], first["params"]["strides"][0]) == ("Conv", None, 2)
 
 
-def test_odd_names_stay_text():
-    path = identity([2], name=b'a"\\\n\x1b\xff')
-    assert json.loads(ulna("inspect", path, "--json").stdout)["inputs"][0]["name"] == 'a"\\\n\x1b?'
-    assert 'label="a\\"\\\\  ' in ulna("inspect", path, "--dot").stdout
+def drawn_lines(*arguments):
+    """The text in the picture that Graphviz makes of the graph."""
+    source = subprocess.check_output([PROGRAM, "inspect", *arguments, "--dot"])
+    done = subprocess.run(["dot", "-Tsvg"], input=source, capture_output=True, check=True)
+    assert not done.stderr
+    return [node.text for node in ElementTree.fromstring(done.stdout).iterfind(".//{*}text")]
+
+
+@pytest.mark.parametrize(
+    ("name", "in_json", "drawn"),
+    [
+        (b'"];\\N/../&lt;\n\x1b[2J\\', None, '"];\\N/../&lt; \xa0[2J\\'),
+        (b"a\xff\xe2\x82", "a???", "a???"),
+        ("é".encode() * 9000 + b"!", None, "..." + "é" * 29 + "!"),
+    ],
+    ids=["syntax", "not UTF-8", "long"],
+)
+def test_odd_names_stay_text(name, in_json, drawn):
+    path = model(one_operator("NEG", [fed([1.0], name=name)], result(name=name)))
+    in_json = in_json or name.decode()
+    described = json.loads(ulna("inspect", path, "--json").stdout)
+    assert described["inputs"][0]["name"] == described["layers"][0]["name"] == in_json
+    assert drawn_lines(path).count(drawn) == 3
+    ulna("bench", path, "--seconds", 0, "--trace", "trace.json")
+    with open("trace.json", "rb") as file:
+        assert json.load(file)["traceEvents"][0]["args"]["layer"] == in_json
+    ulna("run", path, saved("x.npy", [1]), "--dump-dir", "dump")
+    assert len(os.listdir("dump")) == 2
     assert "\x1b" not in ulna("inspect", path).stdout
+    wrong = model(one_operator("NEG", [result(shape=[1], name=name)], result()))
+    assert "\x1b" not in refusal("inspect", wrong)
+
+
+def test_a_body_is_shown_once_however_often_it_is_used():
+    network, inner = Network(), None
+    for net in [*(network.body() for _ in range(30)), network]:
+        x = net.input((1,), "bool")
+        net.outputs = (
+            net.if_(x, x, then_body=inner, else_body=inner)
+            if inner is not None
+            else [net.unary(x, op="not")]
+        )
+        inner = net
+    network.save("model.ulna", portable_only=True)
+    described = json.loads(ulna("inspect", "model.ulna", "--json", "--original").stdout)
+    body, depth = described, 0
+    while (layer := body["layers"][0])["type"] == "If":
+        body, depth = described["bodies"][layer["params"]["else_body"]], depth + 1
+    assert depth == len(described["bodies"]) == 30
+    assert drawn_lines("model.ulna", "--original").count("Unary not") == 1
 
 
 def test_compare(rng):
