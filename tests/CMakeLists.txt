@@ -19,8 +19,13 @@ foreach(source ${programs})
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
   add_test(NAME ${name} COMMAND ${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 endforeach()
+target_link_options(test_steady PRIVATE LINKER:--wrap=malloc,--wrap=pthread_mutex_lock)
 
 # For python/test_arm.py.
 add_executable(pipe_model c/pipe_model.c)
 target_link_libraries(pipe_model PRIVATE ulna_static)
 set_target_properties(pipe_model PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+
+if(NOT CMAKE_CROSSCOMPILING)
+  add_subdirectory(fuzz)
+endif()

@@ -34,9 +34,13 @@ ulna_allocator default_allocator(void) {
   return (ulna_allocator){heap_allocate, heap_release, NULL};
 }
 
-void *memory_allocate(const ulna_allocator *allocator, size_t size) {
+static void *allocate(const ulna_allocator *allocator, size_t size, size_t extra) {
   if (size > (size_t)MAX_ELEMENTS * 8) return NULL;
-  return allocator->allocate(allocator->user, size + SLACK, CACHE_LINE);
+  return allocator->allocate(allocator->user, size + extra, CACHE_LINE);
+}
+
+void *memory_allocate(const ulna_allocator *allocator, size_t size) {
+  return allocate(allocator, size, SLACK);
 }
 
 void memory_release(const ulna_allocator *allocator, void *memory) {
@@ -47,8 +51,8 @@ struct region_block {
   struct region_block *next;
 };
 
-static char *add_block(region *r, size_t size) {
-  struct region_block *block = memory_allocate(&r->allocator, size_add(size, CACHE_LINE));
+static char *add_block(region *r, size_t size, size_t slack) {
+  struct region_block *block = allocate(&r->allocator, size, CACHE_LINE + slack);
   if (!block) return NULL;
   block->next = r->blocks;
   r->blocks = block;
@@ -60,8 +64,9 @@ static void *take(region *r, size_t size, size_t alignment) {
   size_t skip = -(uintptr_t)r->next & (alignment - 1);
   if (!r->next || size_add(size, skip) > r->left) {
     size_t block_size = CLAMP(r->total, FIRST_BLOCK, LARGEST_BLOCK);
-    if (!SHARE_BLOCKS || size > block_size / 4) return add_block(r, size);
-    char *block = add_block(r, block_size);
+    if (!SHARE_BLOCKS) return add_block(r, size, alignment == CACHE_LINE ? SLACK : 0);
+    if (size > block_size / 4) return add_block(r, size, SLACK);
+    char *block = add_block(r, block_size, SLACK);
     if (!block) return NULL;
     r->next = block;
     r->left = block_size;
@@ -83,7 +88,7 @@ void *region_data(region *r, size_t size) { return take(r, size, CACHE_LINE); }
 
 bool region_reserve(region *r, size_t size) {
   if (!SHARE_BLOCKS || size <= MAX(r->left, LARGEST_BLOCK)) return true;
-  r->next = add_block(r, size);
+  r->next = add_block(r, size, SLACK);
   r->left = r->next ? size : 0;
   return r->next;
 }

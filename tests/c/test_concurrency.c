@@ -8,9 +8,13 @@
 
 enum { THREADS = 8, LARGE = 1 << 18 };
 
-static void start_doubling(rig *r) {
+static void define_doubling(rig *r) {
   ulna_id x = input(r, r->net, ULNA_FLOAT32, SHAPE(OPEN)), y = binary(r, r->net, "add", x, x);
   SET_OUTPUTS(r, r->net, y);
+}
+
+static void start_doubling(rig *r) {
+  define_doubling(r);
   start(r);
 }
 
@@ -26,27 +30,61 @@ static bool doubles(ulna_context *c, float seed, size_t count) {
   return right;
 }
 
-static void *keep_doubling(void *model) {
-  ulna_context *c;
-  bool right = !ulna_context_create(model, &c);
-  for (int i = 0; right && i < test_rounds(1000); i++)
-    right =
-        doubles(c, (float)((uintptr_t)c % 4093 + (unsigned)i), i % 500 ? 1 + (size_t)i % 7 : LARGE);
-  ulna_context_destroy(c);
-  return right ? model : NULL;
+/* ---- Sharing ---- */
+
+typedef struct caller {
+  pthread_t thread;
+  ulna_context *context;
+  int index, runs;
+  bool right;
+} caller;
+
+static void *keep_doubling(void *argument) {
+  caller *c = argument;
+  for (int i = 0; c->right && i < c->runs; i++)
+    c->right =
+        doubles(c->context, (float)(c->index * 20000 + i), i % 2000 ? 1 + (size_t)i % 7 : LARGE);
+  return NULL;
+}
+
+static void double_at_once(caller callers[THREADS], int runs) {
+  for (caller *c = callers; c < callers + THREADS; c++) {
+    *c = (caller){.context = c->context, .index = (int)(c - callers), .runs = runs, .right = true};
+    assert_int_equal(pthread_create(&c->thread, NULL, keep_doubling, c), 0);
+  }
+  for (caller *c = callers; c < callers + THREADS; c++) {
+    assert_int_equal(pthread_join(c->thread, NULL), 0);
+    assert_true(c->right);
+  }
+}
+
+/* Once each thread has met its eight shapes, 100,000 runs allocate nothing. */
+static void share(rig *r, ulna_model *const *models, size_t count) {
+  caller callers[THREADS];
+  for (size_t i = 0; i < THREADS; i++)
+    assert_ok(ulna_context_create(models[i % count], &callers[i].context));
+  double_at_once(callers, 8);
+  long allocations = r->allocations;
+  double_at_once(callers, test_rounds(100000 / THREADS / (int)count));
+  assert_int_equal(r->allocations, allocations);
+  for (size_t i = 0; i < THREADS; i++) ulna_context_destroy(callers[i].context);
 }
 
 static void threads_share_a_model(rig *r) {
   start_doubling(r);
-  pthread_t threads[THREADS];
-  for (int i = 0; i < THREADS; i++)
-    assert_int_equal(pthread_create(&threads[i], NULL, keep_doubling, r->model), 0);
-  for (int i = 0; i < THREADS; i++) {
-    void *result;
-    assert_int_equal(pthread_join(threads[i], &result), 0);
-    assert_non_null(result);
-  }
+  share(r, &r->model, 1);
 }
+
+static void models_share_a_pool(rig *r) {
+  ulna_model *models[THREADS];
+  define_doubling(r);
+  for (size_t i = 0; i < THREADS; i++)
+    assert_ok(ulna_model_create(r->net, &r->options, &models[i]));
+  share(r, models, THREADS);
+  for (size_t i = 0; i < THREADS; i++) ulna_model_destroy(models[i]);
+}
+
+/* ---- Forking ---- */
 
 static bool child_goes_on(rig *r, ulna_queue *queue) {
   ulna_status refusal = ulna_queue_submit(queue, &(ulna_job){r->context});
@@ -156,9 +194,8 @@ static void jobs_run_by_priority(rig *r) {
 
 int main(void) {
   const struct CMUnitTest tests[] = {
-      SCENARIO(threads_share_a_model),
-      SCENARIO(a_forked_child_goes_on),
-      SCENARIO(a_run_is_cancelled_and_the_next_is_not),
+      SCENARIO(threads_share_a_model),  SCENARIO(models_share_a_pool),
+      SCENARIO(a_forked_child_goes_on), SCENARIO(a_run_is_cancelled_and_the_next_is_not),
       SCENARIO(jobs_run_by_priority),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);

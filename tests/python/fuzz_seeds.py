@@ -1,0 +1,124 @@
+"""Seeds for the fuzz targets in tests/fuzz.
+
+As a pytest plug-in, `-p fuzz_seeds --seeds DIR`, it keeps the small models that the tests load.
+"""
+
+import collections
+import contextlib
+import hashlib
+import io
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import ulna
+from bench.onnx_cases import in_scope, load_cases
+from tflite_cases import MAKERS, Draw
+from tflite_writer import write
+from ulna import _core
+
+LARGEST = 12 << 10
+MOST_A_TEST = {"tflite": 12, "onnx": 400, "ulna": 12}
+
+
+def field_head(number, size):
+    """The start of a protobuf field of up to 256 MB."""
+    length = [size >> shift & 0x7F | 0x80 for shift in (0, 7, 14)]
+    return bytes([number << 3 | 2, *length, size >> 21])
+
+
+def seed_of(model, arrays):
+    """The model's format, and its bytes with the arrays behind them, as exercise.h has it."""
+    data = b"".join(a.tobytes() for a in arrays[::-1] if isinstance(a, np.ndarray | np.generic))
+    if model[4:8] == b"TFL3":
+        return "tflite", model + bytes(-(len(model) + len(data)) % 4) + data
+    if model.startswith(b"\x89ULNA"):
+        return "ulna", model + data
+    return "onnx", model + field_head(6, len(data)) + data  # as the model's doc_string
+
+
+def save(folder, kind, seed):
+    path = Path(folder, kind, hashlib.sha1(seed).hexdigest())
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(seed)
+    return path
+
+
+def operator_seeds(kind):
+    """One model of each operator."""
+    if kind == "tflite":
+        rng = np.random.default_rng(0)
+        graphs = (make(Draw(name, rng)).graph for name, make in MAKERS.items())
+        runs = [(write(graph), graph.arrays) for graph in graphs]
+    else:
+        cases = {case.model.graph.node[-1].op_type: case for case in load_cases() if in_scope(case)}
+        runs = [(case.model.SerializeToString(), case.data_sets[0][0]) for case in cases.values()]
+    return [seed for _, seed in (seed_of(*run) for run in runs) if len(seed) <= LARGEST]
+
+
+def npy_seeds():
+    for code in [
+        "<f4",
+        ">f4",
+        "<f2",
+        ">f8",
+        "i1",
+        "u1",
+        ">i2",
+        "<u2",
+        "<i4",
+        ">u4",
+        ">i8",
+        "<u8",
+        "?",
+        "<c8",
+        ">c16",
+    ]:
+        for version, shape, order in (1, (2, 3), "F"), (1, (), "C"), (2, (0, 2), "C"), (3, 5, "C"):
+            file = io.BytesIO()
+            np.lib.format.write_array(file, np.ones(shape, code, order), (version, 0))
+            yield file.getvalue()
+
+
+def pytest_addoption(parser):
+    parser.addoption("--seeds", type=Path, required=True)
+
+
+def pytest_sessionfinish(session):
+    for seed in npy_seeds():
+        save(session.config.option.seeds, "npy", seed)
+
+
+@pytest.fixture(autouse=True)
+def keep_seeds(request, monkeypatch):
+    """Each model that a test loads or builds is kept, with the arrays of the run that follows."""
+    runs, load, build = {}, _core.model_load_memory, ulna.Network.build
+
+    def note(model):
+        runs[model] = runs.pop(model, ())
+
+    def loading(source, *more):
+        note(bytes(source))
+        return load(source, *more)
+
+    def building(network, **options):
+        with contextlib.suppress(ulna.Error):
+            note(network.to_bytes())
+        return build(network, **options)
+
+    def running(self, *arrays, **more):
+        if runs:
+            runs[next(reversed(runs))] = arrays
+        return ulna.Context.run(self, *arrays, **more)
+
+    monkeypatch.setattr(_core, "model_load_memory", loading)
+    monkeypatch.setattr(ulna.Network, "build", building)
+    monkeypatch.setattr(ulna.Model, "run", running, raising=False)
+    yield
+    counts = collections.Counter()
+    for model, arrays in runs.items():
+        kind, seed = seed_of(model, arrays)
+        if len(seed) <= LARGEST and counts[kind] < MOST_A_TEST[kind]:
+            counts[kind] += 1
+            save(request.config.option.seeds, kind, seed)

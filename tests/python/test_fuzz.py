@@ -1,0 +1,57 @@
+"""A short seeded replay of the fuzz targets, and failing allocations, on models of each operator.
+
+The programs are those beside ULNA_CLI, so `make test-sanitize` runs them under the sanitizers.
+"""
+
+import os
+import subprocess
+
+import numpy as np
+import pytest
+
+from fuzz_seeds import npy_seeds, operator_seeds, save
+from onnx_writer import parse
+from support import ROOT, scaled
+
+PROGRAMS = (ROOT / os.environ.get("ULNA_CLI", "build/ulna")).parent / "tests" / "fuzz"
+
+pytestmark = pytest.mark.skipif("ULNA_CLI" not in os.environ, reason="for `make test-sanitize`")
+
+
+def run(program, *arguments):
+    done = subprocess.run([PROGRAMS / program, *map(str, arguments)], capture_output=True)
+    assert done.returncode == 0, (done.stdout[-300:] + done.stderr).decode(errors="replace")
+    return done.stdout.decode()
+
+
+def replay(kind, seeds):
+    run(f"fuzz_{kind}", scaled(8), *seeds)
+    few = np.random.default_rng(0).permutation(seeds)[: scaled(6)]
+    assert "allocations, ran" in run("starve", *few)
+
+
+@pytest.mark.parametrize("kind", ["tflite", "onnx"])
+def test_models_and_their_compiled_forms(kind, tmp_path):
+    seeds = [save(tmp_path, kind, seed) for seed in operator_seeds(kind)]
+    replay(kind, seeds)
+    (tmp_path / "ulna").mkdir()
+    run("compile_seeds", tmp_path / "ulna", *seeds[::3])
+    replay("ulna", sorted((tmp_path / "ulna").iterdir()))
+
+
+def test_npy(tmp_path):
+    run("fuzz_npy", scaled(100), *(save(tmp_path, "npy", seed) for seed in npy_seeds()))
+
+
+# What the fuzzers have found, in its simplest form.
+FOUND = {
+    "a product with no terms has no scratch": (
+        "(float[2, 0] a, float[0, 3] b) => (float y) { y = MatMul(a, b) }"
+    ),
+}
+
+
+@pytest.mark.parametrize("name", FOUND)
+def test_what_was_found(name, tmp_path):
+    model = parse(f"g {FOUND[name]}").SerializeToString()
+    run("fuzz_onnx", 0, save(tmp_path, "onnx", model))
