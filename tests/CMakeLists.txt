@@ -21,6 +21,8 @@ foreach(source ${programs})
 endforeach()
 target_link_options(test_steady PRIVATE LINKER:--wrap=malloc,--wrap=pthread_mutex_lock)
 
+add_subdirectory(simde)
+
 # For python/test_arm.py.
 add_executable(pipe_model c/pipe_model.c)
 target_link_libraries(pipe_model PRIVATE ulna_static)
