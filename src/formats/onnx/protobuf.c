@@ -1,6 +1,8 @@
 /* The protobuf wire format. */
 #include "formats/onnx/protobuf.h"
 
+#include "base/sizes.h"
+
 static bool take_bytes(proto_span *from, uint64_t size, proto_span *taken) {
   if (size > from->size) return false;
   *taken = (proto_span){from->bytes, (size_t)size};
@@ -8,12 +10,14 @@ static bool take_bytes(proto_span *from, uint64_t size, proto_span *taken) {
   return true;
 }
 
-static bool take_varint(proto_span *from, uint64_t *value) {
-  *value = 0;
-  proto_span byte;
-  for (int shift = 0; shift < 64 && take_bytes(from, 1, &byte); shift += 7) {
-    *value |= (uint64_t)(*byte.bytes & 0x7f) << shift;
-    if (*byte.bytes < 0x80) return true;
+static inline bool take_varint(proto_span *from, uint64_t *value) {
+  uint64_t bits = *value = 0;
+  for (size_t i = 0; i < MIN(from->size, 10); i++) {
+    bits |= (uint64_t)(from->bytes[i] & 0x7f) << 7 * i;
+    if (from->bytes[i] >= 0x80) continue;
+    *from = (proto_span){from->bytes + i + 1, from->size - i - 1};
+    *value = bits;
+    return true;
   }
   return false;
 }
