@@ -38,6 +38,12 @@ static operand_note note_shape(const stored_tensor *stored, const ulna_shape *sh
   return note;
 }
 
+static bool is_all_zeros(option_list list) {
+  tensor t = option_tensor(list);
+  const uint8_t *bytes = t.data;
+  return !list.count || (!bytes[0] && memcmp(bytes, bytes + 1, ulna_tensor_size(&t) - 1) == 0);
+}
+
 static ulna_status decode_quantization(region *scratch, const stored_tensor *stored, tensor *t) {
   tensor scales = option_tensor(stored->scales);
   size_t count = stored->scales.count, zero_count = stored->zero_points.count;
@@ -49,17 +55,20 @@ static ulna_status decode_quantization(region *scratch, const stored_tensor *sto
   if (!stored->block && count == 1 && load_real(&scales, 0) == 0) return NULL;
   REQUIRE(zero_count <= 1 || zero_count == count, "it has %zu scales, but %zu zero points", count,
           zero_count);
-  float *values = REGION_NEW(scratch, float, count);
-  int32_t *zero_points = REGION_NEW(scratch, int32_t, count);
-  if (!values || !zero_points) return out_of_memory();
   /* Some converters gave a bias the axis of its filter. */
-  t->quantization = (ulna_quantization){count, values, NULL, t->shape.rank == 1 ? 0 : stored->axis,
-                                        stored->block};
+  t->quantization = (ulna_quantization){count, scales.data, NULL,
+                                        t->shape.rank == 1 ? 0 : stored->axis, stored->block};
+  if (scales.type != ULNA_FLOAT32 || (uintptr_t)scales.data % sizeof(float)) {
+    float *values = REGION_NEW(scratch, float, count);
+    if (!(t->quantization.scales = values)) return out_of_memory();
+    for (size_t i = 0; i < count; i++) values[i] = (float)load_real(&scales, i);
+  }
+  if (is_all_zeros(stored->zero_points)) return NULL;
+  int32_t *zero_points = REGION_NEW(scratch, int32_t, count);
+  if (!(t->quantization.zero_points = zero_points)) return out_of_memory();
   for (size_t i = 0; i < count; i++) {
-    values[i] = (float)load_real(&scales, i);
-    int64_t zero_point = zero_count ? option_at(stored->zero_points, zero_count > 1 ? i : 0) : 0;
+    int64_t zero_point = option_at(stored->zero_points, zero_count > 1 ? i : 0);
     zero_points[i] = (int32_t)CLAMP(zero_point, INT32_MIN, INT32_MAX);
-    if (zero_point) t->quantization.zero_points = zero_points;
   }
   return NULL;
 }
