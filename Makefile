@@ -8,6 +8,8 @@
 #   make test-sanitize   the C tests and the command line's, under ASan and UBSan
 #   make test-simde      the AVX-512 kernels' tests through SIMDe; `make test` adds them if the CPU
 #                        has no AVX-512
+#   make test-threads    the concurrency tests under ThreadSanitizer
+#   make fuzz            each libFuzzer target for FUZZ_SECONDS
 #   make test-arm        the C tests and real models under qemu-user, as each of ARM_CPUS and 32-bit
 #   make lint            formats, clang-tidy, ruff and mypy
 #   make bench           Ulna beside LiteRT, ONNX Runtime and OpenVINO, with BENCH_ARGS
@@ -17,6 +19,7 @@ export JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 export VENV ?= .venv
 PREFIX ?= /usr/local
 ARM_CPUS ?= cortex-a53 cortex-a76 max
+FUZZ_SECONDS ?= 900
 MAKEFLAGS += --no-print-directory
 
 PYTHON = $(abspath $(VENV))/bin/python
@@ -26,7 +29,7 @@ CTEST = ctest --parallel $(JOBS) --output-on-failure --no-tests=error --test-dir
 PYTEST = PYTHONPATH=build/python $(PYTHON) -m pytest -q -n $(JOBS)
 
 .PHONY: all install deb demo test test-sanitize test-simde test-arm test-arm64 test-arm32 lint
-.PHONY: bench bench-arm clean configure-test
+.PHONY: test-threads fuzz bench bench-arm clean configure-test
 .NOTPARALLEL:
 
 all:
@@ -58,7 +61,25 @@ test-sanitize: configure-test
 	$(CONFIGURE) sanitize
 	$(BUILD) build-sanitize
 	$(CTEST) build-sanitize
-	ULNA_CLI=build-sanitize/ulna $(PYTEST) tests/python/test_cli.py
+	ULNA_CLI=build-sanitize/ulna $(PYTEST) tests/python/test_cli.py tests/python/test_fuzz.py
+
+test-threads:
+	@scripts/setup build cmocka
+	$(CONFIGURE) threads
+	$(BUILD) build-threads --target test_concurrency
+	ULNA_TEST_SCALE=0.1 $(CTEST) build-threads -R test_concurrency
+
+fuzz: configure-test
+	@scripts/setup fuzz
+	$(BUILD) build
+	PYTHONPATH=build/python:tests/python:. $(PYTHON) -m pytest -q -n $(JOBS) \
+	  -p fuzz_seeds --seeds=build-fuzz/corpus
+	$(CONFIGURE) fuzz
+	$(BUILD) build-fuzz --target fuzzers
+	mkdir -p build-fuzz/corpus/ulna
+	cd build-fuzz && find corpus -type f -exec tests/fuzz/compile_seeds corpus/ulna {} +
+	cd build-fuzz && for corpus in corpus/*; do \
+	  tests/fuzz/fuzz_$${corpus#*/} $$corpus -max_total_time=$(FUZZ_SECONDS) -timeout=60 || exit; done
 
 test-simde: configure-test
 	$(CONFIGURE) test -DULNA_SIMDE=ON
@@ -100,4 +121,4 @@ bench-arm:
 	python3 -m bench.arm_loops build-arm
 
 clean:
-	rm -rf build build-sanitize build-arm build-arm32
+	rm -rf build build-sanitize build-threads build-fuzz build-arm build-arm32
