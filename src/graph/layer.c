@@ -36,7 +36,11 @@ static void clear_spare_bits(const tensor *t) {
 
 ulna_status layer_run_reference(layer_call *call) {
   if (!has_output_elements(call)) return NULL;
-  TRY(layer_def_of(call->layer->kind)->reference(call));
+  /* Empty scratch still has an address, to which a reference may add 0. */
+  _Alignas(CACHE_LINE) char nothing[1];
+  layer_call with_scratch = *call;
+  if (!call->scratch) with_scratch.scratch = nothing;
+  TRY(layer_def_of(call->layer->kind)->reference(&with_scratch));
   for (int i = 0; i < call->layer->output_count; i++) clear_spare_bits(output_of(call, i));
   return NULL;
 }
