@@ -7,7 +7,6 @@
 #include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
-#include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -28,14 +27,24 @@ struct pinned_file {
   atomic_bool stopping;
 };
 
-static void swap_for_copy(const mapped_file *file) {
-  void *copy = mmap(NULL, file->size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+/* Reading cannot fault, even if the system lost patience and let the writer in. */
+static bool read_whole(const pinned_file *p, char *copy) {
+  for (size_t done = 0; done < p->file.size;) {
+    ssize_t count = pread(p->descriptor, copy + done, p->file.size - done, (off_t)done);
+    if (count <= 0) return false;
+    done += (size_t)count;
+  }
+  return true;
+}
+
+static void swap_for_copy(const pinned_file *p) {
+  size_t size = p->file.size;
+  void *copy = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (copy == MAP_FAILED) return;
-  (void)madvise(copy, file->size, MADV_HUGEPAGE);
-  memcpy(copy, file->bytes, file->size);
-  if (mremap(copy, file->size, file->size, MREMAP_MAYMOVE | MREMAP_FIXED, file->bytes) ==
-      MAP_FAILED)
-    (void)munmap(copy, file->size);
+  (void)madvise(copy, size, MADV_HUGEPAGE);
+  if (!read_whole(p, copy) ||
+      mremap(copy, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, p->file.bytes) == MAP_FAILED)
+    (void)munmap(copy, size);
 }
 
 static void *watch(void *argument) {
@@ -46,7 +55,7 @@ static void *watch(void *argument) {
   sigemptyset(&wake);
   sigaddset(&wake, WAKE);
   while (!p->stopping && fcntl(p->descriptor, F_GETLEASE) == F_RDLCK) sigwait(&wake, &(int){0});
-  if (!p->stopping) swap_for_copy(&p->file);
+  if (!p->stopping) swap_for_copy(p);
   (void)fcntl(p->descriptor, F_SETLEASE, F_UNLCK);
   return NULL;
 }

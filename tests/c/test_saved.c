@@ -399,6 +399,20 @@ static void weights_are_stored_once_and_mapped(rig *r) {
   remove_folder(&f);
 }
 
+static void mapping_survives_each_failed_allocation(rig *r) {
+  build_large(r);
+  folder f = make_folder();
+  save(r, f.file);
+  for (long n = 1; r->fail_at <= 0; n++) {
+    r->fail_at = r->allocations + n; /* and -1 once it has struck */
+    ulna_model *model = load(r, f.file, 0);
+    assert_true(ulna_model_is_precompiled(model));
+    ulna_model_destroy(model);
+  }
+  remove_folder(&f);
+}
+
+/* As `cp` does. The file system must grant leases, as the local ones do. */
 static void overwrite(const char *path) {
   int file = open(path, O_WRONLY | O_TRUNC);
   assert_int_equal(write(file, "junk", 4), 4);
@@ -496,6 +510,7 @@ int main(void) {
       SCENARIO(a_missing_parameter_takes_its_default),
       SCENARIO(forged_files_are_safe),
       SCENARIO(weights_are_stored_once_and_mapped),
+      SCENARIO(mapping_survives_each_failed_allocation),
       SCENARIO(a_model_outlives_its_file),
       SCENARIO(a_failure_or_kill_leaves_the_old_file),
       SCENARIO(links_and_permissions_stay),
