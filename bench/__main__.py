@@ -29,7 +29,8 @@ def positive(text: str) -> int:
 
 
 def parser() -> argparse.ArgumentParser:
-    peers = [name for name in ENGINES if name != "ulna"]
+    others = [name for name in ENGINES if name != "ulna"]
+    peers = [name for name in others if ENGINES[name].is_peer]
     cores = len(os.sched_getaffinity(0))
     models = os.environ.get("ULNA_MODELS", ROOT.parent / "shared" / "models")
     built = os.environ.get("ULNA_BUILT_MODELS", BUILD / "models")
@@ -37,7 +38,7 @@ def parser() -> argparse.ArgumentParser:
     add = result.add_argument
     add("models", nargs="*", help="model files, or parts of the names in the suites (default: all)")
     add("--suites", nargs="+", choices=SUITES | UNSEEN, default=list(SUITES))
-    add("--peers", nargs="*", choices=peers, default=peers)
+    add("--peers", nargs="*", choices=others, default=peers)
     add("--threads", nargs="+", type=positive, default=sorted({1, cores}), metavar="N")
     add("--seconds", type=float, default=0.4, help="for each engine, model and thread count")
     add("--rounds", type=positive, default=4, help="turns into which those seconds are cut")

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Arrays = Sequence[NDArray[Any]]
+DELEGATE = Path(__file__).resolve().parents[1] / "build" / "libulna_delegate.so"
 
 # Two of the peers would otherwise report their use over the network.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -48,17 +49,18 @@ def open_ulna(job: Job) -> Session:
 class LiteRt:
     """`resolver` is AUTO, which uses XNNPACK, BUILTIN_WITHOUT_DEFAULT_DELEGATES or BUILTIN_REF."""
 
-    def __init__(self, job: Job, resolver: str = "AUTO") -> None:
-        self.job, self.resolver = job, resolver
+    def __init__(self, job: Job, resolver: str = "AUTO", delegate: Path | None = None) -> None:
+        self.job, self.resolver, self.delegate = job, resolver, delegate
         self.reset()
 
     def reset(self) -> None:
         """Loads again, since the interpreter's own reset leaves resource variables as they are."""
-        from ai_edge_litert.interpreter import Interpreter, OpResolverType
+        from ai_edge_litert.interpreter import Interpreter, OpResolverType, load_delegate
 
         self.interpreter = interpreter = Interpreter(
             None if self.job.content else str(self.job.path),
             self.job.content,
+            [load_delegate(str(self.delegate))] if self.delegate else None,
             num_threads=self.job.threads,
             experimental_op_resolver_type=OpResolverType[self.resolver],
         )
@@ -140,6 +142,7 @@ class Engine:
     suffixes: tuple[str, ...]
     open: Callable[[Job], Session]
     integer_only: bool = False
+    is_peer: bool = True
 
     def version(self) -> str:
         """Imports the engine."""
@@ -148,7 +151,14 @@ class Engine:
 
 
 ENGINES = {
-    "ulna": Engine("Ulna", "ulna", (".tflite", ".onnx"), open_ulna),
+    "ulna": Engine("Ulna", "ulna", (".tflite", ".onnx"), open_ulna, is_peer=False),
+    "delegate": Engine(
+        "LiteRT, Ulna's delegate",
+        "ai_edge_litert.interpreter",
+        (".tflite",),
+        partial(LiteRt, resolver="BUILTIN_WITHOUT_DEFAULT_DELEGATES", delegate=DELEGATE),
+        is_peer=False,
+    ),
     "litert": Engine("LiteRT", "ai_edge_litert.interpreter", (".tflite",), LiteRt),
     "ort": Engine("ONNX Runtime", "onnxruntime", (".onnx",), OnnxRuntime),
     "ort-exact": Engine(

@@ -38,7 +38,8 @@ def advantages(by_engine: dict[str, Result], metric: str) -> dict[str, float]:
     figures = {name: getattr(each, metric) for name, each in by_engine.items() if each.right}
     ours = figures.pop("ulna", 0)
     ratios = {name: figure / ours for name, figure in figures.items() if min(ours, figure) > 0}
-    return ratios | {BEST: min(ratios.values())} if ratios else {}
+    peers = [ratio for name, ratio in ratios.items() if ENGINES[name].is_peer]
+    return ratios | {BEST: min(peers)} if peers else ratios
 
 
 def comparison(results: Sequence[Result], metric: str) -> str:
@@ -51,7 +52,7 @@ def comparison(results: Sequence[Result], metric: str) -> str:
         for name, ratio in found.items():
             ratios[name].append(ratio)
         cells = (cell(by_engine.get(name), metric) for name in engines)
-        rows.append([model, *cells, f"{found[BEST]:.2f}" if found else ""])
+        rows.append([model, *cells, f"{found[BEST]:.2f}" if BEST in found else ""])
     means = (
         f"{statistics.geometric_mean(each):.2f} ({len(each)})" if each else ""
         for each in ratios.values()
