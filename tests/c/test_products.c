@@ -294,6 +294,34 @@ static void wide_windows(void **state) {
   }
 }
 
+/* Each form of Winograd's tiles, plain and dilated, on maps that end in partial tiles. */
+static void tiled_windows(void **state) {
+  (void)state;
+  static const struct {
+    int64_t height, width, up; /* `up` is the stride of a TransposedConv */
+  } windows[] = {{3, 3}, {5, 5},  {1, 3}, {3, 1},    {1, 4},    {5, 1},   {1, 7},
+                 {7, 1}, {1, 11}, {9, 1}, {4, 4, 2}, {5, 5, 2}, {1, 6, 2}};
+  for (int seed = 0; seed < test_rounds(2 * COUNT_OF(windows)); seed++) {
+    test_net *net = net_create((uint64_t)seed);
+    size_t index = (size_t)seed / 2 % COUNT_OF(windows);
+    int64_t height = windows[index].height, width = windows[index].width, up = windows[index].up,
+            inputs = up ? 42 : NET_ONE_OF(net, 62, 72), outputs = up ? 24 : NET_ONE_OF(net, 60, 96),
+            dilation = seed % 2 && !up ? net_pick(net, 2, 3) : 1;
+    bool bytes = seed % 2 && height == width && (up ? height == 5 : height == 3);
+    product_case c = {net, bytes ? PER_CHANNEL : FLOATS, true};
+    int64_t length = 12 * MAX(dilation, 1 + (MIN(height, width) == 1)) - net_pick(net, 0, 1);
+    ulna_id x = net_input(
+        net, activations(&c, SHAPE(1, height > 1 ? length : 5, width > 1 ? length : 5, inputs)));
+    add_param(&c, (ulna_param)ULNA_CHOICE("padding", "same"));
+    add_param(&c, (ulna_param)ULNA_INTS("dilations", dilation, dilation));
+    if (up) add_param(&c, (ulna_param)ULNA_INTS("strides", MIN(height, up), up));
+    ulna_tensor weights =
+        make_weights(&c, SHAPE(outputs, height, width, inputs), 0, height * width * inputs);
+    add_follower(&c, add_product(&c, up ? "TransposedConv" : "Conv", x, weights, outputs), x);
+    check_case(&c);
+  }
+}
+
 /* Windows so dilated that most taps meet only padding. */
 static void atrous_windows(void **state) {
   (void)state;
@@ -417,6 +445,7 @@ int main(void) {
       cmocka_unit_test(matrix_products),  cmocka_unit_test(fused_blocks),
       cmocka_unit_test(wide_windows),     cmocka_unit_test(atrous_windows),
       cmocka_unit_test(vast_window),      cmocka_unit_test(compact_weights),
-      cmocka_unit_test(crossed_products), cmocka_unit_test(shared_weights)};
+      cmocka_unit_test(crossed_products), cmocka_unit_test(tiled_windows),
+      cmocka_unit_test(shared_weights)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -282,7 +282,7 @@ KERNEL_INLINE void multiply_tile(tile t, pass *p) {
                                      : (vf){0};
   const char *weights = p->call->panels, *word = p->words, *end = word + p->steps / 2 * 8;
   for (; word != end; word += 8, weights += 2 * t.vectors * VEC_BYTES) {
-    if (t.rows > 1) {
+    if (t.rows == CROSSED_TILE_ROWS) {
       __builtin_prefetch(p->next, 0, 2);
       __builtin_prefetch(p->next + p->pace, 0, 2);
       p->next += 2 * p->pace;
@@ -298,29 +298,25 @@ KERNEL_INLINE void multiply_tile(tile t, pass *p) {
   p->pixels += t.rows;
 }
 
+KERNEL_INLINE void multiply_rows(size_t rows, size_t vectors, pass *p) {
+  float starts = p->terms->start[0];
+  UNROLLED for (size_t r = 0; r < rows; r++) if (is_crossed(r)) starts += p->pixels[r].start;
+  if (rows == 1 || isnan(starts)) multiply_tile((tile){rows, vectors, false}, p);
+  else multiply_tile((tile){rows, vectors, true}, p);
+}
+
 KERNEL_INLINE void multiply_panel(size_t vectors, pass *p, size_t count) {
-  for (size_t rows; count; count -= rows) {
-    rows = MIN(count, CROSSED_TILE_ROWS);
-    float starts = p->terms->start[0];
-    for (size_t r = 0; r < rows; r += 2) starts += p->pixels[r].start;
-    if (rows == CROSSED_TILE_ROWS) {
-      if (isnan(starts)) multiply_tile((tile){CROSSED_TILE_ROWS, vectors, false}, p);
-      else multiply_tile((tile){CROSSED_TILE_ROWS, vectors, true}, p);
-    } else if (isnan(starts) || rows == 1) {
-      for (size_t r = 0; r < rows; r++) multiply_tile((tile){1, vectors, false}, p);
-    } else if (rows == 2) {
-      multiply_tile((tile){2, vectors, true}, p);
-    } else if (rows == 3) {
-      multiply_tile((tile){3, vectors, true}, p);
-    } else {
-      multiply_tile((tile){4, vectors, true}, p);
-    }
-  }
+  for (; count >= CROSSED_TILE_ROWS; count -= CROSSED_TILE_ROWS)
+    multiply_rows(CROSSED_TILE_ROWS, vectors, p);
+  if (count == 4) multiply_rows(4, vectors, p);
+  if (count == 3) multiply_rows(3, vectors, p);
+  if (count == 2) multiply_rows(2, vectors, p);
+  if (count == 1) multiply_rows(1, vectors, p);
 }
 
 static void multiply(const gemm_call *g, const crossed_block *b, const crossed_terms *terms,
                      const char *next) {
-  size_t pace = MIN(PANEL_VECTORS * VEC_BYTES / divide_up(b->count, CROSSED_TILE_ROWS), CACHE_LINE);
+  size_t pace = MIN(PANEL_VECTORS * VEC_BYTES / MAX(b->count / CROSSED_TILE_ROWS, 1), CACHE_LINE);
   pass p = {g, terms, b->words, b->pixels, b->stride, b->steps, next, pace};
   switch (divide_up(g->columns, LANES)) {
   case 1: multiply_panel(1, &p, b->count); break;

@@ -191,38 +191,6 @@ static inline size_t quad_slot(quad_order order, size_t height, size_t y, size_t
   return x < 4 ? 4 * y + x : y < 4 ? 20 + y : 27;
 }
 
-/* ---- Winograd's 3 by 3 convolution ----
- *
- * A square of `side` + 2 input pixels becomes that many positions. Each position is one matrix
- * product over all tiles, and the results become `side` by `side` output pixels. */
-
-/* With WORD_PAIR the side is 4 and the result is exact: sums wrap, and come out 576 times too
- * large. Dividing by 9 is a multiplication modulo 2^32, and dividing by 64 leaves 26 bits. */
-#define WINOGRAD_SUM_LIMIT 0x1p25
-
-typedef struct winograd_call {
-  word_format format;
-  size_t side;        /* 2 or 4 */
-  grid pixels;        /* whole tiles of the input, or the output */
-  size_t rows, width; /* of the output */
-  size_t channels;
-  grid positions; /* its lines are positions and its pixels are tiles, padded to whole vectors */
-  /* For the output, as in a gemm_call. */
-  const char *header;
-  size_t header_stride;
-  const char *addend;
-  const finish *finish;
-} winograd_call;
-
-typedef struct winograd_kernels {
-  void (*from_pixels)(const winograd_call *call);
-  void (*to_pixels)(const winograd_call *call);
-  /* Takes [9, steps] vectors of weights, and writes one for each position and step. */
-  void (*from_weights)(word_format format, size_t side, const char *weights, size_t steps, char *to,
-                       size_t to_stride);
-} winograd_kernels;
-KERNEL_TABLE(winograd_kernels)
-
 /* ---- Staging ---- */
 
 typedef enum conversion {

@@ -1,6 +1,7 @@
-/* The transforms of Winograd's F(2x2, 3x3) and F(4x4, 3x3), at the points 0, 1, -1, 2, -2. */
+/* The transforms of Winograd's tiles, at the points 0, 1, -1, perhaps 2 and -2, and infinity. */
+#include "backends/cpu_acc/kernels/winograd.h"
+
 #include "backends/cpu_acc/kernels/bounded_output.h"
-#include "backends/cpu_acc/kernels/product.h"
 
 #define MOST_POINTS 6
 #define INVERSE_OF_NINE 0x38e38e39U
@@ -12,8 +13,20 @@ typedef uint16_t shorts __attribute__((vector_size(VEC_BYTES)));
 
 typedef struct variant {
   lane_kind lanes;
-  size_t side;
+  winograd_form form;
 } variant;
+
+KERNEL_INLINE size_t points(variant t) { return t.form.outputs + t.form.taps - 1; }
+/* A line is a square whose other axis has one of everything. */
+KERNEL_INLINE size_t lines(variant t, size_t size) { return t.form.axes == 2 ? size : 1; }
+
+/* Hides how a pointer came about, or GCC works out all of a tile's addresses first and spills them.
+ */
+KERNEL_INLINE char *advanced(const char *pointer, ptrdiff_t by) {
+  pointer += by;
+  __asm__("" : "+r"(pointer));
+  return (char *)pointer;
+}
 
 /* factor * a + b */
 KERNEL_INLINE vf mix(variant t, int factor, vf a, vf b) {
@@ -26,7 +39,7 @@ KERNEL_INLINE vf minus(variant t, vf a, vf b) { return mix(t, -1, b, a); }
 
 /* Bytes grow at most a hundredfold here, and weights 49-fold, so int16 holds both. */
 KERNEL_INLINE void transform_input(variant t, const vf *d, vf *v) {
-  if (t.side == 2) {
+  if (points(t) == 4) {
     v[0] = minus(t, d[0], d[2]);
     v[1] = plus(t, d[1], d[2]);
     v[2] = minus(t, d[2], d[1]);
@@ -48,55 +61,60 @@ KERNEL_INLINE void transform_input(variant t, const vf *d, vf *v) {
 static const float point_factors[][MOST_POINTS] = {
     {1, 0.5F, 0.5F, 1}, {1.0F / 4, -1.0F / 6, -1.0F / 6, 1.0F / 24, 1.0F / 24, 1}};
 
+/* Every other term of the taps' polynomial from `first` on, where the point's square is `square`.
+ */
+KERNEL_INLINE vf alternate_terms(variant t, const vf *g, size_t first, int square) {
+  vf sum = g[first];
+  if (first + 2 < t.form.taps) sum = mix(t, square, g[first + 2], sum);
+  return first + 4 < t.form.taps ? mix(t, square * square, g[first + 4], sum) : sum;
+}
+
 KERNEL_INLINE void transform_weights(variant t, const vf *g, vf *u) {
-  vf ends = plus(t, g[0], g[2]), even = mix(t, 4, g[2], g[0]);
   u[0] = g[0];
-  u[1] = plus(t, ends, g[1]);
-  u[2] = minus(t, ends, g[1]);
-  u[3] = mix(t, 2, g[1], even);
-  u[4] = mix(t, -2, g[1], even);
-  u[t.side + 1] = g[2];
-  UNROLLED for (size_t i = 0; i < t.side + 2; i++) if (t.lanes == FLOATS) u[i] *=
-      point_factors[t.side == 4][i];
+  UNROLLED for (int point = 1; point <= 2; point++) {
+    vf even = alternate_terms(t, g, 0, point * point),
+       odd = alternate_terms(t, g, 1, point * point);
+    u[2 * point - 1] = mix(t, point, odd, even);
+    u[2 * point] = mix(t, -point, odd, even);
+  }
+  u[points(t) - 1] = g[t.form.taps - 1];
+  UNROLLED for (size_t i = 0; i < points(t); i++) if (t.lanes == FLOATS) u[i] *=
+      point_factors[points(t) == 6][i];
 }
 
 KERNEL_INLINE void transform_output(variant t, const vf *m, vf *y) {
-  vf sum = plus(t, m[1], m[2]), difference = minus(t, m[1], m[2]);
-  if (t.side == 2) {
-    y[0] = plus(t, m[0], sum);
-    y[1] = minus(t, difference, m[3]);
-    return;
-  }
-  vf first = m[0], last = m[5], far_sum = plus(t, m[3], m[4]),
-     far_difference = minus(t, m[3], m[4]);
+  vf first = m[0], last = m[points(t) - 1], near[] = {plus(t, m[1], m[2]), minus(t, m[1], m[2])};
   if (t.lanes == WORDS) {
     first = (vf)((vu)first * 6);
-    sum = (vf)((vu)sum * -4U);
-    difference = (vf)((vu)difference * -4U);
+    UNROLLED for (size_t i = 0; i < 2; i++) near[i] = (vf)((vu)near[i] * -4U);
     last = (vf)((vu)last * 24);
   }
-  y[0] = plus(t, plus(t, first, sum), far_sum);
-  y[1] = mix(t, 2, far_difference, difference);
-  y[2] = mix(t, 4, far_sum, sum);
-  y[3] = mix(t, 8, far_difference, plus(t, difference, last));
+  UNROLLED for (size_t i = 0; i < t.form.outputs; i++) {
+    y[i] = i ? near[i % 2] : plus(t, first, near[0]);
+    if (i + 1 == t.form.outputs) y[i] = mix(t, points(t) == 6 ? 1 : -1, last, y[i]);
+    if (points(t) == 6) y[i] = mix(t, 1 << i, mix(t, i % 2 ? -1 : 1, m[4], m[3]), y[i]);
+  }
 }
 
-/* Transforms a square of `size` lines along both axes, and stores it column by column. */
-KERNEL_INLINE void to_positions(variant t, size_t size, grid from, char *positions,
+/* Transforms weights or inputs along each axis, and stores them column by column. */
+KERNEL_INLINE void to_positions(variant t, bool weights, grid from, char *positions,
                                 ptrdiff_t stride) {
+  size_t size = weights ? t.form.taps : points(t);
   vf half[MOST_POINTS][MOST_POINTS], line[MOST_POINTS], result[MOST_POINTS];
-  UNROLLED for (size_t y = 0; y < size; y++) {
+  UNROLLED for (size_t y = 0; y < lines(t, size); y++) {
+    from.data = advanced(from.data, y ? from.line : 0);
     UNROLLED for (size_t x = 0; x < size; x++) line[x] =
-        vf_load(from.data + (ptrdiff_t)y * from.line + (ptrdiff_t)x * from.pixel);
-    if (size == 3) transform_weights(t, line, half[y]);
+        vf_load(from.data + (ptrdiff_t)x * from.pixel);
+    if (weights) transform_weights(t, line, half[y]);
     else transform_input(t, line, half[y]);
   }
-  UNROLLED for (size_t x = 0; x < t.side + 2; x++) {
-    UNROLLED for (size_t y = 0; y < size; y++) line[y] = half[y][x];
-    if (size == 3) transform_weights(t, line, result);
+  UNROLLED for (size_t x = 0; x < points(t); x++) {
+    UNROLLED for (size_t y = 0; y < lines(t, size); y++) line[y] = half[y][x];
+    if (t.form.axes == 1) result[0] = line[0];
+    else if (weights) transform_weights(t, line, result);
     else transform_input(t, line, result);
-    UNROLLED for (size_t y = 0; y < t.side + 2; y++, positions += stride)
-        vf_store(positions, result[y]);
+    UNROLLED for (size_t y = 0; y < lines(t, points(t));
+                  y++, positions = advanced(positions, stride)) vf_store(positions, result[y]);
   }
 }
 
@@ -111,7 +129,7 @@ KERNEL_INLINE void store_floats(variant t, const winograd_call *w, output_tile o
                                 const vf *values) {
   vf low = vf_splat(w->finish->range.min), high = vf_splat(w->finish->range.max),
      bias = vf_load(o.header);
-  UNROLLED for (size_t x = 0; x < t.side; x++) {
+  UNROLLED for (size_t x = 0; x < t.form.outputs; x++) {
     if (x >= o.width) continue;
     char *output = o.pixels + (ptrdiff_t)x * w->pixels.pixel;
     vf value = values[x] + bias;
@@ -136,63 +154,85 @@ KERNEL_INLINE void store_bytes(const winograd_call *w, const bounded_output *lim
 KERNEL_INLINE void from_positions(variant t, const winograd_call *w, const bounded_output *limits,
                                   const char *positions, output_tile o) {
   vf half[MOST_POINTS][MOST_POINTS], line[MOST_POINTS], result[MOST_POINTS];
-  UNROLLED for (size_t x = 0; x < t.side + 2; x++) {
-    UNROLLED for (size_t y = 0; y < t.side + 2; y++, positions += w->positions.line) line[y] =
+  UNROLLED for (size_t x = 0; x < points(t); x++) {
+    UNROLLED for (size_t y = 0; y < lines(t, points(t));
+                  y++, positions = advanced(positions, w->positions.line)) line[y] =
         vf_load(positions);
-    transform_output(t, line, half[x]);
+    if (t.form.axes == 1) half[x][0] = line[0];
+    else transform_output(t, line, half[x]);
   }
-  UNROLLED for (size_t y = 0; y < t.side; y++, o.pixels += w->pixels.line) {
+  UNROLLED for (size_t y = 0; y < lines(t, t.form.outputs);
+                y++, o.pixels = advanced(o.pixels, w->pixels.line)) {
     if (y >= o.rows) continue;
-    UNROLLED for (size_t x = 0; x < t.side + 2; x++) line[x] = half[x][y];
+    UNROLLED for (size_t x = 0; x < points(t); x++) line[x] = half[x][y];
     transform_output(t, line, result);
     if (t.lanes == FLOATS) store_floats(t, w, o, result);
     else store_bytes(w, limits, o, result);
   }
 }
 
-KERNEL_INLINE void each_tile(variant t, bool inwards, const winograd_call *call) {
+KERNEL_INLINE void tiles_from_pixels(variant t, const winograd_call *call) {
   const winograd_call w = *call; /* a copy that the stores cannot alias */
-  bounded_output limits = bounded_output_of(&w.finish->bytes);
-  size_t size = t.lanes == SHORTS ? 2 : 4;
+  size_t size = w.channels * (t.lanes == SHORTS ? 2 : 4), chunks = t.form.axes == 1 ? w.chunks : 1;
   char *positions = w.positions.data;
-  for (size_t y = 0; y < w.rows; y += t.side) {
-    for (size_t x = 0; x < w.width; x += t.side, positions += w.positions.pixel) {
-      char *corner = w.pixels.data + (ptrdiff_t)y * w.pixels.line + (ptrdiff_t)x * w.pixels.pixel;
-      for (size_t c = 0; c < w.channels; c += VEC_BYTES / size) {
-        char *pixels = corner + c * (t.lanes == WORDS ? 1 : size);
-        if (inwards)
-          to_positions(t, t.side + 2, (grid){pixels, w.pixels.pixel, w.pixels.line},
-                       positions + size * c, w.positions.line);
-        else
-          from_positions(t, &w, &limits, positions + size * c,
-                         (output_tile){pixels, w.header + size * c, w.rows - y, w.width - x,
-                                       MIN(w.channels - c, LANES)});
-      }
-    }
+  for (size_t i = 0; i < w.count; i++, positions += w.positions.pixel) {
+    char *pixels = w.pixels.data + w.tiles[i].input;
+    for (size_t chunk = 0; chunk < chunks;
+         chunk++, pixels += (ptrdiff_t)t.form.taps * w.pixels.pixel)
+      for (size_t at = 0; at < size; at += VEC_BYTES)
+        to_positions(t, false, (grid){pixels + at, w.pixels.pixel, w.pixels.line},
+                     positions + chunk * size + at, w.positions.line);
   }
 }
 
+KERNEL_INLINE void tiles_to_pixels(variant t, const winograd_call *call) {
+  const winograd_call w = *call;
+  bounded_output limits = bounded_output_of(&w.finish->bytes);
+  const char *positions = w.positions.data;
+  for (size_t i = 0; i < w.count; i++, positions += w.positions.pixel) {
+    winograd_tile tile = w.tiles[i];
+    for (size_t c = 0; c < w.channels; c += LANES)
+      from_positions(t, &w, &limits, positions + 4 * c,
+                     (output_tile){w.pixels.data + tile.output + c * (t.lanes == WORDS ? 1 : 4),
+                                   w.header + 4 * c, tile.rows, tile.width,
+                                   MIN(w.channels - c, LANES)});
+  }
+}
+
+KERNEL_INLINE void tiles_from_weights(variant t, const char *weights, size_t steps, grid to) {
+  grid taps = {(char *)weights, (ptrdiff_t)(steps * VEC_BYTES),
+               (ptrdiff_t)(t.form.taps * steps * VEC_BYTES)};
+  for (size_t i = 0; i < steps; i++, taps.data += VEC_BYTES, to.data += to.pixel)
+    to_positions(t, true, taps, to.data, to.line);
+}
+
+/* Calls a function with the variant for a format and a form as a constant. */
+/* clang-format off */
+#define WITH_VARIANT(format, form, integers, function, ...) \
+  switch ((format) == WORD_FLOAT ? (form) : SIZE_MAX) { \
+  case 0: function((variant){FLOATS, winograd_forms[0]}, __VA_ARGS__); break; \
+  case 1: function((variant){FLOATS, winograd_forms[1]}, __VA_ARGS__); break; \
+  case 2: function((variant){FLOATS, winograd_forms[2]}, __VA_ARGS__); break; \
+  case 3: function((variant){FLOATS, winograd_forms[3]}, __VA_ARGS__); break; \
+  case 4: function((variant){FLOATS, winograd_forms[4]}, __VA_ARGS__); break; \
+  case 5: function((variant){FLOATS, winograd_forms[5]}, __VA_ARGS__); break; \
+  case 6: function((variant){FLOATS, winograd_forms[6]}, __VA_ARGS__); break; \
+  default: function((variant){integers, winograd_forms[0]}, __VA_ARGS__); \
+  }
+/* clang-format on */
+_Static_assert(COUNT_OF(winograd_forms) == 7, "WITH_VARIANT lists the forms");
+
 static void from_pixels(const winograd_call *w) {
-  if (w->format == WORD_PAIR) each_tile((variant){SHORTS, 4}, true, w);
-  else if (w->side == 2) each_tile((variant){FLOATS, 2}, true, w);
-  else each_tile((variant){FLOATS, 4}, true, w);
+  WITH_VARIANT(w->format, w->form, SHORTS, tiles_from_pixels, w)
 }
 
 static void to_pixels(const winograd_call *w) {
-  if (w->format == WORD_PAIR) each_tile((variant){WORDS, 4}, false, w);
-  else if (w->side == 2) each_tile((variant){FLOATS, 2}, false, w);
-  else each_tile((variant){FLOATS, 4}, false, w);
+  WITH_VARIANT(w->format, w->form, WORDS, tiles_to_pixels, w)
 }
 
-static void from_weights(word_format format, size_t side, const char *weights, size_t steps,
-                         char *to, size_t to_stride) {
-  grid taps = {(char *)weights, (ptrdiff_t)(steps * VEC_BYTES), (ptrdiff_t)(3 * steps * VEC_BYTES)};
-  ptrdiff_t stride = (ptrdiff_t)(steps * to_stride);
-  for (size_t i = 0; i < steps; i++, taps.data += VEC_BYTES, to += to_stride) {
-    if (format == WORD_PAIR) to_positions((variant){SHORTS, 4}, 3, taps, to, stride);
-    else if (side == 2) to_positions((variant){FLOATS, 2}, 3, taps, to, stride);
-    else to_positions((variant){FLOATS, 4}, 3, taps, to, stride);
-  }
+static void from_weights(word_format format, size_t form, const char *weights, size_t steps,
+                         grid positions) {
+  WITH_VARIANT(format, form, SHORTS, tiles_from_weights, weights, steps, positions)
 }
 
 const winograd_kernels PER_ISA(winograd_kernels) = {from_pixels, to_pixels, from_weights};

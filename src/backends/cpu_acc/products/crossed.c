@@ -49,20 +49,21 @@ static bool saves_time(const filter *f) {
   const gemm_kernels *kernels = gemm_kernels_for(f->isa);
   size_t vectors = divide_up(l->columns, kernels->lanes);
   double tiles = 0.72 * (double)(vectors + (vectors % kernels->panel_vectors == 1)),
-         scaling = l->side ? 1.3 : 0.7 + 14 / (double)l->run_length;
+         scaling = l->method == METHOD_WINOGRAD ? 1.3 : 0.7 + 14 / (double)l->run_length;
   return tiles + scaling < 0.97 * (double)vectors;
 }
 
 /* A widely dilated square gains more by skipping the taps that meet only padding. */
 void crossed_choose(const ulna_shape *hint, filter *f) {
   filter_layout *l = &f->layout;
-  size_t steps = l->side ? l->channels : l->panel_rows;
+  bool tiled = l->method == METHOD_WINOGRAD;
+  size_t steps = tiled ? l->chunks * l->channels : l->panel_rows;
   if (!isa_has_spare_adders(f->isa) || l->format != WORD_FLOAT || l->matrices > 1 ||
       l->compact.bits || l->drops_runs ||
-      (l->axes[HEIGHT].taps > 1 && l->axes[WIDTH].dilation > 2) || has_few_pixels(hint) ||
+      (!tiled && l->axes[HEIGHT].taps > 1 && l->axes[WIDTH].dilation > 2) || has_few_pixels(hint) ||
       steps < FEWEST_STEPS || !saves_time(f))
     return;
-  size_t parts = l->side ? 1 : divide_up(steps, MOST_PART_STEPS);
+  size_t parts = tiled ? 1 : divide_up(steps, MOST_PART_STEPS);
   l->crossed_steps = parts == 1 ? steps : round_up(divide_up(steps, parts), 16);
   f->weights_size = l->matrix_size = factors_offset(f, part_count(l));
 }

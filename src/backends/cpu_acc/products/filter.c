@@ -1,5 +1,7 @@
 /* Choosing a filter's method and layout from the layer's types and shapes and the CPU. */
+#include "backends/cpu_acc/products/crossed.h"
 #include "backends/cpu_acc/products/sums.h"
+#include "backends/cpu_acc/products/winograd.h"
 
 /* Float sums of this many byte products are exact. */
 #define MOST_FLOAT_TAPS 256
@@ -148,47 +150,6 @@ static bool choose_depthwise(const layer_call *call, filter *f) {
   return true;
 }
 
-/* When Winograd's tiles repay their transforms and their larger weights. */
-typedef struct winograd_threshold {
-  size_t channels;   /* the harmonic mean of the inputs and outputs */
-  size_t tiles;      /* of one image */
-  size_t most_pairs; /* of an input and an output channel */
-} winograd_threshold;
-
-/* By the format that the layer would have otherwise. Tiles take pairs, at half the rate of quads.
- */
-static const winograd_threshold winograd_thresholds[WORD_FORMATS] = {
-    [WORD_FLOAT] = {16, 9, SIZE_MAX},
-    [WORD_PAIR] = {24, 9, SIZE_MAX},
-    [WORD_QUAD] = {64, 36, 32768}};
-
-static size_t tile_count(const ulna_shape *hint, size_t side) {
-  int64_t height = hint->rank < 4 ? ULNA_OPEN : hint->dims[hint->rank - 3],
-          width = hint->rank < 4 ? ULNA_OPEN : hint->dims[hint->rank - 2];
-  if (height < 0 || width < 0) return SIZE_MAX;
-  return (size_t)MIN(height, width) < side
-             ? 0
-             : divide_up((size_t)height, side) * divide_up((size_t)width, side);
-}
-
-static size_t winograd_side(const layer_call *call, const filter *f) {
-  const filter_layout *l = &f->layout;
-  const winograd_threshold *least = &winograd_thresholds[l->format];
-  for (int i = HEIGHT; i <= WIDTH; i++)
-    if (l->axes[i].taps != 3 || l->axes[i].stride != 1 || l->axes[i].dilation != 1) return 0;
-  size_t pairs = l->channels * l->columns;
-  if (f->groups > 1 || l->columns < gemm_kernels_for(f->isa)->lanes ||
-      2 * pairs < least->channels * (l->channels + l->columns) || pairs > least->most_pairs)
-    return 0;
-  const ulna_shape *hint = &output_of(call, 0)->shape;
-  bool large = tile_count(hint, 4) >= least->tiles;
-  if (l->format == WORD_FLOAT) return large ? 4 : tile_count(hint, 2) >= least->tiles ? 2 : 0;
-  return large && f->finish.kind == FINISH_BYTES && l->channels % 2 == 0 &&
-                 sums_stay_below(call, WINOGRAD_SUM_LIMIT, true)
-             ? 4
-             : 0;
-}
-
 /* With few outputs most lanes would be idle. Neighbouring pixels can share a vector, at the price
  * of a wider window, or the lanes can run along the sum. Costs are in multiplies for a pixel. */
 static void fill_lanes(filter *f, bool may_fold, size_t across) {
@@ -303,23 +264,20 @@ static void choose_dense(const layer_call *call, weights_kind weights, filter *f
     f->long_sums = f->finish.in_double && !sums_stay_below(call, INT32_MAX, false);
     merge_groups(f);
   }
-  l->side = constant ? winograd_side(call, f) : 0;
-  if (l->side && l->format == WORD_QUAD) {
-    l->format = WORD_PAIR;
-    f->weight_zero = 0;
-  }
+  if (constant) winograd_choose(call, f);
+  bool tiled = l->method == METHOD_WINOGRAD;
   size_t per_word = word_elements(l->format);
   stage_input(input_of(call, 0), 4 / per_word, f);
-  if (l->side) l->method = METHOD_WINOGRAD;
-  else fill_lanes(f, constant && call->layer->kind == LAYER_CONV, taps_in_a_run(f));
-  l->drops_runs = has_idle_taps(f);
+  if (!tiled) fill_lanes(f, constant && call->layer->kind == LAYER_CONV, taps_in_a_run(f));
+  l->drops_runs = !tiled && has_idle_taps(f);
 
   size_t across = taps_in_a_run(f);
   l->runs = l->axes[HEIGHT].taps * l->axes[WIDTH].taps / across;
   l->run_length = across * l->channels;
   l->steps = divide_up(l->run_length, per_word);
-  l->panel_rows =
-      l->side ? (l->side + 2) * (l->side + 2) * l->channels / per_word : l->runs * l->steps;
+  l->panel_rows = tiled
+                      ? winograd_positions(winograd_form_of(l)) * l->chunks * l->channels / per_word
+                      : l->runs * l->steps;
   if (constant && call->layer->kind == LAYER_MAT_MUL && l->format == WORD_FLOAT &&
       l->method == METHOD_DENSE)
     keep_compact(input_of(call, 1), l);
@@ -331,6 +289,7 @@ static void choose_dense(const layer_call *call, weights_kind weights, filter *f
   f->weights_size = size_multiply(l->matrices, l->matrix_size);
   f->header_stride = l->matrices * row_size;
   f->headers_size = header_rows(f->finish.kind) * f->header_stride;
+  if (constant) crossed_choose(&output_of(call, 0)->shape, f);
 }
 
 ulna_status filter_choose(const layer_call *call, isa level, weights_kind weights, filter *f) {

@@ -47,7 +47,7 @@ typedef struct filter_layout {
   size_t runs, run_length, steps, panel_rows;
   bool drops_runs; /* each run is a tap, and a panel leaves out those that none of its phases has */
   compact_format compact;       /* no bits unless quantised weights stay so for a float input */
-  size_t side;                  /* of Winograd's tiles */
+  size_t form, chunks;          /* of Winograd's tiles, as in a winograd_call */
   size_t crossed_steps;         /* in a part of a crossed filter, or 0; see crossed.h */
   size_t width, period, planes; /* of depthwise blocks */
   quad_order order;

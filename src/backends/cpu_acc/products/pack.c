@@ -1,5 +1,7 @@
 /* Packing a filter's panels, and sharing out the packing of any filter. */
+#include "backends/cpu_acc/products/crossed.h"
 #include "backends/cpu_acc/products/packer.h"
+#include "backends/cpu_acc/products/winograd.h"
 
 typedef struct panel {
   size_t matrix, first, count; /* its columns */
@@ -32,6 +34,21 @@ static void read_half_column(const packer *p, column c, char *floats, char *to) 
       &(convert_call){{floats}, {to}, 1, 1, p->l->runs * p->l->run_length});
 }
 
+/* `taps` has room for the zeros that fill the last chunk. */
+static void transform_vector(const packer *p, char *taps, char *to, size_t row_size) {
+  const filter_layout *l = p->l;
+  winograd_form form = winograd_form_of(l);
+  size_t steps = l->channels / word_elements(l->format), tap_size = steps * 4 * p->gemm->lanes,
+         given = l->axes[HEIGHT].taps * l->axes[WIDTH].taps;
+  if (form.axes == 1)
+    memset(taps + given * tap_size, 0, (l->chunks * form.taps - given) * tap_size);
+  for (size_t chunk = 0; chunk < l->chunks; chunk++)
+    winograd_kernels_for(p->f->isa)->from_weights(
+        l->format, l->form, taps + chunk * form.taps * tap_size, steps,
+        (grid){to + chunk * steps * row_size, (ptrdiff_t)row_size,
+               (ptrdiff_t)(l->chunks * steps * row_size)});
+}
+
 static void pack_vector(const packer *p, const panel *to, size_t first) {
   const filter_layout *l = p->l;
   size_t lanes = p->gemm->lanes, stride = column_size(l), count = MIN(to->count - first, lanes);
@@ -47,14 +64,13 @@ static void pack_vector(const packer *p, const panel *to, size_t first) {
       else read_column(p, c, from + i * stride);
     }
   }
+  bool tiled = l->method == METHOD_WINOGRAD;
   p->gemm->interleave(l->format, (grid){from, .line = (ptrdiff_t)stride}, count,
-                      l->side ? l->runs * l->steps : l->panel_rows,
-                      l->side ? (grid){spare, .line = 4 * (ptrdiff_t)lanes}
-                              : (grid){vector, .line = (ptrdiff_t)to->row_size},
+                      tiled ? l->runs * l->steps : l->panel_rows,
+                      tiled ? (grid){spare, .line = 4 * (ptrdiff_t)lanes}
+                            : (grid){vector, .line = (ptrdiff_t)to->row_size},
                       to->sums ? to->sums + first : NULL);
-  if (l->side)
-    winograd_kernels_for(p->f->isa)->from_weights(l->format, l->side, spare,
-                                                  l->channels >> l->format, vector, to->row_size);
+  if (tiled) transform_vector(p, spare, vector, to->row_size);
 }
 
 /* For weights whose columns lie side by side, as a panel's do. */
@@ -106,6 +122,7 @@ static void pack_panel(const packer *p, const packing *job, size_t task) {
   to.sums =
       word_is_real(l->format) ? NULL : (int32_t *)(matrix + 4 * padded * l->panel_rows) + to.first;
   if (!job->has_weights) pack_rows(p, &to);
+  if (!job->has_weights && l->crossed_steps) crossed_balance(p->f, matrix, to.first);
 
   uint32_t *header = (uint32_t *)job->headers + to.matrix * padded + to.first;
   p->staging->fill((char *)header, (ptrdiff_t)p->f->header_stride, header_rows(p->f->finish.kind),
@@ -125,7 +142,7 @@ size_t filter_pack_tasks(const filter *f) {
 
 size_t filter_pack_scratch(const filter *f) {
   size_t lanes = gemm_kernels_for(f->isa)->lanes,
-         spare = f->layout.side ? lanes : f->layout.format == WORD_HALVES,
+         spare = f->layout.method == METHOD_WINOGRAD ? 2 * lanes : f->layout.format == WORD_HALVES,
          columns = filter_is_depthwise(f) ? 1 : lanes + spare;
   return size_multiply(1 + columns, column_size(&f->layout));
 }

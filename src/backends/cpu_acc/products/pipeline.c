@@ -251,7 +251,7 @@ static void add_step(schedule *s, const pipeline *planned) {
 
 /* Winograd's tiles stay on one grid, whatever the bands, only if nothing follows them. */
 static bool ends_pipeline(const stage *s) {
-  return s->addend_id != ULNA_NONE || s->filter->layout.side;
+  return s->addend_id != ULNA_NONE || s->filter->layout.method == METHOD_WINOGRAD;
 }
 
 void pipeline_schedule(schedule *s, image_source source, const stage *convolutions, size_t count) {

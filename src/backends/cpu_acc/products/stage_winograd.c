@@ -2,6 +2,12 @@
 #include "backends/cpu_acc/products/crossed.h"
 #include "backends/cpu_acc/products/parts.h"
 #include "backends/cpu_acc/products/pipeline.h"
+#include "backends/cpu_acc/products/winograd.h"
+
+/* Tiles are taken in groups of about this many bytes, but enough to share each fetch of weights. */
+#define GROUP_BYTES ((size_t)160 << 10)
+#define FEWEST_GROUP_TILES 64
+#define MOST_GROUP_TILES 240
 
 /* For positions of this many tiles, each of `size` bytes. An odd count of cache lines keeps them
  * out of each other's way. */
@@ -10,23 +16,81 @@ static grid position_strides(size_t tiles, size_t size) {
   return (grid){NULL, (ptrdiff_t)pixel, (ptrdiff_t)(tiles * pixel | CACHE_LINE)};
 }
 
+/* A group of tiles, and its working memory. */
 typedef struct tiles {
   size_t count, positions;
   grid inputs, sums;
 } tiles;
 
-static tiles tiles_for(const filter *f, size_t rows, size_t width) {
+static size_t count_tiles(const filter_layout *l, size_t rows, size_t width) {
+  return winograd_tiles_along(&l->axes[HEIGHT], winograd_form_of(l), rows) *
+         winograd_tiles_along(&l->axes[WIDTH], winograd_form_of(l), width);
+}
+
+/* The largest group out of `total` tiles. */
+static tiles tiles_for(const filter *f, size_t total) {
   const filter_layout *l = &f->layout;
-  size_t count = divide_up(rows, l->side) * divide_up(width, l->side);
-  return (tiles){count, (l->side + 2) * (l->side + 2),
-                 position_strides(count, l->channels * f->staged_size),
-                 position_strides(count, MIN(filter_panel_width(f), l->columns) * sizeof(float))};
+  size_t chunk = l->channels * f->staged_size,
+         inputs = (l->chunks - 1) * chunk + round_up(chunk, CACHE_LINE),
+         sums = MIN(filter_panel_width(f), l->columns) * sizeof(float),
+         positions = winograd_positions(winograd_form_of(l)),
+         most =
+             CLAMP(GROUP_BYTES / positions / (inputs + sums), FEWEST_GROUP_TILES, MOST_GROUP_TILES),
+         count = MIN(total, most);
+  return (tiles){count, positions, position_strides(count, inputs), position_strides(count, sums)};
 }
 
 size_t winograd_work_size(const filter *f, size_t rows, size_t width) {
-  tiles t = tiles_for(f, rows, width);
+  tiles t = tiles_for(f, count_tiles(&f->layout, rows, width));
   size_t terms = f->layout.crossed_steps ? t.count * sizeof(crossed_pixel) : 0;
   return t.positions * ((size_t)(t.inputs.line + t.sums.line) + terms);
+}
+
+/* Where a job's next tile starts along one axis. */
+typedef struct tile_walk {
+  size_t at, phase, outputs, dilation, length;
+} tile_walk;
+
+static tile_walk start_walk(const filter_layout *l, int axis, size_t length) {
+  const tap_map *taps = &l->axes[axis];
+  return (tile_walk){0, 0, winograd_outputs(taps, winograd_form_of(l)), taps->dilation, length};
+}
+
+static uint32_t outputs_left(const tile_walk *w) {
+  size_t left = w->length - w->at;
+  return (uint32_t)(left >= w->outputs * w->dilation ? w->outputs : divide_up(left, w->dilation));
+}
+
+/* False if it has gone back to the start. */
+static bool walk_on(tile_walk *w) {
+  w->at++;
+  if (++w->phase == w->dilation) {
+    w->phase = 0;
+    w->at += (w->outputs - 1) * w->dilation;
+  }
+  if (w->at < w->length) return true;
+  w->at = w->phase = 0;
+  return false;
+}
+
+static void list_tiles(const stage_job *job, tile_walk *y, tile_walk *x, size_t count,
+                       winograd_tile *list) {
+  bool upright = x->outputs == 1;
+  for (size_t i = 0; i < count; i++) {
+    ptrdiff_t row = (ptrdiff_t)y->at, column = (ptrdiff_t)x->at;
+    list[i] = (winograd_tile){row * job->input.line + column * job->input.pixel,
+                              row * job->output.line + column * job->output.pixel,
+                              outputs_left(upright ? x : y), outputs_left(upright ? y : x)};
+    if (!walk_on(x)) walk_on(y);
+  }
+}
+
+/* The strides within a tile. */
+static grid tile_pixels(const filter_layout *l, grid g) {
+  g.pixel *= (ptrdiff_t)l->axes[WIDTH].dilation;
+  g.line *= (ptrdiff_t)l->axes[HEIGHT].dilation;
+  if (l->axes[WIDTH].taps == 1) g.pixel = g.line;
+  return g;
 }
 
 /* A crossed filter scales each position's inputs where they lie, before its first panel. */
@@ -72,28 +136,47 @@ static void multiply_positions(const stage *s, const stage_job *job, const tiles
   }
 }
 
-void run_winograd(const pipeline *p, const stage *s, const stage_job *job) {
+static void run_group(const pipeline *p, const stage *s, const stage_job *job, const tiles *t,
+                      const winograd_tile *list) {
   const filter *f = s->filter;
   const filter_layout *l = &f->layout;
   const winograd_kernels *kernels = winograd_kernels_for(f->isa);
-  tiles t = tiles_for(f, job->rows, job->width);
-  t.inputs.data = job->work;
-  t.sums.data = job->work + (ptrdiff_t)t.positions * t.inputs.line;
-  winograd_call w = {
-      l->format,           l->side,     job->input, job->rows,
-      job->width,          l->channels, t.inputs,   .header_stride = f->header_stride,
-      .finish = &s->finish};
+  winograd_call w = {.format = l->format,
+                     .form = l->form,
+                     .tiles = list,
+                     .count = t->count,
+                     .pixels = tile_pixels(l, job->input),
+                     .channels = l->channels,
+                     .chunks = l->chunks,
+                     .positions = t->inputs,
+                     .header_stride = f->header_stride,
+                     .finish = &s->finish};
   kernels->from_pixels(&w);
 
-  w.pixels = job->output;
-  w.positions = t.sums;
+  w.pixels = tile_pixels(l, job->output);
+  w.positions = t->sums;
   for (size_t done = 0; done < job->channels; done += w.channels) {
-    size_t offset = (job->first_channel + done) * sizeof(float);
+    size_t column = job->first_channel + done;
     w.channels = MIN(job->channels - done, filter_panel_width(f));
-    multiply_positions(s, job, &t, job->first_channel + done, w.channels);
-    w.header = s->headers + offset;
+    multiply_positions(s, job, t, column, w.channels);
+    w.header = s->headers + 4 * column;
     w.addend = addend_for(p, s, w.pixels.data);
     kernels->to_pixels(&w);
     w.pixels.data += w.channels * s->finish.element_size;
+  }
+}
+
+void run_winograd(const pipeline *p, const stage *s, const stage_job *job) {
+  const filter_layout *l = &s->filter->layout;
+  size_t left = count_tiles(l, job->rows, job->width);
+  tiles t = tiles_for(s->filter, left);
+  t.inputs.data = job->work;
+  t.sums.data = job->work + (ptrdiff_t)t.positions * t.inputs.line;
+  tile_walk y = start_walk(l, HEIGHT, job->rows), x = start_walk(l, WIDTH, job->width);
+  winograd_tile list[MOST_GROUP_TILES];
+  for (size_t groups = divide_up(left, t.count); groups; groups--, left -= t.count) {
+    t.count = divide_up(left, groups);
+    list_tiles(job, &y, &x, t.count, list);
+    run_group(p, s, job, &t, list);
   }
 }

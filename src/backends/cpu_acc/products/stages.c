@@ -1,5 +1,6 @@
 /* Describing stages, and running one on a rectangle by its filter's method. */
 #include "backends/cpu_acc/products/pipeline.h"
+#include "backends/cpu_acc/products/winograd.h"
 
 #include "base/half.h"
 
@@ -7,21 +8,28 @@
 /* A core issues about two vector multiplies a cycle, at 3 GHz or more. */
 #define MULTIPLY_NS 0.14
 
-static reach reach_of(const tap_map *taps, const window_axis *axis, size_t fold, size_t side) {
-  size_t stride = taps->stride / fold;
+static reach reach_of(const filter *f, int along, const window_axis *axis) {
+  const filter_layout *l = &f->layout;
+  const tap_map *taps = &l->axes[along];
+  size_t fold = along == WIDTH ? f->fold : 1, stride = taps->stride / fold, count = taps->taps,
+         align = fold;
+  if (l->method == METHOD_WINOGRAD && count > 1) {
+    count = l->chunks * winograd_form_of(l).taps;
+    align = winograd_form_of(l).outputs * taps->dilation;
+  }
   return (reach){(size_t)axis->input,
                  (size_t)axis->output,
                  stride,
-                 (taps->taps - 1) * taps->dilation + 1 - (fold - 1) * stride,
-                 MAX(fold, side),
+                 (count - 1) * taps->dilation + 1 - (fold - 1) * stride,
+                 align,
                  (ptrdiff_t)axis->before};
 }
 
 stage stage_for(const filter *f, const window_axis *y, const window_axis *x) {
   const filter_layout *l = &f->layout;
   return (stage){.filter = f,
-                 .y = reach_of(&l->axes[HEIGHT], y, 1, l->side),
-                 .x = reach_of(&l->axes[WIDTH], x, f->fold, l->side),
+                 .y = reach_of(f, HEIGHT, y),
+                 .x = reach_of(f, WIDTH, x),
                  .channels = f->groups * l->columns / f->fold,
                  .finish = f->finish,
                  .weights_id = ULNA_NONE,
@@ -151,15 +159,15 @@ static void run_chain(const stage *s, const stage_job *job) {
 void stage_run(const pipeline *p, const stage *s, const stage_job *job) {
   if (s->converts) run_conversion(s, job);
   else if (filter_is_depthwise(s->filter)) run_depthwise(s, job);
-  else if (s->filter->layout.side) run_winograd(p, s, job);
+  else if (s->filter->layout.method == METHOD_WINOGRAD) run_winograd(p, s, job);
   else run_dense(p, s, job);
   if (s->chain) run_chain(s, job);
 }
 
 size_t stage_work_size(const stage *s, size_t rows, size_t width) {
   if (s->converts) return 0;
-  return s->filter->layout.side ? winograd_work_size(s->filter, rows, width)
-                                : dense_work_size(s->filter, rows * width);
+  return s->filter->layout.method == METHOD_WINOGRAD ? winograd_work_size(s->filter, rows, width)
+                                                     : dense_work_size(s->filter, rows * width);
 }
 
 double stage_nanoseconds(const stage *s) {
@@ -174,10 +182,9 @@ double stage_nanoseconds(const stage *s) {
         vectors * (4 + (double)l->run_length * (l->method == METHOD_DEPTHWISE ? 1.1 : 0.4));
   } else if (l->method == METHOD_NARROW) {
     multiplies = (double)(s->channels * (l->runs * divide_up(l->steps, lanes) + 8));
-  } else if (l->side) {
-    double growth = (double)((l->side + 2) * (l->side + 2)) / (double)(l->side * l->side);
-    multiplies = growth * (vectors * (double)(l->channels >> l->format) +
-                           6 * (vectors + (double)l->channels / (double)lanes));
+  } else if (l->method == METHOD_WINOGRAD) {
+    multiplies = winograd_position_cost(f) * (double)winograd_positions(winograd_form_of(l)) /
+                 (double)(winograd_tile_pixels(l) * lanes * word_elements(l->format));
   } else {
     multiplies = (double)(f->groups * divide_up(l->columns, lanes) * (l->runs * l->steps + 3)) /
                  (double)f->fold;

@@ -1,12 +1,14 @@
 /* Choosing how a pipeline is cut into tasks and bands, by a rough model of its time. */
 #include "backends/cpu_acc/products/crossed.h"
 #include "backends/cpu_acc/products/pipeline.h"
+#include "backends/cpu_acc/products/winograd.h"
 
 /* What a band's data should fit in, and what a core can keep from one band to the next. */
 #define BAND_BYTES 192e3
 #define CACHE_BYTES 640e3
 /* Fewer pixels than this leave the multipliers waiting for weights. */
 #define FEWEST_BAND_PIXELS 48
+#define FEWEST_BAND_TILES 15
 
 #define CALL_NS 40.0
 #define TASK_NS 120.0
@@ -156,14 +158,16 @@ static void fit_bands(const pipeline *p, tiling *t) {
   double all = band_bytes(p, task, sliced);
   if (all <= budget) return;
 
-  size_t unit = windowed ? 4 : 1,
-         pixels = FEWEST_BAND_PIXELS * (last->y.align > 1 ? last->y.align * last->y.align / 3 : 1);
+  size_t unit = last->y.align > 1 ? last->y.align : windowed ? 4 : 1, pixels = FEWEST_BAND_PIXELS;
+  if (last->filter->layout.method == METHOD_WINOGRAD)
+    pixels = FEWEST_BAND_TILES * winograd_tile_pixels(&last->filter->layout);
   size_t fewest =
       MIN(round_up(MAX(divide_up(pixels, task.width), tall > 6 ? tall : 0), unit), task.rows);
   double least = band_bytes(p, (extent){fewest, task.width, task.channels}, sliced);
   if (least > CACHE_BYTES) {
     size_t most =
-        divide_up(last->x.output, MAX(MAX(pixels / fewest, 4 * wide), 16 * last->x.align));
+        divide_up(last->x.output, MAX(MAX(pixels / fewest, 4 * wide),
+                                      16 * MIN(last->x.align, MAX(last->filter->fold, 4))));
     t->strips = MAX(t->strips, MIN(t->strips * (size_t)(least / CACHE_BYTES * 2), most));
   }
   size_t band =

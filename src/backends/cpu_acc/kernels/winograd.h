@@ -1,0 +1,58 @@
+/* Winograd's tiles.
+ *
+ * A line or a square of input pixels becomes as many positions. Each position is one matrix product
+ * over all tiles, and the results become a shorter line, or a smaller square, of output pixels. */
+#pragma once
+
+#include "backends/cpu_acc/kernels/product.h"
+
+/* Along each of its axes a tile reads `outputs` + `taps` - 1 pixels, which is 4 or 6. */
+typedef struct winograd_form {
+  size_t axes, outputs, taps;
+} winograd_form;
+
+static const winograd_form winograd_forms[] = {{2, 4, 3}, {2, 2, 3}, {2, 2, 5}, {2, 3, 2},
+                                               {1, 4, 3}, {1, 3, 4}, {1, 2, 5}};
+
+/* WORD_PAIR has the first form alone, and is exact: sums wrap, and come out 576 times too large.
+ * Dividing by 9 is a multiplication modulo 2^32, and dividing by 64 leaves 26 bits. */
+#define WINOGRAD_SUM_LIMIT 0x1p25
+
+static inline size_t winograd_positions(winograd_form form) {
+  size_t points = form.outputs + form.taps - 1;
+  return form.axes == 2 ? points * points : points;
+}
+
+typedef struct winograd_tile {
+  ptrdiff_t input, output; /* of its first pixel, from the call's */
+  uint32_t rows, width;    /* at least so many of its outputs exist */
+} winograd_tile;
+
+typedef struct winograd_call {
+  word_format format;
+  size_t form; /* among winograd_forms */
+  const winograd_tile *tiles;
+  size_t count;
+  grid
+      pixels; /* the input or the output, with the strides within a tile. A line has only `pixel` */
+  size_t channels;
+  /* A long line of taps is this many of the form's, whose channels lie side by side in a position.
+   */
+  size_t chunks;
+  grid positions; /* its lines are positions and its pixels are tiles, padded for whole vectors */
+  /* For the output, as in a gemm_call. */
+  const char *header;
+  size_t header_stride;
+  const char *addend;
+  const finish *finish;
+} winograd_call;
+
+typedef struct winograd_kernels {
+  void (*from_pixels)(const winograd_call *call);
+  void (*to_pixels)(const winograd_call *call);
+  /* Takes [taps, steps] vectors of weights, and writes one to each position's line for each step.
+   */
+  void (*from_weights)(word_format format, size_t form, const char *weights, size_t steps,
+                       grid positions);
+} winograd_kernels;
+KERNEL_TABLE(winograd_kernels)
