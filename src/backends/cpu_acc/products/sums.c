@@ -72,9 +72,8 @@ bool sums_stay_below(const layer_call *call, double limit, bool stored_inputs) {
          (input_of(call, 1)->data && largest_input(call) * largest_column(call) < limit);
 }
 
-/* The same bound with the bias added, which is infinite unless that is constant. */
-static double total_bound(const layer_call *call) {
-  const tensor *bias = input_of(call, 2);
+/* 0 for none, and infinite unless it is constant. */
+static double largest_bias(const tensor *bias) {
   if (bias && !bias->data) return INFINITY;
   int64_t low = 0, high = 0;
   for (size_t i = 0, count = bias ? ulna_tensor_count(bias) : 0; i < count; i++) {
@@ -84,7 +83,16 @@ static double total_bound(const layer_call *call) {
     low = MIN(low, value);
     high = MAX(high, value);
   }
-  return sum_bound(call) + MAX(-(double)low, (double)high);
+  return MAX(-(double)low, (double)high);
+}
+
+static double total_bound(const layer_call *call) {
+  return sum_bound(call) + largest_bias(input_of(call, 2));
+}
+
+/* Whether the two words that FINISH_WIDE has for a bias hold it. */
+static bool wide_bias_fits(const tensor *bias) {
+  return !bias || type_size(bias->type) <= 4 || largest_bias(bias) < ldexp(1, 31 + WIDE_BIAS_SHIFT);
 }
 
 static bool bias_fits(const layer_call *call, double total) {
@@ -163,6 +171,8 @@ const char *filter_declines(const layer_call *call) {
   if (arithmetic == PRODUCT_ROUNDED && call->layer->kind != LAYER_MAT_MUL &&
       weights->shape.rank > 4)
     return "it rounds the inputs of convolutions over at most two dimensions";
+  if (is_quantized(output) && !wide_bias_fits(input_of(call, 2)))
+    return "its bias may not fit 51 bits";
   bool any_length =
       output->type == ULNA_INT32 || (input->type == ULNA_INT16 && is_quantized(output));
   if (!any_length && !sums_stay_below(call, INT32_MAX, false))
