@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "base/checksum.h"
 #include "base/status.h"
 
 struct name_entry {
@@ -10,15 +11,8 @@ struct name_entry {
   const void *item;
 };
 
-/* FNV-1a, with the high half folded in because only low bits pick the slot. */
-static size_t hash(const char *name) {
-  uint64_t h = UINT64_C(0xcbf29ce484222325);
-  for (; *name; name++) h = (h ^ (uint8_t)*name) * UINT64_C(0x100000001b3);
-  return (size_t)(h ^ h >> 32);
-}
-
 static struct name_entry *slot_for(const name_table *table, const char *name) {
-  for (size_t i = hash(name);; i++) {
+  for (size_t i = (size_t)checksum(name, strlen(name), 0);; i++) {
     struct name_entry *entry = &table->entries[i & (table->capacity - 1)];
     if (!entry->name || strcmp(entry->name, name) == 0) return entry;
   }
