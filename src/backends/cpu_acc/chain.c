@@ -6,6 +6,7 @@
 struct chain {
   program program;
   ulna_id source, result; /* both lie in the tile */
+  size_t element_size;    /* of both */
   map_place *places;      /* of the whole operands */
 };
 
@@ -60,6 +61,7 @@ chain *chain_absorb(planner *p, ulna_id *id) {
   chain *c = length ? SCHEDULE_NEW(p->s, chain, 1) : NULL;
   if (!c) return NULL;
   c->source = *id;
+  c->element_size = type_size(source->type);
   c->result = g.members[length - 1]->outputs[0];
   draft_store(&g.draft, group_find(&g, c->result)->value, c->result);
   if (!program_link(&g.draft, p->s, &c->program)) return NULL;
@@ -97,6 +99,13 @@ void chain_run(const chain *c, void *data, size_t stride, size_t first_row, size
                                  : place_from(c->places[i], c->program.operands[i].size, first_row,
                                               first_column);
   program_run(&c->program, places, rows, columns);
+}
+
+const char *chain_partner(const chain *c) {
+  for (size_t i = 0; i < c->program.operand_count; i++)
+    if (c->places[i].stride && c->program.operands[i].size == c->element_size)
+      return c->places[i].data;
+  return NULL;
 }
 
 double chain_nanoseconds(const chain *c) { return c->program.nanoseconds; }
