@@ -1,16 +1,26 @@
 /* The 16-bit fixed-point arithmetic that defines QuantizedLstm, for scalars and vectors alike.
  *
  * A recurrence carries each rounding on, so only the very same roundings stay within a step of
- * LiteRT. Values lie in int32 lanes; Qn has n fraction bits. The file that includes this first
- * defines:
+ * LiteRT. Values lie in int32 lanes; Qn has n fraction bits. For vectors, the file that includes
+ * this first defines:
  *
- *   fixed                     int32_t, or a vector of them
+ *   fixed                     the vector type
  *   FIXED_FUNCTION            how to declare these functions
  *   fixed_clamp(x, min, max)
  *   fixed_product(x, m, n)    the low 32 bits of (x * m + 2^(n - 1)) >> n, computed in 64 */
 #pragma once
 
 #include "layers/recurrent.h"
+
+#if !defined(FIXED_FUNCTION)
+typedef int32_t fixed;
+#define FIXED_FUNCTION static inline
+
+FIXED_FUNCTION fixed fixed_clamp(fixed x, int32_t min, int32_t max) { return CLAMP(x, min, max); }
+FIXED_FUNCTION fixed fixed_product(fixed x, fixed mantissa, fixed bits) {
+  return (fixed)(((int64_t)x * mantissa + (INT64_C(1) << (bits - 1))) >> bits);
+}
+#endif
 
 #define FIXED_GATE_BITS 12
 #define FIXED_ONE INT16_MAX /* in Q15 */

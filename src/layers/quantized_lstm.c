@@ -1,23 +1,14 @@
 /* QuantizedLstm: an LSTM in 16-bit fixed point. */
-#include "layers/recurrent.h"
-
-typedef int32_t fixed;
-#define FIXED_FUNCTION static inline
-
-static fixed fixed_clamp(fixed x, int32_t min, int32_t max) { return CLAMP(x, min, max); }
-static fixed fixed_product(fixed x, fixed mantissa, fixed bits) {
-  return (fixed)(((int64_t)x * mantissa + (INT64_C(1) << (bits - 1))) >> bits);
-}
-
 #include "layers/fixed_point.h"
 
 #define MOST_NORMALIZED_UNITS (1 << 20)
 
 /* ---- Constants ---- */
 
-static fixed_multiplier multiplier_of(double value) {
+fixed_multiplier fixed_multiplier_of(double value) {
   int exponent;
-  double mantissa = round(frexp(CLAMP(value, -0x1p28, 0x1p28), &exponent) * 0x1p31);
+  double mantissa =
+      round(frexp(isnan(value) ? 0 : CLAMP(value, -0x1p28, 0x1p28), &exponent) * 0x1p31);
   if (mantissa == 0x1p31) {
     mantissa /= 2;
     exponent++;
@@ -36,20 +27,19 @@ static float row_scale(const layer_call *call, int operand, size_t row) {
 fixed_multiplier lstm_multiplier(const layer_call *call, int operand, size_t gate, size_t row) {
   const quantized_lstm_params *p = &call->params->quantized_lstm;
   float weight_scale = row_scale(call, operand, row);
-  if (operand == CELL_NORM) return multiplier_of(ldexp(weight_scale, FIXED_GATE_BITS));
+  if (operand == CELL_NORM) return fixed_multiplier_of(ldexp(weight_scale, FIXED_GATE_BITS));
   if (operand == CELL_PROJECTION)
-    return multiplier_of(weight_scale * p->unprojected_scale /
-                         scale_of(input_of(call, CELL_HIDDEN), 0));
+    return fixed_multiplier_of(weight_scale * p->unprojected_scale /
+                               scale_of(input_of(call, CELL_HIDDEN), 0));
   const float scales[] = {p->input_scale, p->output_scale, p->forget_scale, p->candidate_scale};
   int source = operand == CELL_WEIGHTS    ? CELL_HIDDEN
                : operand == CELL_PEEPHOLE ? CELL_STATE
                                           : CELL_SEQUENCE;
   float gate_scale = input_of(call, CELL_NORM) ? scales[gate + p->no_input_gate] : 0x1p-12F;
-  return multiplier_of(weight_scale * scale_of(input_of(call, source), 0) / gate_scale);
+  return fixed_multiplier_of(weight_scale * scale_of(input_of(call, source), 0) / gate_scale);
 }
 
-/* A clip in steps, rounded down as LiteRT does. Anything above the type's range is no clip. */
-static int32_t clip_steps(float clip, const tensor *t) {
+int32_t fixed_clip_steps(float clip, const tensor *t) {
   int32_t steps = clip > 0 ? (int32_t)MIN(clip / scale_of(t, 0), (float)type_max(t->type)) : 0;
   return steps > 0 ? steps : INT32_MAX;
 }
@@ -62,13 +52,13 @@ fixed_cell fixed_cell_of(const layer_call *call) {
   bool own = p->unprojected_scale > 0;
   float factor = (float)(0x1p-30 / (own ? p->unprojected_scale : scale_of(hidden, 0)));
   fixed_cell k = {fraction_bits(state),
-                  clip_steps(p->cell_clip, state),
-                  multiplier_of(factor),
+                  fixed_clip_steps(p->cell_clip, state),
+                  fixed_multiplier_of(factor),
                   own ? p->unprojected_zero_point : zero_point_of(hidden, 0),
                   (int32_t)type_min(hidden->type),
                   (int32_t)type_max(hidden->type),
                   zero_point_of(hidden, 0)};
-  int32_t clip = clip_steps(p->projection_clip, hidden);
+  int32_t clip = fixed_clip_steps(p->projection_clip, hidden);
   k.projected_min = MAX(k.min, -clip);
   k.projected_max = MIN(k.max, clip);
   cell_geometry g = cell_weights_geometry(call);
@@ -85,8 +75,9 @@ fixed_moments fixed_moments_of(const int32_t *gate, size_t count, float flat_var
   }
   int64_t mean = sum * one / units;
   int64_t variance = (squares * (one * one / units) - mean * mean) / (one * one);
-  return (fixed_moments){(int32_t)mean,
-                         multiplier_of(1 / sqrt(variance < 1 ? flat_variance : (double)variance))};
+  return (fixed_moments){
+      (int32_t)mean,
+      fixed_multiplier_of(1 / sqrt(variance < 1 ? flat_variance : (double)variance))};
 }
 
 /* ---- Checks ---- */

@@ -27,11 +27,12 @@ cell_functions cell_functions_of(const recurrent_params *p) {
 
 input_rounding cell_rounding(const layer_call *call, int weights) {
   const tensor *t = input_of(call, weights);
-  return t && is_quantized(t) && t->shape.rank == 2 ? call->params->recurrent.rounding
-                                                    : ROUND_INPUT_NEVER;
+  bool rounds = t && is_quantized(t) && type_size(t->type) <= 1 && t->shape.rank == 2 &&
+                (t->quantization.count == 1 || (!t->quantization.axis && !t->quantization.block));
+  return rounds ? call->params->recurrent.rounding : ROUND_INPUT_NEVER;
 }
 
-void cell_round_row(input_rounding rounding, const float *row, size_t count, float *rounded) {
+static void round_row(input_rounding rounding, float *row, size_t count) {
   float min = 0, max = 0;
   for (size_t i = 0; i < count; i++) {
     min = MIN(row[i], min);
@@ -40,7 +41,7 @@ void cell_round_row(input_rounding rounding, const float *row, size_t count, flo
   input_encoding e = input_encoding_of(rounding, min, max);
   for (size_t i = 0; i < count; i++) {
     int64_t stored = quantize(row[i], e.scale, e.zero_point, (int_range){0, UINT8_MAX});
-    rounded[i] = (float)(stored - e.zero_point) * e.scale;
+    row[i] = (float)(stored - e.zero_point) * e.scale;
   }
 }
 
@@ -93,7 +94,7 @@ static void multiply(const cell *c, int matrix, size_t first, size_t count, cons
   size_t depth = (size_t)t->shape.dims[1];
   input_rounding rounding = cell_rounding(c->call, matrix);
   for (size_t k = 0; rounding && k < depth; k++) c->rounded[k] = (float)x[k];
-  if (rounding) cell_round_row(rounding, c->rounded, depth, c->rounded);
+  if (rounding) round_row(rounding, c->rounded, depth);
   for (size_t i = 0; i < count; i++) {
     sums[i] = 0;
     for (size_t k = 0; k < depth; k++)

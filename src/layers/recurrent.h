@@ -70,9 +70,8 @@ cell_functions cell_functions_of(const recurrent_params *p);
 /* The bound that a `*_clip` parameter stands for. */
 static inline float clip_bound(float clip) { return clip > 0 ? clip : INFINITY; }
 
-/* How a row of floats is rounded before it meets quantised weights. */
+/* How a row of floats is rounded before it meets weights of up to 8 bits with row scales. */
 input_rounding cell_rounding(const layer_call *call, int weights);
-void cell_round_row(input_rounding rounding, const float *row, size_t count, float *rounded);
 
 /* ---- QuantizedLstm ---- */
 
@@ -80,6 +79,10 @@ void cell_round_row(input_rounding rounding, const float *row, size_t count, flo
 typedef struct fixed_multiplier {
   int32_t mantissa, first, second;
 } fixed_multiplier;
+
+fixed_multiplier fixed_multiplier_of(double value);
+/* A clip in steps, rounded down as LiteRT does. Anything above the type's range is no clip. */
+int32_t fixed_clip_steps(float clip, const tensor *t);
 
 /* For a row of any of the three matrices, the peephole or the norm. */
 fixed_multiplier lstm_multiplier(const layer_call *call, int operand, size_t gate, size_t row);

@@ -1,11 +1,14 @@
 """Recurrent operators against LiteRT and ONNX Runtime, over several runs with state."""
 
+import contextlib
+
 import numpy as np
 import onnxruntime
 import pytest
 from onnx import helper, numpy_helper
 
 import ulna
+from onnx_writer import peer, single
 from support import assert_same, random_array, scaled
 from tflite_writer import (
     BUILTIN,
@@ -24,20 +27,38 @@ NONE, RELU, RELU6, TANH = 0, 1, 3, 4
 
 def assert_follows_litert(rng, graph, backends, tolerance=1e-5, steps=0, merged=False, twin=None):
     """LiteRT runs the file `twin` instead, if there is one."""
-    oracle = LiteRT(twin or write(graph), BUILTIN)
+    original = twin or write(graph)
     if merged:  # LiteRT's own merged output is overwritten by its working values
         graph.operators[0].options.mergeOutputs = True
         del graph.operators[0].outputs[1:]
-    ours = ulna.load(write(graph), backends=backends)
-    for _ in range(4):
-        arrays = [random_array(rng, a.shape, a.dtype) for a in graph.arrays]
-        actual, expected = ours.run(*arrays), oracle.run(*arrays)
-        if merged:
-            expected = [np.concatenate(expected, -1)]
-        if steps:
-            np.testing.assert_allclose(actual[0], expected[0].astype(int), rtol=0, atol=steps)
-        else:
-            assert_same(actual, expected, tolerance)
+
+    def compare(runs):
+        ours, oracle = ulna.load(write(graph), backends=backends), LiteRT(original, BUILTIN)
+        for arrays in runs:
+            actual, expected = ours.run(*arrays), oracle.run(*arrays)
+            if merged:
+                expected = [np.concatenate(expected, -1)]
+            if steps:
+                np.testing.assert_allclose(actual[0], expected[0].astype(int), rtol=0, atol=steps)
+            else:
+                assert_same(actual, expected, tolerance)
+
+    runs = [[random_array(rng, a.shape, a.dtype) for a in graph.arrays] for _ in range(4)]
+    types = {each.type for each in graph.operators[0].inputs if each}
+    if {"float32", "int8"} <= types:
+        away_from_ties(rng, compare, runs)
+    else:
+        compare(runs)
+
+
+def away_from_ties(rng, compare, runs):
+    """A hybrid cell rounds floats to 8 bits, and at a tie their last bit decides. Moving the inputs
+    by a hundredth of a step leaves the tie, while any real difference stays."""
+    for _ in range(2):
+        with contextlib.suppress(AssertionError):
+            return compare(runs)
+        runs = [[x * (1 + random_array(rng, x.shape) / 10000) for x in run] for run in runs]
+    return compare(runs)
 
 
 def flags(rng, count):
@@ -109,10 +130,6 @@ def lstm_operator(rng, time, time_major, **fields):
     return "UNIDIRECTIONAL_SEQUENCE_LSTM", table
 
 
-# A hybrid cell rounds its state, and a last-bit difference may move that by a step.
-HYBRID_TOLERANCE = 5e-3
-
-
 @pytest.mark.parametrize("hybrid", [False, True])
 def test_float_lstm(rng, backends, hybrid):
     for case in range(scaled(16)):
@@ -124,11 +141,13 @@ def test_float_lstm(rng, backends, hybrid):
             fusedActivationFunction=rng.choice([TANH, TANH, RELU6]),
             asymmetricQuantizeInputs=asymmetric,
         )
+        if hybrid and asymmetric:  # a state at both clips lies exactly 127.5 steps from zero
+            table.projClip = 0
         x = fed(np.zeros(form.input_shape(time, time_major), "float32"))
         norm = form.gates(lambda form=form: floats(rng, form.units), present=form.norm)
         inputs = [x, *form.float_weights(rng, hybrid), *form.float_states(), *norm]
         graph = one_operator(name, inputs, result(), table)
-        assert_follows_litert(rng, graph, backends, HYBRID_TOLERANCE if hybrid else 2e-5)
+        assert_follows_litert(rng, graph, backends, 2e-5)
 
 
 def test_integer_lstm_has_litert_s_bits(rng, backends):
@@ -198,8 +217,8 @@ def test_lstm_with_int16_activations(rng, backends):
 
 
 def test_lstm_with_8_bit_products(rng, backends):
-    """A product that rounds the other way moves its gate by 1% or more, which the state carries."""
-    errors = []
+    """LiteRT loses the output gate's recurrent product, so only without one can it be followed."""
+    matters = False
     for _ in range(scaled(8)):
         form, hidden = LstmForm(rng, True), (1 / 128, int(rng.integers(-9, 9)))
         form.cifg = form.projects = True  # all that LiteRT's kernel runs
@@ -217,13 +236,17 @@ def test_lstm_with_8_bit_products(rng, backends):
             else result("int16", (2e-4, 0))
             for i in range(12)
         ]
-        table = options("LSTM", fusedActivationFunction=TANH)
-        graph = one_operator("LSTM", inputs, result("int8", hidden), table, between)
-        ours, oracle = ulna.load(write(graph), backends=backends), LiteRT(write(graph), BUILTIN)
-        for x in random_array(rng, (4, form.batch, form.depth), "int8"):
-            errors.extend(abs(ours.run(x)[0].astype(int) - oracle.run(x)[0]).flat)
-    assert max(errors) <= 8
-    assert np.mean(errors) < 0.25
+        name, table = lstm_operator(rng, 0, False, fusedActivationFunction=TANH)
+        graph = one_operator(name, inputs, result("int8", hidden), table, between)
+        whole = write(graph)
+        inputs[8].array[:] = 0
+        assert_follows_litert(rng, graph, backends, steps=1)
+        x = random_array(rng, inputs[0].shape, "int8")
+        models = (ulna.load(each, backends=backends) for each in (whole, write(graph)))
+        first, second = ([model.run(x)[0] for _ in range(2)] for model in models)
+        assert np.array_equal(first[0], second[0])
+        matters |= not np.array_equal(first[1], second[1])
+    assert matters
 
 
 @pytest.mark.parametrize("hybrid", [False, True])
@@ -235,7 +258,7 @@ def test_lstm_with_diagonal_weights(rng, backends, hybrid):
         weights[4:8] = form.gates(lambda form=form: floats(rng, form.units))
         x = fed(np.zeros(form.input_shape(3, case % 3 == 0), "float32"))
         graph = one_operator(name, [x, *weights, *form.float_states()], result(), table)
-        assert_follows_litert(rng, graph, backends, HYBRID_TOLERANCE if hybrid else 2e-5)
+        assert_follows_litert(rng, graph, backends, 2e-5)
 
 
 @pytest.mark.parametrize("quantized", [False, True])
@@ -297,7 +320,7 @@ def test_rnn(rng, backends, hybrid):
             inputs += more if extra else [None] * 3
             outputs += [] if merged else [result()]
         graph = one_operator(name, inputs, outputs, table)
-        assert_follows_litert(rng, graph, backends, HYBRID_TOLERANCE if hybrid else 1e-5)
+        assert_follows_litert(rng, graph, backends, 1e-5)
 
 
 @pytest.mark.parametrize("form", ["float", "hybrid", "integer"])
@@ -319,6 +342,19 @@ def test_svdf(rng, backends, form):
         table = options("SVDF", rank=rank, fusedActivationFunction=RELU)
         graph = one_operator("SVDF", inputs, output, table)
         assert_follows_litert(rng, graph, backends, steps=int(form == "integer"))
+
+
+@pytest.mark.parametrize("memory", [3, 8, 16, 70])
+def test_svdf_with_an_int8_history(rng, memory):
+    weights, bias = random_array(rng, (38, memory), "int8"), random_array(rng, 19, "int32")
+    net = ulna.Network()
+    features, history = (net.input((2, size), "int8", (0.1, 7)) for size in (38, 38 * memory))
+    filters = net.constant(weights, quantization=(0.01,))
+    outputs = [ulna.Spec("int8", None, (1.0, -3)), ulna.Spec("int8", None, (0.1, 7))]
+    net.outputs = net.svdf(features, filters, history, bias, rank=2, outputs=outputs)
+    arrays = [random_array(rng, port.shape, "int8") for port in net.inputs]
+    expected = net.build(backends="CpuRef").run(*arrays)
+    assert_same(net.build(backends="CpuAcc").run(*arrays), expected)
 
 
 ACTIVATIONS = {
@@ -376,6 +412,28 @@ def test_onnx(rng, backends, kind):
         model, feeds = onnx_cell(rng, kind)
         expected = onnxruntime.InferenceSession(model, settings).run(None, feeds)
         assert_same(ulna.load(model, backends=backends).run(*feeds.values()), expected)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+def test_dynamically_quantized_lstm_rounds_as_onnx_runtime_does(rng, backends, dtype):
+    for case in range(scaled(6)):
+        (time, depth, units), ways = sizes(rng, 3, 20), 1 + case % 2
+        shape = (ways, 4 * units)[: 1 + case % 3 // 2]
+        weights = [random_array(rng, (ways, size, 4 * units), dtype) for size in (depth, units)]
+        scale = random_array(rng, shape, bounds=(0.002, 0.004))
+        zero_point = np.full(shape, 120 * (dtype == "uint8"), dtype)
+        inputs = [random_array(rng, (time, 1, depth)), *weights]
+        inputs += [random_array(rng, (ways, 8 * units)), *[None] * 4, *[scale, zero_point] * 2]
+        direction = ["forward", "bidirectional"][ways - 1]
+        model, *arrays = single(
+            "com.microsoft.DynamicQuantizeLSTM", inputs, hidden_size=units, direction=direction
+        )
+        ours = ulna.load(model.SerializeToString(), backends=backends)
+
+        def compare(runs, ours=ours, model=model):
+            assert_same(ours.run(*runs[0]), peer(model, *runs[0]))
+
+        away_from_ties(rng, compare, [arrays])
 
 
 @pytest.mark.parametrize("length", [-1, 4])

@@ -121,35 +121,11 @@ static ulna_id lower_mat_mul_to_float(onnx_node *n) {
   return onnx_dequantized_product(n, &of_a, &of_b, onnx_input(n, 6));
 }
 
-/* An LSTM whose two matrices are quantised and transposed. It runs on their real values. */
-static ulna_id lower_quantized_lstm(onnx_node *n) {
-  enum { WEIGHTS = 1, LSTM_INPUTS = 8 };
-  emitter *e = n->e;
-  onnx_value *matrices = onnx_scratch(n, 2, sizeof *matrices);
-  if (!matrices) return ULNA_NONE;
-  for (int i = 0; i < 2; i++) {
-    int scale = LSTM_INPUTS + 2 * i;
-    encoding code = encoding_of(n, scale, scale + 1, onnx_input_type(n, WEIGHTS + i), 0);
-    if (onnx_rank(n, code.scale) == 2) {
-      code.scale = emit_unsqueeze(e, code.scale, 1, NEW);
-      code.zero_point = emit_unsqueeze(e, code.zero_point, 1, NEW);
-    }
-    ulna_id real = encoding_dequantize(n, &code, onnx_input(n, WEIGHTS + i));
-    matrices[i] =
-        (onnx_value){emit_transpose(e, real, INT64S(0, 2, 1), NEW), ULNA_FLOAT32, ULNA_NONE};
-    if (e->status) return ULNA_NONE;
-    n->inputs[WEIGHTS + i] = &matrices[i];
-  }
-  n->input_count = LSTM_INPUTS;
-  return onnx_lower_as(n, "LSTM");
-}
-
 const onnx_operator onnx_microsoft_operators[] = {
     {"com.microsoft.MatMulNBits", lower_mat_mul_n_bits, 3, 6},
     {"com.microsoft.MatMulBnb4", lower_mat_mul_bnb4, 3, 3},
     {"com.microsoft.GatherBlockQuantized", lower_gather_block_quantized, 3, 4},
     {"com.microsoft.DynamicQuantizeMatMul", lower_dynamic_mat_mul, 3, 5},
     {"com.microsoft.MatMulIntegerToFloat", lower_mat_mul_to_float, 4, 7},
-    {"com.microsoft.DynamicQuantizeLSTM", lower_quantized_lstm, 3, 12},
     {0},
 };

@@ -2,9 +2,9 @@
 #include <math.h>
 #include <strings.h>
 
-#include "formats/onnx/node.h"
+#include "formats/onnx/encoding.h"
 
-enum { X, W, R, B, LENGTHS, FIRST_HIDDEN, FIRST_CELL, PEEPHOLE };
+enum { X, W, R, B, LENGTHS, FIRST_HIDDEN, FIRST_CELL, PEEPHOLE, ENCODINGS };
 enum { FORWARD, REVERSE, BIDIRECTIONAL };
 
 /* An activation takes as many values of the alpha and beta lists as it has parameters. */
@@ -71,6 +71,18 @@ static ulna_id weights_of(onnx_node *n, int index, int direction, int directions
   return part == ULNA_NONE ? part : emit_squeeze(n->e, part, 0, NEW);
 }
 
+/* W or R. DynamicQuantizeLSTM has them transposed, with a scale and zero point for each. */
+static ulna_id matrix_of(onnx_node *n, int index, int direction, int directions) {
+  ulna_id matrix = weights_of(n, index, direction, directions);
+  if (n->input_count <= ENCODINGS) return matrix;
+  int scale = ENCODINGS + 2 * (index - W);
+  encoding code = {weights_of(n, scale, direction, directions),
+                   weights_of(n, scale + 1, direction, directions), onnx_input_type(n, index)};
+  matrix = emit_transpose(n->e, matrix, INT64S(1, 0), NEW);
+  return encoding_is_fixed(n->e, &code) ? encoding_attach(n, &code, matrix)
+                                        : encoding_dequantize(n, &code, matrix);
+}
+
 /* Gives the three outputs, each with an axis for the direction. */
 static void emit_direction(onnx_node *n, const layer_params *p, int direction, int directions,
                            ulna_id outputs[3]) {
@@ -80,10 +92,11 @@ static void emit_direction(onnx_node *n, const layer_params *p, int direction, i
   if (both != ULNA_NONE) emit_many(e, LAYER_SPLIT, NULL, IDS(both), biases, 2);
   layer_params product = layer_defaults(LAYER_MAT_MUL);
   product.mat_mul.transpose_b = true;
-  ulna_id input_weights = weights_of(n, W, direction, directions);
+  if (p->recurrent.rounding) product.mat_mul.rounding = ROUND_INPUT_WHOLE;
+  ulna_id input_weights = matrix_of(n, W, direction, directions);
   ulna_id gates =
       emit(e, LAYER_MAT_MUL, &product, IDS(onnx_input(n, X), input_weights, biases[0]), NEW);
-  ulna_id weights = weights_of(n, R, direction, directions), states[2];
+  ulna_id weights = matrix_of(n, R, direction, directions), states[2];
   for (int i = 0; i < 2; i++)
     states[i] = part_of(n, FIRST_HIDDEN + i, state_axis, direction, directions);
   ulna_id peephole = weights_of(n, PEEPHOLE, direction, directions);
@@ -107,6 +120,8 @@ static ulna_id lower_cell(onnx_node *n) {
   if (cell->kind == CELL_GRU && !onnx_flag(n, "linear_before_reset", false))
     cell->kind = CELL_GRU_RESET_FIRST;
   cell->batch_major = onnx_flag(n, "layout", false);
+  /* ONNX Runtime rounds together the states that one of its threads has. */
+  if (n->input_count > ENCODINGS) cell->rounding = ROUND_INPUT_ASYMMETRIC;
   cell->gate_clip = onnx_float(n, "clip", 0);
   onnx_ignore(n, "hidden_size"); /* the weights say it */
   int order = onnx_choice(n, "direction", CHOICES("forward", "reverse", "bidirectional"), FORWARD);
@@ -133,5 +148,6 @@ const onnx_operator onnx_recurrent_operators[] = {
     {"LSTM", lower_cell, 3, 8, CELL_LSTM},
     {"GRU", lower_cell, 3, 6, CELL_GRU},
     {"RNN", lower_cell, 3, 6, CELL_RNN},
+    {"com.microsoft.DynamicQuantizeLSTM", lower_cell, 3, 12, CELL_LSTM},
     {0},
 };

@@ -131,9 +131,28 @@ KERNEL_INLINE void filter_words(const group *g) {
   vb_store_part(g->output, vi_narrow(stored), g->count);
 }
 
+KERNEL_INLINE vi byte_of_lanes(vb x, int byte) { return (vi)((vu)x << (24 - 8 * byte)) >> 24; }
+
+KERNEL_INLINE void filter_bytes(const group *g) {
+  vf sums[LANES];
+  UNROLLED for (size_t i = 0; i < LANES; i++) {
+    vi sum = {0};
+    for (size_t at = 0; i < g->rows && at < g->stride; at += VEC_BYTES) {
+      vb x = load_history(g, i, at), w = load_weights(g, i, at);
+      UNROLLED for (int byte = 0; byte < 4; byte++) {
+        sum += (byte_of_lanes(x, byte) - g->call->history_zero_point) * byte_of_lanes(w, byte);
+      }
+    }
+    sums[i] = (vf)sum;
+  }
+  vi total = (vi)add_rows(g, FOLD_INTEGERS, sums);
+  vb_store_part(g->output, vi_narrow(requantize_sums(g, (vu)total, total >> 16)), g->count);
+}
+
 static void floats(const svdf_call *c) {
   filter_all(c, sizeof(float), sizeof(float), filter_floats);
 }
 static void words(const svdf_call *c) { filter_all(c, sizeof(int16_t), 1, filter_words); }
+static void bytes(const svdf_call *c) { filter_all(c, 1, 1, filter_bytes); }
 
-const svdf_kernels PER_ISA(svdf_kernels) = {floats, words};
+const svdf_kernels PER_ISA(svdf_kernels) = {floats, words, bytes};

@@ -1,8 +1,10 @@
 /* CpuAcc's recurrent layers: what it takes, packs and plans. */
+#include "backends/cpu_acc/plain.h"
 #include "backends/cpu_acc/recurrent/sequence.h"
 #include "backends/cpu_acc/recurrent/svdf.h"
 
-#define MOST_TOGETHER 48
+/* So many products of 8-bit steps sum in an int32. */
+#define DEEPEST_ROUNDED 32768
 #define MULTIPLY_ADDS_PER_NS 30.0
 #define GATE_NS 0.3
 
@@ -24,6 +26,11 @@ static const char *cell_declines(const layer_call *call) {
                ? NULL
                : "its input needs a fixed number of features";
   }
+  const int matrices[] = {CELL_WEIGHTS, CELL_PROJECTION};
+  for (size_t i = 0; i < COUNT_OF(matrices); i++)
+    if (cell_rounding(call, matrices[i]) &&
+        input_of(call, matrices[i])->shape.dims[1] > DEEPEST_ROUNDED)
+      return "its integer sums have only 32 bits";
   return input_of(call, CELL_SEQUENCE)->type == ULNA_FLOAT32 ? NULL
                                                              : "its float cells take only float32";
 }
@@ -125,6 +132,7 @@ static ulna_status cell_plan(planner *p, const layer_call *call, const void *pac
   if (!a) return out_of_memory();
   *a = (sequence_args){packed, g, tasks,
                        lengths == ULNA_NONE ? MIN(divide_up(g.batch, tasks), MOST_TOGETHER) : 1};
+  a->isa = p->isa;
   if (lengths != ULNA_NONE) a->lengths = s->tensors[lengths];
   schedule_last(s)->scratch_size = sequence_scratch_size(c, a->together);
   if (!packed) schedule_use(s, &a->cell, packed_in_run);
@@ -141,5 +149,6 @@ static ulna_status cell_plan(planner *p, const layer_call *call, const void *pac
 const acc_layer acc_recurrent_layers[] = {
     {LAYER_RECURRENT, cell_plan, cell_declines, cell_pack},
     {LAYER_QUANTIZED_LSTM, cell_plan, cell_declines, cell_pack},
+    {LAYER_BYTE_LSTM, plan_reference},
     {LAYER_SVDF, acc_svdf_plan, acc_svdf_declines, acc_svdf_pack},
     {0}};

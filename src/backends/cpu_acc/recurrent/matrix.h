@@ -19,18 +19,21 @@ void *cell_store_take(cell_store *store, size_t size);
 typedef struct matrix_source {
   const tensor *weights, *bias;
   size_t first_gate, gates, units;
+  input_rounding rounding;
 } matrix_source;
 
 typedef struct cell_matrix {
   void (*multiply)(const gemm_call *call);
   finish finish;
+  word_format format;
+  input_rounding rounding; /* of the float rows that a matrix of steps multiplies */
   size_t columns, steps;
   char *panels, *header;
 } cell_matrix;
 
-/* WORD_FLOAT takes the real values and clamps the sums to `bound`. WORD_PAIR takes the steps. */
-cell_matrix cell_matrix_pack(cell_store *store, matrix_source source, word_format format,
-                             float bound);
+/* Packs steps if the sums are to be int32 or the source has a rounding, and else real values. Float
+ * sums are clamped to `bound`. */
+cell_matrix cell_matrix_pack(cell_store *store, matrix_source source, ulna_type sums, float bound);
 
 /* A product with rows in fixed places, prepared once for all steps. */
 gemm_call cell_matrix_call(const cell_matrix *m, size_t rows, char *input, size_t input_stride,

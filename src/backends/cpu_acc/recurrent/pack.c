@@ -15,8 +15,9 @@ typedef struct packer {
 static matrix_source source_of(const packer *p, int operand, int bias) {
   matrix_source s = {input_of(p->call, operand), bias == NO_BIAS ? NULL : input_of(p->call, bias),
                      0, p->g.gates - (operand == CELL_PEEPHOLE), p->g.units};
+  if (!p->c.quantized) s.rounding = cell_rounding(p->call, operand);
   if (operand != CELL_PROJECTION) return s;
-  return (matrix_source){s.weights, s.bias, 0, 1, p->g.width};
+  return (matrix_source){s.weights, s.bias, 0, 1, p->g.width, s.rounding};
 }
 
 /* A gate's padding repeats its last row. */
@@ -65,19 +66,18 @@ static void pack_floats(packer *p, int bias) {
   c->update.gate_bound = clip_bound(params->gate_clip);
   c->update.cell_bound = clip_bound(params->cell_clip);
   c->depth = p->g.gates * p->g.units;
-  c->rounding = cell_rounding(p->call, CELL_WEIGHTS);
-  c->projection_rounding = cell_rounding(p->call, CELL_PROJECTION);
   if (c->projects)
     c->projection = cell_matrix_pack(p->store, source_of(p, CELL_PROJECTION, CELL_PROJECTION_BIAS),
-                                     WORD_FLOAT, clip_bound(params->projection_clip));
+                                     ULNA_FLOAT32, clip_bound(params->projection_clip));
   matrix_source first = source_of(p, CELL_WEIGHTS, bias);
   if (p->g.kind == CELL_GRU_RESET_FIRST) {
-    matrix_source candidate = {first.weights, first.bias, GRU_CANDIDATE, 1, first.units};
-    c->second = cell_matrix_pack(p->store, candidate, WORD_FLOAT, INFINITY);
+    matrix_source candidate = {first.weights, first.bias,    GRU_CANDIDATE, 1,
+                               first.units,   first.rounding};
+    c->second = cell_matrix_pack(p->store, candidate, ULNA_FLOAT32, INFINITY);
     first.gates = GRU_CANDIDATE;
   }
   if (cell_is_diagonal(p->call)) c->update.diagonal = pack_vector(p, CELL_WEIGHTS);
-  else c->recurrent = cell_matrix_pack(p->store, first, WORD_FLOAT, INFINITY);
+  else c->recurrent = cell_matrix_pack(p->store, first, ULNA_FLOAT32, INFINITY);
 }
 
 static void pack_quantized(packer *p, int bias) {
@@ -92,11 +92,11 @@ static void pack_quantized(packer *p, int bias) {
   c->hidden_flip = byte_flip(hidden);
   c->hidden_zero = unsigned_zero_point(hidden);
   c->depth = (size_t)input_of(p->call, CELL_INPUT_WEIGHTS)->shape.dims[1];
-  c->second = cell_matrix_pack(p->store, source_of(p, CELL_INPUT_WEIGHTS, bias), WORD_PAIR, 0);
-  c->recurrent = cell_matrix_pack(p->store, source_of(p, CELL_WEIGHTS, NO_BIAS), WORD_PAIR, 0);
+  c->second = cell_matrix_pack(p->store, source_of(p, CELL_INPUT_WEIGHTS, bias), ULNA_INT32, 0);
+  c->recurrent = cell_matrix_pack(p->store, source_of(p, CELL_WEIGHTS, NO_BIAS), ULNA_INT32, 0);
   if (c->projects)
     c->projection = cell_matrix_pack(p->store, source_of(p, CELL_PROJECTION, CELL_PROJECTION_BIAS),
-                                     WORD_PAIR, 0);
+                                     ULNA_INT32, 0);
 }
 
 packed_cell cell_pack_into(cell_store *store, const layer_call *call) {

@@ -12,7 +12,6 @@ typedef struct packed_cell {
   cell_matrix second;
   const int32_t *projection_multipliers;
   bool quantized, projects;
-  input_rounding rounding, projection_rounding;
   size_t padded_width, depth; /* of the hidden state, and of a row of the input */
   /* QuantizedLstm's bytes count as unsigned after a flip. */
   uint8_t input_flip, hidden_flip;

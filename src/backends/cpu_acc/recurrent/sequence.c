@@ -112,17 +112,32 @@ static void store_state(const walk *w, size_t row) {
 
 /* ---- One time step ---- */
 
-static void multiply(const walk *w, const cell_matrix *m, const gemm_call *call,
-                     input_rounding rounding) {
-  if (!rounding) {
+/* Multiplies float rows of `depth` values, which it first rounds if the matrix holds steps. */
+static void multiply(const walk *w, const cell_matrix *m, const gemm_call *call, size_t depth) {
+  if (!m->rounding) {
     m->multiply(call);
     return;
   }
-  for (size_t row = 0; row < w->u.rows; row++)
-    cell_round_row(rounding, (const float *)(call->input.data + (ptrdiff_t)row * call->input.pixel),
-                   m->steps, (float *)(w->staged + row * w->staged_stride));
+  const staging_kernels *staging = staging_kernels_for(w->a->isa);
+  bool is_signed = m->format == WORD_QUAD && gemm_kernels_for(w->a->isa)->quad_type == ULNA_INT8;
+  uint8_t flip = is_signed ? 0x80 : 0;
+  input_encoding encodings[MOST_TOGETHER];
+  grid bytes = {w->staged, (ptrdiff_t)w->staged_stride};
+  grid pairs = {w->staged + w->staged_stride / 2, bytes.pixel};
+  for (ptrdiff_t row = 0; row < (ptrdiff_t)w->u.rows; row++) {
+    const float *values = (const float *)(call->input.data + row * call->input.pixel);
+    output_range range = staging->measure(values, depth);
+    encodings[row] = input_encoding_of(m->rounding, range.min, range.max);
+    staging->round_to_bytes(values, depth, encodings[row], flip,
+                            (uint8_t *)bytes.data + row * bytes.pixel);
+    encodings[row].zero_point -= flip;
+  }
+  if (m->format == WORD_PAIR)
+    staging->convert[CONVERT_BYTES_TO_INT16](&(convert_call){bytes, pairs, 1, w->u.rows, depth});
   gemm_call rounded = *call;
-  rounded.input = (grid){w->staged, (ptrdiff_t)w->staged_stride};
+  rounded.input = m->format == WORD_PAIR ? pairs : bytes;
+  rounded.encodings = encodings;
+  rounded.encoding_per_pixel = true;
   m->multiply(&rounded);
 }
 
@@ -133,16 +148,16 @@ static void float_step(walk *w, size_t row) {
   u->inputs = w->a->input + 4 * row * c->depth;
   u->output = c->projects ? NULL : output;
   if (u->diagonal.values) c->kernels->diagonal(u, w->hidden);
-  else multiply(w, &c->recurrent, &w->recurrent, c->rounding);
+  else multiply(w, &c->recurrent, &w->recurrent, w->a->g.width);
   if (u->kind == CELL_GRU_RESET_FIRST) {
     c->kernels->gru_reset(u);
-    multiply(w, &c->second, &w->second, c->rounding);
+    multiply(w, &c->second, &w->second, u->units);
   }
   (cell_is_lstm(u->kind) ? c->kernels->lstm
    : u->kind == CELL_RNN ? c->kernels->rnn
                          : c->kernels->gru)(u);
   if (!c->projects) return;
-  multiply(w, &c->projection, &w->projection, c->projection_rounding);
+  multiply(w, &c->projection, &w->projection, u->units);
   for (size_t i = 0; i < u->rows; i++)
     memcpy(output + i * u->output_stride, w->hidden + i * w->hidden_stride, 4 * w->a->g.width);
 }

@@ -3,11 +3,14 @@
 
 #include "backends/cpu_acc/recurrent/pack.h"
 
+#define MOST_TOGETHER 48
+
 typedef struct sequence_args {
   const packed_cell *cell;
   cell_geometry g;
   size_t tasks;
   size_t together; /* batch entries that share each product */
+  isa isa;
   tensor lengths;
   const char *input, *hidden, *state;
   char *output, *last_hidden, *last_state;

@@ -1,4 +1,4 @@
-/* CpuAcc's Svdf, for the forms that converters write: a float or an int16 history. */
+/* CpuAcc's Svdf, for the forms that converters write: a float, int8 or int16 history. */
 #include "backends/cpu_acc/recurrent/svdf.h"
 
 #include "backends/cpu_acc/kernels/svdf.h"
@@ -14,10 +14,12 @@ const char *acc_svdf_declines(const layer_call *call) {
   const tensor *bias = input_of(call, SVDF_BIAS), *output = output_of(call, 0);
   bool floats = history->type == ULNA_FLOAT32 && (weights->type == ULNA_FLOAT32 || weights->data) &&
                 output->type == ULNA_FLOAT32 && (!bias || bias->type == ULNA_FLOAT32);
-  bool words = history->type == ULNA_INT16 && weights->type == ULNA_INT16 &&
-               type_is_byte(output->type) && zero_point_of(history, 0) == 0 &&
-               zero_point_of(weights, 0) == 0;
-  return floats || words ? NULL : "it takes only float32, or symmetric int16 with an 8-bit output";
+  bool integers =
+      (history->type == ULNA_INT8 || (history->type == ULNA_INT16 && !zero_point_of(history, 0))) &&
+      weights->type == history->type && !zero_point_of(weights, 0) && type_is_byte(output->type);
+  return floats || integers
+             ? NULL
+             : "it takes only float32, or int8 or symmetric int16 with an 8-bit output";
 }
 
 /* Turns the weights of a float history into float32, if they are not. */
@@ -44,7 +46,8 @@ ulna_status acc_svdf_plan(planner *p, const layer_call *call, const void *packed
       kernels->floats,      (size_t)output->shape.dims[0],  (size_t)output->shape.dims[1],
       (size_t)params->rank, (size_t)weights->shape.dims[1], params->range};
   if (is_quantized(output)) {
-    a->run = kernels->words;
+    a->run = weights->type == ULNA_INT8 ? kernels->bytes : kernels->words;
+    a->history_zero_point = zero_point_of(input_of(call, SVDF_HISTORY), 0);
     a->factor = svdf_factor(call);
     a->zero_point = zero_point_of(output, 0);
     a->stored_range = quantized_range(output, params->range.min, params->range.max);
