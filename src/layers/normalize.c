@@ -104,7 +104,13 @@ ulna_status normalize_shape(layer_call *call) {
               shape_text(&t->shape).text, shape_text(input).text);
     }
   }
-  return softmax_shape(call);
+  TRY(softmax_shape(call));
+  axis_split s;
+  TRY(reduction_split(call, &s));
+  size_t group = normalize_group(&call->params->normalize);
+  REQUIRE(!shape_is_known(input) || s.inner % group == 0, "%zu cells do not make groups of %zu",
+          s.inner, group);
+  return NULL;
 }
 
 /* The element of `t` that is broadcast to element `index` of `shape`. */
@@ -118,20 +124,21 @@ static double load_broadcast(const tensor *t, const ulna_shape *shape, size_t in
   return load_real(t, found);
 }
 
-static normalizer measure_line(const layer_call *call, size_t start, axis_split s) {
+static normalizer measure_group(const layer_call *call, size_t start, axis_split s) {
   const normalize_params *p = &call->params->normalize;
   const tensor *input = input_of(call, 0);
   bool in_steps = works_in_steps(call);
   /* Steps sum exactly. Reals are measured from one of them, which spares the variance. */
   double origin = !in_steps && p->op == NORMALIZE_STANDARD ? load_real(input, start) : 0;
   double sum = 0, squares = 0;
-  for (size_t i = start; i < start + s.length * s.inner; i += s.inner) {
+  size_t group = normalize_group(p), count = s.length * group;
+  for (size_t k = 0; k < count; k++) {
+    size_t i = start + k / group * s.inner + k % group;
     double x = in_steps ? (double)load_steps(input, i) : load_real(input, i) - origin;
     sum += x;
     squares += x * x;
   }
-  normalizer n =
-      normalizer_of(p, sum, squares, (double)s.length, in_steps ? scale_of(input, 0) : 1);
+  normalizer n = normalizer_of(p, sum, squares, (double)count, in_steps ? scale_of(input, 0) : 1);
   n.mean += origin;
   return n;
 }
@@ -151,9 +158,10 @@ static void store_normalized(const layer_call *call, normalizer n, size_t index)
 ulna_status normalize_reference(layer_call *call) {
   axis_split s;
   TRY(reduction_split(call, &s));
+  normalizer n = {0};
   for (size_t line = 0; line < s.outer * s.inner; line++) {
     size_t start = line_start(s, line);
-    normalizer n = measure_line(call, start, s);
+    if (line % normalize_group(&call->params->normalize) == 0) n = measure_group(call, start, s);
     for (size_t i = 0; i < s.length; i++) store_normalized(call, n, start + i * s.inner);
   }
   return NULL;

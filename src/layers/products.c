@@ -165,7 +165,11 @@ product product_begin(const layer_call *call, product_layout input, product_layo
 
 static void store_exact(const product *p, size_t index, size_t channel, uint64_t products) {
   const tensor *bias = input_of(p->call, 2), *output = output_of(p->call, 0);
-  int64_t sum = (int64_t)(products + (bias ? (uint64_t)load_int(bias, channel) : 0));
+  int64_t sum, added = bias ? load_int(bias, channel) : 0;
+  /* Only a plain integer output wraps. */
+  if (__builtin_add_overflow((int64_t)products, added, &sum) &&
+      (type_is_float(output->type) || is_quantized(output)))
+    sum = added < 0 ? INT64_MIN : INT64_MAX;
   float factor = product_factor(p->call, channel);
   if (type_is_float(output->type)) {
     store_real(output, index, clamp_real((float)sum * factor, p->range.min, p->range.max));

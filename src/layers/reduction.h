@@ -90,6 +90,8 @@ typedef struct normalizer {
   double mean, gain;
 } normalizer;
 
+static inline size_t normalize_group(const normalize_params *p) { return (size_t)MAX(p->group, 1); }
+
 /* From the sum and the sum of squares of `count` values, each of which stands for `unit`. */
 static inline normalizer normalizer_of(const normalize_params *p, double sum, double squares,
                                        double count, double unit) {

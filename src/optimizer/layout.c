@@ -143,7 +143,7 @@ static bool sink_normalize(sinking *s) {
   normalize_params *p = &s->new->params.normalize;
   int first = p->first_axis + (p->first_axis < 0 ? s->in.rank : 0);
   int last = p->last_axis + (p->last_axis < 0 ? s->in.rank : 0);
-  if (!move_axis(s, &p->first_axis) || !move_axis(s, &p->last_axis)) return false;
+  if (p->group > 1 || !move_axis(s, &p->first_axis) || !move_axis(s, &p->last_axis)) return false;
   for (int i = first; i < last; i++)
     if (s->in.from[i + 1] != s->in.from[i] + 1) return false;
   return true;

@@ -23,17 +23,17 @@ static const pass structure_passes[] = {
     {RULES(refresh_shapes, fold_constants, drop_broadcast, unflatten_softmax, name_function,
            bound_as_clamp, TIDYING),
      start_duplicates},
-    {RULES(recognize_activation, recognize_norm, recognize_attention, recognize_shuffle,
-           recognize_dilation, recognize_update, bind_constants)},
+    {RULES(recognize_activation, recognize_norm, recognize_group_norm, recognize_attention,
+           recognize_shuffle, recognize_dilation, recognize_update, bind_constants)},
     {RULES(merge_transposes, sink_transpose), study_layout},
     {RULES(refresh_shapes, fold_constants, transpose_as_reshape, TIDYING), start_duplicates},
     {RULES(merge_reshapes, fuse_pad, fuse_affine, fuse_clamp, delay_reshape,
            transpose_into_mat_mul)},
 };
 
-static const pass last_pass = {
-    RULES(refresh_shapes, fold_constants, spell_out_scales, finish_with_product, TIDYING),
-    start_duplicates};
+static const pass last_pass = {RULES(refresh_shapes, fold_constants, spell_out_scales,
+                                     widen_product, finish_with_product, TIDYING),
+                               start_duplicates};
 
 static ulna_status run_passes(network *net, const pass *passes, size_t count,
                               module_state *shared) {

@@ -18,11 +18,13 @@ rule recognize_update;
 /* shapes.c */
 rule fold_known_dims, recognize_matrix_transpose, fix_reshape_sizes;
 /* quantized.c */
-rule delay_widening, keep_narrow_weights, quantize_group, multiply_integers;
+rule delay_widening, keep_narrow_weights, widen_product, quantize_group, multiply_integers;
 /* activations.c */
 rule name_function, recognize_activation;
 /* norms.c */
 rule recognize_norm;
+/* group_norm.c */
+rule recognize_group_norm;
 /* attention.c */
 rule recognize_attention;
 /* layout.c */

@@ -7,10 +7,13 @@ enum { MOST_DEPTH = 12 };
 /* The error that rounding a bias to the units of its sum may add, in steps of the output. */
 #define MOST_BIAS_ERROR 0.05
 
+static bool is_short_float(const rewriter *r, ulna_id id) {
+  return tensor_of(r, id)->type == ULNA_FLOAT16 || tensor_of(r, id)->type == ULNA_BFLOAT16;
+}
+
 bool widens(const rewriter *r, const layer *l) {
   if (!l || l->kind != LAYER_CONVERT || tensor_of(r, result(l))->type != ULNA_FLOAT32) return false;
-  const tensor *input = tensor_of(r, l->inputs[0]);
-  return is_quantized(input) || input->type == ULNA_FLOAT16 || input->type == ULNA_BFLOAT16;
+  return is_quantized(tensor_of(r, l->inputs[0])) || is_short_float(r, l->inputs[0]);
 }
 
 /* The tensor that `id` is widened from, or ULNA_NONE. */
@@ -57,6 +60,17 @@ bool keep_narrow_weights(rewriter *r, const layer *l) {
   d->inputs[1] = weights;
   *rounding_in(d) = ROUND_INPUT_NEVER;
   return replace(r, l, emit_draft(r, d, result(l)));
+}
+
+/* Products sum in float32 whatever their activations are stored as, so backends need no others. */
+bool widen_product(rewriter *r, const layer *l) {
+  if (!is_product(l) || !type_is_float(tensor_of(r, l->inputs[0])->type)) return false;
+  bool short_input = is_short_float(r, l->inputs[0]), short_output = is_short_float(r, result(l));
+  if (!short_input && !short_output) return false;
+  ulna_id x = l->inputs[0];
+  if (short_input) x = emit(&r->e, LAYER_CONVERT, NULL, IDS(x), NEW);
+  return replace(r, l,
+                 emit_convert(&r->e, emit_on(r, l, x, short_output ? x : result(l)), result(l)));
 }
 
 /* ---- Integer products ---- */
@@ -129,6 +143,7 @@ static int integer_operands(const layer *l) {
   case LAYER_BINARY: return 2;
   case LAYER_REDUCE: return l->params.reduce.op != REDUCE_PRODUCT;
   case LAYER_UNARY:
+  case LAYER_NORMALIZE:
   case LAYER_POOL:
   case LAYER_RESIZE:
   case LAYER_SOFTMAX: return 1;

@@ -141,6 +141,20 @@ def test_normalize(rng, dtype, op, axes, affine):
 
 
 @each_type
+@pytest.mark.parametrize(("channels", "group"), [(6, 3), (6, 6), (1100, 5), (1100, 1100)])
+def test_group_norm(rng, dtype, channels, group):
+    def oracle(x):
+        x = x.reshape(2, 3, -1, group)
+        x = x - x.mean((1, 3), keepdims=True)
+        return (x / np.sqrt((x * x).mean((1, 3), keepdims=True) + 0.5)).reshape(2, 3, -1)
+
+    def define(net, x, **out):
+        return net.normalize(x, first_axis=1, last_axis=1, epsilon=0.5, group=group, **out)
+
+    assert_like(define, oracle, rng, (2, 3, channels), dtype)
+
+
+@each_type
 @pytest.mark.parametrize("within", [False, True])
 def test_local_response_norm(rng, dtype, within):
     axes = (1, 2) if within else (3,)

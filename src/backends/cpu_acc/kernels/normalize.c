@@ -3,6 +3,7 @@
 
 #include "backends/cpu_acc/kernels/vec_fold.h"
 #include "backends/cpu_acc/kernels/vec_math.h"
+#include "backends/cpu_acc/kernels/vec_shuffle.h"
 
 #define GROUP 4
 
@@ -96,7 +97,7 @@ typedef struct row_normalizers {
   vf means, gains;
 } row_normalizers;
 
-/* Steps of 16 bits and their squares sum exactly in float64, in any order. */
+/* In float64, where steps of 16 bits and their squares sum exactly, and no float overflows. */
 static moments wide_moments(const normalize_job *j, const float *x) {
   typedef double halves __attribute__((vector_size(VEC_BYTES)));
   typedef double whole __attribute__((vector_size(2 * VEC_BYTES)));
@@ -117,6 +118,12 @@ static moments wide_moments(const normalize_job *j, const float *x) {
   return total;
 }
 
+static void set_normalizer(const normalize_job *j, moments m, size_t row, row_normalizers *found) {
+  normalizer n = normalizer_of(j->params, m.sum, m.squares, (double)j->length, j->unit);
+  found->means[row] = (float)n.mean;
+  found->gains[row] = (float)n.gain;
+}
+
 static row_normalizers measure_steps(const normalize_job *j, const float *x, size_t count) {
   vi sums = {0}, squares = {0};
   if (!j->has_wide_steps) {
@@ -127,9 +134,7 @@ static row_normalizers measure_steps(const normalize_job *j, const float *x, siz
   for (size_t r = 0; r < count; r++) {
     moments m =
         j->has_wide_steps ? wide_moments(j, x + r * j->length) : (moments){sums[r], squares[r]};
-    normalizer n = normalizer_of(j->params, m.sum, m.squares, (double)j->length, j->unit);
-    found.means[r] = (float)n.mean;
-    found.gains[r] = (float)n.gain;
+    set_normalizer(j, m, r, &found);
   }
   return found;
 }
@@ -139,9 +144,16 @@ static row_normalizers measure_floats(const normalize_job *j, const float *x, si
   if (j->params->op == NORMALIZE_STANDARD)
     means = sum_rows(SUM_VALUES, j, x, count, means) / (float)j->length;
   vf squares = sum_rows(SUM_SQUARES, j, x, count, means);
-  return (row_normalizers){means, 1 / (j->params->op == NORMALIZE_L2
+  row_normalizers found = {means, 1 / (j->params->op == NORMALIZE_L2
                                            ? vf_above(vf_sqrt(squares), epsilon)
                                            : vf_sqrt(squares / (float)j->length + epsilon))};
+  vi doubtful = ~((found.gains > 0) & (found.gains < LARGEST_FLOAT_GAIN));
+  doubtful &= lane_numbers() < (int32_t)count;
+  for (unsigned left = vi_bits(doubtful); left; left &= left - 1) {
+    size_t r = (size_t)__builtin_ctz(left);
+    set_normalizer(j, wide_moments(j, x + r * j->length), r, &found);
+  }
+  return found;
 }
 
 static void rows(const normalize_job *job) {
@@ -205,15 +217,36 @@ KERNEL_INLINE vf over_power(vf x, vf base, float exponent) {
   return x * vf_exp(vf_log(base) * -exponent);
 }
 
+/* For values whose squares or powers would leave float32's range. */
+static __attribute__((cold)) void respond_in_double(const response_job *j, size_t taps) {
+  for (size_t pixel = 0; pixel < j->pixels; pixel++) {
+    float *padded = j->squares + pixel * j->pitch;
+    const float *x =
+        memcpy(padded + j->params.before, j->x + pixel * j->channels, j->channels * sizeof *x);
+    for (size_t c = 0; c < j->channels; c++) {
+      double sum = 0;
+      for (size_t k = c; k < c + taps; k++) sum += (double)padded[k] * padded[k];
+      j->y[pixel * j->channels + c] =
+          (float)(x[c] / pow(j->params.bias + j->params.alpha * sum, j->params.beta));
+    }
+  }
+}
+
 static void response(const response_job *job) {
   response_job j = *job;
+  vf largest = {0};
   size_t taps = (size_t)j.params.before + 1 + (size_t)j.params.after;
   for (size_t pixel = 0; pixel < j.pixels; pixel++)
     for (size_t c = 0; c < j.channels; c += LANES) {
       size_t n = MIN(LANES, j.channels - c);
       vf x = vf_first(vf_load_part(j.x + pixel * j.channels + c, n, j.end), n, (vf){0});
       vf_store(j.squares + pixel * j.pitch + j.params.before + c, x * x);
+      largest = vf_above(largest, x * x);
     }
+  if (vi_bits(largest > j.largest_square)) {
+    respond_in_double(job, taps);
+    return;
+  }
   for (size_t pixel = 0; pixel < j.pixels; pixel++)
     for (size_t c = 0; c < j.channels; c += LANES) {
       size_t n = MIN(LANES, j.channels - c), at = pixel * j.channels + c;

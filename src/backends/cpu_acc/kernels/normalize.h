@@ -14,6 +14,9 @@ typedef struct affine {
 #define LONGEST_ROW_OF_STEPS ((size_t)32768)
 #define LONGEST_ROW_OF_FLOATS ((size_t)262144)
 
+/* A gain of 0, or over this, may come from squares that left float32's range. */
+#define LARGEST_FLOAT_GAIN 0x1p50F
+
 /* `count` whole rows of a tensor, from its element `first` on. `y` may be `x`. */
 typedef struct normalize_job {
   const normalize_params *params;
@@ -42,8 +45,9 @@ typedef struct response_job {
   const void *end;
   float *y;
   size_t pixels, channels;
-  float *squares; /* zeros: `pitch` for each pixel */
-  size_t pitch;   /* at least `channels` in whole vectors, plus `before` and `after` */
+  float *squares;       /* zeros: `pitch` for each pixel */
+  size_t pitch;         /* at least `channels` in whole vectors, plus `before` and `after` */
+  float largest_square; /* that float32 arithmetic can take */
 } response_job;
 
 typedef struct normalize_kernels {

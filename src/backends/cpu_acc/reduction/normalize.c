@@ -91,6 +91,7 @@ static void measure_rows(const normalize_args *a, const column_scratch *c, size_
 }
 
 static void measure_wide_rows(const normalize_args *a, const column_scratch *c, block b) {
+  memset(c->totals, 0, b.columns * sizeof *c->totals);
   for (size_t row = 0; row < b.rows; row += a->merged) {
     size_t count = MIN(a->merged, b.rows - row) * b.columns;
     const void *end;
@@ -101,15 +102,23 @@ static void measure_wide_rows(const normalize_args *a, const column_scratch *c, 
   }
 }
 
+/* Whether float32 kept the squares: none overflowed, and any that underflowed do not count. */
+static bool totals_hold(const normalize_args *a, const moments *totals, size_t count) {
+  bool tiny_counts = normalizer_of(a->job.params, 0, 0, 1, 1).gain >= LARGEST_FLOAT_GAIN;
+  double least =
+      tiny_counts ? (double)a->grid.split.length / LARGEST_FLOAT_GAIN / LARGEST_FLOAT_GAIN : 0;
+  for (const moments *m = totals; m < totals + count; m++)
+    if (!isfinite(m->squares) || m->squares < least) return false;
+  return true;
+}
+
 static void measure_block(const normalize_args *a, const column_scratch *c, block b) {
   size_t most = PIECES_A_FLUSH * a->merged;
   memset(c->totals, 0, b.columns * sizeof *c->totals);
-  if (a->job.has_wide_steps) {
-    measure_wide_rows(a, c, b);
-    return;
-  }
-  for (size_t row = 0; row < b.rows; row += most)
+  for (size_t row = 0; !a->job.has_wide_steps && row < b.rows; row += most)
     measure_rows(a, c, b.start + row * a->grid.split.inner, MIN(most, b.rows - row), b.columns);
+  if (a->job.in_steps ? a->job.has_wide_steps : !totals_hold(a, c->totals, b.columns))
+    measure_wide_rows(a, c, b);
 }
 
 static void measure_task(const void *args, size_t task, void *scratch) {
@@ -133,9 +142,16 @@ static void join_bands(const normalize_args *a, const column_scratch *c, block b
 /* Turns the totals into an origin, a gain and a shift for each element of a piece. */
 static void find_gains(const normalize_args *a, const column_scratch *c, block b) {
   const column_values *v = &c->values;
-  for (size_t i = 0; i < b.columns; i++) {
-    normalizer n = normalizer_of(a->job.params, c->totals[i].sum, c->totals[i].squares,
-                                 (double)a->grid.split.length, a->job.unit);
+  size_t group = normalize_group(a->job.params);
+  normalizer n = {0};
+  for (size_t i = 0, measured = 0; i < b.columns; i++) {
+    if (i == measured) {
+      moments m = {0};
+      for (; measured < i + group; measured++)
+        m = (moments){m.sum + c->totals[measured].sum, m.squares + c->totals[measured].squares};
+      n = normalizer_of(a->job.params, m.sum, m.squares, (double)(a->grid.split.length * group),
+                        a->job.unit);
+    }
     float scale = 1, bias = 0;
     if (a->folds_affine) {
       memcpy(&scale, a->affine.scale + b.column + i, sizeof scale);
@@ -217,8 +233,15 @@ static ulna_status use_affine(schedule *s, const layer_call *call, int index, fl
 /* Narrow rows are merged into pieces of whole vectors, if there are enough to pay for it. */
 static size_t rows_in_piece(const block_grid *g) {
   if (g->columns < g->split.inner) return 1;
-  size_t merged = CLAMP(g->split.length / g->bands / 16, 1, WIDEST_PIECE / g->columns);
+  size_t merged = CLAMP(g->split.length / g->bands / 16, 1, MAX(WIDEST_PIECE / g->columns, 1));
   return merged > WIDEST_LANES ? merged - merged % WIDEST_LANES : merged;
+}
+
+static void keep_groups_whole(block_grid *g, size_t group) {
+  if (g->columns % group == 0) return;
+  g->columns = round_up(g->columns, group);
+  g->count = g->split.outer * divide_up(g->split.inner, g->columns);
+  g->tasks = MIN(g->tasks, g->count);
 }
 
 static normalize_args *add_step(schedule *s, const normalize_args *n, const operand *x,
@@ -241,8 +264,10 @@ ulna_status plan_normalize(planner *p, const layer_call *call, const void *packe
                       {&call->params->normalize, .in_steps = works_in_steps(call),
                        .unit = scale_of(input_of(call, 0), 0)},
                       .has_affine = input_of(call, 1) || input_of(call, 2)};
+  size_t group = normalize_group(n.job.params);
   n.job.has_wide_steps = n.job.in_steps && input_of(call, 0)->type == ULNA_INT16;
-  if (!find_pattern(call, &n.affine) || (n.job.has_wide_steps && split.length > LONGEST_WIDE_LINE))
+  if (!find_pattern(call, &n.affine) ||
+      (n.job.has_wide_steps && split.length * group > LONGEST_WIDE_LINE))
     return schedule_reference(p->s, call->layer);
   n.folds_affine = !n.job.in_steps && n.affine.repeat == 1 && n.affine.period == split.inner;
   n.out = destination_of(p, call, steps_in_one(call));
@@ -250,6 +275,7 @@ ulna_status plan_normalize(planner *p, const layer_call *call, const void *packe
                  split.length <= (n.job.in_steps ? LONGEST_ROW_OF_STEPS : LONGEST_ROW_OF_FLOATS);
   n.grid = block_grid_of(p->s, split, by_rows ? BLOCK_ELEMENTS / split.length : 1, WIDEST_PIECE,
                          !by_rows, 0.1);
+  keep_groups_whole(&n.grid, group);
   n.merged = rows_in_piece(&n.grid);
   operand x = operand_of(p->s, call->layer->inputs[0]);
   buffer_id bands = ULNA_NONE;

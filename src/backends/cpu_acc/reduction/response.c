@@ -28,6 +28,13 @@ static void response_task(const void *args, size_t task, void *scratch) {
   }
 }
 
+/* Keeps the sum of squares, the base and its power within float32; negative if nothing does. */
+static float largest_square(const local_response_norm_params *p) {
+  double taps = (double)p->before + 1 + p->after, base = exp2(100 / MAX(fabsf(p->beta), 1.5));
+  if (p->bias < 1 / base || p->bias >= base || p->alpha > 0x1p90 * p->bias) return -1;
+  return (float)(MIN((base - p->bias) / p->alpha, 0x1p120) / taps);
+}
+
 ulna_status plan_response(planner *p, const layer_call *call, const void *packed) {
   (void)packed;
   const ulna_shape *shape = &input_of(call, 0)->shape;
@@ -35,6 +42,7 @@ ulna_status plan_response(planner *p, const layer_call *call, const void *packed
   response_job job = {call->params->local_response_norm, .channels = split.length};
   job.params.before = (int32_t)MIN((size_t)job.params.before, job.channels - 1);
   job.params.after = (int32_t)MIN((size_t)job.params.after, job.channels - 1);
+  job.largest_square = largest_square(&job.params);
   job.pitch =
       round_up(job.channels, WIDEST_LANES) + (size_t)job.params.before + (size_t)job.params.after;
   block_grid grid = block_grid_of(p->s, split, BLOCK_ELEMENTS / job.pitch, 1, false, 0.3);
