@@ -104,6 +104,13 @@ def test_narrow_weights_stay_narrow(narrow):
     assert layer.inputs[1].type == narrow(ulna.Network()).type
 
 
+def test_a_product_takes_float16_activations_as_float32():
+    def define(n, x):
+        return n.conv(x, weights(4, 3, 3, 4, dtype="float16"))
+
+    assert names(define, (PICTURE, "float16"), tolerance=2**-10) == "Convert Conv Convert"
+
+
 def test_a_narrow_table_is_widened_after_the_lookup():
     def define(n, ids):
         return n.gather(n.convert(n.constant(weights(9, 4), "float16")), ids)
@@ -424,6 +431,23 @@ def test_norm_with_reshaped_statistics():
     assert "Normalize" not in names(lambda n, x: define(n, x, [1, 1, 4]), (1, 4, 4))
 
 
+@pytest.mark.parametrize("batch", [2, None])
+def test_group_norm_stays_channels_last(batch):
+    def define(n, x, grouped, affine):
+        x = n.transpose(conv(n, x), [0, 3, 1, 2])
+        y = n.reshape(x, grouped, copy_zeros=True)
+        y = n.normalize(y, weights(*affine), weights(*affine), first_axis=2)
+        return conv(n, n.transpose(n.reshape(y, n.shape(x)), [0, 2, 3, 1]))
+
+    def left(*forms):
+        return names(lambda n, x: define(n, x, *forms), (batch, *PICTURE[1:]))
+
+    for forms in ([0, 2, -1], (2, 1)), ([0, 1, -1], (1,)), ([0, 2, 2, -1], (2, 2, 1)):
+        assert left(*forms) == "Conv Normalize Conv"
+    assert "Transpose" in left([0, 2, 2, -1], (2, 1))
+    assert "Transpose" in left([1, 2, -1], (2, 1))
+
+
 def test_norm_lookalikes():
     assert names(lambda n, x: torch_norm(n, x, [3], [2]), PICTURE) == "Reduce sub Normalize"
     # An open last dimension may be 1, and the scale would then widen it.
@@ -451,6 +475,23 @@ def test_attention():
     assert "Attention" not in masked(lambda n, s: n.select(hidden, -1.0, s))
     assert "Attention" not in masked(lambda n, s: n.mul(n.add(s, weights(2)), 3.0))
     assert "Attention" not in masked(lambda n, s: s, axis=2)
+
+
+@pytest.mark.parametrize("queries", [1, 5])
+@pytest.mark.parametrize(("groups", "value_groups"), [(2, 2), (1, 1), (2, 3)])
+def test_attention_reads_repeated_heads_in_place(queries, groups, value_groups):
+    def repeated(n, x):
+        wide = n.broadcast_to(x, [2, x.shape[1], 6 // x.shape[1], 9, 21])
+        return n.reshape(wide, [2, 6, 9, 21])
+
+    shapes = (2, 6, queries, 21), (2, groups, 1, 9, 21), (2, value_groups, 1, 9, 21), (6, 1, 9)
+    net, arrays = ulna.Network(), [weights(*shape) for shape in shapes]
+    query, key, value, mask = map(net.input, shapes)
+    net.outputs = [net.attention(query, repeated(net, key), repeated(net, value), mask)]
+    model = net.build()
+    with model.profile() as steps:
+        assert_same(model.run(*arrays), net.build(backends="CpuRef").run(*arrays))
+    assert [step.kernel for step in steps] == ["attention"]
 
 
 def test_attention_with_a_row_masked_whole():

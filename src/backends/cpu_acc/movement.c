@@ -3,6 +3,7 @@
 #include "backends/cpu_acc/copy.h"
 #include "backends/cpu_acc/interleave.h"
 #include "backends/cpu_acc/plain.h"
+#include "backends/cpu_acc/reduction/attention.h"
 
 typedef struct move_planner {
   mover mover;
@@ -54,6 +55,10 @@ static ulna_status plan_concat(planner *p, const layer_call *call, const void *p
   return plan_interleave(p, call) ? NULL : plan_moves(p, call, packed);
 }
 
+static ulna_status plan_broadcast(planner *p, const layer_call *call, const void *packed) {
+  return attention_absorbs_repeats(p, call->layer) ? NULL : plan_moves(p, call, packed);
+}
+
 static ulna_status plan_view(planner *p, const layer_call *call, const void *packed) {
   (void)packed;
   schedule_view(p->s, call->layer->outputs[0], call->layer->inputs[0], 0);
@@ -77,7 +82,7 @@ const acc_layer acc_movement_layers[] = {
     {LAYER_CONCAT, plan_concat},
     {LAYER_SPLIT, plan_moves},
     {LAYER_TILE, plan_moves},
-    {LAYER_BROADCAST_TO, plan_moves},
+    {LAYER_BROADCAST_TO, plan_broadcast},
     {LAYER_FILL, plan_moves},
     {LAYER_REVERSE, plan_moves},
     {LAYER_PAD, plan_moves},

@@ -103,47 +103,57 @@ static void dot(const float_block *input, const float *matrix, size_t stride,
   }
 }
 
-#define MIX_ROWS 4
+#define MIX_ROWS (VEC_REGISTERS / 8)
 #define MIX_VECTORS 4
 
-/* Fills `rows` rows of the output for the width of `vectors` vectors, each of `n` lanes. */
+/* Fills `rows` rows of the output with `vectors` vectors of `n` lanes. The last one starts at
+ * `last`, and may overlap the one before. */
 KERNEL_INLINE void mix_tile(float_block in, const float *line, size_t stride, float_block out,
-                            size_t rows, size_t vectors, size_t n) {
-  vf sums[MIX_ROWS * MIX_VECTORS];
-  UNROLLED for (size_t i = 0; i < rows * vectors; i++) sums[i] = (vf){0};
+                            size_t rows, size_t vectors, size_t n, ptrdiff_t last) {
+  vf sums[MIX_ROWS][MIX_VECTORS] = {0};
+  ptrdiff_t starts[MIX_VECTORS];
+  UNROLLED for (size_t v = 0; v < vectors; v++) starts[v] =
+      v + 1 < vectors ? (ptrdiff_t)(v * LANES) : last;
   for (size_t step = 0; step < in.columns; step++, line += stride) {
     UNROLLED for (size_t v = 0; v < vectors; v++) {
-      vf values = vf_pin(load_some(line + v * LANES, n));
-      UNROLLED for (size_t r = 0; r < rows; r++) {
-        vf *sum = &sums[r * vectors + v];
-        *sum = vf_fma(vf_splat(in.data[r * in.stride + step]), values, *sum);
+      vf values = vf_pin(load_some(line + starts[v], n));
+      UNROLLED for (size_t r = 0; r < MIX_ROWS; r++) {
+        if (r < rows)
+          sums[r][v] = vf_fma(vf_splat(in.data[r * in.stride + step]), values, sums[r][v]);
       }
     }
   }
-  UNROLLED for (size_t i = 0; i < rows * vectors; i++) {
-    vf_store_part(out.data + i / vectors * out.stride + i % vectors * LANES, sums[i], n);
+  UNROLLED for (size_t r = 0; r < MIX_ROWS; r++) {
+    UNROLLED for (size_t v = 0; v < vectors; v++) {
+      if (r < rows) vf_store_part(out.data + r * out.stride + starts[v], sums[r][v], n);
+    }
   }
 }
 
 KERNEL_INLINE void mix_rows(float_block in, const float *matrix, size_t stride, float_block out,
                             size_t rows) {
-  size_t left = out.columns;
-  UNROLLED for (size_t vectors = MIX_VECTORS; vectors; vectors /= 2) {
-    if (rows * vectors > VEC_REGISTERS / 2) continue;
-    size_t width = vectors * LANES;
-    for (; left >= width; left -= width, matrix += width, out.data += width)
-      mix_tile(in, matrix, stride, out, rows, vectors, LANES);
+  if (out.columns < LANES) {
+    mix_tile(in, matrix, stride, out, rows, 1, out.columns, 0);
+    return;
   }
-  if (left) mix_tile(in, matrix, stride, out, rows, 1, out.columns % LANES);
+  for (size_t left = out.columns, width; left; left -= width, matrix += width, out.data += width) {
+    width = MIN(left, MIX_VECTORS * LANES);
+    UNROLLED for (size_t vectors = 1; vectors <= MIX_VECTORS; vectors++) {
+      if (vectors == divide_up(width, LANES))
+        mix_tile(in, matrix, stride, out, rows, vectors, LANES,
+                 (ptrdiff_t)width - (ptrdiff_t)LANES);
+    }
+  }
 }
 
 static void mix(const float_block *input, const float *matrix, size_t stride,
                 const float_block *output) {
   float_block in = *input, out = *output;
   for (size_t left = in.rows, rows; left; left -= rows) {
-    rows = left >= MIX_ROWS ? MIX_ROWS : 1;
-    if (rows == MIX_ROWS) mix_rows(in, matrix, stride, out, MIX_ROWS);
-    else mix_rows(in, matrix, stride, out, 1);
+    rows = MIN(left, MIX_ROWS);
+    UNROLLED for (size_t known = 1; known <= MIX_ROWS; known++) {
+      if (rows == known) mix_rows(in, matrix, stride, out, known);
+    }
     in.data += rows * in.stride;
     out.data += rows * out.stride;
   }

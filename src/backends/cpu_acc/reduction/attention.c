@@ -1,12 +1,13 @@
 /* Attention as one step. A block of queries is scored, weighed and applied to the values while its
  * scores are in cache. Operands are read and written through strides, so the Transposes that split
- * and join heads cost nothing. */
+ * and join heads cost nothing, nor does repeating keys and values for a group of heads. */
 #include "backends/cpu_acc/reduction/attention.h"
 
 #include "backends/cpu_acc/copy.h"
 #include "backends/cpu_acc/kernels/product.h"
 #include "backends/cpu_acc/kernels/scores.h"
 #include "backends/cpu_acc/reduction/family.h"
+#include "layers/movement.h"
 
 #define BLOCK_SCORES ((size_t)32768)
 #define MOST_BLOCK_TILES ((size_t)8)
@@ -20,6 +21,7 @@ enum { QUERY, KEY, VALUE, MASK, OUTPUT, OPERANDS };
 typedef struct stack {
   int64_t batch[ULNA_MAX_RANK];
   int64_t row, column;
+  size_t repeats; /* neighbours along the last batch axis that are one matrix */
 } stack;
 
 /* Copies a matrix into the panels that the product kernels take as weights. */
@@ -93,8 +95,11 @@ static void locate(const attention_args *a, size_t matrix, size_t query, size_t 
   for (int k = 0; k < OPERANDS; k++)
     at[k] = k == KEY || k == VALUE ? 0 : query * (size_t)a->stacks[k].row;
   for (int i = a->batch.rank - 1; i >= 0; matrix /= (size_t)a->batch.dims[i--])
-    for (int k = 0; k < OPERANDS; k++)
-      at[k] += matrix % (size_t)a->batch.dims[i] * (size_t)a->stacks[k].batch[i];
+    for (int k = 0; k < OPERANDS; k++) {
+      size_t index = matrix % (size_t)a->batch.dims[i], repeats = a->stacks[k].repeats;
+      if (repeats > 1 && i == a->batch.rank - 1) index /= repeats;
+      at[k] += index * (size_t)a->stacks[k].batch[i];
+    }
 }
 
 static const float *input_at(const attention_args *a, int index, size_t at) {
@@ -150,7 +155,7 @@ static void attention_task(const void *args, size_t task, void *scratch) {
   }
 }
 
-/* ---- Seeing through Transposes ---- */
+/* ---- Seeing through Transposes and repeats ---- */
 
 /* The strides of a Transpose's output in its input or, `inverse`, of its input in its output. */
 static void permuted_strides(const schedule *s, const layer *transpose, bool inverse,
@@ -189,6 +194,39 @@ bool attention_absorbs(planner *p, const layer *transpose) {
   return true;
 }
 
+/* How often a BroadcastTo, followed by this reshape, repeats each matrix in turn; or 0. */
+static size_t repeats_of(const schedule *s, const layer *broadcast, const layer *reshape) {
+  const ulna_shape *wide = &s->tensors[broadcast->outputs[0]].shape;
+  ulna_shape once = *wide, joined = *wide;
+  int axis = wide->rank - 3;
+  if (axis < 1) return 0;
+  once.dims[axis] = 1;
+  joined.dims[axis - 1] *= wide->dims[axis];
+  shape_remove(&joined, axis);
+  bool fits = shape_equal(&once, &s->tensors[broadcast->inputs[0]].shape) &&
+              shape_equal(&joined, &s->tensors[reshape->outputs[0]].shape);
+  return fits ? (size_t)wide->dims[axis] : 0;
+}
+
+bool attention_absorbs_repeats(planner *p, const layer *broadcast) {
+  const layer *reshape = planner_only_reader(p, broadcast->outputs[0]);
+  if (!reshape || reshape->kind != LAYER_RESHAPE || !repeats_of(p->s, broadcast, reshape))
+    return false;
+  ulna_id id = reshape->outputs[0];
+  const layer *reader = planner_only_reader(p, id);
+  if (!reader || reader->kind != LAYER_ATTENTION || has_empty_input(p->s, reader) ||
+      (id != reader->inputs[KEY] && id != reader->inputs[VALUE]))
+    return false;
+  planner_absorb(p, reshape);
+  return true;
+}
+
+/* The BroadcastTo that attention_absorbs_repeats left undone for this tensor, or NULL. */
+static const layer *absorbed_repeats(const planner *p, ulna_id id) {
+  const layer *maker = planner_maker(p, id), *first = maker ? planner_absorber(p, maker) : NULL;
+  return first && first->kind == LAYER_BROADCAST_TO ? first : NULL;
+}
+
 /* The Transpose that attention_absorbs left undone for this tensor, or NULL. */
 static const layer *absorbed_maker(const planner *p, ulna_id id) {
   const layer *maker = planner_maker(p, id);
@@ -205,14 +243,20 @@ static ulna_id find_stack(planner *p, ulna_id id, bool is_output, int rank, stac
       (transpose->kind != LAYER_TRANSPOSE || !keeps_rows_whole(p->s, transpose, true)))
     transpose = NULL;
   int64_t own[ULNA_MAX_RANK], strides[ULNA_MAX_RANK] = {0};
+  const layer *broadcast = absorbed_repeats(p, id);
+  ulna_shape stored = *shape;
+  if (broadcast) {
+    found->repeats = repeats_of(p->s, broadcast, planner_maker(p, id));
+    stored.dims[stored.rank - 3] /= (int64_t)found->repeats;
+  }
   if (transpose) permuted_strides(p->s, transpose, is_output, own);
-  else shape_strides(shape, own);
+  else shape_strides(&stored, own);
   for (int i = 0; i < shape->rank; i++)
     strides[rank - shape->rank + i] = shape->dims[i] == 1 ? 0 : own[i];
   memcpy(found->batch, strides, sizeof strides);
   found->row = strides[rank - 2];
   found->column = strides[rank - 1];
-  if (!transpose) return id;
+  if (!transpose) return broadcast ? broadcast->inputs[0] : id;
   if (is_output) planner_absorb(p, transpose);
   return is_output ? transpose->outputs[0] : transpose->inputs[0];
 }
@@ -260,6 +304,25 @@ static ulna_status prepare_packers(planner *p, const layer_call *call, attention
                         (copy_axis){width, a->stacks[VALUE].column}, &a->values);
 }
 
+/* When decoding, the lone queries of heads that share keys and values become one matrix's rows. */
+static void join_heads(attention_args *a) {
+  int axis = a->batch.rank - 1;
+  if (a->queries > 1 || axis < 0) return;
+  const stack *keys = &a->stacks[KEY], *values = &a->stacks[VALUE];
+  size_t heads = keys->repeats == values->repeats ? keys->repeats : 0;
+  if (!keys->batch[axis] && !values->batch[axis]) heads = (size_t)a->batch.dims[axis];
+  if (heads < 2) return;
+  a->queries = heads;
+  a->batch.dims[axis] /= (int64_t)heads;
+  for (int k = 0; k < OPERANDS; k++) {
+    stack *s = &a->stacks[k];
+    s->repeats = 0;
+    if (k == KEY || k == VALUE) continue;
+    s->row = s->batch[axis];
+    s->batch[axis] *= (int64_t)heads;
+  }
+}
+
 /* Returns the multiply-adds. */
 static uint64_t cut_into_blocks(const schedule *s, attention_args *a) {
   size_t tile = a->gemm->tile_rows, matrices = (size_t)shape_product(&a->batch, 0, a->batch.rank);
@@ -297,6 +360,7 @@ ulna_status plan_attention(planner *p, const layer_call *call, const void *packe
     widen_halves(p, &inputs[i], false);
   }
   ulna_id output = find_stack(p, call->layer->outputs[0], true, shape->rank, &plan.stacks[OUTPUT]);
+  join_heads(&plan);
   TRY(prepare_packers(p, call, &plan));
   uint64_t multiply_adds = cut_into_blocks(p->s, &plan);
   attention_args *a =
