@@ -59,8 +59,10 @@ static size_t count_in_blocks(const tensor *output, const tensor *start, const t
     for (size_t at = 0; at < count; at += BLOCK, values += BLOCK, first += BLOCK * pace)
       for (size_t i = 0; i < BLOCK; i++) values[i] = (uint32_t)first + offsets[i];
   } else if (output->type == ULNA_INT64) {
-    uint64_t *values = output->data;
-    for (size_t i = 0; i < count; i++, first += pace) values[i] = first;
+    uint64_t *values = output->data, offsets[BLOCK];
+    for (size_t i = 0; i < BLOCK; i++) offsets[i] = i * pace;
+    for (size_t at = 0; at < count; at += BLOCK, values += BLOCK, first += BLOCK * pace)
+      for (size_t i = 0; i < BLOCK; i++) values[i] = first + offsets[i];
   }
   return output->type == ULNA_INT32 || output->type == ULNA_INT64 ? count : 0;
 }

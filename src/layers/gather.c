@@ -264,25 +264,24 @@ ulna_status reverse_sequence_shape(layer_call *call) {
 }
 
 ulna_status reverse_sequence_reference(layer_call *call) {
-  const tensor *input = input_of(call, 0), *output = output_of(call, 0);
+  const tensor *input = input_of(call, 0), *output = output_of(call, 0),
+               *lengths = input_of(call, 1);
   int time = axis_from_front(call->params->reverse_sequence.time_axis, input);
   int batch = axis_from_front(call->params->reverse_sequence.batch_axis, input);
-  strided_copy rest = copy_of_block(&input->shape, &input->shape, &input->shape);
-  const copy_axis steps = rest.axes[time], entries = rest.axes[batch];
-  rest.axes[batch].count = 1;
-  for (int64_t entry = 0; entry < entries.count; entry++) {
-    int64_t length = load_index(input_of(call, 1), (size_t)entry);
-    if (length < 0 || length > steps.count)
+  int64_t steps = input->shape.dims[time], strides[ULNA_MAX_RANK], at[ULNA_MAX_RANK] = {0};
+  shape_strides(&input->shape, strides);
+  /* The axes after both move as one. */
+  ulna_shape outer = input->shape;
+  outer.rank = MAX(time, batch) + 1;
+  int64_t run = strides[outer.rank - 1], to = 0;
+  do {
+    int64_t length = load_index(lengths, (size_t)at[batch]);
+    if (length < 0 || length > steps)
       return bad_argument("length %" PRId64 " is outside an axis of %" PRId64 " steps", length,
-                          steps.count);
-    rest.from = rest.to = entry * entries.to + length * steps.to;
-    rest.axes[time].count = steps.count - length;
-    copy_elements(output, input, rest);
-    strided_copy head = rest;
-    head.from -= steps.from;
-    head.to = entry * entries.to;
-    head.axes[time] = (copy_axis){length, -steps.from, steps.to};
-    copy_elements(output, input, head);
-  }
+                          steps);
+    int64_t from = to + (at[time] < length ? length - 1 - 2 * at[time] : 0) * strides[time];
+    copy_span(output, (size_t)to, input, (size_t)from, (size_t)run);
+    to += run;
+  } while (shape_next_index(&outer, at));
   return NULL;
 }

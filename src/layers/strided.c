@@ -93,7 +93,7 @@ static void copy_from_axis(const tensor *to, int64_t to_index, const tensor *fro
   }
   const copy_axis once = {1, 1, 1}, rows = rank == 2 ? axes[0] : once;
   const copy_axis columns = rank ? axes[rank - 1] : once;
-  int64_t strip = columns.from > rows.from ? STRIP : columns.count;
+  int64_t strip = columns.from > MAX(rows.from, 1) ? STRIP : columns.count;
   int64_t size = (int64_t)type_size(to->type);
   for (int64_t first = 0; first < columns.count; first += strip) {
     copy_axis row = {MIN(strip, columns.count - first), columns.from, columns.to};

@@ -253,10 +253,11 @@ static ulna_status plan_recoding(planner *p, const layer_call *call, const void 
   return widens_nibbles(call) ? plan_nibbles(p, call) : plan_elementwise(p, call, packed);
 }
 
-const acc_layer acc_elementwise_layers[] = {{LAYER_UNARY, plan_elementwise, lower_declines},
-                                            {LAYER_BINARY, plan_elementwise, lower_declines},
-                                            {LAYER_SELECT, plan_elementwise, lower_declines},
-                                            {LAYER_CONVERT, plan_recoding, recoding_declines},
-                                            {LAYER_CAST, plan_recoding, recoding_declines},
-                                            {LAYER_FAKE_QUANTIZE, plan_elementwise, lower_declines},
-                                            {0}};
+const acc_layer acc_elementwise_layers[] = {
+    {LAYER_UNARY, plan_elementwise, lower_declines, lower_pack_unary},
+    {LAYER_BINARY, plan_elementwise, lower_declines},
+    {LAYER_SELECT, plan_elementwise, lower_declines},
+    {LAYER_CONVERT, plan_recoding, recoding_declines},
+    {LAYER_CAST, plan_recoding, recoding_declines},
+    {LAYER_FAKE_QUANTIZE, plan_elementwise, lower_declines},
+    {0}};

@@ -57,6 +57,7 @@ void group_add(group *g, const layer *l) {
     operand->unread--;
   }
   layer_call call = schedule_call(g->planner->s, l);
-  add_tensor(g, l->outputs[0], lower_layer(&g->draft, &call, operands), true);
+  add_tensor(g, l->outputs[0],
+             lower_layer(&g->draft, &call, planner_packed(g->planner, l), operands), true);
   g->members[g->member_count++] = l;
 }

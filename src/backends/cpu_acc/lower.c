@@ -12,6 +12,7 @@
 /* For so many elements, a table of all 16-bit values repays its making within 32 runs. */
 #define FEWEST_TABULATED 2048
 #define ELEMENTARY_NS 0.15F
+#define WIDE_TABLE_NS 0.3F
 #define EXACT_NS 20.0F
 
 /* ---- Loading and storing ---- */
@@ -170,16 +171,34 @@ static value_id reproducible_unary(draft *d, const unary_params *p, value_id x,
   return kind == SAME_BITS ? y : costing(d, DRAFT_APPLY(d, d->unary->mend, &k, 4, y, x), 1);
 }
 
-/* Between 16-bit steps many results lie near a tie, so that looking them up is much faster. */
 static value_id quantized_unary(draft *d, const layer_call *call, value_id x) {
   const tensor *output = output_of(call, 0);
-  const unary_params *p = &call->params->unary;
-  value_id real = reproducible_unary(d, p, to_real(d, x, input_of(call, 0)), output);
-  value_id y = from_real(d, real, output, WHOLE_RANGE);
-  if (size_of(d, x) == 2 && size_of(d, y) == 2 && unary_closeness[p->op] != SAME_BITS &&
-      ulna_tensor_count(output) >= FEWEST_TABULATED)
-    d->values[y].table_index = x;
-  return y;
+  value_id real = to_real(d, x, input_of(call, 0));
+  return from_real(d, reproducible_unary(d, &call->params->unary, real, output), output,
+                   WHOLE_RANGE);
+}
+
+/* Between 16-bit steps many results lie near a tie, so that looking them up is much faster. */
+ulna_status lower_pack_unary(const compile_request *request, const layer_call *call,
+                             void **packed) {
+  const tensor *input = input_of(call, 0), *output = output_of(call, 0);
+  bool is_small = shape_is_known(&output->shape) && ulna_tensor_count(output) < FEWEST_TABULATED;
+  if (is_small || !is_quantized(output) || type_size(input->type) != 2 ||
+      type_size(output->type) != 2 || unary_closeness[call->params->unary.op] == SAME_BITS)
+    return NULL;
+  uint16_t *table = *packed = region_data(request->region, (UINT16_MAX + 1) * sizeof *table);
+  if (!table) return out_of_memory();
+  for (size_t i = 0; i <= UINT16_MAX; i++) table[i] = (uint16_t)i;
+  draft d;
+  draft_start(&d, request->isa);
+  value_id x = draft_read(&d, &(tensor){.type = input->type}, 0);
+  draft_evaluate(&d, x, quantized_unary(&d, call, x), table, UINT16_MAX + 1);
+  return NULL;
+}
+
+static value_id looked_up(draft *d, const uint16_t *table, value_id x) {
+  map_constants k = {.wide_table = table};
+  return costing(d, DRAFT_APPLY(d, d->convert->look_up16, &k, 2, x), WIDE_TABLE_NS);
 }
 
 static value_id integer_unary(draft *d, unary_op op, value_id x, ulna_type type) {
@@ -331,10 +350,11 @@ static value_id lower_binary(draft *d, const layer_call *call, const value_id *x
   step_factors factors = {0};
   if (binary_compares(op)) return lower_comparison(d, call, x);
   if (binary_step_factors(call, &factors)) return step_binary(d, call, factors, x);
-  bool least = op == BINARY_MINIMUM || (op == BINARY_AND && a->type == ULNA_BOOL);
-  bool greatest = op == BINARY_MAXIMUM || (op == BINARY_OR && a->type == ULNA_BOOL);
+  bool least = op == BINARY_MINIMUM, greatest = op == BINARY_MAXIMUM;
   bool same_bytes =
       type_size(a->type) == 1 && same_encoding(a, output) && same_encoding(a, input_of(call, 1));
+  if (same_bytes && op >= BINARY_AND && op <= BINARY_XOR && !clamps(call->params->binary.range))
+    return draft_apply(d, d->bytes->bitwise[op - BINARY_AND], NULL, 1, x, 2);
   if ((least || greatest) && (same_bytes || has_quantized_bytes(call)))
     return byte_extreme(d, call, least, x);
   if (squares_in_bytes(call))
@@ -400,9 +420,11 @@ static value_id lower_fake_quantize(draft *d, const layer_call *call, value_id x
   return from_real(d, x, output_of(call, 0), WHOLE_RANGE);
 }
 
-value_id lower_layer(draft *d, const layer_call *call, const value_id *operands) {
+value_id lower_layer(draft *d, const layer_call *call, const void *packed,
+                     const value_id *operands) {
   switch (call->layer->kind) {
-  case LAYER_UNARY: return lower_unary(d, call, operands[0]);
+  case LAYER_UNARY:
+    return packed ? looked_up(d, packed, operands[0]) : lower_unary(d, call, operands[0]);
   case LAYER_BINARY: return lower_binary(d, call, operands);
   case LAYER_SELECT: return lower_select(d, call, operands);
   case LAYER_CAST: return lower_cast(d, call, operands[0]);

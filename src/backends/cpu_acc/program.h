@@ -20,7 +20,6 @@ typedef struct draft_value {
   ulna_id tensor;              /* that it is read from or stored in, or ULNA_NONE */
   uint64_t bits;               /* of a constant */
   value_id origin;             /* the byte that decides it alone, or NO_VALUE */
-  value_id table_index;        /* a 16-bit value to look it up by, or NO_VALUE */
   float nanoseconds;           /* for each element */
 } draft_value;
 
@@ -47,6 +46,9 @@ value_id draft_apply(draft *d, map_kernel *kernel, const map_constants *k, size_
 /* Has the program store a value. It computes only what its stores need. */
 void draft_store(draft *d, value_id value, ulna_id id);
 
+/* Turns `count` values of `origin` into those of `target`, in place. Nothing else may vary. */
+void draft_evaluate(const draft *d, value_id origin, value_id target, void *values, size_t count);
+
 /* ---- Programs ---- */
 
 typedef struct program_operand {
@@ -66,8 +68,7 @@ typedef struct program {
   const map_convert_kernels *convert;
 } program;
 
-/* Each byte that depends on one other byte alone becomes a table, as does each value that names
- * its `table_index`. False if memory ran out. */
+/* Each byte that depends on one other byte alone becomes a table. False if memory ran out. */
 ULNA_MUST_CHECK bool program_link(draft *d, schedule *s, program *linked);
 
 /* Makes the newest step fill in a place's address. */

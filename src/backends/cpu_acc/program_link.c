@@ -6,8 +6,6 @@
 /* Rough costs for one byte of an element. */
 #define KERNEL_NS 0.01F
 #define MEMORY_NS 0.012F
-/* And for a whole one. */
-#define WIDE_TABLE_NS 0.3F
 
 /* ---- Drafting ---- */
 
@@ -24,11 +22,8 @@ void draft_start(draft *d, isa level) {
 }
 
 static value_id add_value(draft *d, size_t size, ulna_id id, uint64_t bits) {
-  d->values[d->count] = (draft_value){.size = size,
-                                      .tensor = id,
-                                      .bits = bits,
-                                      .origin = size == 1 ? d->count : NO_VALUE,
-                                      .table_index = NO_VALUE};
+  d->values[d->count] = (draft_value){
+      .size = size, .tensor = id, .bits = bits, .origin = size == 1 ? d->count : NO_VALUE};
   return d->count++;
 }
 
@@ -220,17 +215,9 @@ static bool tabulate(draft *d, value_id id, schedule *s, linker *l) {
   return true;
 }
 
-static bool tabulate_wide(draft *d, value_id id, schedule *s, linker *l) {
-  draft_value *v = &d->values[id];
-  uint16_t *table = SCHEDULE_NEW(s, uint16_t, UINT16_MAX + 1);
-  if (!table) return false;
-  for (size_t i = 0; i <= UINT16_MAX; i++) table[i] = (uint16_t)i;
-  evaluate(d, v->table_index, id, l, table, UINT16_MAX + 1);
-  memset(v->instruction.in, v->table_index, MAP_INPUTS);
-  v->instruction.kernel = d->convert->look_up16;
-  v->instruction.constants.wide_table = table;
-  v->nanoseconds = WIDE_TABLE_NS;
-  return true;
+void draft_evaluate(const draft *d, value_id origin, value_id target, void *values, size_t count) {
+  linker l;
+  evaluate(d, origin, target, &l, values, count);
 }
 
 bool program_link(draft *d, schedule *s, program *linked) {
@@ -245,7 +232,6 @@ bool program_link(draft *d, schedule *s, program *linked) {
     role->needed |= role->stored;
     if (!role->needed || role->given) continue;
     if (v->size == 1 && v->origin != id && !tabulate(d, id, s, &l)) return false;
-    if (v->table_index != NO_VALUE && !tabulate_wide(d, id, s, &l)) return false;
     need_inputs(d, id, roles);
   }
   link_roles(d, roles, &l);

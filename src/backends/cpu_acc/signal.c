@@ -164,6 +164,7 @@ static const char *fourier_declines(const layer_call *call) {
 
 const acc_layer acc_signal_layers[] = {
     {LAYER_FOURIER, plan_fourier, fourier_declines},
+    {LAYER_DETERMINANT, plan_reference},
     {LAYER_RANDOM, plan_reference},
     {LAYER_MULTINOMIAL, plan_reference},
     {0},

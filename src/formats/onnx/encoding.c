@@ -120,7 +120,5 @@ ulna_id encoding_quantize(onnx_node *n, const encoding *code, ulna_id real) {
       apply(e, UNARY_ROUND, over(e, real, aligned(n, code, code->scale, real, ULNA_FLOAT32)));
   if (code->zero_point != ULNA_NONE)
     steps = plus(e, steps, aligned(n, code, code->zero_point, real, ULNA_FLOAT32));
-  steps = emit_unary_with(e, UNARY_CLAMP, (float)type_min(code->type), (float)type_max(code->type),
-                          steps, NEW);
-  return emit_cast(e, steps, code->type);
+  return emit(e, LAYER_CONVERT, NULL, IDS(steps), emit_typed(e, code->type));
 }

@@ -45,33 +45,8 @@ static ulna_id lower_grouped_mat_mul(onnx_node *n) {
   return onnx_has_input(n, 3) ? plus(e, y, emit_gather(e, onnx_input(n, 3), groups, 0, NEW)) : y;
 }
 
-/* Gaussian elimination. Each pass clears a column with the largest entry among the rows still free,
- * and the sign flips once for each free row above that one. */
 static ulna_id lower_det(onnx_node *n) {
-  ulna_id x = onnx_input(n, 0), one = emit_scalar(n->e, x, 1);
-  onnx_loop loop;
-  loop_begin(&loop, n, emit_dim(n->e, x, -1), ULNA_NONE);
-  emitter *e = &loop.body.e;
-  ulna_id matrix = loop_carry(&loop, x, false);
-  ulna_id free_rows = loop_carry(&loop, filled(n->e, dims_of(n->e, x, 0, -1), one), false);
-  ulna_id product = loop_carry(&loop, filled(n->e, dims_of(n->e, x, 0, -2), one), false);
-  ulna_id column = times(e, emit_gather(e, matrix, loop.step, -1, NEW), free_rows);
-  ulna_id best = emit(e, LAYER_ARG_MAX, &(layer_params){.arg_max.keep_dims = true},
-                      IDS(apply(e, UNARY_ABS, column), emit_int(e, -1)), NEW);
-  ulna_id rows = count_to(e, emit_dim(e, matrix, -1)), zero = emit_scalar(e, matrix, 0);
-  ulna_id is_best = combine(e, BINARY_EQUAL, rows, best),
-          pivot = gather_elements(e, column, best, -1);
-  ulna_id above = choose(e, combine(e, BINARY_LESS, rows, best), free_rows, zero);
-  ulna_id signs = emit_unary_with(e, UNARY_LINEAR, -2, 1, above, NEW);
-  product = times(e, product,
-                  reduce_along(e, REDUCE_PRODUCT, choose(e, is_best, pivot, signs), -1, false));
-  ulna_id factors = choose(e, combine(e, BINARY_EQUAL, pivot, zero), zero, over(e, column, pivot));
-  ulna_id row = choose(e, emit_unsqueeze(e, is_best, -1, NEW), matrix, zero);
-  row = reduce_along(e, REDUCE_SUM, row, -2, true);
-  ulna_id results[] = {minus(e, matrix, times(e, emit_unsqueeze(e, factors, -1, NEW), row)),
-                       choose(e, is_best, zero, free_rows), product};
-  loop_end(&loop, ULNA_NONE, results, 3);
-  return results[2];
+  return emit(n->e, LAYER_DETERMINANT, NULL, IDS(onnx_input(n, 0)), NEW);
 }
 
 const onnx_operator onnx_product_operators[] = {

@@ -77,6 +77,7 @@ typedef struct map_byte_kernels {
   map_kernel *add, *mul;   /* with step_factors in alpha and beta */
   map_kernel *squared_sum; /* the square of what `add` sums, over `step`, which has an inverse */
   map_kernel *minimum, *maximum;
+  map_kernel *bitwise[BINARY_XOR - BINARY_AND + 1];
   map_kernel *clamp; /* flips, clamps and flips again */
   map_kernel *look_up, *look_up_vbmi;
 } map_byte_kernels;

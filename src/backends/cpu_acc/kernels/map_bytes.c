@@ -55,6 +55,9 @@ BINARY_KERNEL(multiply, vb, on_steps(k, BINARY_MUL, x, y))
 BINARY_KERNEL(squared_sum, vb, on_steps(k, BINARY_SQUARED_DIFFERENCE, x, y))
 BINARY_KERNEL(minimum, vb, finished(k, vb_min(flipped(k, x, 0), flipped(k, y, 1))))
 BINARY_KERNEL(maximum, vb, finished(k, vb_max(flipped(k, x, 0), flipped(k, y, 1))))
+BINARY_KERNEL(both, vb, (x & y))
+BINARY_KERNEL(either, vb, x | y)
+BINARY_KERNEL(just_one, vb, x ^ y)
 UNARY_KERNEL(clamp, vb, finished(k, flipped(k, x, 0)))
 
 /* ---- Tables ---- */
@@ -89,7 +92,11 @@ KERNEL_INLINE WITH_VBMI void permute_group(const map_constants *k, char *out,
 
 static WITH_VBMI void look_up_vbmi(const map_instruction *instruction, const map_place *places,
                                    size_t rows, size_t columns) {
-  map_rows(instruction, places, rows, columns, (map_form){VEC_BYTES, 1, {1}}, permute_group);
+  /* A copy of the table, which no store can change, stays in registers. */
+  const byte_table table = *instruction->constants.table;
+  map_instruction own = *instruction;
+  own.constants.table = &table;
+  map_rows(&own, places, rows, columns, (map_form){VEC_BYTES, 1, {1}}, permute_group);
 }
 
 #elif defined(KERNEL_AVX2)
@@ -136,6 +143,7 @@ const map_byte_kernels PER_ISA(map_byte_kernels) = {
     .squared_sum = squared_sum,
     .minimum = minimum,
     .maximum = maximum,
+    .bitwise = {both, either, just_one},
     .clamp = clamp,
     .look_up = look_up,
 #if defined(KERNEL_AVX512)
