@@ -1,13 +1,16 @@
-"""Times each TFLite operator beside LiteRT, at a small and a large size, on one thread.
+"""Times each operator beside LiteRT or ONNX Runtime, at a small and a large size, on one thread.
 
     python -m bench.operators [NAME...] [--worst N]
 
-The models are those of the differential tests, with each choice fixed at its most common value.
-LiteRT, with XNNPACK, is timed on `invoke` alone, and Ulna from arrays in to arrays out.
+The TFLite models are those of the differential tests, with each choice fixed at its most common
+value. Each engine has its inputs and outputs in place beforehand, and is timed on the one native
+call that runs the model. Ulna's is in build/libulna.so.
 """
 
 import argparse
 import contextlib
+import ctypes
+import fnmatch
 import statistics
 import sys
 import time
@@ -17,13 +20,20 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-import ulna
+from . import onnx_operators
+from .engines import Arrays, Job, OnnxRuntime
 
-sys.path.append(str(Path(__file__).parents[1] / "tests" / "python"))
-from tflite_cases import MAKERS, Draw  # type: ignore[import-not-found]
-from tflite_writer import XNNPACK, LiteRT, write  # type: ignore[import-not-found]
+ROOT = Path(__file__).parents[1]
+sys.path.append(str(ROOT / "tests" / "python"))
+from onnx_writer import single  # type: ignore[import-not-found]  # noqa: E402
+from tflite_cases import MAKERS, Draw  # type: ignore[import-not-found]  # noqa: E402
+from tflite_writer import XNNPACK, LiteRT, write  # type: ignore[import-not-found]  # noqa: E402
 
+Call = Callable[[], object]
+
+ONNX_OPSET = 23
 TYPES = ("float32", "qint8", "hybrid")
 # Tensors by their rank, and pictures by their spatial rank.
 SHAPES = {
@@ -65,14 +75,14 @@ class Timing(NamedTuple):
     type: str
     size: str
     ulna_us: float
-    litert_us: float = np.nan
+    peer_us: float = np.nan
 
     @property
     def ratio(self) -> float:
-        return self.ulna_us / self.litert_us
+        return self.ulna_us / self.peer_us
 
     def __str__(self) -> str:
-        times = f"{self.ulna_us:10.2f} {self.litert_us:10.2f} {self.ratio:7.2f}"
+        times = f"{self.ulna_us:10.2f} {self.peer_us:10.2f} {self.ratio:7.2f}"
         return f"{self.name:32} {self.type:8} {self.size:6} {times}"
 
 
@@ -89,42 +99,116 @@ def fastest_us(call: Callable[[], object], seconds: float) -> float:
     return best * 1e6
 
 
-def time_operator(name: str, seconds: float) -> Iterator[Timing]:
-    """LiteRT's time is NaN where it has no kernel."""
+def aligned(array: NDArray[Any]) -> NDArray[Any]:
+    """A copy that starts on a cache line, as the buffers that LiteRT makes for itself do."""
+    memory = np.empty(array.nbytes + 64, np.uint8)
+    copy = memory[-memory.ctypes.data % 64 :][: array.nbytes].view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy
+
+
+class Options(ctypes.Structure):
+    """A ulna_options, with room for the fields that stay zero."""
+
+    _fields_ = (("pointers", ctypes.c_void_p * 2), ("threads", ctypes.c_int * 32))
+
+
+@contextlib.contextmanager
+def ulna_call(content: bytes, arrays: Arrays) -> Iterator[Call]:
+    library = ctypes.CDLL(ROOT / "build" / "libulna.so")
+    model, context, size = ctypes.c_void_p(), ctypes.c_void_p(), ctypes.c_size_t
+
+    def check(name: str, *arguments: Any) -> None:
+        function = getattr(library, f"ulna_{name}")
+        function.restype = ctypes.c_void_p
+        if function(*arguments):
+            sys.exit(f"ulna_{name} failed")
+
+    options = Options(threads=(1,))
+    check("model_load_memory", content, size(len(content)), *map(ctypes.byref, (options, model)))
+    check("context_create", model, ctypes.byref(context))
+    for index, array in enumerate(arrays):
+        data = ctypes.c_void_p(array.ctypes.data)
+        check("context_bind_input", context, size(index), data, size(array.nbytes))
+    check("context_run", context)
+    yield partial(library.ulna_context_run, context)
+    library.ulna_context_destroy(context)
+    library.ulna_model_destroy(model)
+
+
+def litert_call(content: bytes, arrays: Arrays) -> Call:
+    litert = LiteRT(content, XNNPACK)
+    litert.run(*arrays)
+    return partial(litert._interpreter.Invoke, 0)
+
+
+def onnx_runtime_call(content: bytes, arrays: Arrays) -> Call:
+    peer = OnnxRuntime(Job(Path(), content=content))
+    binding = peer.session.io_binding()
+    for name, array in zip(peer.names, arrays, strict=True):
+        binding.bind_cpu_input(name, array)
+    for port in peer.session.get_outputs():
+        binding.bind_output(port.name)
+    return partial(peer.session._sess.run_with_iobinding, binding._iobinding, None)
+
+
+def time_model(
+    content: bytes, arrays: Arrays, peer: Callable[[bytes, Arrays], Call], seconds: float
+) -> list[float]:
+    """Ulna's time, and the peer's if that has a kernel."""
+    arrays = [aligned(array) for array in arrays]
+    with ulna_call(content, arrays) as ours:
+        calls = [ours]
+        with contextlib.suppress(Exception):  # ONNX Runtime's errors have no narrower base
+            theirs = peer(content, arrays)
+            theirs()
+            calls.append(theirs)
+        rounds = [[fastest_us(call, seconds / 2) for call in calls] for _ in range(2)]
+    return list(np.min(rounds, axis=0))
+
+
+def time_tflite(name: str, seconds: float) -> Iterator[Timing]:
     for size in SHAPES:
         for type in TYPES:
             draw = Typical(name, type, size)
             graph = MAKERS[name](draw).graph
-            if type not in (TYPES[0], draw.chosen_type):
-                continue
-            model, arrays = write(graph), graph.arrays
-            calls = [partial(ulna.load(model, threads=1).run, *arrays)]
-            with contextlib.suppress(RuntimeError, ValueError):
-                litert = LiteRT(model, XNNPACK)
-                litert.run(*arrays)
-                calls.append(litert.invoke)
-            rounds = [[fastest_us(call, seconds / 2) for call in calls] for _ in range(2)]
-            yield Timing(name, draw.chosen_type, size, *np.min(rounds, axis=0))
+            if type in (TYPES[0], draw.chosen_type):
+                times = time_model(write(graph), graph.arrays, litert_call, seconds)
+                yield Timing(name, draw.chosen_type, size, *times)
+
+
+def time_onnx(name: str, seconds: float) -> Iterator[Timing]:
+    for size in SHAPES:
+        kind = name.removeprefix("onnx.")
+        _, inputs, variable, attributes, outputs = onnx_operators.nodes(size)[kind]
+        model, *arrays = single(
+            kind, inputs, ONNX_OPSET, outputs=outputs, variable=variable, **attributes
+        )
+        times = time_model(model.SerializeToString(), arrays, onnx_runtime_call, seconds)
+        yield Timing(name, arrays[0].dtype.name, size, *times)
 
 
 def main() -> None:
+    timers = dict.fromkeys(sorted(MAKERS), time_tflite)
+    timers |= {f"onnx.{name}": time_onnx for name in sorted(onnx_operators.nodes("small"))}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("names", nargs="*", metavar="NAME", help="default: all operators")
+    parser.add_argument("names", nargs="*", metavar="NAME", help="as CUMSUM, onnx.Relu or 'onnx.*'")
     parser.add_argument("--seconds", type=float, default=0.02, help="for each engine and case")
     parser.add_argument("--worst", type=int, default=10, help="how many to list at the end")
     arguments = parser.parse_args()
-    if unknown := sorted(set(arguments.names) - set(MAKERS)):
+    patterns = arguments.names or ["*"]
+    if unknown := [pattern for pattern in patterns if not fnmatch.filter(timers, pattern)]:
         parser.error(f"no such operator: {', '.join(unknown)}")
-    print(f"{'operator':32} {'type':8} {'size':6} {'Ulna, us':>10} {'LiteRT, us':>10} {'ratio':>7}")
+    print(f"{'operator':32} {'type':8} {'size':6} {'Ulna, us':>10} {'peer, us':>10} {'ratio':>7}")
     timings = []
-    for name in arguments.names or sorted(MAKERS):
-        for timing in time_operator(name, arguments.seconds):
+    for name in (name for pattern in patterns for name in fnmatch.filter(timers, pattern)):
+        for timing in timers[name](name, arguments.seconds):
             print(timing, flush=True)
             timings += [timing] if np.isfinite(timing.ratio) else []
     if not timings:
-        sys.exit("LiteRT runs none of these")
+        sys.exit("no peer runs any of these")
     mean = statistics.geometric_mean(timing.ratio for timing in timings)
-    print(f"\nOver {len(timings)} cases Ulna takes {mean:.2f} of LiteRT's time. The worst:")
+    print(f"\nOver {len(timings)} cases Ulna takes {mean:.2f} of the peer's time. The worst:")
     print(*sorted(timings, key=lambda timing: -timing.ratio)[: arguments.worst], sep="\n")
 
 
