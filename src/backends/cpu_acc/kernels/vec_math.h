@@ -39,6 +39,9 @@ KERNEL_INLINE bool vi_any(vi mask) {
 #endif
 }
 
+/* The lanes that are not positive, normal and finite. */
+KERNEL_INLINE vi vf_is_unusual(vf x) { return (vu)x - 0x00800000 >= 0x7f000000; }
+
 /* Adding this to a float below 2^22 rounds it, and leaves the integer in the sum's low bits. */
 #define ROUNDING_SHIFT 0x1.8p23F
 
@@ -100,16 +103,28 @@ KERNEL_INLINE vf log_of_normal(vf x) {
 }
 
 KERNEL_INLINE vf vf_log(vf x) {
+  vf y = log_of_normal(x);
+  vi unusual = vf_is_unusual(x);
+  if (__builtin_expect(!vi_any(unusual), 1)) return y;
   vf special = vf_select(x < 0x1p-126F, vf_select(x < 0, vf_splat(NAN), vf_splat(-INFINITY)), x);
-  vi normal = (vu)x - 0x00800000 < 0x7f000000;
-  return vf_select(normal, log_of_normal(x), special);
+  return vf_select(unusual, special, y);
+}
+
+/* log(1 + x), for a finite x. */
+KERNEL_INLINE vf vf_log1p(vf x) {
+  vf sum = 1.0F + x, lost = x - (sum - 1.0F);
+  return vf_log(sum) + lost / sum;
 }
 
 /* ---- Activations ---- */
 
 KERNEL_INLINE vf vf_sigmoid(vf x) {
+#if defined(KERNEL_AVX512) /* where the whole range of exp costs no more than half of it */
+  return 1.0F / (1.0F + vf_exp(-x));
+#else
   vf small = vf_exp_negative((vf)((vi)x | INT32_MIN));
   return vf_select(x > 0, vf_splat(1), small) / (small + 1.0F);
+#endif
 }
 
 /* The next two fits pass 1 before their input's limit, so that they end at exactly 1. */
