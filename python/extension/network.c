@@ -2,6 +2,8 @@
  * that the network depends on. */
 #include "extension.h"
 
+#include <stdlib.h>
+
 static const char capsule_name[] = "ulna.network";
 
 static void destroy(PyObject *capsule) {
@@ -195,7 +197,22 @@ static PyObject *check_support(PyObject *Py_UNUSED(module), PyObject *args) {
   return none_or_raise(ulna_backend_supports(runtime, backend, network, (size_t)layer));
 }
 
-PyMethodDef network_functions[] = {{"network_create", create, METH_VARARGS},
+static PyObject *draw(PyObject *Py_UNUSED(module), PyObject *handle) {
+  ulna_network *network;
+  if (!network_from_python(handle, (void *)&network)) return NULL;
+  char *text;
+  size_t size;
+  FILE *stream = open_memstream(&text, &size);
+  if (!stream) return PyErr_NoMemory();
+  bool drawn = succeeded(ulna_network_draw(network, stream));
+  bool whole = fclose(stream) == 0;
+  PyObject *result = !drawn ? NULL : whole ? text_to_python(text) : PyErr_NoMemory();
+  free(text);
+  return result;
+}
+
+PyMethodDef network_functions[] = {{"network_draw", draw, METH_O},
+                                   {"network_create", create, METH_VARARGS},
                                    {"network_load", load, METH_VARARGS},
                                    {"network_load_memory", load_memory, METH_VARARGS},
                                    {"network_add_body", add_body, METH_O},

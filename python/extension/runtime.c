@@ -3,6 +3,8 @@
  */
 #include "extension.h"
 
+#include "ulna/backend.h"
+
 static const char capsule_name[] = "ulna.runtime";
 
 /* ---- Callbacks ---- */
@@ -112,6 +114,13 @@ static PyObject *add_operator(PyObject *Py_UNUSED(module), PyObject *args) {
   return none_or_raise(ulna_runtime_add_operator(runtime, &custom));
 }
 
+static PyObject *load_backend(PyObject *Py_UNUSED(module), PyObject *args) {
+  ulna_runtime *runtime;
+  const char *path;
+  if (!PyArg_ParseTuple(args, "O&y", runtime_from_python, &runtime, &path)) return NULL;
+  return none_or_raise(ulna_runtime_load_backend(runtime, path));
+}
+
 static PyObject *threads(PyObject *Py_UNUSED(module), PyObject *handle) {
   ulna_runtime *runtime;
   if (!runtime_from_python(handle, (void *)&runtime)) return NULL;
@@ -129,14 +138,16 @@ static PyObject *backends(PyObject *Py_UNUSED(module), PyObject *handle) {
     bool exists = ulna_runtime_backend(runtime, i, &info);
     PyEval_RestoreThread(thread);
     if (!exists) break;
-    list_take(&list,
-              Py_BuildValue("NN", text_to_python(info.name), text_to_python(info.description)));
+    if (info.available)
+      list_take(&list,
+                Py_BuildValue("NN", text_to_python(info.name), text_to_python(info.description)));
   }
   return list;
 }
 
 PyMethodDef runtime_functions[] = {{"runtime_create", create, METH_VARARGS},
                                    {"runtime_add_operator", add_operator, METH_VARARGS},
+                                   {"runtime_load_backend", load_backend, METH_VARARGS},
                                    {"runtime_threads", threads, METH_O},
                                    {"runtime_backends", backends, METH_O},
                                    {0}};

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -38,6 +38,7 @@ class Buffers:
         # Each array has a base of its own, which holds its memory. Those of 4-bit types are apart.
         self.arrays: dict[int, Array] = {}
         self._packed: dict[int, Array] = {}
+        self.copiers: dict[int, Callable[[], Any]] = {}  # for each of `arrays`
         self._call: Arranged | None = None
         self._open: list[int] = []  # positions of the outputs whose shapes depend on data
 
@@ -66,7 +67,7 @@ class Buffers:
             if min(shape, default=0) < 0:
                 raise RuntimeError(f"input {index} cannot have the shape {list(shape)}")
             self._shapes[index], self._call = shape, None
-            self._store(index).pop(index, None)
+            self._hold(index, None)
 
     def allocate(self) -> None:
         """As in LiteRT, only the first call and those after a resize do anything."""
@@ -74,7 +75,7 @@ class Buffers:
             return
         for index in self.file.inputs:
             if index not in self._store(index):
-                self._store(index)[index] = self._zeros(index, self._shapes[index])
+                self._hold(index, self._zeros(index, self._shapes[index]))
         inputs = tuple(self._store(index)[index] for index in self.file.inputs)
         self.reset()
         try:
@@ -98,12 +99,19 @@ class Buffers:
         memory = np.zeros(math.prod(shape) * dtype.itemsize + _ALIGNMENT, np.uint8)
         return np.ndarray(shape, dtype, memory, -memory.ctypes.data % _ALIGNMENT)
 
-    def _show_output(self, index: int, array: Array | None, shape: tuple[int, ...] | None) -> None:
-        if index in self.file.inputs:
-            return
+    def _hold(self, index: int, array: Array | None) -> None:
         self._store(index).pop(index, None)
-        if array is not None and shape is not None:
-            self._store(index)[index], self._shapes[index] = array, shape
+        self.copiers.pop(index, None)
+        if array is not None:
+            self._store(index)[index] = array
+        if array is not None and index in self.arrays:
+            self.copiers[index] = array.copy if array.ndim else lambda: array[()]
+
+    def _show_output(self, index: int, array: Array | None, shape: tuple[int, ...] | None) -> None:
+        if index not in self.file.inputs:
+            self._hold(index, array)
+            if shape is not None:
+                self._shapes[index] = shape
 
     # ---- Running ----
 

@@ -308,6 +308,10 @@ class Network:
             layers.append(Layer(position, type, name, *operands, parameters, backend, fallback))
         return layers
 
+    def to_dot(self) -> str:
+        """The layers as a Graphviz graph. In a model's network they are coloured by backend."""
+        return _core.network_draw(self._handle)
+
     def supports(self, backend: str, layer: Layer | int) -> Support:
         """Asks a backend whether it can run a layer, or the layer at that position."""
         position = layer.position if isinstance(layer, Layer) else layer

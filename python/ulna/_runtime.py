@@ -83,6 +83,7 @@ class RuntimeOptions(TypedDict, total=False):
 
     threads: int | None
     backend_path: str | os.PathLike[str] | None
+    plugins: Sequence[str | os.PathLike[str]] | None
     backend_settings: Mapping[str, object] | None
     operators: Mapping[str, Operator] | None
 
@@ -91,8 +92,8 @@ class Runtime:
     """A thread pool, backends and custom operators, for any number of models to share.
 
     `threads` defaults to the cores that the process may use. `backend_path` is a folder of plug-in
-    backends, and `backend_settings` is as in {"GpuAcc.device": 1}. The library's messages go to the
-    logger "ulna".
+    backends, `plugins` are files of others, and `backend_settings` is as in {"GpuAcc.device": 1}.
+    The library's messages go to the logger "ulna".
     """
 
     def __init__(
@@ -100,19 +101,25 @@ class Runtime:
         threads: int | None = None,
         *,
         backend_path: str | os.PathLike[str] | None = None,
+        plugins: Sequence[str | os.PathLike[str]] | None = None,
         backend_settings: Mapping[str, object] | None = None,
         operators: Mapping[str, Operator] | None = None,
     ) -> None:
         settings, operators = dict(backend_settings or {}), dict(operators or {})
+        backend_path = None if backend_path is None else os.path.abspath(backend_path)
+        files = [os.path.abspath(plugin) for plugin in plugins or ()]
         self._options = RuntimeOptions(
             threads=threads,
             backend_path=backend_path,
+            plugins=files,
             backend_settings=settings,
             operators=operators,  # which the library borrows
         )
         path = None if backend_path is None else os.fsencode(backend_path)
         lines = [f"{key}={int(v) if isinstance(v, bool) else v}" for key, v in settings.items()]
         self._handle = _core.runtime_create(threads or 0, _log, path, lines)
+        for file in files:
+            _core.runtime_load_backend(self._handle, os.fsencode(file))
         for name, operator in operators.items():
             if not isinstance(operator, Operator):
                 raise ArgumentError(f"operator {name!r} must be a ulna.Operator")
@@ -128,7 +135,7 @@ class Runtime:
 
     @property
     def backends(self) -> dict[str, str]:
-        """The name and description of each backend."""
+        """The name and description of each backend that can run here. It starts their drivers."""
         return dict(_core.runtime_backends(self._handle))
 
 

@@ -76,7 +76,7 @@ class Interpreter:
         self._subgraphs = {0: self._main}
         for key, signature in self._signatures.items():
             self._subgraph(signature.subgraph, self._model._signature_index(key))
-        self._arrays = self._main.arrays
+        self._arrays, self._copiers = self._main.arrays, self._main.copiers
         self._viewed: dict[int, Array] = {}  # since they were last found to have no views
 
     def _load(self, source: Source, options: Options, preserve: bool) -> None:
@@ -161,10 +161,9 @@ class Interpreter:
 
     def get_tensor(self, tensor_index: int, subgraph_index: int = 0) -> Any:
         """A copy of an input, an output, a constant or a preserved tensor."""
-        array = None if subgraph_index else self._arrays.get(tensor_index)
-        if array is None:
-            array = self._subgraph(subgraph_index).get(tensor_index)
-        return array.__copy__() if array.ndim else array[()]  # quicker than copy()
+        if not subgraph_index and tensor_index in self._copiers:
+            return self._copiers[tensor_index]()
+        return self._subgraph(subgraph_index).get(tensor_index).copy()[()]
 
     def tensor(self, tensor_index: int) -> Callable[[], Any]:
         """A function that gives a view of the tensor. No view may be held during a run."""

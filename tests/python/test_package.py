@@ -276,6 +276,7 @@ def test_cutting_and_inspecting():
     np.testing.assert_allclose(model.run(negative=B)[0], 1 / 3)
     [layer] = model.network().layers
     assert (layer.name, layer.backend) == ("even", "CpuRef")
+    assert "negative" in net.to_dot() and "CpuRef" in model.network().to_dot()
     with pytest.raises(ulna.ArgumentError, match="inspection"):
         model.network().input((1,))
     assert {"CpuAcc", "CpuRef"} <= set(ulna.backends())

@@ -35,6 +35,8 @@ def test_models_share_a_runtime_and_keep_it_alive():
 
 
 def test_bad_options():
+    with pytest.raises(ulna.Error, match="/absent.so"):
+        ulna.Runtime(1, plugins=["absent.so"])
     with pytest.raises(TypeError, match="no option 'thread'"):
         two_layers().build(thread=1)
     with pytest.raises(ulna.ArgumentError, match="give threads to that"):
