@@ -150,6 +150,18 @@ static bool may_overwrite_input(const activation *a, const stage *st) {
   return false;
 }
 
+/* Unique needs its scratch to find its output's shape, so this asks for the size without data. */
+static ulna_status provide_scratch_early(ulna_context *c, layer_call *call) {
+  tensor *input = &call->tensors[call->layer->inputs[0]];
+  void *data = input->data;
+  input->data = NULL;
+  ulna_status status = layer_infer_shapes(call);
+  input->data = data;
+  if (!status) status = arena_reserve(c, call->scratch_size);
+  call->scratch = c->arena.data;
+  return status;
+}
+
 static ulna_status compute_direct(ulna_context *c, activation *a, const stage *st,
                                   tensor *tensors) {
   const network *net = &st->segment->net;
@@ -160,6 +172,7 @@ static ulna_status compute_direct(ulna_context *c, activation *a, const stage *s
     tensors[net->inputs.items[i]].data = a->slots[st->inputs.items[i]].data;
   }
   for (size_t i = 0; i < st->outputs.count; i++) tensors[net->outputs.items[i]].data = NULL;
+  if (st->layer->kind == LAYER_UNIQUE) TRY(provide_scratch_early(c, &call));
   TRY(layer_infer_shapes(&call));
   TRY(require_known_outputs(&call));
   for (size_t i = 0; i < st->outputs.count; i++) {
