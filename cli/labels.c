@@ -2,6 +2,7 @@
 #include "labels.h"
 
 #include <ctype.h>
+#include <stdlib.h>
 #include <string.h>
 
 #define UTF8_MARK "\xef\xbb\xbf"
@@ -10,6 +11,34 @@ static const char *trimmed(const char *text, size_t length) {
   while (length && isspace((unsigned char)text[length - 1])) length--;
   for (; length && isspace((unsigned char)*text); length--) text++;
   return printable(memcpy(allocate(length + 1, 1), text, length));
+}
+
+/* The class number that a line starts with, and the name after it; or -1. */
+static long numbered(const char *line, const char **name) {
+  enum { MOST_CLASSES = 1 << 20 };
+  char *end;
+  long number = strtol(line, &end, 10);
+  *name = end + strspn(end, " :,");
+  bool fits = isdigit((unsigned char)*line) && number < MOST_CLASSES && *name > end && **name;
+  return fits ? number : -1;
+}
+
+/* Lines whose numbers rise from 0, as in Coral's lists, may skip classes. */
+static labels by_numbers(labels lines) {
+  const char *name;
+  long last = -1;
+  for (size_t i = 0; i < lines.count; i++) {
+    long number = numbered(lines.names[i], &name);
+    if (i ? number <= last : number != 0) return lines;
+    last = number;
+  }
+  labels all = {allocate((size_t)(last + 1), sizeof(char *)), (size_t)(last + 1)};
+  for (size_t i = 0; i < all.count; i++) all.names[i] = "";
+  for (size_t i = 0; i < lines.count; i++) {
+    long number = numbered(lines.names[i], &name);
+    all.names[number] = name;
+  }
+  return all;
 }
 
 labels labels_parse(const char *text) {
@@ -25,7 +54,7 @@ labels labels_parse(const char *text) {
     if (*all.names[i]) all.count = i + 1; /* blank lines at the end are no labels */
     text += length + 1;
   }
-  return all;
+  return by_numbers(all);
 }
 
 ulna_status labels_read(const char *path, labels *result) {

@@ -351,6 +351,7 @@ def test_demo_uses_the_models_metadata():
         "\ufeffé a\r\nb\r\nc\r\n\r\n",
         "é a\rb\rc\r",
         " é a \nb\t\nc\n",
+        "0  é a\n1\tb\n2: c\n",
         "background\né a\nb\nc\n",
     ],
 )
@@ -358,6 +359,12 @@ def test_label_files(text):
     labels = saved("labels", text.encode())
     done = ulna("run", identity((1, 3)), saved("x.npy", [[2, np.nan, 3]]), "--labels", labels)
     assert ranking(done) == [["2", "c"], ["0", "é a"], ["1", "b"]]
+
+
+def test_numbered_labels_may_skip_classes():
+    arguments = "run", identity((1, 3)), saved("x.npy", [[1, 2, 3]]), "--top", 1, "--labels"
+    assert ranking(ulna(*arguments, saved("labels", b"0 a\n2 c"))) == [["2", "c"]]
+    assert ranking(ulna(*arguments, saved("labels", b"1 p\n2 p\n5 p"))) == [["2", "5 p"]]
 
 
 def test_a_thousand_labels_skip_a_models_background():
