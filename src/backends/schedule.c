@@ -71,6 +71,12 @@ void schedule_use_at(schedule *s, void *pointer_address, buffer_id id, size_t of
   if (use) *use = (buffer_use){pointer_address, id, offset, s->steps.count - 1};
 }
 
+void schedule_overwrite(schedule *s, buffer_id output, buffer_id input) {
+  if (s->failed || known_data(s, input) || sized(s, input)->size != sized(s, output)->size) return;
+  overwrite *entry = noted(s, LIST_PUSH(s->region, &s->overwrites));
+  if (entry) *entry = (overwrite){output, input, s->steps.count - 1};
+}
+
 buffer_id schedule_temporary(schedule *s, size_t size) {
   buffer *b = noted(s, LIST_PUSH(s->region, &s->buffers));
   if (!b) return ULNA_NONE;

@@ -56,6 +56,11 @@ typedef struct buffer_use {
   size_t step;
 } buffer_use;
 
+typedef struct overwrite {
+  buffer_id output, input;
+  size_t step;
+} overwrite;
+
 typedef struct schedule {
   region *region; /* lives as long as the steps */
   const network *network;
@@ -68,6 +73,7 @@ typedef struct schedule {
   LIST(step) steps;
   LIST(buffer) buffers; /* first one for each tensor */
   LIST(buffer_use) uses;
+  LIST(overwrite) overwrites;
   bool failed;
 } schedule;
 
@@ -90,9 +96,15 @@ void *schedule_step(schedule *s, step description, size_t args_size);
 static inline step *schedule_last(schedule *s) { return &s->steps.items[s->steps.count - 1]; }
 
 /* The newest step reads or writes a buffer through the pointer at this address, which lies in
- * memory from the schedule. ULNA_NONE leaves it NULL. Buffers that one step uses never overlap. */
+ * memory from the schedule. ULNA_NONE leaves it NULL. Buffers that one step uses overlap
+ * only as it allows. */
 void schedule_use(schedule *s, void *pointer_address, buffer_id id);
 void schedule_use_at(schedule *s, void *pointer_address, buffer_id id, size_t offset);
+
+/* The newest step uses both buffers, and reads each element of `input` before it writes that of
+ * `output`. The runtime gives them the same memory, which is then in the right core's cache, if
+ * they are of one size and nothing else needs the input. */
+void schedule_overwrite(schedule *s, buffer_id output, buffer_id input);
 
 buffer_id schedule_temporary(schedule *s, size_t size);
 

@@ -133,8 +133,8 @@ static void look_ahead(task_state *t, interval rows, grid output) {
   next = interval_clip(next, images * last->y.output);
   t->ahead.count = 0;
   fetch_later(&t->ahead, output.data, output.line, next, size);
-  const char *other = last->addend;
-  if (other && other != p->input)
+  const char *other = last->addend ? last->addend : last->chain ? chain_partner(last->chain) : NULL;
+  if (other && other != p->input && other != p->output)
     fetch_later(&t->ahead, other + (output.data - p->output), output.line, next, size);
   interval columns = interval_clip(t->columns[0], first->x.input);
   fetch_later(&t->ahead,
@@ -245,6 +245,7 @@ static void add_step(schedule *s, const pipeline *planned) {
     schedule_use(s, &at->weights, at->weights_id);
     schedule_use(s, &at->headers, at->headers_id);
     schedule_use(s, &at->addend, at->addend_id);
+    if (at->addend_id != ULNA_NONE) schedule_overwrite(s, at->output_id, at->addend_id);
     if (at->chain) chain_use(at->chain, s);
   }
 }
