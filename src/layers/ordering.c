@@ -149,15 +149,15 @@ static groups group_slices(const tensor *input, axis_split s, void *memory) {
   return g;
 }
 
-/* Counting in linear time takes memory, so this one shape function borrows some. */
+/* Counting in linear time takes memory, so this one shape function uses its scratch. A run
+ * provides that beforehand, and elsewhere it is borrowed. */
 static ulna_status count_groups(layer_call *call, int axis, int64_t *count) {
   const ulna_allocator *allocator = &call->network->module->region.allocator;
   axis_split s = split_around(&input_of(call, 0)->shape, axis, axis);
-  call->scratch_size = groups_size(s);
-  void *memory = memory_allocate(allocator, call->scratch_size);
+  void *memory = call->scratch ? call->scratch : memory_allocate(allocator, call->scratch_size);
   if (!memory) return out_of_memory();
   *count = (int64_t)group_slices(input_of(call, 0), s, memory).count;
-  memory_release(allocator, memory);
+  if (!call->scratch) memory_release(allocator, memory);
   return NULL;
 }
 
@@ -168,6 +168,7 @@ ulna_status unique_shape(layer_call *call) {
   int axis;
   TRY(axis_resolve(call->params->unique.axis, shape.rank, &axis));
   int64_t length = shape.dims[axis];
+  if (shape_is_known(&shape)) call->scratch_size = groups_size(split_around(&shape, axis, axis));
   shape.dims[axis] = length ? ULNA_OPEN : 0;
   if (input_of(call, 0)->data && length) TRY(count_groups(call, axis, &shape.dims[axis]));
   output_of(call, 0)->shape = shape;
