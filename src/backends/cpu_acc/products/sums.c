@@ -150,13 +150,11 @@ static bool has_vast_window(const layer_call *call) {
   return cells > MOST_WINDOW_CELLS;
 }
 
-static bool is_single_or_half(const tensor *t) {
-  return t->type == ULNA_FLOAT32 || t->type == ULNA_FLOAT16;
-}
-
+/* The optimiser puts conversions around products of 16-bit floats. */
 static const char *declines_real(const layer_call *call) {
-  if (is_single_or_half(input_of(call, 0)) && is_single_or_half(output_of(call, 0))) return NULL;
-  return "it multiplies floats of type float32 and float16";
+  if (input_of(call, 0)->type == ULNA_FLOAT32 && output_of(call, 0)->type == ULNA_FLOAT32)
+    return NULL;
+  return "its float activations are float32";
 }
 
 const char *filter_declines(const layer_call *call) {
@@ -187,7 +185,6 @@ finish filter_finish(const layer_call *call, product_arithmetic arithmetic) {
   const tensor *output = output_of(call, 0);
   finish f = {.range = product_options_of(call).range, .element_size = type_size(output->type)};
   if (type_is_float(output->type)) {
-    f.element_size = sizeof(float);
     f.kind = arithmetic == PRODUCT_REAL ? FINISH_FLOATS : FINISH_SCALED;
   } else if (!is_quantized(output)) {
     f.kind = FINISH_SUMS;
