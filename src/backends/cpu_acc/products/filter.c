@@ -102,7 +102,7 @@ static int_range weight_zeros(const tensor *weights) {
 static void stage_input(const tensor *input, size_t size, filter *f) {
   bool rounded = f->arithmetic == PRODUCT_ROUNDED && f->finish.kind != FINISH_FLOATS;
   f->staged_size = size;
-  f->input_size = rounded ? 1 : type_is_float(input->type) ? sizeof(float) : type_size(input->type);
+  f->input_size = rounded ? 1 : type_size(input->type);
   if (f->input_size > 1) return;
   uint8_t signed_quads = size == 1 && gemm_kernels_for(f->isa)->quad_type == ULNA_INT8 ? 0x80 : 0;
   f->flip = byte_flip(input) ^ signed_quads;

@@ -33,10 +33,6 @@ static void absorb_addend(planner *p, stage *s) {
 }
 
 static void absorb_followers(planner *p, stage *s) {
-  if (p->s->tensors[s->output_id].type == ULNA_FLOAT16) {
-    s->output_id = working_buffer(p, s->output_id);
-    return;
-  }
   absorb_addend(p, s);
   if ((size_t)shape_last(&p->s->tensors[s->output_id].shape) == s->channels)
     s->chain = chain_absorb(p, &s->output_id);
@@ -62,7 +58,7 @@ static buffer_id plan_replicas(planner *p, const filter *f, buffer_id input, int
 static image_source convolution_source(planner *p, const layer_call *call, const filter *f,
                                        const window_geometry *geometry) {
   const tensor *input = input_of(call, 0);
-  image_source source = {plan_widening(p, call->layer->inputs[0]), (size_t)input->shape.dims[0],
+  image_source source = {call->layer->inputs[0], (size_t)input->shape.dims[0],
                          .encodings_id = ULNA_NONE};
   if (f->arithmetic == PRODUCT_ROUNDED) {
     input_rounding rounding = product_options_of(call).rounding;
@@ -81,8 +77,7 @@ static const layer *next_convolution(const planner *p, ulna_id id) {
   const layer *l = planner_only_reader(p, id);
   if (!l || l->kind != LAYER_CONV || l->inputs[0] != id || layer_is_empty(p->s, l)) return NULL;
   const filter *f = planner_packed(p, l);
-  bool stays_wide = p->s->tensors[l->outputs[0]].type != ULNA_FLOAT16;
-  return f && f->arithmetic != PRODUCT_ROUNDED && f->replicas == 1 && stays_wide &&
+  return f && f->arithmetic != PRODUCT_ROUNDED && f->replicas == 1 &&
                  p->s->tensors[id].shape.rank <= 4
              ? l
              : NULL;
@@ -101,9 +96,7 @@ static ulna_status plan_conv(planner *p, const layer_call *call, const void *pac
     stage *s = &run[count++];
     *s = begin_stage(p, &current, f, &geometry.axes[HEIGHT], &geometry.axes[WIDTH]);
     absorb_followers(p, s);
-    const layer *next = count < MOST_IN_A_RUN && output_of(call, 0)->type != ULNA_FLOAT16
-                            ? next_convolution(p, s->output_id)
-                            : NULL;
+    const layer *next = count < MOST_IN_A_RUN ? next_convolution(p, s->output_id) : NULL;
     if (!next) break;
     planner_absorb(p, next);
     current = schedule_call(p->s, next);
@@ -111,7 +104,6 @@ static ulna_status plan_conv(planner *p, const layer_call *call, const void *pac
     TRY(conv_geometry(&current, &geometry));
   }
   pipeline_schedule(p->s, source, run, count);
-  plan_narrowing(p, run[0].output_id, call->layer->outputs[0]);
   return NULL;
 }
 
@@ -131,14 +123,11 @@ static ulna_status plan_transposed_conv(planner *p, const layer_call *call, cons
                                                          s.channels * s.finish.element_size));
   else absorb_followers(p, &s);
   pipeline_schedule(p->s, source, &s, 1);
-  buffer_id result = s.output_id;
   if (has_phases) {
-    result = working_buffer(p, output);
-    chain *then = result == output ? chain_absorb(p, &result) : NULL;
+    chain *then = chain_absorb(p, &output);
     schedule_spreading(p->s, f, &own, (size_t)input_of(call, 0)->shape.dims[0], s.output_id, then,
-                       result);
+                       output);
   }
-  plan_narrowing(p, result, output);
   return NULL;
 }
 
@@ -157,14 +146,11 @@ static ulna_status plan_mat_mul(planner *p, const layer_call *call, const void *
   mat_mul_geometry g;
   TRY(mat_mul_geometry_of(call, &g));
   const tensor *a = input_of(call, 0);
-  image_source source = {plan_widening(p, call->layer->inputs[0]),
-                         (size_t)shape_product(&g.batch, 0, g.batch.rank),
+  image_source source = {call->layer->inputs[0], (size_t)shape_product(&g.batch, 0, g.batch.rank),
                          .encodings_id = ULNA_NONE};
   if (g.transpose_a) {
     ulna_shape stack = {3, {shape_product(&a->shape, 0, a->shape.rank - 2), g.depth, g.rows}};
-    source.id =
-        plan_transposed(p, source.id, type_is_float(a->type) ? sizeof(float) : type_size(a->type),
-                        &stack, (int[]){0, 2, 1});
+    source.id = plan_transposed(p, source.id, type_size(a->type), &stack, (int[]){0, 2, 1});
   }
   window_axis rows = {g.rows, g.rows}, one = {1, 1};
   if (f->layout.matrices > 1) {
@@ -181,7 +167,6 @@ static ulna_status plan_mat_mul(planner *p, const layer_call *call, const void *
   stage s = begin_stage(p, call, f, &rows, &one);
   absorb_followers(p, &s);
   pipeline_schedule(p->s, source, &s, 1);
-  plan_narrowing(p, s.output_id, call->layer->outputs[0]);
   return NULL;
 }
 
