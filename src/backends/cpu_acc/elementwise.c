@@ -148,6 +148,19 @@ static void share_work(schedule *s, elementwise_args *a) {
   if (a->tasks == 1 && a->rank <= 2) schedule_last(s)->run = run_whole;
 }
 
+/* A program stores a sole result last, so that may take the place of any operand like it. */
+static void allow_overwrites(schedule *s, const elementwise_args *a, const buffer_id *buffers) {
+  const program_operand *operands = a->program.operands;
+  size_t result = 0, results = 0;
+  for (size_t i = 0; i < a->program.operand_count; i++) {
+    if (operands[i].stored) result = i;
+    results += operands[i].stored;
+  }
+  for (size_t i = 0; results == 1 && i < a->program.operand_count; i++)
+    if (i != result && buffers[i] != ULNA_NONE && operands[i].size == operands[result].size)
+      schedule_overwrite(s, buffers[result], buffers[i]);
+}
+
 static ulna_status plan_group(group *g) {
   schedule *s = g->planner->s;
   for (const group_tensor *t = g->tensors; t < g->tensors + g->tensor_count; t++)
@@ -168,6 +181,7 @@ static ulna_status plan_group(group *g) {
     if (buffers[i] == ULNA_NONE) program_use(&a->program, i, s, &a->places[i]);
     else schedule_use(s, &a->places[i].data, buffers[i]);
   }
+  allow_overwrites(s, a, buffers);
   share_work(s, a);
   return NULL;
 }
