@@ -94,11 +94,6 @@ static vf log_of_weights(vf total, size_t n) {
   return total;
 }
 
-KERNEL_INLINE vf log_of_one_plus(vf x) {
-  vf sum = 1 + x, lost = x - (sum - 1);
-  return vf_log(sum) + lost / sum;
-}
-
 KERNEL_INLINE vf log_softmax_of(softmax_form f, vf exponent, vf log_total) {
   return f.in_steps ? (exponent * (float)M_LN2 - log_total) * f.unit : exponent - log_total;
 }
@@ -132,8 +127,7 @@ KERNEL_INLINE void find_total(softmax_form f, bool log, walk w, softmax_state *s
 
 KERNEL_INLINE void share_out(softmax_form f, walk w, softmax_state s) {
   if (f.log) {
-    vf log_total =
-        f.in_steps ? log_of_weights(s.total, w.along ? 1 : w.n) : log_of_one_plus(s.total);
+    vf log_total = f.in_steps ? log_of_weights(s.total, w.along ? 1 : w.n) : vf_log1p(s.total);
     if (w.along) log_total = vf_splat(log_total[0]);
     for (size_t i = 0; i < w.count; i++)
       walk_store(w, i, log_softmax_of(f, (walk_load(w, i) - s.top) * f.rate, log_total));

@@ -34,6 +34,31 @@ KERNEL_INLINE vf ramp(vf x, float slope, float offset) {
 }
 KERNEL_INLINE vf other_side(vf x) { return vf_sqrt((1.0F - x) * (1.0F + x)); }
 
+/* exp(|x|) / 2 * (start + sign * expm1(-2 |x|)), in an order that overflows no sooner than the
+ * result. */
+KERNEL_INLINE vf hyperbolic(vf x, float start, float sign) {
+  vf size = vf_abs(x), root = vf_exp(size * 0.5F);
+  return line(vf_expm1_negative(size * -2.0F), sign / 2, start / 2) * root * root;
+}
+
+#define LARGEST_SQUARED 0x1p60F
+
+KERNEL_INLINE vf area_sine_of(const map_constants *k, vf x) {
+  vf size = vf_abs(x), square = x * x;
+  vf y = vf_log1p(size + square / (1.0F + vf_sqrt(1.0F + square)));
+  return exact_where(k, size > LARGEST_SQUARED, x, vf_copy_sign(y, x));
+}
+
+KERNEL_INLINE vf area_cosine_of(const map_constants *k, vf x) {
+  vf above = x - 1.0F, y = vf_log1p(above + vf_sqrt(above * (x + 1.0F)));
+  return exact_where(k, (x < 1) | (x > LARGEST_SQUARED), x, y);
+}
+
+KERNEL_INLINE vf area_tangent_of(const map_constants *k, vf x) {
+  vf size = vf_abs(x), y = vf_log1p((size + size) / (1.0F - size)) * 0.5F;
+  return exact_where(k, size >= 1, x, vf_copy_sign(y, x));
+}
+
 /* On x86, refining the CPU's estimate beats a root and a division, for a normal x. */
 KERNEL_INLINE vf one_over_root(vf x) {
 #if defined(KERNEL_AVX512) || defined(KERNEL_AVX2)
@@ -44,7 +69,7 @@ KERNEL_INLINE vf one_over_root(vf x) {
 #endif
   vf error = vf_fma(x * guess, -guess, vf_splat(1));
   vf refined = vf_fma(guess * error, line(error, 0.375F, 0.5F), guess);
-  vi unusual = (vu)x - 0x00800000 >= 0x7f000000;
+  vi unusual = vf_is_unusual(x);
   if (__builtin_expect(!vi_any(unusual), 1)) return refined;
   return vf_select(unusual, 1.0F / vf_sqrt(x), refined);
 #else
@@ -70,6 +95,11 @@ UNARY_KERNEL(tangent, vf, of_angle(k, x, vf_sin(x) / vf_cos(x)))
 UNARY_KERNEL(arc_sine, vf, vf_atan2(x, other_side(x)))
 UNARY_KERNEL(arc_cosine, vf, vf_atan2(other_side(x), x))
 UNARY_KERNEL(arc_tangent, vf, vf_atan2(x, vf_splat(1)))
+UNARY_KERNEL(hyperbolic_sine, vf, vf_copy_sign(hyperbolic(x, 0, -1), x))
+UNARY_KERNEL(hyperbolic_cosine, vf, hyperbolic(x, 2, 1))
+UNARY_KERNEL(area_sine, vf, area_sine_of(k, x))
+UNARY_KERNEL(area_cosine, vf, area_cosine_of(k, x))
+UNARY_KERNEL(area_tangent, vf, area_tangent_of(k, x))
 UNARY_KERNEL(plain_tanh, vf, vf_tanh(x))
 UNARY_KERNEL(round_down, vf, vf_floor(x))
 UNARY_KERNEL(round_upward, vf, -vf_floor(-x))
@@ -111,6 +141,11 @@ const map_unary_kernels PER_ISA(map_unary_kernels) = {
                [UNARY_ASIN] = arc_sine,
                [UNARY_ACOS] = arc_cosine,
                [UNARY_ATAN] = arc_tangent,
+               [UNARY_SINH] = hyperbolic_sine,
+               [UNARY_COSH] = hyperbolic_cosine,
+               [UNARY_ASINH] = area_sine,
+               [UNARY_ACOSH] = area_cosine,
+               [UNARY_ATANH] = area_tangent,
                [UNARY_TANH] = plain_tanh,
                [UNARY_FLOOR] = round_down,
                [UNARY_CEIL] = round_upward,
