@@ -12,11 +12,14 @@ static bool is_float32(const rewriter *r, ulna_id id) {
   return tensor_of(r, id)->type == ULNA_FLOAT32;
 }
 
-/* Gives squares and roots one spelling, which is cheaper and which later rules look for. */
+/* Gives squares, roots and leaky ReLUs one spelling, which is cheaper and which later rules look
+ * for. */
 bool name_function(rewriter *r, const layer *l) {
   if (!is_float32(r, result(l)) || !is_float32(r, operand(l, 0))) return false;
   double value;
   ulna_id x = with_scalar(r, l, &value), inverted = ULNA_NONE;
+  if (is_binary(l, BINARY_PRELU) && x != ULNA_NONE)
+    return replace(r, l, emit_unary_with(&r->e, UNARY_LEAKY_RELU, (float)value, 0, x, NEW));
   if (is_binary(l, BINARY_MUL) && l->inputs[0] == l->inputs[1]) x = l->inputs[0];
   else if (!is_binary(l, BINARY_POW) || value != 2) x = ULNA_NONE;
   if (x != ULNA_NONE) return replace(r, l, emit_unary(&r->e, UNARY_SQUARE, x, NEW));

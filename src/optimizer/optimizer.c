@@ -15,7 +15,7 @@ static const pass quantized_passes[] = {
     {RULES(refresh_shapes, fold_narrow_constants, delay_widening, recognize_matrix_transpose,
            TIDYING),
      start_duplicates},
-    {RULES(bind_constants, keep_narrow_weights, bound_as_clamp, quantize_group)},
+    {RULES(bind_constants, keep_narrow_weights, bound_as_clamp, name_function, quantize_group)},
     {RULES(multiply_integers)},
 };
 

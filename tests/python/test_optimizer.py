@@ -448,6 +448,15 @@ def test_group_norm_stays_channels_last(batch):
     assert "Transpose" in left([1, 2, -1], (2, 1))
 
 
+def test_prelu_with_one_slope_stays_in_integers():
+    def define(n, x):
+        return n.convert(
+            n.prelu(n.convert(x), np.float32([0.25])), dtype="int8", quantization=(0.03, 9)
+        )
+
+    assert names(define, (PICTURE, *INT8), steps=1) == "leaky_relu"
+
+
 def test_norm_lookalikes():
     assert names(lambda n, x: torch_norm(n, x, [3], [2]), PICTURE) == "Reduce sub Normalize"
     # An open last dimension may be 1, and the scale would then widen it.

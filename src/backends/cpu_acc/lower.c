@@ -213,8 +213,8 @@ static value_id integer_unary(draft *d, unary_op op, value_id x, ulna_type type)
 }
 
 static value_id complex_unary(draft *d, unary_op op, value_id x) {
-  value_id real = resized(d, x, 4),
-           imaginary = resized(d, with_integer(d, BINARY_SHIFT_RIGHT, x, 32), 4);
+  value_id real = resized(d, x, 4);
+  value_id imaginary = DRAFT_APPLY(d, d->convert->narrow32, &(map_constants){32}, 4, x);
   if (op == UNARY_ABS) return DRAFT_APPLY(d, d->binary->length, NULL, 4, real, imaginary);
   return op == UNARY_REAL ? real : imaginary;
 }

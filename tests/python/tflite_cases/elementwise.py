@@ -124,6 +124,8 @@ def _(d):
     """LiteRT compares the stored integers, which is wrong where the scales differ."""
     type = d.type(*MOVED)
     (a, b), y = operands(d, type), d.result(type)
+    if not d.flag():  # as converters write them
+        b, y = d.input_like(a, b.shape), result(a.type, a.quantization)
     expected = [stored(getattr(np, d.name.lower())(real(a), real(b)), y)]
     return d.case([a, b], y, expected=expected if y.quantization else None, steps=1)
 

@@ -36,8 +36,9 @@ MAP_KERNEL(narrow8, VEC_BYTES, 1, {4}) {
   vb_store(out, vb_unshuffle(vb_pack(vs_pack(x[0], x[1]), vs_pack(x[2], x[3]))));
 }
 MAP_KERNEL(narrow16, LANES, 2, {4}) { store16(out, vi_load(in[0])); }
+/* Keeps the 32 bits from bit `op` on. */
 MAP_KERNEL(narrow32, LANES / 2, 4, {8}) {
-  *(half_i32 *)out = __builtin_convertvector((vl)vb_load(in[0]), half_i32);
+  *(half_i32 *)out = __builtin_convertvector((vul)vb_load(in[0]) >> k->op, half_i32);
 }
 
 MAP_KERNEL(look_up16, 8, 2, {2}) {

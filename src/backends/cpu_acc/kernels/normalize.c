@@ -198,7 +198,8 @@ static void measure_wide(const float *x, size_t count, moments *totals) {
 }
 
 KERNEL_INLINE vf applied(column_values c, size_t i, vf x) {
-  return (x - vf_load(c.origin + i)) * vf_load(c.first + i) + vf_load(c.second + i);
+  return (x - vf_load(c.origin + i)) * vf_load(c.first + i) * vf_load(c.scale + i) +
+         vf_load(c.second + i);
 }
 
 static void apply(const float *x, float *y, size_t count, const column_values *columns) {

@@ -33,10 +33,11 @@ typedef struct moments {
   double sum, squares;
 } moments;
 
-/* Three rows of values, one for each column, with slack. */
+/* Four rows of values, one for each column, with slack. */
 typedef struct column_values {
   float *origin;
-  float *first, *second; /* sums and sums of squares; or gains and shifts */
+  float *first, *second; /* sums and sums of squares; or gains and biases */
+  float *scale;
 } column_values;
 
 typedef struct response_job {
@@ -56,7 +57,7 @@ typedef struct normalize_kernels {
   void (*measure)(const float *x, size_t count, const column_values *sums);
   /* Adds each x, and its square, to its column's pair of totals. */
   void (*measure_wide)(const float *x, size_t count, moments *totals);
-  /* (x - origin) * gain + shift. */
+  /* (x - origin) * gain * scale + bias. */
   void (*apply)(const float *x, float *y, size_t count, const column_values *columns);
   /* Scales and shifts, in place, the tensor's elements from `first` on. */
   void (*scale)(const affine *a, float *y, size_t first, size_t count);

@@ -2,6 +2,7 @@
 #include "backends/cpu_acc/kernels/resize.h"
 
 #include "backends/cpu_acc/kernels/vec_lines.h"
+#include "backends/cpu_acc/kernels/vec_shuffle.h"
 
 #define GROUP 4
 #define FETCH_AHEAD 512
@@ -97,11 +98,33 @@ KERNEL_INLINE void resample_together(resize_table t, const float *x, size_t chan
   }
 }
 
+#if defined(CAN_PICK_WORDS)
+#define PICKED_LANES LANES
+
+static void resample_vectors(const resize_vector *v, const float *x, size_t channels, size_t count,
+                             float *out) {
+  for (size_t at = 0; at < count; at += LANES, v++) {
+    vi lanes = vi_load(v->lanes), left = vi_load(x + v->first),
+       right = vi_load(x + v->first + channels);
+    vf_store(out + at, (vf)vi_pick(left, left, lanes) * vf_load(v->weights[0]) +
+                           (vf)vi_pick(right, right, lanes) * vf_load(v->weights[1]));
+  }
+}
+#else
+#define PICKED_LANES 0
+#endif
+
 static void resample(const resize_table *table, const float *x, const void *end, size_t channels,
                      float *out) {
   size_t vectors = divide_up(channels, LANES), taps = table->taps;
-  if (channels % LANES && !has_room(x + table->input * channels, end))
-    resample_row(*table, x, end, channels, taps, vectors, true, out);
+  bool near_end = channels % LANES && !has_room(x + table->input * channels, end);
+#if defined(CAN_PICK_WORDS)
+  if (table->vectors && !near_end) {
+    resample_vectors(table->vectors, x, channels, table->output * channels, out);
+    return;
+  }
+#endif
+  if (near_end) resample_row(*table, x, end, channels, taps, vectors, true, out);
   else if (taps > 2 && vectors == 1 && table->output >= GROUP)
     resample_together(*table, x, channels, out);
   else if (taps != 2) resample_row(*table, x, end, channels, taps, vectors, false, out);
@@ -130,4 +153,4 @@ static void pick(const resize_table *table, const char *x, const void *end, size
   else pick_row(*table, x, size, VEC_BYTES, divide_up(size, VEC_BYTES), out);
 }
 
-const resize_kernels PER_ISA(resize_kernels) = {blend, resample, pick};
+const resize_kernels PER_ISA(resize_kernels) = {PICKED_LANES, blend, resample, pick};

@@ -16,8 +16,7 @@ typedef struct normalize_args {
   const normalize_kernels *kernels;
   normalize_job job; /* with no addresses */
   affine affine;
-  bool folds_affine; /* into each column's gain and shift */
-  bool has_affine;
+  bool folds_affine; /* into each column's values */
   element_source source;
   destination out;
   block_grid grid;
@@ -51,7 +50,7 @@ typedef struct column_scratch {
 } column_scratch;
 
 static size_t column_scratch_size(size_t width) {
-  return 4 * lanes_size(width) + width * sizeof(moments);
+  return 5 * lanes_size(width) + width * sizeof(moments);
 }
 
 static column_scratch column_scratch_of(const normalize_args *a, void *scratch) {
@@ -60,6 +59,7 @@ static column_scratch column_scratch_of(const normalize_args *a, void *scratch) 
   c.values.origin = take_lanes(&scratch, width);
   c.values.first = take_lanes(&scratch, width);
   c.values.second = take_lanes(&scratch, width);
+  c.values.scale = take_lanes(&scratch, width);
   c.piece = take_lanes(&scratch, width);
   c.totals = scratch;
   return c;
@@ -70,7 +70,7 @@ static column_scratch column_scratch_of(const normalize_args *a, void *scratch) 
 static void measure_rows(const normalize_args *a, const column_scratch *c, size_t start,
                          size_t rows, size_t columns) {
   const column_values *v = &c->values;
-  memset(v->origin, 0, (size_t)((char *)c->piece - (char *)v->origin));
+  memset(v->origin, 0, (size_t)((char *)v->scale - (char *)v->origin));
   bool centres = !a->job.in_steps && a->job.params->op == NORMALIZE_STANDARD;
   for (size_t row = 0; row < rows; row += a->merged) {
     size_t count = MIN(a->merged, rows - row) * columns;
@@ -139,7 +139,7 @@ static void join_bands(const normalize_args *a, const column_scratch *c, block b
       *total = (moments){total->sum + band->sum, total->squares + band->squares};
 }
 
-/* Turns the totals into an origin, a gain and a shift for each element of a piece. */
+/* Turns the totals into an origin, a gain, a scale and a bias for each element of a piece. */
 static void find_gains(const normalize_args *a, const column_scratch *c, block b) {
   const column_values *v = &c->values;
   size_t group = normalize_group(a->job.params);
@@ -154,12 +154,14 @@ static void find_gains(const normalize_args *a, const column_scratch *c, block b
     }
     float scale = 1, bias = 0;
     if (a->folds_affine) {
-      memcpy(&scale, a->affine.scale + b.column + i, sizeof scale);
-      memcpy(&bias, a->affine.bias + b.column + i, sizeof bias);
+      size_t entry = a->affine.period > 1 ? b.column + i : 0;
+      memcpy(&scale, a->affine.scale + entry, sizeof scale);
+      memcpy(&bias, a->affine.bias + entry, sizeof bias);
     }
     for (size_t at = i; at < a->merged * b.columns; at += b.columns) {
       v->origin[at] = (float)n.mean;
-      v->first[at] = (float)n.gain * scale;
+      v->first[at] = (float)n.gain;
+      v->scale[at] = scale;
       v->second[at] = bias;
     }
   }
@@ -180,7 +182,7 @@ static void columns_task(const void *args, size_t task, void *scratch) {
       const float *x = read_lanes(a->out.movers, &a->source, first, count, c.piece, &limit);
       float *y = destination_lanes(&a->out, first, c.piece);
       a->kernels->apply(x, y, count, &c.values);
-      if (a->has_affine && !a->folds_affine) a->kernels->scale(&a->affine, y, first, count);
+      if (!a->folds_affine) a->kernels->scale(&a->affine, y, first, count);
       destination_store(&a->out, y, first, count);
     }
   }
@@ -262,14 +264,13 @@ ulna_status plan_normalize(planner *p, const layer_call *call, const void *packe
   TRY(reduction_split(call, &split));
   normalize_args n = {normalize_kernels_for(p->isa),
                       {&call->params->normalize, .in_steps = works_in_steps(call),
-                       .unit = scale_of(input_of(call, 0), 0)},
-                      .has_affine = input_of(call, 1) || input_of(call, 2)};
+                       .unit = scale_of(input_of(call, 0), 0)}};
   size_t group = normalize_group(n.job.params);
   n.job.has_wide_steps = n.job.in_steps && input_of(call, 0)->type == ULNA_INT16;
   if (!find_pattern(call, &n.affine) ||
       (n.job.has_wide_steps && split.length * group > LONGEST_WIDE_LINE))
     return schedule_reference(p->s, call->layer);
-  n.folds_affine = !n.job.in_steps && n.affine.repeat == 1 && n.affine.period == split.inner;
+  n.folds_affine = n.affine.period == 1 || (n.affine.repeat == 1 && n.affine.period == split.inner);
   n.out = destination_of(p, call, steps_in_one(call));
   bool by_rows = split.inner == 1 &&
                  split.length <= (n.job.in_steps ? LONGEST_ROW_OF_STEPS : LONGEST_ROW_OF_FLOATS);

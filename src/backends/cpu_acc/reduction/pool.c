@@ -39,14 +39,17 @@ static void fold_run(const pool_args *a, fold_job job, size_t size, const window
   a->kernels->rows(&job);
 }
 
-static void pool_row(const pool_args *a, size_t index, void *scratch) {
+/* An output row, counted through all pictures, and where it stands. */
+typedef struct row_place {
+  size_t index, picture, depth, height;
+} row_place;
+
+static void pool_row(const pool_args *a, row_place at, void *scratch) {
   const window_axis *axes = a->geometry.axes;
-  size_t heights = (size_t)axes[HEIGHT].output, depths = (size_t)axes[DEPTH].output;
-  const pool_span *z = &a->spans[DEPTH][index / heights % depths];
-  const pool_span *y = &a->spans[HEIGHT][index % heights];
+  const pool_span *z = &a->spans[DEPTH][at.depth], *y = &a->spans[HEIGHT][at.height];
   size_t row = (size_t)axes[WIDTH].input * a->channels, size = a->source.size;
   size_t plane = (size_t)axes[HEIGHT].input * row;
-  size_t first_plane = index / heights / depths * (size_t)axes[DEPTH].input + (size_t)z->first;
+  size_t first_plane = at.picture * (size_t)axes[DEPTH].input + (size_t)z->first;
   fold_job job = a->job;
   job.x = a->source.data + (first_plane * plane + (size_t)y->first * row) * size;
   job.end = a->source.end;
@@ -64,10 +67,11 @@ static void pool_row(const pool_args *a, size_t index, void *scratch) {
     size = state_size(a);
   }
   for (const window_run *run = a->runs; run < a->runs + a->run_count; run++) {
-    size_t first = (index * (size_t)axes[WIDTH].output + run->output) * a->channels;
-    lane_finish finish =
-        fold_finish(&a->plan, &a->source, (size_t)(z->count * y->count * run->span.count),
-                    (double)z->divisor * (double)y->divisor * (double)run->span.divisor);
+    size_t first = (at.index * (size_t)axes[WIDTH].output + run->output) * a->channels;
+    lane_finish finish = {1};
+    if (!a->is_final || a->plan.averages)
+      finish = fold_finish(&a->plan, &a->source, (size_t)(z->count * y->count * run->span.count),
+                           (double)z->divisor * (double)y->divisor * (double)run->span.divisor);
     job.out = a->is_final ? a->sink.data + first * a->sink.size : scratch;
     job.factor = a->is_final ? finish.factor : 1;
     fold_run(a, job, size, run);
@@ -79,8 +83,16 @@ static void pool_row(const pool_args *a, size_t index, void *scratch) {
 static void windows_task(const void *args, size_t task, void *scratch) {
   const pool_args *a = args;
   size_t end = part_start(a->rows, a->tasks, task + 1);
-  for (size_t row = part_start(a->rows, a->tasks, task); row < end; row++)
-    pool_row(a, row, scratch);
+  size_t first = part_start(a->rows, a->tasks, task);
+  size_t heights = (size_t)a->geometry.axes[HEIGHT].output,
+         depths = (size_t)a->geometry.axes[DEPTH].output;
+  row_place at = {first, first / heights / depths, first / heights % depths, first % heights};
+  for (; at.index < end; at.index++) {
+    pool_row(a, at, scratch);
+    if (++at.height < heights) continue;
+    at.height = 0;
+    if (++at.depth == depths) at = (row_place){at.index, at.picture + 1};
+  }
 }
 
 /* ---- Planning ---- */

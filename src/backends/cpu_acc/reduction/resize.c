@@ -137,6 +137,25 @@ static ulna_status make_table(schedule *s, const resize_params *p, const resize_
   return NULL;
 }
 
+/* Pixels that would leave most of a vector empty go several at a time, if one load holds them. */
+static ulna_status list_vectors(schedule *s, size_t lanes, size_t channels, resize_table *t) {
+  if (t->taps != 2 || 2 * channels > lanes || t->output < t->input) return NULL;
+  size_t count = t->output * channels;
+  resize_vector *vectors = SCHEDULE_NEW(s, resize_vector, divide_up(count, lanes));
+  if (!vectors) return out_of_memory();
+  for (size_t at = 0; at < count; at++) {
+    resize_vector *v = &vectors[at / lanes];
+    size_t cell = at / channels, pixel = t->first[cell] * channels;
+    if (at % lanes == 0) v->first = pixel;
+    size_t lane = pixel + at % channels - v->first;
+    if (lane >= lanes) return NULL;
+    v->lanes[at % lanes] = (int32_t)lane;
+    for (size_t tap = 0; tap < 2; tap++) v->weights[tap][at % lanes] = t->weights[2 * cell + tap];
+  }
+  t->vectors = vectors;
+  return NULL;
+}
+
 /* Lays out a step for the next pass, and the one after if its axis is a neighbour. Applies them to
  * `shape`, and counts them as `done`. */
 static ulna_status take_passes(schedule *s, const resize_params *p, const resize_passes *all,
@@ -155,7 +174,7 @@ static ulna_status take_passes(schedule *s, const resize_params *p, const resize
   a->channels = split.inner;
   a->output_rows = split.outer * a->rows.output;
   a->blends_first = passes[0].axis == outer;
-  return NULL;
+  return list_vectors(s, a->kernels->picked_lanes, a->channels, &a->columns);
 }
 
 /* A picture of the right size still changes its encoding: each row is the blend of one row. */
