@@ -414,6 +414,15 @@ def test_onnx(rng, backends, kind):
         assert_same(ulna.load(model, backends=backends).run(*feeds.values()), expected)
 
 
+def test_two_directions_share_a_step(rng):
+    inputs = [random_array(rng, shape) / 4 for shape in [(40, 1, 9), (2, 192, 9), (2, 192, 48)]]
+    model, x = single("LSTM", inputs, outputs=3, hidden_size=48, direction="bidirectional")
+    ours = ulna.load(model.SerializeToString(), threads=2)
+    with ours.profile() as timed:
+        assert_same(ours.run(x), peer(model, x))
+    assert [step.kernel for step in timed].count("cell") == 1
+
+
 @pytest.mark.parametrize("dtype", ["int8", "uint8"])
 def test_dynamically_quantized_lstm_rounds_as_onnx_runtime_does(rng, backends, dtype):
     for case in range(scaled(6)):

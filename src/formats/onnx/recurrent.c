@@ -3,6 +3,7 @@
 #include <strings.h>
 
 #include "formats/onnx/encoding.h"
+#include "layers/recurrent.h"
 
 enum { X, W, R, B, LENGTHS, FIRST_HIDDEN, FIRST_CELL, PEEPHOLE, ENCODINGS };
 enum { FORWARD, REVERSE, BIDIRECTIONAL };
@@ -83,32 +84,42 @@ static ulna_id matrix_of(onnx_node *n, int index, int direction, int directions)
                                         : encoding_dequantize(n, &code, matrix);
 }
 
-/* Gives the three outputs, each with an axis for the direction. */
-static void emit_direction(onnx_node *n, const layer_params *p, int direction, int directions,
-                           ulna_id outputs[3]) {
+/* One direction's Recurrent layer. */
+typedef struct cell_layer {
+  layer_params params;
+  ulna_id inputs[CELL_INPUTS], outputs[3];
+} cell_layer;
+
+static void emit_operands(onnx_node *n, int direction, int directions, cell_layer *c) {
   emitter *e = n->e;
-  int state_axis = p->recurrent.batch_major;
   ulna_id both = weights_of(n, B, direction, directions), biases[] = {NEW, NEW};
   if (both != ULNA_NONE) emit_many(e, LAYER_SPLIT, NULL, IDS(both), biases, 2);
-  layer_params product = layer_defaults(LAYER_MAT_MUL);
-  product.mat_mul.transpose_b = true;
-  if (p->recurrent.rounding) product.mat_mul.rounding = ROUND_INPUT_WHOLE;
+  layer_params p = layer_defaults(LAYER_MAT_MUL);
+  p.mat_mul.transpose_b = true;
+  if (c->params.recurrent.rounding) p.mat_mul.rounding = ROUND_INPUT_WHOLE;
   ulna_id input_weights = matrix_of(n, W, direction, directions);
-  ulna_id gates =
-      emit(e, LAYER_MAT_MUL, &product, IDS(onnx_input(n, X), input_weights, biases[0]), NEW);
-  ulna_id weights = matrix_of(n, R, direction, directions), states[2];
+  for (int i = 0; i < CELL_INPUTS; i++) c->inputs[i] = ULNA_NONE;
+  c->inputs[CELL_SEQUENCE] =
+      emit(e, LAYER_MAT_MUL, &p, IDS(onnx_input(n, X), input_weights, biases[0]), NEW);
+  c->inputs[CELL_WEIGHTS] = matrix_of(n, R, direction, directions);
   for (int i = 0; i < 2; i++)
-    states[i] = part_of(n, FIRST_HIDDEN + i, state_axis, direction, directions);
-  ulna_id peephole = weights_of(n, PEEPHOLE, direction, directions);
-  int count = n->variant == CELL_LSTM ? 3 : 2;
-  outputs[0] = outputs[1] = outputs[2] = NEW;
-  emit_many(e, LAYER_RECURRENT, p,
-            IDS(gates, weights, states[0], states[1], biases[1], peephole, ULNA_NONE, ULNA_NONE,
-                ULNA_NONE, onnx_input(n, LENGTHS)),
-            outputs, count);
-  outputs[0] = emit_unsqueeze(e, outputs[0], state_axis + 1, NEW);
-  for (int i = 1; i < count; i++)
-    if (states[i - 1] == ULNA_NONE) outputs[i] = emit_unsqueeze(e, outputs[i], state_axis, NEW);
+    c->inputs[CELL_HIDDEN + i] =
+        part_of(n, FIRST_HIDDEN + i, c->params.recurrent.batch_major, direction, directions);
+  c->inputs[CELL_BIAS] = biases[1];
+  c->inputs[CELL_PEEPHOLE] = weights_of(n, PEEPHOLE, direction, directions);
+  c->inputs[CELL_LENGTHS] = onnx_input(n, LENGTHS);
+  c->outputs[0] = c->outputs[1] = c->outputs[2] = NEW;
+}
+
+/* One of the outputs, with an axis for the direction. A state that was given has it already. */
+static ulna_id joined_output(emitter *e, const cell_layer *cells, int directions, int index) {
+  int axis = cells->params.recurrent.batch_major + (index == 0);
+  bool has_axis = index > 0 && cells->inputs[CELL_HIDDEN + index - 1] != ULNA_NONE;
+  ulna_id parts[2];
+  for (int i = 0; i < directions; i++)
+    parts[i] =
+        has_axis ? cells[i].outputs[index] : emit_unsqueeze(e, cells[i].outputs[index], axis, NEW);
+  return directions == 2 ? emit_concat(e, parts, 2, axis, NEW) : parts[0];
 }
 
 static ulna_id lower_cell(onnx_node *n) {
@@ -129,19 +140,19 @@ static ulna_id lower_cell(onnx_node *n) {
                               {onnx_attribute_of(n, "activation_alpha", ATTRIBUTE_FLOATS),
                                onnx_attribute_of(n, "activation_beta", ATTRIBUTE_FLOATS)}};
   int directions = order == BIDIRECTIONAL ? 2 : 1;
-  ulna_id outputs[2][3];
+  int count = n->variant == CELL_LSTM ? 3 : 2;
+  cell_layer cells[2];
   for (int direction = 0; direction < directions; direction++) {
     cell->reverse = order == REVERSE || direction == 1;
     read_activations(n, &reader, cell);
-    emit_direction(n, &p, direction, directions, outputs[direction]);
+    cells[direction].params = p;
+    emit_operands(n, direction, directions, &cells[direction]);
   }
-  for (int i = 0; i < (n->variant == CELL_LSTM ? 3 : 2); i++) {
-    if (directions == 2)
-      outputs[0][i] =
-          emit_concat(n->e, IDS(outputs[0][i], outputs[1][i]), cell->batch_major + (i == 0), NEW);
-    if (i > 0) onnx_set_output(n, i, outputs[0][i]);
-  }
-  return outputs[0][0];
+  /* Cells that follow each other may run side by side. */
+  for (cell_layer *c = cells; c < cells + directions; c++)
+    emit_many(n->e, LAYER_RECURRENT, &c->params, c->inputs, CELL_INPUTS, c->outputs, count);
+  for (int i = 1; i < count; i++) onnx_set_output(n, i, joined_output(n->e, cells, directions, i));
+  return joined_output(n->e, cells, directions, 0);
 }
 
 const onnx_operator onnx_recurrent_operators[] = {

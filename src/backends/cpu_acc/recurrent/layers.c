@@ -109,40 +109,83 @@ static ulna_status plan_lengths(schedule *s, ulna_id id, size_t time) {
   return NULL;
 }
 
-static ulna_status cell_plan(planner *p, const layer_call *call, const void *packed) {
-  packed_cell outline;
-  buffer_id packed_in_run = ULNA_NONE;
-  if (!packed) TRY(plan_packing(p, call, &outline, &packed_in_run));
-  const packed_cell *c = packed ? packed : &outline;
-  const layer *l = call->layer;
+/* A cell's share of a step. */
+typedef struct cell_work {
+  const layer *layer;
+  sequence_args args;
+  buffer_id packed, input, lengths; /* the first if the run packs the weights */
+  size_t scratch_size;
+  uint64_t products;
+  double nanoseconds;
+} cell_work;
+
+/* Adds the steps that must come before. */
+static ulna_status prepare_cell(planner *p, const layer *l, cell_work *w) {
   schedule *s = p->s;
-  cell_geometry g = cell_geometry_of(call);
-  ulna_id lengths = c->quantized ? ULNA_NONE : operand_id(l->inputs, l->input_count, CELL_LENGTHS);
-  if (lengths != ULNA_NONE) TRY(plan_lengths(s, lengths, g.time));
-  buffer_id input = c->quantized ? l->inputs[0] : schedule_with_slack(s, l->inputs[0]);
+  const layer_call call = schedule_call(s, l);
+  const packed_cell *packed = planner_packed(p, l);
+  packed_cell outline;
+  *w = (cell_work){l, .packed = ULNA_NONE};
+  if (!packed) TRY(plan_packing(p, &call, &outline, &w->packed));
+  const packed_cell *c = packed ? packed : &outline;
+  cell_geometry g = cell_geometry_of(&call);
+  w->lengths = c->quantized ? ULNA_NONE : operand_id(l->inputs, l->input_count, CELL_LENGTHS);
+  if (w->lengths != ULNA_NONE) TRY(plan_lengths(s, w->lengths, g.time));
+  w->input = c->quantized ? l->inputs[0] : schedule_with_slack(s, l->inputs[0]);
   size_t rows = g.time * g.batch, gates = g.gates * g.units;
-  uint64_t products =
-      rows * (gates * ((cell_is_diagonal(call) ? 1 : g.width) + (c->quantized ? c->depth : 0)) +
+  w->products =
+      rows * (gates * ((cell_is_diagonal(&call) ? 1 : g.width) + (c->quantized ? c->depth : 0)) +
               (c->projects ? g.units * g.width : 0));
-  size_t tasks =
-      schedule_tasks(s, (double)products / MULTIPLY_ADDS_PER_NS + (double)(rows * gates) * GATE_NS,
-                     MIN(g.batch, (size_t)s->threads));
-  sequence_args *a = schedule_step(
-      s, (step){"cell", sequence_run, .tasks = tasks, .multiply_adds = products}, sizeof *a);
-  if (!a) return out_of_memory();
-  *a = (sequence_args){packed, g, tasks,
-                       lengths == ULNA_NONE ? MIN(divide_up(g.batch, tasks), MOST_TOGETHER) : 1};
-  a->isa = p->isa;
-  if (lengths != ULNA_NONE) a->lengths = s->tensors[lengths];
-  schedule_last(s)->scratch_size = sequence_scratch_size(c, a->together);
-  if (!packed) schedule_use(s, &a->cell, packed_in_run);
-  schedule_use(s, &a->input, input);
-  schedule_use(s, &a->lengths.data, lengths);
+  w->nanoseconds = (double)w->products / MULTIPLY_ADDS_PER_NS + (double)(rows * gates) * GATE_NS;
+  size_t tasks = schedule_tasks(s, w->nanoseconds, MIN(g.batch, (size_t)s->threads));
+  size_t together = w->lengths == ULNA_NONE ? MIN(divide_up(g.batch, tasks), MOST_TOGETHER) : 1;
+  w->args = (sequence_args){packed, g, tasks, together, p->isa};
+  if (w->lengths != ULNA_NONE) w->args.lengths = s->tensors[w->lengths];
+  w->scratch_size = sequence_scratch_size(c, together);
+  return NULL;
+}
+
+static void use_cell(schedule *s, const cell_work *w, sequence_args *a) {
+  const layer *l = w->layer;
+  *a = w->args;
+  schedule_last(s)->scratch_size = MAX(schedule_last(s)->scratch_size, w->scratch_size);
+  schedule_last(s)->multiply_adds += w->products;
+  schedule_use(s, &a->cell, w->packed);
+  schedule_use(s, &a->input, w->input);
+  schedule_use(s, &a->lengths.data, w->lengths);
   schedule_use(s, &a->hidden, operand_id(l->inputs, l->input_count, CELL_HIDDEN));
   schedule_use(s, &a->state, operand_id(l->inputs, l->input_count, CELL_STATE));
   schedule_use(s, &a->output, l->outputs[CELL_OUTPUT]);
   schedule_use(s, &a->last_hidden, operand_id(l->outputs, l->output_count, CELL_LAST_HIDDEN));
   schedule_use(s, &a->last_state, operand_id(l->outputs, l->output_count, CELL_LAST_STATE));
+}
+
+/* The next layer, if it is a cell that can run beside this one, as a second direction can. */
+static const layer *neighbour_of(const planner *p, const layer *l) {
+  if (p->position + 1 == p->partition->end || l[1].kind != l->kind || layer_is_empty(p->s, l + 1))
+    return NULL;
+  for (int i = 0; i < l[1].input_count; i++)
+    if (l[1].inputs[i] != ULNA_NONE && !planner_is_ready(p, l[1].inputs[i])) return NULL;
+  return l + 1;
+}
+
+/* A cell whose batch leaves threads idle shares its step with its neighbour. */
+static ulna_status cell_plan(planner *p, const layer_call *call, const void *packed) {
+  (void)packed;
+  cell_work work[2] = {0};
+  TRY(prepare_cell(p, call->layer, &work[0]));
+  bool has_room =
+      schedule_tasks(p->s, 2 * work[0].nanoseconds, (size_t)p->s->threads) > work[0].args.tasks;
+  const layer *second = has_room ? neighbour_of(p, call->layer) : NULL;
+  if (second) {
+    planner_absorb(p, second);
+    TRY(prepare_cell(p, second, &work[1]));
+  }
+  size_t count = second ? 2 : 1, tasks = work[0].args.tasks + work[1].args.tasks;
+  sequence_args *a =
+      schedule_step(p->s, (step){"cell", sequence_run, .tasks = tasks}, count * sizeof *a);
+  if (!a) return out_of_memory();
+  for (size_t i = 0; i < count; i++) use_cell(p->s, &work[i], &a[i]);
   return NULL;
 }
 

@@ -197,6 +197,7 @@ static void run_entries(const sequence_args *a, size_t first, size_t rows, char 
 
 void sequence_run(const void *args, size_t task, void *scratch) {
   const sequence_args *a = args;
+  for (; task >= a->tasks; a++) task -= a->tasks;
   size_t end = part_start(a->g.batch, a->tasks, task + 1);
   for (size_t first = part_start(a->g.batch, a->tasks, task); first < end; first += a->together)
     run_entries(a, first, MIN(a->together, end - first), scratch);

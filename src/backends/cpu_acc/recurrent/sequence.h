@@ -16,5 +16,6 @@ typedef struct sequence_args {
   char *output, *last_hidden, *last_state;
 } sequence_args;
 
+/* Takes a list of cells, whose tasks follow each other. */
 step_task sequence_run;
 size_t sequence_scratch_size(const packed_cell *c, size_t together);
