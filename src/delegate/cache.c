@@ -25,7 +25,7 @@ static ulna_status load(const char *path, const char *name, const ulna_options *
   if (strcmp(ulna_model_signature(*model, 0)->name, name) != 0)
     misfit = "it holds another network, or one for other shapes";
   else if (!ulna_model_is_precompiled(*model) && !options->observe)
-    misfit = "it was made for another CPU, build or list of backends";
+    misfit = "it was made for another CPU or build, or for other options";
   if (!misfit) return NULL;
   ulna_model_destroy(*model);
   *model = NULL;

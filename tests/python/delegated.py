@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+import pytest
 from ai_edge_litert.interpreter import load_delegate
 
 from support import ROOT
@@ -14,6 +15,16 @@ STRICT = {"disable-tflite-runtime-fallback": True}
 
 def load(options=None):
     return load_delegate(str(LIBRARY), options)
+
+
+def load_or_skip(options):
+    """Skips the test if the options ask for GpuAcc, and this machine has none."""
+    try:
+        return load(options)
+    except ValueError as error:
+        if "GpuAcc is not available" not in str(error):
+            raise
+        pytest.skip(str(error))
 
 
 class Delegated(LiteRT):

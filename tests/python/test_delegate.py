@@ -11,7 +11,7 @@ import pytest
 from ai_edge_litert import schema_py_generated as schema
 
 import ulna
-from delegated import STRICT, Delegated, load
+from delegated import STRICT, Delegated, load, load_or_skip
 from support import assert_same, model_inputs, model_names, random_array, scaled
 from test_tflite_control import (
     countdown,
@@ -79,12 +79,9 @@ def test_operator_is_as_from_a_file(name):
 
 @pytest.mark.parametrize("backend", ["CpuRef", "CpuAcc", "GpuAcc"])
 @pytest.mark.parametrize("name", ["FILL", "REVERSE_V2", "BROADCAST_TO", "MINIMUM", "PAD"])
-def test_operator_on_one_backend(name, backend):
-    try:
-        delegate = load({"backends": backend, **STRICT})
-    except ValueError as error:
-        assert backend == "GpuAcc"
-        pytest.skip(str(error))
+def test_operator_on_one_backend(name, backend, tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp()))
+    delegate = load_or_skip({"backends": backend, **STRICT})
     for case in cases(name, scaled(4)):
         model, arrays = write(case.graph), case.graph.arrays
         expected = case.expected or run_litert(model, arrays, case.kernels)

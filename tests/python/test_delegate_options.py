@@ -2,16 +2,28 @@
 
 import json
 import re
+import shutil
 import subprocess
 
 import numpy as np
 import pytest
+from ai_edge_litert.interpreter import load_delegate
 
-from delegated import Delegated, load
+from delegated import LIBRARY, STRICT, Delegated, load, load_or_skip
 from support import ROOT, assert_same, random_array
 from test_delegate import half_weights, layers_around_a_declined_one
 from test_tflite_storage import dense
-from tflite_writer import BUILTIN, Graph, Operator, constant, fed, result, run_litert, write
+from tflite_writer import (
+    BUILTIN,
+    Graph,
+    Operator,
+    constant,
+    fed,
+    one_operator,
+    result,
+    run_litert,
+    write,
+)
 
 PAGE = (ROOT / "docs" / "delegate.md").read_text()
 FOR_ARM_TOOLS = {
@@ -51,6 +63,7 @@ OTHERS = {
 @pytest.fixture(autouse=True)
 def _in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path.parent))
 
 
 def layer(rng, name="y"):
@@ -156,6 +169,8 @@ def test_the_cache_serves_only_its_own_model(rng, capfd, tmp_path):
     assert not is_used(graph) and not list(tmp_path.iterdir())
     assert not is_used(graph, saves=True)
     assert is_used(graph) and is_used(graph, saves=True)
+    Delegated(graph, options | {"reduce-fp32-to-fp16": True})
+    assert "it was made for another" in capfd.readouterr().err
     saved = (tmp_path / "cache.1").read_bytes()
     weights.array[7, 7] += 1
     assert not is_used(graph) and (tmp_path / "cache.1").read_bytes() == saved
@@ -163,6 +178,18 @@ def test_the_cache_serves_only_its_own_model(rng, capfd, tmp_path):
     for damaged in b"", saved[:-100], saved, write(graph):
         (tmp_path / "cache.1").write_bytes(damaged)
         assert not is_used(graph)
+
+
+def test_gpu_acc_is_found_in_the_given_folder_and_keeps_its_kernels(tmp_path):
+    options = {"backends": "GpuAcc", "cached-network-filepath": "cache", **STRICT}
+    load_or_skip(options)
+    elsewhere = str(shutil.copy(LIBRARY, tmp_path))
+    with pytest.raises(ValueError, match="plug-in is not installed"):
+        load_delegate(elsewhere, options)
+    delegate = load_delegate(elsewhere, options | {"dynamic-backends-path": LIBRARY.parent})
+    graph = one_operator("REVERSE_V2", [fed([1.0, 2.0]), [0]], result())
+    assert Delegated(graph, delegate=delegate).run(*graph.arrays)[0].tolist() == [2, 1]
+    assert list((tmp_path / "cache.kernels").iterdir())
 
 
 # ---- The pages ----
