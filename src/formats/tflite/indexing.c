@@ -73,27 +73,26 @@ static void lower_values_and_indices(tflite_node *n) {
   tflite_lower_directly(n);
 }
 
-/* `diagonal` where a row meets its column, and `rest` elsewhere. */
-static void emit_diagonal(tflite_node *n, ulna_id rows, ulna_id columns, ulna_id diagonal,
-                          ulna_id rest) {
+/* Row i of each matrix gets the diagonal's value i in its column i. */
+static void emit_diagonal(tflite_node *n, ulna_id matrices, ulna_id diagonal) {
   emitter *e = n->e;
-  ulna_id meets = emit_binary(e, BINARY_EQUAL, emit_unsqueeze(e, rows, 1, NEW), columns, NEW);
+  ulna_id columns = emit_unsqueeze(e, tflite_positions(n, diagonal, -1), -1, NEW);
   diagonal = emit_unsqueeze(e, tflite_relabel(n, diagonal, output_id(n, 0)), -1, NEW);
-  emit(e, LAYER_SELECT, NULL, IDS(meets, diagonal, rest), output_id(n, 0));
+  columns = emit(e, LAYER_BROADCAST_TO, NULL, IDS(columns, emit_shape(e, diagonal)), NEW);
+  emit(e, LAYER_SCATTER_ELEMENTS, &(layer_params){.scatter_elements = {SCATTER_UPDATE, -1}},
+       IDS(matrices, columns, diagonal), output_id(n, 0));
 }
 
 static void lower_matrix_diag(tflite_node *n) {
-  ulna_id positions = tflite_positions(n, input_id(n, 0), -1);
-  emit_diagonal(n, positions, positions, input_id(n, 0), emit_scalar(n->e, output_id(n, 0), 0));
+  emitter *e = n->e;
+  ulna_id x = input_id(n, 0),
+          shape = emit_concat(e, IDS(emit_shape(e, x), emit_dim(e, x, -1)), 0, NEW);
+  emit_diagonal(n, emit(e, LAYER_FILL, NULL, IDS(shape, emit_scalar(e, output_id(n, 0), 0)), NEW),
+                x);
 }
 
 static void lower_matrix_set_diag(tflite_node *n) {
-  emitter *e = n->e;
-  ulna_id x = tflite_relabel(n, input_id(n, 0), output_id(n, 0));
-  ulna_id rows = tflite_positions(n, x, -2), columns = tflite_positions(n, x, -1);
-  /* A tall matrix has more rows than its diagonal has values. */
-  ulna_id wrapped = emit_binary(e, BINARY_FLOOR_MOD, rows, emit_dim(e, input_id(n, 1), -1), NEW);
-  emit_diagonal(n, rows, columns, emit_gather(e, input_id(n, 1), wrapped, -1, NEW), x);
+  emit_diagonal(n, tflite_relabel(n, input_id(n, 0), output_id(n, 0)), input_id(n, 1));
 }
 
 const tflite_operator tflite_indexing[] = {

@@ -129,7 +129,7 @@ static layer_params quantized_params(tflite_node *n, const direction *d, bool no
   return p;
 }
 
-/* ---- Integer LSTMs that run in float ---- */
+/* ---- LSTMs with int16 activations, which run in float ---- */
 
 static ulna_id real_values(tflite_node *n, ulna_id x) {
   return x == ULNA_NONE ? x : emit_convert(n->e, x, emit_typed(n->e, ULNA_FLOAT32));
@@ -148,29 +148,6 @@ static ulna_id real_bias(tflite_node *n, int bias, int weights, float step) {
   return emit_binary(n->e, BINARY_MUL, steps, unit, NEW);
 }
 
-/* With 12 intermediates, each gate's two products are rounded to 8 bits, as the last two of its
- * three say. */
-static ulna_id rounded_products(tflite_node *n, int gate) {
-  const ulna_id *encodings = n->intermediates + 3 * gate;
-  ulna_id from_input = multiply(n, input_id(n, 0), input_id(n, INPUT_WEIGHTS + gate), ULNA_NONE,
-                                emit_like(n->e, encodings[1]));
-  ulna_id from_state = multiply(n, input_id(n, HIDDEN_STATE), input_id(n, RECURRENT_WEIGHTS + gate),
-                                ULNA_NONE, emit_like(n->e, encodings[2]));
-  from_input = real_values(n, from_input);
-  return emit_binary(n->e, BINARY_ADD, from_input, real_values(n, from_state), NEW);
-}
-
-/* Gives the cell all its gates' products, and so a diagonal of zeros for weights. */
-static void set_rounded_gates(tflite_node *n, const direction *d, ulna_id *inputs) {
-  ulna_id gates[LSTM_GATES], bias = inputs[CELL_BIAS];
-  int count = 0;
-  for (int gate = !has_input_gate(n, d); gate < LSTM_GATES; gate++)
-    gates[count++] = rounded_products(n, file_gates[gate]);
-  inputs[CELL_SEQUENCE] = emit_concat(n->e, gates, count, -1, NEW);
-  inputs[CELL_WEIGHTS] = emit_binary(n->e, BINARY_MUL, bias, emit_scalar(n->e, bias, 0), NEW);
-  inputs[CELL_PEEPHOLE] = ULNA_NONE; /* LiteRT ignores it */
-}
-
 static void set_real_biases(tflite_node *n, const direction *d, ulna_id *inputs) {
   bool normalizes = inputs[CELL_NORM] != ULNA_NONE;
   int weights = normalizes ? NORM_WEIGHTS : INPUT_WEIGHTS, count = 0;
@@ -186,8 +163,7 @@ static void set_real_biases(tflite_node *n, const direction *d, ulna_id *inputs)
   inputs[CELL_PROJECTION_BIAS] = real_bias(n, PROJECTION_BIAS, PROJECTION_WEIGHTS, unprojected);
 }
 
-/* The forms that QuantizedLstm lacks: int16 activations, or 8-bit products in a single step. Their
- * states are rounded at the end of a run. */
+/* The states are rounded at the end of a run. */
 static ulna_id emit_lstm_in_float(tflite_node *n, const direction *d, ulna_id *inputs,
                                   ulna_id input_weights) {
   emitter *e = n->e;
@@ -196,12 +172,8 @@ static ulna_id emit_lstm_in_float(tflite_node *n, const direction *d, ulna_id *i
   set_real_biases(n, d, inputs);
   inputs[CELL_HIDDEN] = real_values(n, hidden);
   inputs[CELL_STATE] = real_values(n, state);
-  if (n->intermediate_count == NARROW_INTERMEDIATES) {
-    set_rounded_gates(n, d, inputs);
-  } else {
-    ulna_id x = real_values(n, input_id(n, 0));
-    inputs[CELL_SEQUENCE] = multiply(n, x, real_values(n, input_weights), ULNA_NONE, NEW);
-  }
+  ulna_id x = real_values(n, input_id(n, 0));
+  inputs[CELL_SEQUENCE] = multiply(n, x, real_values(n, input_weights), ULNA_NONE, NEW);
   layer_params p = layer_defaults(LAYER_RECURRENT);
   p.recurrent = (recurrent_params){
       has_input_gate(n, d) ? CELL_LSTM : CELL_LSTM_NO_INPUT, is_batch_major(n),
@@ -211,6 +183,77 @@ static ulna_id emit_lstm_in_float(tflite_node *n, const direction *d, ulna_id *i
   tflite_write_state(n, d->hidden, emit_convert(e, outputs[CELL_LAST_HIDDEN], hidden));
   tflite_write_state(n, d->hidden + 1, emit_convert(e, outputs[CELL_LAST_STATE], state));
   return emit_convert(e, outputs[CELL_OUTPUT], hidden);
+}
+
+/* ---- ByteLstm ---- */
+
+/* A gate's three intermediates encode its sum and its two products. */
+static void emit_roundings(tflite_node *n, const direction *d, ulna_id ids[2]) {
+  int lacks = !has_input_gate(n, d);
+  float *factors = NULL;
+  int32_t *zero_points = NULL;
+  tensor t = {.type = ULNA_FLOAT32, .shape = {3, {LSTM_GATES - lacks, 2, 2}}};
+  ids[0] = emit_constant(n->e, &t, (void **)&factors);
+  t.type = ULNA_INT32;
+  t.shape.rank = 2;
+  ids[1] = emit_constant(n->e, &t, (void **)&zero_points);
+  for (int i = 2 * lacks; !n->e->status && i < 2 * LSTM_GATES; i++) {
+    int gate = file_gates[i / 2], from_state = i % 2;
+    const ulna_id *encodings = n->intermediates + 3 * gate;
+    tensor rounded = emitted(n->e, encodings[1 + from_state]);
+    tensor weights = input_tensor(n, (from_state ? RECURRENT_WEIGHTS : INPUT_WEIGHTS) + gate);
+    NODE_SUPPORTS(n, weights.quantization.count == 1, "'%s' must have one scale", weights.name);
+    float unit = scale_of(&weights, 0) * first_scale(n, input_id(n, from_state ? HIDDEN_STATE : 0));
+    *factors++ = unit / scale_of(&rounded, 0);
+    *factors++ = scale_of(&rounded, 0) / first_scale(n, encodings[0]);
+    *zero_points++ = zero_point_of(&rounded, 0);
+  }
+}
+
+/* The projection's weights, with the scale that makes its factor LiteRT's, which has 15 bits. */
+static ulna_id coarse_projection(tflite_node *n, ulna_id weights, float output_scale) {
+  tensor like = emitted(n->e, weights);
+  int exponent;
+  float factor = ldexpf(scale_of(&like, 0), -15) / output_scale;
+  float mantissa = MIN(roundf(ldexpf(frexpf(factor, &exponent), 15)), INT16_MAX);
+  float scale = ldexpf(mantissa, exponent) * output_scale;
+  like = (tensor){.type = like.type, .quantization = {1, &scale}};
+  return tflite_relabel(n, weights, emit_constant(n->e, &like, &(void *){NULL}));
+}
+
+/* LiteRT ignores a peephole here, and clips the projection's stored values, not its real ones. */
+static void emit_byte_lstm(tflite_node *n, const direction *d, const ulna_id *inputs,
+                           ulna_id input_weights, ulna_id *outputs) {
+  NODE_SUPPORTS(n, inputs[CELL_NORM] != ULNA_NONE && inputs[CELL_PROJECTION] != ULNA_NONE,
+                "an LSTM with %d intermediates needs a layer norm and a projection",
+                NARROW_INTERMEDIATES);
+  emitter *e = n->e;
+  NODE_SUPPORTS(n, emitted(e, inputs[CELL_PROJECTION]).quantization.count == 1,
+                "its projection must have one scale");
+  ulna_id hidden = inputs[CELL_HIDDEN], roundings[2], made[] = {NEW, NEW};
+  emit_roundings(n, d, roundings);
+  ulna_id from_input =
+      multiply(n, input_id(n, 0), input_weights, ULNA_NONE, emit_typed(e, ULNA_INT32));
+  ulna_id from_state =
+      multiply(n, hidden, inputs[CELL_WEIGHTS], ULNA_NONE, emit_typed(e, ULNA_INT32));
+  emit_many(e, LAYER_BYTE_LSTM,
+            &(layer_params){.byte_lstm = {!has_input_gate(n, d), n->options.cell_clip}},
+            IDS(from_input, from_state, inputs[CELL_STATE], inputs[CELL_NORM], inputs[CELL_BIAS],
+                roundings[0], roundings[1]),
+            made, 2);
+  if (e->status) return;
+  tensor t = emitted(e, hidden);
+  float clip = (float)fixed_clip_steps(n->options.proj_clip, &t),
+        zero = (float)zero_point_of(&t, 0);
+  ulna_id projection = coarse_projection(n, inputs[CELL_PROJECTION], scale_of(&t, 0));
+  layer_params p = layer_defaults(LAYER_MAT_MUL);
+  p.mat_mul.transpose_b = true;
+  p.mat_mul.range =
+      (output_range){(-clip - zero) * scale_of(&t, 0), (clip - zero) * scale_of(&t, 0)};
+  outputs[CELL_OUTPUT] = outputs[CELL_LAST_HIDDEN] =
+      emit(e, LAYER_MAT_MUL, &p, IDS(made[0], projection, inputs[CELL_PROJECTION_BIAS]),
+           emit_like(e, hidden));
+  outputs[CELL_LAST_STATE] = made[1];
 }
 
 /* ---- LSTM operators ---- */
@@ -225,8 +268,7 @@ static ulna_id emit_lstm(tflite_node *n, const direction *d) {
   inputs[CELL_NORM] = join_gates(n, d, d->norm, file_gates);
   inputs[CELL_PROJECTION] = weights_at(n, d->base + PROJECTION_WEIGHTS);
   ulna_type type = input_tensor(n, 0).type;
-  if (type == ULNA_INT16 || (!type_is_float(type) && n->intermediate_count == NARROW_INTERMEDIATES))
-    return emit_lstm_in_float(n, d, inputs, input_weights);
+  if (type == ULNA_INT16) return emit_lstm_in_float(n, d, inputs, input_weights);
   inputs[CELL_BIAS] = join_gates(n, d, d->base + GATE_BIASES, file_gates);
   inputs[CELL_PROJECTION_BIAS] = input_id(n, d->base + PROJECTION_BIAS);
   if (type_is_float(type)) {
@@ -235,6 +277,8 @@ static ulna_id emit_lstm(tflite_node *n, const direction *d) {
     inputs[CELL_SEQUENCE] =
         project(n, d, input_weights, join_gates(n, d, d->extra_weights, file_gates));
     emit_many(n->e, LAYER_RECURRENT, &p, inputs, CELL_LENGTHS, outputs, 3);
+  } else if (n->intermediate_count == NARROW_INTERMEDIATES) {
+    emit_byte_lstm(n, d, inputs, input_weights, outputs);
   } else {
     layer_params p = quantized_params(n, d, inputs[CELL_NORM] != ULNA_NONE);
     inputs[CELL_SEQUENCE] = input_id(n, 0);
