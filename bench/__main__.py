@@ -42,6 +42,7 @@ def parser() -> argparse.ArgumentParser:
     add("--threads", nargs="+", type=positive, default=sorted({1, cores}), metavar="N")
     add("--seconds", type=float, default=0.4, help="for each engine, model and thread count")
     add("--rounds", type=positive, default=4, help="turns into which those seconds are cut")
+    add("--cold-starts", type=positive, default=3, metavar="N", help="at the first thread count")
     add("--models-dir", type=Path, default=models, help="published models ($ULNA_MODELS)")
     add("--built-dir", type=Path, default=built, help="large networks ($ULNA_BUILT_MODELS)")
     add("--json", type=Path, metavar="FILE", help="also write every result there")
@@ -84,7 +85,12 @@ def main() -> int:
         return min(1, print_steps(paths, BUILD / "bench" / "peaks", args.seconds))
 
     results: list[Result] = []
-    settings = {"seconds": args.seconds, "rounds": args.rounds, "cache": BUILD / "oracle"}
+    settings = {
+        "seconds": args.seconds,
+        "rounds": args.rounds,
+        "cold_starts": args.cold_starts,
+        "cache": BUILD / "oracle",
+    }
     for count, (suite, path) in enumerate(models, 1):
         found = list(measure_model(suite, path, ["ulna", *args.peers], args.threads, **settings))
         figures = (

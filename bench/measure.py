@@ -80,17 +80,19 @@ class Contestant:
         self.engine = ENGINES[name]
         return self.engine.version()
 
-    def start(self, job: Job, samples: Sequence[Arrays]) -> tuple[float, float, list[Arrays]]:
-        """The cold start, the growth of peak memory, and the outputs for each sample."""
-        self.inputs = samples[0]
+    def start(self, job: Job, inputs: Arrays) -> tuple[float, float]:
+        """The cold start, and the growth of peak memory."""
+        self.inputs = inputs
         resident, start = resident_mb("VmRSS"), time.perf_counter()
         self.session = self.engine.open(job)
-        first = self.session.run(*self.inputs)
-        cold_start = (time.perf_counter() - start) * 1e3
-        memory = resident_mb("VmHWM") - resident
-        first = [np.array(output) for output in first]
+        self.first = self.session.run(*inputs)
+        return (time.perf_counter() - start) * 1e3, resident_mb("VmHWM") - resident
+
+    def outputs(self, others: Sequence[Arrays]) -> list[Arrays]:
+        """Those of the first run, and of these other inputs."""
+        first = [np.array(output) for output in self.first]
         self.session.reset()
-        return cold_start, memory, [first, *run_afresh(self.session, samples[1:])]
+        return [first, *run_afresh(self.session, others)]
 
     def time_round(self, seconds: float) -> list[float]:
         """The first run finds the caches cold after another engine, and is not counted."""
@@ -104,29 +106,37 @@ class Contestant:
         return list(np.diff(stamps).tolist())
 
 
-def measure(case: Case, results: Sequence[Result], seconds: float, rounds: int) -> None:
-    """Fills in the results, which name the engines and one thread count."""
-    with contextlib.ExitStack() as stack:
-        workers = {result.engine: stack.enter_context(Worker(Contestant)) for result in results}
-        times: dict[str, list[float]] = {result.engine: [] for result in results}
+def measure(
+    case: Case, results: Sequence[Result], seconds: float, rounds: int, cold_starts: int = 1
+) -> None:
+    """Fills in the results, which name the engines and one thread count. Each cold start takes new
+    processes, and the last of them go on to be checked and timed."""
+    workers: dict[str, Worker] = {}
+    starts: dict[str, list[tuple[float, float]]] = {result.engine: [] for result in results}
+    times: dict[str, list[float]] = {result.engine: [] for result in results}
 
-        def import_engine(result: Result) -> None:
-            result.version = workers[result.engine].call("import_engine", result.engine)
+    def import_engine(result: Result) -> None:
+        result.version = workers[result.engine].call("import_engine", result.engine)
 
-        def start(result: Result) -> None:
-            job = replace(case.job, threads=result.threads)
-            result.cold_start_ms, result.memory_mb, outputs = workers[result.engine].call(
-                "start", job, case.samples
-            )
-            result.mismatch = next(iter(case.oracle.mismatches(outputs)), None)
+    def start(result: Result) -> None:
+        job, found = replace(case.job, threads=result.threads), starts[result.engine]
+        found.append(workers[result.engine].call("start", job, case.samples[0]))
+        result.cold_start_ms, result.memory_mb = map(statistics.median, zip(*found, strict=True))
 
-        def time_round(result: Result) -> None:
-            times[result.engine] += workers[result.engine].call("time_round", seconds / rounds)
-            result.median_ms = statistics.median(times[result.engine]) * 1e3
+    def check(result: Result) -> None:
+        outputs = workers[result.engine].call("outputs", case.samples[1:])
+        result.mismatch = next(iter(case.oracle.mismatches(outputs)), None)
 
-        for stage in import_engine, start, *[time_round] * rounds:
-            for result in results:
-                attempt(stage, result)
+    def time_round(result: Result) -> None:
+        times[result.engine] += workers[result.engine].call("time_round", seconds / rounds)
+        result.median_ms = statistics.median(times[result.engine]) * 1e3
+
+    for later in [*[[]] * (cold_starts - 1), [check, *[time_round] * rounds]]:
+        with contextlib.ExitStack() as stack:
+            workers = {result.engine: stack.enter_context(Worker(Contestant)) for result in results}
+            for stage in import_engine, start, *later:
+                for result in results:
+                    attempt(stage, result)
 
 
 def attempt(stage: Callable[[Result], None], result: Result) -> None:
@@ -145,9 +155,11 @@ def measure_model(
     *,
     seconds: float,
     rounds: int,
+    cold_starts: int,
     cache: Path,
 ) -> Iterator[Result]:
-    """A result for each engine that reads the format, at each thread count."""
+    """A result for each engine that reads the format, at each thread count. Only the first count
+    has more than one cold start."""
     engines = [name for name in engines if path.suffix in ENGINES[name].suffixes]
     case, failure = None, None
     try:
@@ -160,5 +172,7 @@ def measure_model(
     for threads in thread_counts:
         results = [Result(suite, path.name, name, threads, error=failure) for name in engines]
         if case:
-            measure(case, results, seconds, rounds)
+            measure(
+                case, results, seconds, rounds, cold_starts if threads == thread_counts[0] else 1
+            )
         yield from results
