@@ -19,7 +19,7 @@
 #define REMOTE_NS 0.08
 /* The share of a task for which the other threads wait at the end. A little core adds its lag,
  * which makes tasks smaller. */
-#define UNEVENNESS 0.04
+#define UNEVENNESS 0.01
 
 static size_t input_channels(const stage *s) {
   return s->filter->groups * s->filter->layout.channels;
@@ -195,7 +195,8 @@ static double estimate(const pipeline *p, tiling t, const double *pixel_ns, cons
   double written = volume(e) * (double)last_stage(p)->finish.element_size;
   double ns = TASK_NS + bands * (double)p->count * CALL_NS +
               transfer_nanoseconds(written, written * (double)rounds);
-  ns += weights * FAR_NS * (t.cold_bands ? bands : t.slices > 1 ? 1 : 1 / (double)rounds);
+  double fetches = t.cold_bands ? bands : t.slices > 1 ? 1 : 1 / (double)rounds;
+  ns += weights * (fetches * FAR_NS + (bands - fetches) * NEAR_NS);
   for (size_t i = p->count; i-- > 0;) {
     const stage *s = &p->stages[i];
     e.rows = MIN(round_up(e.rows, s->y.align), s->y.output);
