@@ -282,7 +282,7 @@ KERNEL_INLINE void multiply_tile(tile t, pass *p) {
                                      : (vf){0};
   const char *weights = p->call->panels, *word = p->words, *end = word + p->steps / 2 * 8;
   for (; word != end; word += 8, weights += 2 * t.vectors * VEC_BYTES) {
-    if (t.rows == CROSSED_TILE_ROWS) {
+    if (t.rows == CROSSED_TILE_ROWS || p->pace) {
       __builtin_prefetch(p->next, 0, 2);
       __builtin_prefetch(p->next + p->pace, 0, 2);
       p->next += 2 * p->pace;
@@ -316,7 +316,8 @@ KERNEL_INLINE void multiply_panel(size_t vectors, pass *p, size_t count) {
 
 static void multiply(const gemm_call *g, const crossed_block *b, const crossed_terms *terms,
                      const char *next) {
-  size_t pace = MIN(PANEL_VECTORS * VEC_BYTES / MAX(b->count / CROSSED_TILE_ROWS, 1), CACHE_LINE);
+  size_t tiles = divide_up(b->count, CROSSED_TILE_ROWS),
+         pace = tiles > 1 ? MIN(PANEL_VECTORS * VEC_BYTES / tiles, CACHE_LINE) : 0;
   pass p = {g, terms, b->words, b->pixels, b->stride, b->steps, next, pace};
   switch (divide_up(g->columns, LANES)) {
   case 1: multiply_panel(1, &p, b->count); break;

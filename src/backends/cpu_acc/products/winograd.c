@@ -20,6 +20,10 @@ static const winograd_threshold thresholds[WORD_FORMATS] = {[WORD_FLOAT] = {22, 
 /* A signal of open length with a shorter window may well be a few frames of a stream. */
 #define SHORTEST_OPEN_SPAN 5
 #define OPEN_LENGTH 960
+/* More weights than this come from memory, where a word takes as long as so many vector multiplies.
+ */
+#define CACHED_WORDS 5e5
+#define WORD_FETCH_COST 1.5
 
 static double position_cost(const filter *f, size_t chunks) {
   const filter_layout *l = &f->layout;
@@ -57,6 +61,12 @@ static bool may_take_tiles(const layer_call *call, const filter *f) {
          (l->format == WORD_FLOAT || (f->finish.kind == FINISH_BYTES && l->channels % 2 == 0));
 }
 
+/* The cost of some products with the fetching of their weights, which they partly hide. */
+static double with_fetching(const filter *f, double products, double weights) {
+  if (weights < CACHED_WORDS * (double)word_elements(f->layout.format)) return products;
+  return hypot(products, weights * WORD_FETCH_COST * (double)gemm_kernels_for(f->isa)->lanes);
+}
+
 void winograd_choose(const layer_call *call, filter *f) {
   filter_layout *l = &f->layout;
   if (!may_take_tiles(call, f)) return;
@@ -65,15 +75,18 @@ void winograd_choose(const layer_call *call, filter *f) {
   size_t height = likely_length(hint, l, HEIGHT), width = likely_length(hint, l, WIDTH), best = 0,
          best_chunks = 0;
   /* Tiles take pairs, at half the rate of quads. */
-  double taps = (double)(y->size * x->size) / (double)(y->phases * x->phases),
-         least = (double)height * (double)width * taps / (l->format == WORD_QUAD ? 2 : 1) *
-                 (double)(l->channels * round_up(l->columns, gemm_kernels_for(f->isa)->lanes));
+  double pairs = (double)(l->channels * round_up(l->columns, gemm_kernels_for(f->isa)->lanes)),
+         weights = pairs * (double)(y->size * x->size) / (double)(y->phases * x->phases) /
+                   (l->format == WORD_QUAD ? 2 : 1),
+         least = with_fetching(f, (double)height * (double)width * weights, weights);
   for (size_t i = 0; i < (l->format == WORD_FLOAT ? COUNT_OF(winograd_forms) : 1); i++) {
     winograd_form form = winograd_forms[i];
     size_t chunks = chunks_of(l, form);
     double tiles = (double)winograd_tiles_along(y, form, height) *
                    (double)winograd_tiles_along(x, form, width),
-           cost = tiles * (double)winograd_positions(form) * position_cost(f, chunks);
+           positions = (double)winograd_positions(form),
+           cost = with_fetching(f, tiles * positions * position_cost(f, chunks),
+                                positions * (double)chunks * pairs);
     if (!chunks || cost >= least ||
         tiles < (double)(form.axes == 2 ? thresholds[l->format].squares : FEWEST_LINES))
       continue;
