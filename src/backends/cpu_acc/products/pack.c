@@ -23,6 +23,11 @@ static bool holds_words(const packer *p) {
                                      : p->l->format == WORD_QUAD && p->weights->type == ULNA_INT8);
 }
 
+/* As a product of two activations has them on x86. */
+static bool holds_unsigned_quads(const packer *p) {
+  return p->in_order && p->l->format == WORD_QUAD && p->weights->type == ULNA_UINT8;
+}
+
 static char *stored_column(const packer *p, size_t matrix, size_t index) {
   return (char *)p->weights->data + find_column(p, matrix, index).start * p->size;
 }
@@ -81,6 +86,12 @@ static void copy_rows(const packer *p, const panel *to) {
   grid rows = {to->rows, .line = (ptrdiff_t)to->row_size};
   size_t used = to->count * sizeof(float);
   if (l->format == WORD_QUAD) {
+    if (p->weights->type == ULNA_UINT8) {
+      grid flipped = {p->rows, .line = (ptrdiff_t)filter_panel_width(p->f)};
+      p->staging->convert[CONVERT_FLIP](
+          &(convert_call){from, flipped, l->inputs, 1, to->count, .flip = 0x80});
+      from = flipped;
+    }
     p->gemm->stack_quads(from, to->count, l->inputs, rows, to->sums);
     return;
   }
@@ -102,7 +113,7 @@ static void pack_rows(const packer *p, const panel *to) {
   if (l->method == METHOD_NARROW)
     for (size_t i = 0; i < to->count; i++)
       read_column(p, find_column(p, to->matrix, i), to->rows + i * l->panel_rows * sizeof(float));
-  else if (holds_words(p) && l->element_stride > 1) copy_rows(p, to);
+  else if (l->element_stride > 1 && (holds_words(p) || holds_unsigned_quads(p))) copy_rows(p, to);
   else
     for (size_t first = 0; first < to->count; first += p->gemm->lanes) pack_vector(p, to, first);
   if (p->gemm->arrange[l->format])

@@ -5,6 +5,7 @@
 #include "base/half.h"
 
 #define NEAREST_CACHE_BYTES ((size_t)24 << 10)
+#define DEPTHWISE_ROWS 4 /* in a tile of the float kernel */
 /* A core issues about two vector multiplies a cycle, at 3 GHz or more. */
 #define MULTIPLY_NS 0.14
 
@@ -99,14 +100,14 @@ static void run_conversion(const stage *s, const stage_job *job) {
 /* The channels whose weights and recent columns stay in the first-level cache along a line. */
 static size_t cached_channels(const stage *s, size_t rows) {
   const filter_layout *l = &s->filter->layout;
-  rows = l->method == METHOD_DEPTHWISE ? MIN(rows, 4) : rows;
+  rows = l->method == METHOD_DEPTHWISE ? MIN(rows, DEPTHWISE_ROWS) : rows;
   size_t vectors = reach_inputs(&s->y, rows) * (s->x.span + 1) + 2 * rows;
   return MAX(NEAREST_CACHE_BYTES / (l->matrix_size + vectors * l->width * s->filter->staged_size),
              1) *
          l->width;
 }
 
-static void run_depthwise(const stage *s, const stage_job *job) {
+static void convolve_rectangle(const stage *s, const stage_job *job) {
   const filter *f = s->filter;
   const filter_layout *l = &f->layout;
   void (*convolve)(const depthwise_call *) = l->method == METHOD_DEPTHWISE
@@ -142,6 +143,26 @@ static void run_depthwise(const stage *s, const stage_job *job) {
     d.output.data += part * s->finish.element_size;
     d.blocks += part / l->width * l->matrix_size;
   }
+}
+
+/* The float kernel shares its weights among a few rows, so a lone line is cut into that many. */
+static void run_depthwise(const stage *s, const stage_job *job) {
+  stage_job part = *job;
+  size_t length = job->width / DEPTHWISE_ROWS;
+  if (job->rows == 1 && length && s->y.span == 1 && s->y.stride == 1) {
+    ptrdiff_t input = (ptrdiff_t)(length * s->x.stride) * job->input.pixel,
+              output = (ptrdiff_t)length * job->output.pixel;
+    part.rows = DEPTHWISE_ROWS;
+    part.width = length;
+    part.input.line = input;
+    part.output.line = output;
+    convolve_rectangle(s, &part);
+    part = *job;
+    part.width %= DEPTHWISE_ROWS;
+    part.input.data += DEPTHWISE_ROWS * input;
+    part.output.data += DEPTHWISE_ROWS * output;
+  }
+  if (part.width) convolve_rectangle(s, &part);
 }
 
 /* ---- Any stage ---- */
