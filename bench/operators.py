@@ -33,7 +33,8 @@ from tflite_writer import XNNPACK, LiteRT, write  # type: ignore[import-not-foun
 
 Call = Callable[[], object]
 
-ONNX_OPSET = 23
+# ONNX Runtime lacks some operators' forms of opset 22, so only those that are newer ask for more.
+OPSET, NEWER = 21, dict.fromkeys(("Attention", "RMSNormalization", "RotaryEmbedding"), 23)
 TYPES = ("float32", "qint8", "hybrid")
 # Tensors by their rank, and pictures by their spatial rank.
 SHAPES = {
@@ -115,7 +116,7 @@ class Options(ctypes.Structure):
 
 @contextlib.contextmanager
 def ulna_call(content: bytes, arrays: Arrays) -> Iterator[Call]:
-    library = ctypes.CDLL(ROOT / "build" / "libulna.so")
+    library = ctypes.CDLL(str(ROOT / "build" / "libulna.so"))
     model, context, size = ctypes.c_void_p(), ctypes.c_void_p(), ctypes.c_size_t
 
     def check(name: str, *arguments: Any) -> None:
@@ -182,7 +183,7 @@ def time_onnx(name: str, seconds: float) -> Iterator[Timing]:
         kind = name.removeprefix("onnx.")
         _, inputs, variable, attributes, outputs = onnx_operators.nodes(size)[kind]
         model, *arrays = single(
-            kind, inputs, ONNX_OPSET, outputs=outputs, variable=variable, **attributes
+            kind, inputs, NEWER.get(kind, OPSET), outputs=outputs, variable=variable, **attributes
         )
         times = time_model(model.SerializeToString(), arrays, onnx_runtime_call, seconds)
         yield Timing(name, arrays[0].dtype.name, size, *times)

@@ -26,17 +26,18 @@ typedef struct pool_args {
 
 static size_t state_size(const pool_args *a) { return a->job.format == FOLD_PACKED_BYTES ? 1 : 4; }
 
-/* Folds each window of a run, from the rows that `job` starts at and has as its outer taps. */
-static void fold_run(const pool_args *a, fold_job job, size_t size, const window_run *run) {
+/* Folds each window of a run, from the row at `x` and those that `job` has as its outer taps. */
+static void fold_run(const pool_args *a, fold_job *job, const char *x, size_t size,
+                     const window_run *run) {
   const window_axis *axis = &a->geometry.axes[WIDTH];
   size_t pixel = a->channels * size;
-  job.x += (size_t)run->span.first * pixel;
-  job.counts[1] = (size_t)run->span.count;
-  job.strides[1] = (size_t)axis->dilation * pixel;
-  job.repeats = axis->stride > 1 ? run->count : 1;
-  job.width = axis->stride > 1 ? a->channels : run->count * a->channels;
-  job.step = (size_t)axis->stride * pixel;
-  a->kernels->rows(&job);
+  job->x = x + (size_t)run->span.first * pixel;
+  job->counts[1] = (size_t)run->span.count;
+  job->strides[1] = (size_t)axis->dilation * pixel;
+  job->repeats = axis->stride > 1 ? run->count : 1;
+  job->width = axis->stride > 1 ? a->channels : run->count * a->channels;
+  job->step = (size_t)axis->stride * pixel;
+  a->kernels->rows(job);
 }
 
 /* An output row, counted through all pictures, and where it stands. */
@@ -66,6 +67,7 @@ static void pool_row(const pool_args *a, row_place at, void *scratch) {
     job.end = scratch;
     size = state_size(a);
   }
+  const char *x = job.x;
   for (const window_run *run = a->runs; run < a->runs + a->run_count; run++) {
     size_t first = (at.index * (size_t)axes[WIDTH].output + run->output) * a->channels;
     lane_finish finish = {1};
@@ -74,7 +76,7 @@ static void pool_row(const pool_args *a, row_place at, void *scratch) {
                            (double)z->divisor * (double)y->divisor * (double)run->span.divisor);
     job.out = a->is_final ? a->sink.data + first * a->sink.size : scratch;
     job.factor = a->is_final ? finish.factor : 1;
-    fold_run(a, job, size, run);
+    fold_run(a, &job, x, size, run);
     if (!a->is_final)
       a->movers->narrow(&a->sink, &finish, scratch, first, run->count * a->channels);
   }
