@@ -74,7 +74,7 @@ static void load_each(rig *r) {
   }
 }
 
-/* A loop whose value doubles in length, and then a shape that depends on data. */
+/* A loop whose value doubles in length, and then shapes that depend on data. */
 static void build_changing_shapes(rig *r) {
   ulna_network *test = new_body(r), *body = new_body(r);
   ulna_id length = ADD(r, test, "Shape", READS(input(r, test, ULNA_INT32, SHAPE(OPEN))));
@@ -87,10 +87,12 @@ static void build_changing_shapes(rig *r) {
   ulna_id grown = ADD(r, r->net, "While", READS(input(r, r->net, ULNA_INT32, SHAPE(OPEN))),
                       WITH(ULNA_BODY("condition", test), ULNA_BODY("body", body)));
   ulna_id places = unary(r, r->net, "neg", ADD(r, r->net, "NonZero", READS(grown)));
-  SET_OUTPUTS(r, r->net, places);
+  ulna_id distinct = ADD(r, r->net, "Unique", READS(grown));
+  SET_OUTPUTS(r, r->net, places, distinct);
   start(r);
   confined &= check_steady(r);
   check_shape(r, 0, SHAPE(64, 1));
+  check_output(r, 1, INT32S(0, -1));
 }
 
 static void is_steady(void **state) {

@@ -48,6 +48,9 @@ FOUND = {
     "a product with no terms has no scratch": (
         "(float[2, 0] a, float[0, 3] b) => (float y) { y = MatMul(a, b) }"
     ),
+    "planning meets a bad index, and frees its error": (
+        "(float[3] x) => (float y) { i = Constant<value_ints=[5]>()  y = Gather(x, i) }"
+    ),
 }
 
 
