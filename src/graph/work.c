@@ -21,6 +21,8 @@ static size_t fan_in(const layer_call *call, size_t inputs) {
   case LAYER_MAT_MUL: return dim_back(first, p->mat_mul.transpose_a ? 2 : 1);
   case LAYER_POOL: return MIN(window_cells(p->pool.size), inputs);
   case LAYER_ARG_MAX_POOL: return MIN(window_cells(p->arg_max_pool.size), inputs);
+  case LAYER_DETERMINANT:
+    return size_multiply(dim_back(first, 1), size_multiply(dim_back(first, 1), dim_back(first, 1)));
   case LAYER_RESIZE:
   case LAYER_FOURIER: return 32;
   case LAYER_REGION_POOL:
