@@ -75,6 +75,27 @@ def test_whole_model(models, name):
             assert_same(ours, reference, 0)
 
 
+def test_a_16_bit_softmax_is_nearer_to_float64_than_litert_s(models):
+    name = "kws_ds_cnn_16x8.tflite"
+    if name not in NAMES:
+        pytest.skip("no 16x8 classifier")
+    softmax = parsed(name).subgraphs[0].operators[-1]
+    network = ulna.Network.load(models / name)
+    network.outputs = [softmax.inputs[0], softmax.outputs[0]]
+    model = network.build()
+    litert = LiteRT((models / name).read_bytes(), REFERENCE, experimental_preserve_all_tensors=True)
+
+    def error(logits, shares):
+        weights = np.exp(model.outputs[0].dequantize(logits).astype(float))
+        return np.abs(weights / weights.sum() * 32768 - shares).max()
+
+    for seed in range(5):
+        arrays = model_inputs(models / name, model.inputs, seed)
+        (logits, shares), [theirs] = model.run(*arrays), litert.run(*arrays)
+        their_logits = litert.get_tensor(softmax.inputs[0])
+        assert error(logits, shares) <= 1 < error(their_logits, theirs)
+
+
 def svdf_output(litert, operator):
     """LiteRT's output, but saturated where its 32-bit sum has wrapped around."""
     weights, bias, history = (litert.get_tensor(i).astype(np.int64) for i in operator.inputs[2:])

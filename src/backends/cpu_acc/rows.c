@@ -69,6 +69,7 @@ static ulna_status find_element_rows(void *args, void *scratch) {
   (void)scratch;
   const rows_args *a = args;
   ulna_shape lines = a->indices.shape;
+  while (lines.rank > 1 && shape_last(&lines) == 1) lines.rank--;
   size_t width = (size_t)lines.dims[--lines.rank];
   int64_t coordinates[ULNA_MAX_RANK] = {0};
   for (size_t first = 0; first < a->count; first += width) {
