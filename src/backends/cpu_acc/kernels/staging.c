@@ -38,6 +38,12 @@ KERNEL_INLINE vb convert_vector(conversion kind, const char *from, const convert
 KERNEL_INLINE void convert_run(conversion kind, const char *from, char *to, const convert_call *c) {
   size_t length = c->length, in = sizes[kind].from, out = sizes[kind].to, width = VEC_BYTES / out;
   if (length < width) {
+#if !defined(KERNEL_AVX512)
+    if (kind == CONVERT_COPY) { /* a vector would wait for the pieces that make it up */
+      copy_short(to, from, length);
+      return;
+    }
+#endif
     size_t size = length * in, first = MIN(size, VEC_BYTES);
     vb parts[] = {vb_load_n(from, first),
                   in > out ? vb_load_n(from + first, size - first) : (vb){0}};
