@@ -5,6 +5,11 @@
 
 /* Handing a task to another core and fetching its data there cost about a microsecond. */
 #define SHORTEST_TASK_NS 3000.0
+/* Soon after a large shared step the data is spread over the cores, and it costs more to gather it.
+ */
+#define SHORTEST_FOLLOWING_TASK_NS 700.0
+#define LARGE_STEP_BYTES 350000
+#define RECENT_STEPS 4
 /* Beyond one task a thread, more only help to even out unequal cores. */
 #define BALANCED_TASK_NS 40000.0
 #define MOST_TASKS_A_THREAD 8
@@ -90,8 +95,17 @@ buffer_id schedule_root(const schedule *s, buffer_id id, size_t *offset) {
   return id;
 }
 
+static bool follows_shared_step(const schedule *s) {
+  for (size_t i = 0; i < MIN(s->steps.count, RECENT_STEPS); i++) {
+    const step *recent = &s->steps.items[s->steps.count - 1 - i];
+    if (recent->tasks > 1 && recent->bytes >= LARGE_STEP_BYTES) return true;
+  }
+  return false;
+}
+
 size_t schedule_tasks(const schedule *s, double nanoseconds, size_t limit) {
-  double threads = s->threads, tasks = MIN(nanoseconds / SHORTEST_TASK_NS, threads);
+  double shortest = follows_shared_step(s) ? SHORTEST_FOLLOWING_TASK_NS : SHORTEST_TASK_NS;
+  double threads = s->threads, tasks = MIN(nanoseconds / shortest, threads);
   if (s->threads > 1 && tasks == threads)
     tasks *= (int)CLAMP(nanoseconds / threads / BALANCED_TASK_NS, 1, MOST_TASKS_A_THREAD);
   return MAX(MIN((size_t)tasks, limit), 1);

@@ -12,7 +12,7 @@
 
 #define CALL_NS 40.0
 #define TASK_NS 120.0
-#define SHARING_NS 2000.0
+#define SHARING_NS 3000.0
 /* For a byte that comes from this core's cache, from further away, and from another core. */
 #define NEAR_NS 0.006
 #define FAR_NS 0.016
@@ -207,8 +207,10 @@ static double estimate(const pipeline *p, tiling t, const double *pixel_ns, cons
   double read = volume(e) * (double)input_element(p->stages);
   ns += transfer_nanoseconds(read, t.slices > 1 ? read : read * (double)rounds);
   if (tasks == 1 || threads == 1) return ns * (double)tasks;
-  /* Slices cut across the rows that each core made before, and that the next step will want. */
-  double crossing = t.slices > 1 ? (read + written * (double)rounds) / 2 * REMOTE_NS : 0;
+  /* Slices and strips cut across the rows that each core made before, and that the next step will
+   * want. */
+  bool crosses = t.slices > 1 || p->source.images * t.parts < MIN(threads, last_stage(p)->y.output);
+  double crossing = crosses ? (read + written * (double)rounds) / 2 * REMOTE_NS : 0;
   return ns * ((double)rounds + UNEVENNESS + on->lag) + crossing + SHARING_NS;
 }
 

@@ -2,7 +2,7 @@
  */
 #include "backends/cpu_acc/products/operands.h"
 
-#define COPIED_BYTES_PER_NS 10.0
+#define COPIED_BYTES_PER_NS 25.0
 
 /* ---- Depth into channels ---- */
 
