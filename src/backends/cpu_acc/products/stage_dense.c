@@ -148,34 +148,34 @@ static void join_lines(gemm_call *g) {
     g->width = g->pixels;
 }
 
-static void multiply(const stage *s, const stage_job *job, gemm_call g) {
+static void multiply(const stage *s, const stage_job *job, gemm_call *g) {
   const filter *f = s->filter;
   const gemm_kernels *kernels = gemm_kernels_for(f->isa);
   const filter_layout *l = &f->layout;
   size_t width = filter_panel_width(f);
-  join_lines(&g);
+  join_lines(g);
   if (l->method == METHOD_NARROW) {
-    narrow_kernels_for(f->isa)->multiply(&g);
+    narrow_kernels_for(f->isa)->multiply(g);
     return;
   }
   if (l->crossed_steps) {
-    crossed_multiply(f, job->first_channel, &g, job->work);
+    crossed_multiply(f, job->first_channel, g, job->work);
     return;
   }
   if (f->weight_zero) {
-    kernels->sum_pixels(&g, l->run_length, -f->weight_zero, (int32_t *)job->work);
-    g.pixel_terms = (int32_t *)job->work;
+    kernels->sum_pixels(g, l->run_length, -f->weight_zero, (int32_t *)job->work);
+    g->pixel_terms = (int32_t *)job->work;
   }
   bool by_taps = is_mostly_padding(s);
   bool large = l->format == WORD_FLOAT &&
                l->panel_rows * width * sizeof(float) > PANEL_PART_BYTES * 3 / 2 &&
-               g.pixels > kernels->tile_rows;
+               g->pixels > kernels->tile_rows;
   if (!by_taps && !large && !l->compact.bits && !f->long_sums && !l->drops_runs) {
-    kernels->multiply[l->format](&g);
+    kernels->multiply[l->format](g);
     return;
   }
-  for (size_t column = 0; column < g.columns; column += width) {
-    gemm_call panel = gemm_panel_at(&g, column, width);
+  for (size_t column = 0; column < g->columns; column += width) {
+    gemm_call panel = gemm_panel_at(g, column, width);
     panel.panels += 4 * column * l->panel_rows;
     if (l->drops_runs) {
       panel.offsets = s->kept_runs[(job->first_channel + column) / width].offsets;
@@ -183,7 +183,7 @@ static void multiply(const stage *s, const stage_job *job, gemm_call g) {
     }
     if (f->long_sums) multiply_long(f, &panel, job->work);
     else if (by_taps) multiply_by_taps(s, job, &panel);
-    else if (l->compact.bits && g.pixels <= MOST_UNEXPANDED_PIXELS)
+    else if (l->compact.bits && g->pixels <= MOST_UNEXPANDED_PIXELS)
       compact_kernels_for(f->isa)->multiply(&l->compact, &panel);
     else if (large || l->compact.bits) multiply_in_parts(f, &panel, job->work);
     else kernels->multiply[l->format](&panel);
@@ -196,6 +196,7 @@ static void run_matrix(const pipeline *p, const stage *s, const stage_job *job, 
   const image_source *source = &p->source;
   size_t matrix = source->matrix_of ? source->matrix_of[job->image] : group,
          width = job->width / f->fold;
+  /* Every field is named, since clearing the whole first takes as long as a small product. */
   gemm_call g = {
       .input = {job->input.data + group * l->channels * f->staged_size,
                 job->input.pixel * (ptrdiff_t)l->axes[WIDTH].stride,
@@ -213,6 +214,9 @@ static void run_matrix(const pipeline *p, const stage *s, const stage_job *job, 
       .header_stride = f->header_stride,
       .finish = &s->finish,
       .cold = job->cold,
+      .addend = NULL,
+      .pixel_terms = NULL,
+      .encodings = NULL,
       .encoding_per_pixel = source->encoding_per_row,
       .ahead = job->ahead};
   g.addend = addend_for(p, s, g.output.data);
@@ -221,17 +225,18 @@ static void run_matrix(const pipeline *p, const stage *s, const stage_job *job, 
                   (source->image_of ? source->image_of[job->image] : job->image) *
                       source->encodings_per_image +
                   (source->encoding_per_row ? job->y : 0);
-  if (width) multiply(s, job, g);
-  if (width * f->fold == job->width) return;
-
-  /* The last folded pixel of each line is only partly there. */
-  g.input.data += (ptrdiff_t)width * g.input.pixel;
-  g.output.data += (ptrdiff_t)width * g.output.pixel;
-  g.addend = addend_for(p, s, g.output.data);
-  g.width = 1;
-  g.pixels = job->rows;
-  g.columns = job->width % f->fold * s->channels;
-  multiply(s, job, g);
+  if (width * f->fold < job->width) {
+    /* The last folded pixel of each line is only partly there. */
+    gemm_call rest = g;
+    rest.input.data += (ptrdiff_t)width * g.input.pixel;
+    rest.output.data += (ptrdiff_t)width * g.output.pixel;
+    rest.addend = addend_for(p, s, rest.output.data);
+    rest.width = 1;
+    rest.pixels = job->rows;
+    rest.columns = job->width % f->fold * s->channels;
+    multiply(s, job, &rest);
+  }
+  if (width) multiply(s, job, &g);
 }
 
 void run_dense(const pipeline *p, const stage *s, const stage_job *job) {
