@@ -12,12 +12,6 @@ ULNA_MUST_CHECK ulna_status pack_constants(const compile_request *request, const
 /* Adds a step that packs the layer's weights and bias in each run, and tells the stage where. */
 void schedule_packing(schedule *s, const layer_call *call, stage *into);
 
-/* The tensor itself or, if it is float16, a temporary for its values as float32. */
-buffer_id working_buffer(planner *p, ulna_id id);
-/* For float16 tensors these add a step that fills that temporary, and one that stores it. */
-buffer_id plan_widening(planner *p, ulna_id input);
-void plan_narrowing(planner *p, buffer_id result, ulna_id output);
-
 /* Adds a step that rounds a float source in `units` equal parts, and makes the result the source.
  */
 void plan_rounding(planner *p, const filter *f, input_rounding rounding, size_t count, size_t units,
