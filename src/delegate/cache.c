@@ -1,18 +1,25 @@
 /* The cached network: a .ulna file whose signature is named by a checksum of the whole network,
  * weights included, so that no other model's file is ever taken for it. */
-#include "base/checksum.h"
 #include "delegate/delegate.h"
 
-static ulna_status add_to_checksum(void *user, const void *bytes, size_t size) {
-  uint64_t *sum = user;
-  *sum = checksum(bytes, size, *sum);
+/* The start of a .ulna file. Its checksum covers those of all the blocks. */
+typedef struct file_start {
+  uint64_t magic, checksum;
+  size_t filled;
+} file_start;
+
+static ulna_status keep_start(void *user, const void *bytes, size_t size) {
+  file_start *start = user;
+  size = MIN(size, offsetof(file_start, filled) - start->filled);
+  if (size) memcpy((char *)start + start->filled, bytes, size);
+  start->filled += size;
   return NULL;
 }
 
 static ulna_status name_by_content(network *net, const char **name) {
-  uint64_t sum = 0;
-  TRY(ulna_network_write(net, &(ulna_save_options){.portable_only = true}, add_to_checksum, &sum));
-  *name = region_format(&net->module->region, "delegate %016" PRIx64, sum);
+  file_start start = {0};
+  TRY(ulna_network_write(net, &(ulna_save_options){.portable_only = true}, keep_start, &start));
+  *name = region_format(&net->module->region, "delegate %016" PRIx64, start.checksum);
   if (!*name) return out_of_memory();
   net->module->signatures.items[0].name = *name;
   return NULL;
