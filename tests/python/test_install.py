@@ -79,6 +79,11 @@ def test_only_public_names_are_exported(prefix, libraries):
     assert {path.name: exports(path) for path in found} == expected
 
 
+def test_the_manual_names_every_call(libraries):
+    named = set(re.findall(r"ulna_\w+", (ROOT / "docs/c-api.md").read_text()))
+    assert not exports(libraries / "libulna.so") - named
+
+
 def completions(prefix, *words):
     script = """source "$1"; shift; COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1))
         _ulna "$1" "${@: -1}" "${@: -2:1}"; printf '%s\\n' "${COMPREPLY[@]}" """
