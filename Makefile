@@ -8,6 +8,8 @@
 #   make test-sanitize   the C tests and the command line's, under ASan and UBSan
 #   make test-simde      the AVX-512 kernels' tests through SIMDe; `make test` adds them if the CPU
 #                        has no AVX-512
+#   make test-gpu        GpuAcc's tests and real models, on PoCL if there is no other device
+#   make test-oclgrind   its C tests under Oclgrind, with race detection
 #   make test-threads    the concurrency tests under ThreadSanitizer
 #   make fuzz            each libFuzzer target for FUZZ_SECONDS
 #   make test-arm        the C tests and real models under qemu-user, as each of ARM_CPUS and 32-bit
@@ -25,11 +27,12 @@ MAKEFLAGS += --no-print-directory
 PYTHON = $(abspath $(VENV))/bin/python
 CONFIGURE = cmake --log-level=WARNING $(CMAKE_ARGS) --preset
 BUILD = MAKEFLAGS=-s CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) cmake --build
-CTEST = ctest --parallel $(JOBS) --output-on-failure --no-tests=error --test-dir
+ALL_CTEST = ctest --parallel $(JOBS) --output-on-failure --no-tests=error
+CTEST = $(ALL_CTEST) --label-exclude gpu --test-dir
 PYTEST = PYTHONPATH=build/python $(PYTHON) -m pytest -q -n $(JOBS)
 
 .PHONY: all install deb demo test test-sanitize test-simde test-arm test-arm64 test-arm32 lint
-.PHONY: test-threads fuzz bench bench-arm clean configure-test
+.PHONY: test-gpu test-oclgrind test-threads fuzz bench bench-arm clean configure-test
 .NOTPARALLEL:
 
 all:
@@ -48,7 +51,7 @@ demo: all
 	build/ulna run examples/shapes.tflite examples/star.png
 
 configure-test:
-	@scripts/setup build cmocka deb simde test
+	@scripts/setup build cmocka deb opencl simde test
 	$(CONFIGURE) test -DPython_EXECUTABLE="$(PYTHON)"
 
 test: configure-test
@@ -62,6 +65,19 @@ test-sanitize: configure-test
 	$(BUILD) build-sanitize
 	$(CTEST) build-sanitize
 	ULNA_CLI=build-sanitize/ulna $(PYTEST) tests/python/test_cli.py tests/python/test_fuzz.py
+
+test-gpu: configure-test
+	@scripts/setup device
+	$(BUILD) build
+	$(ALL_CTEST) --label-regex gpu --test-dir build
+	ULNA_TEST_GPU=GpuAcc.cache=$(abspath build/tests/gpu/cache) $(PYTEST) tests/python/test_gpu.py
+
+# Small groups and little local memory also show that kernels keep to a device's limits.
+test-oclgrind: configure-test
+	@scripts/setup oclgrind
+	$(BUILD) build
+	oclgrind --data-races --uniform-writes --max-wgsize 32 --local-mem-size 16384 \
+	  $(ALL_CTEST) --label-regex gpu --test-dir build --timeout 0
 
 test-threads:
 	@scripts/setup build cmocka

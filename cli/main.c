@@ -6,8 +6,7 @@
 enum { EXIT_BAD_INPUT = 1, EXIT_BAD_USAGE = 2 };
 
 static ulna_status command_backends(const options *o, session *s) {
-  (void)o;
-  TRY(ulna_runtime_create(NULL, &s->runtime));
+  TRY(session_create_runtime(s, o));
   ulna_backend_info backend;
   for (size_t i = 0; ulna_runtime_backend(s->runtime, i, &backend); i++)
     printf("%-8s %s\n", backend.name, backend.description);
@@ -15,7 +14,9 @@ static ulna_status command_backends(const options *o, session *s) {
 }
 
 enum {
-  COMPILES = TAKES(BACKENDS) | TAKES(THREADS) | TAKES(FLOAT16) | TAKES(MEMORY_LIMIT) | TAKES(LOG),
+  FINDS_BACKENDS = TAKES(PLUGIN) | TAKES(BACKEND_SETTING),
+  COMPILES = FINDS_BACKENDS | TAKES(BACKENDS) | TAKES(THREADS) | TAKES(FLOAT16) |
+             TAKES(MEMORY_LIMIT) | TAKES(LOG),
   LOADS = COMPILES | TAKES(SIGNATURE),
   RUNS = LOADS | TAKES(ORIGINAL) | TAKES(SHAPE) | TAKES(MEAN) | TAKES(STD),
 };
@@ -39,7 +40,7 @@ static const command commands[] = {
      command_compile, 1, COMPILES | TAKES(OUTPUT) | TAKES(PORTABLE)},
     {"compare", "MODEL [INPUT...] --against A,B", "Find where two lists of backends part",
      command_compare, SIZE_MAX, RUNS | TAKES(AGAINST) | TAKES(TOLERANCE)},
-    {"backends", "", "List the backends", command_backends, 0, 0},
+    {"backends", "", "List the backends", command_backends, 0, FINDS_BACKENDS},
 };
 
 static const char about_inputs[] =

@@ -14,6 +14,8 @@ static const struct {
 } table[OPTION_COUNT] = {
     [OPTION_HELP] = {"help", NULL, "print this text"},
     [OPTION_BACKENDS] = {"backends", "A,B", "in order of preference (default CpuAcc,CpuRef)"},
+    [OPTION_PLUGIN] = {"plugin", "FILE", "load a backend from a shared object; may be repeated"},
+    [OPTION_BACKEND_SETTING] = {"backend-setting", "S", "such as GpuAcc.device=1; may be repeated"},
     [OPTION_THREADS] = {"threads", "N", "default: every core that the process may use"},
     [OPTION_FLOAT16] = {"float16", NULL, "compute in float16 where the hardware can"},
     [OPTION_MEMORY_LIMIT] = {"memory-limit", "SIZE", "on the model's memory, as 512M or 2G"},
@@ -122,6 +124,8 @@ static ulna_status parse_value(int id, const char *text, options *o) {
   case OPTION_STD: return parse_channels(text, false, o->scaling.std);
   case OPTION_SHAPE: return parse_shape(text, &o->shapes[o->shape_count++]);
   case OPTION_BACKENDS: o->backends = text; break;
+  case OPTION_PLUGIN: o->plugins[o->plugin_count++] = text; break;
+  case OPTION_BACKEND_SETTING: o->backend_settings[o->backend_setting_count++] = text; break;
   case OPTION_SIGNATURE: o->signature = text; break;
   case OPTION_OUTPUT: o->output = text; break;
   case OPTION_OUTPUT_DIR: o->output_dir = text; break;
@@ -138,6 +142,8 @@ ulna_status options_parse(int argc, char **argv, unsigned allowed, options *pars
   *parsed = (options){.top = 5, .seconds = 1, .tolerance = 1e-4, .scaling.std = {1, 1, 1}};
   parsed->log_level = ULNA_LOG_WARNING;
   parsed->shapes = allocate((size_t)argc, sizeof *parsed->shapes);
+  parsed->plugins = allocate((size_t)argc, sizeof *parsed->plugins);
+  parsed->backend_settings = allocate((size_t)argc, sizeof *parsed->backend_settings);
   struct option known[OPTION_COUNT + 1] = {0};
   for (int id = 0, count = 0; id < OPTION_COUNT; id++)
     if (allowed & 1U << id)

@@ -7,6 +7,8 @@
 enum option_id {
   OPTION_HELP,
   OPTION_BACKENDS,
+  OPTION_PLUGIN,
+  OPTION_BACKEND_SETTING,
   OPTION_THREADS,
   OPTION_FLOAT16,
   OPTION_MEMORY_LIMIT,
@@ -49,7 +51,8 @@ typedef struct options {
   double seconds, tolerance;
   ulna_pixel_scaling scaling;
   shape_option *shapes;
-  size_t shape_count;
+  const char **plugins, **backend_settings; /* each ends with NULL */
+  size_t shape_count, plugin_count, backend_setting_count;
   bool scaling_reported; /* for an earlier picture */
 } options;
 

@@ -1,7 +1,11 @@
 /* Loading a model, choosing its signature and binding its inputs. */
 #include "session.h"
 
+#include <limits.h>
+#include <stdlib.h>
 #include <string.h>
+
+#include "ulna/backend.h"
 
 const char *port_name(const ulna_port *port) {
   return printable(port->alias ? port->alias : port->tensor.name);
@@ -22,12 +26,24 @@ static void print_log(void *least, ulna_log_level level, const char *message) {
   if (level >= *(const ulna_log_level *)least) report(message);
 }
 
+ulna_status session_create_runtime(session *s, const options *o) {
+  s->log_level = o->log_level;
+  TRY(ulna_runtime_create(&(ulna_runtime_options){.threads = o->threads,
+                                                  .log = print_log,
+                                                  .log_user = &s->log_level,
+                                                  .backend_settings = o->backend_settings},
+                          &s->runtime));
+  for (const char **plugin = o->plugins; *plugin; plugin++) {
+    char path[PATH_MAX];
+    if (!realpath(*plugin, path)) return file_error(*plugin);
+    TRY(ulna_runtime_load_backend(s->runtime, path));
+  }
+  return NULL;
+}
+
 ulna_status session_start(session *s, const options *o, const char *backends) {
   s->path = o->operands[0];
-  s->log_level = o->log_level;
-  TRY(ulna_runtime_create(
-      &(ulna_runtime_options){.threads = o->threads, .log = print_log, .log_user = &s->log_level},
-      &s->runtime));
+  TRY(session_create_runtime(s, o));
   s->settings.runtime = s->runtime;
   s->settings.backends = backends;
   s->settings.float16 = GIVEN(o, FLOAT16);

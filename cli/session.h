@@ -17,6 +17,8 @@ typedef struct session {
   const char *resized; /* which inputs left their declared shapes, for messages; or NULL */
 } session;
 
+/* With the plug-ins that the options name. */
+ULNA_MUST_CHECK ulna_status session_create_runtime(session *s, const options *o);
 /* Makes the runtime and the settings that the options ask for. */
 ULNA_MUST_CHECK ulna_status session_start(session *s, const options *o, const char *backends);
 /* Does that, and loads the model that the options name or optimises `network`, if given. */

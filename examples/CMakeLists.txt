@@ -10,3 +10,7 @@ endfunction()
 
 ulna_example(run_model "triangle (0\\.9|1\\.0)")
 ulna_example(build_network "y = .4\\.5, 0.\n")
+
+# test_plugin loads it.
+add_library(ulna_clamp MODULE clamp_backend.c)
+target_include_directories(ulna_clamp PRIVATE ${PROJECT_SOURCE_DIR}/include)

@@ -20,8 +20,12 @@ foreach(source ${programs})
   add_test(NAME ${name} COMMAND ${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 endforeach()
 target_link_options(test_steady PRIVATE LINKER:--wrap=malloc,--wrap=pthread_mutex_lock)
+add_dependencies(test_plugin ulna_clamp)
 
 add_subdirectory(simde)
+if(TARGET ulna_gpuacc)
+  add_subdirectory(gpu)
+endif()
 
 # For python/test_arm.py.
 add_executable(pipe_model c/pipe_model.c)

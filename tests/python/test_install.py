@@ -8,6 +8,7 @@ import subprocess
 
 import pytest
 
+import ulna
 from support import ROOT
 
 BUILD = ROOT / "build"
@@ -115,3 +116,17 @@ def test_the_debian_package_holds_the_same_files(prefix, tmp_path):
     assert "libjansson" in output_of("dpkg-deb", "--field", package, "Depends")
     output_of("dpkg-deb", "--extract", package, tmp_path / "root")
     assert files_in(tmp_path / "root" / "usr") == files_in(prefix)
+
+
+def test_a_plugin_builds_against_the_installed_headers(prefix, libraries, tmp_path):
+    flags = output_of(
+        "pkg-config", "--cflags", "ulna", PKG_CONFIG_PATH=str(libraries / "pkgconfig")
+    )
+    plugin = tmp_path / "libulna_clamp.so"
+    source = ROOT / "examples" / "clamp_backend.c"
+    output_of("cc", "-shared", "-fPIC", source, *flags.split(), "-o", plugin)
+    network = ulna.Network()
+    network.outputs = [network.unary(network.input([4]), op="clamp", alpha=0, beta=6)]
+    network.build().save(tmp_path / "clamp.ulna")
+    asked = prefix / "bin" / "ulna", "compare", tmp_path / "clamp.ulna", "--against", "CpuRef"
+    assert "agree" in output_of(*asked, "--plugin", plugin, "--backends", "Clamp")

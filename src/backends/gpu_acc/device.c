@@ -8,7 +8,8 @@
 enum {
   MOST_DEVICES = 64,
   SMALLEST_GROUP = 16, /* attention needs this many */
-  LARGEST_GROUP = 256,
+  USUAL_GROUP = 256,
+  WIDEST_GROUP = 512,
   LOCAL_BYTES_AN_ITEM = 96, /* the most that any kernel needs, but for large product tiles */
   LARGEST_ARGUMENTS = 1024,
 };
@@ -75,8 +76,8 @@ static size_t list_devices(cl_device_id ids[MOST_DEVICES]) {
   return count;
 }
 
-static size_t group_size(cl_device_id id) {
-  size_t items[16] = {0}, group = LARGEST_GROUP;
+static size_t group_size(cl_device_id id, size_t group) {
+  size_t items[16] = {0};
   query(id, CL_DEVICE_MAX_WORK_ITEM_SIZES, items, sizeof items);
   size_t most = MIN(QUERY(id, CL_DEVICE_MAX_WORK_GROUP_SIZE, size_t), items[0]);
   most = MIN(most, QUERY(id, CL_DEVICE_LOCAL_MEM_SIZE, cl_ulong) / LOCAL_BYTES_AN_ITEM);
@@ -90,7 +91,8 @@ typedef enum device_kind { UNFIT, KIND_CPU, KIND_OTHER, KIND_SHARED_GPU, KIND_GP
 static device_kind kind_of(cl_device_id id) {
   if (!QUERY(id, CL_DEVICE_AVAILABLE, cl_bool) ||
       !QUERY(id, CL_DEVICE_COMPILER_AVAILABLE, cl_bool) ||
-      !QUERY(id, CL_DEVICE_ENDIAN_LITTLE, cl_bool) || group_size(id) < SMALLEST_GROUP ||
+      !QUERY(id, CL_DEVICE_ENDIAN_LITTLE, cl_bool) ||
+      group_size(id, USUAL_GROUP) < SMALLEST_GROUP ||
       QUERY(id, CL_DEVICE_MAX_PARAMETER_SIZE, size_t) < LARGEST_ARGUMENTS)
     return UNFIT;
   cl_device_type type = QUERY(id, CL_DEVICE_TYPE, cl_device_type);
@@ -132,7 +134,8 @@ static ulna_status learn_device(gpu_device *d) {
   if (!name || !version || !driver || !extensions ||
       !(d->identity = region_format(r, "%s\n%s\n%s", name, version, driver)))
     return out_of_memory();
-  d->group = group_size(d->id);
+  d->group = group_size(d->id, USUAL_GROUP);
+  d->widest_group = group_size(d->id, WIDEST_GROUP);
   d->local_size = MIN(QUERY(d->id, CL_DEVICE_LOCAL_MEM_SIZE, cl_ulong), UINT16_MAX);
   d->largest_buffer = MIN(QUERY(d->id, CL_DEVICE_MAX_MEM_ALLOC_SIZE, cl_ulong), UINT32_MAX);
   d->units = MAX(QUERY(d->id, CL_DEVICE_MAX_COMPUTE_UNITS, cl_uint), 1);

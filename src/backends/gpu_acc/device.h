@@ -8,7 +8,7 @@
 #include "base/status.h"
 #include "ulna/backend.h"
 
-/* How products multiply bytes and halves. Each may fall back on those before it. */
+/* How products multiply. Each may fall back on those before it. */
 typedef enum gpu_instructions { USE_PORTABLE, USE_DOT, USE_TENSOR } gpu_instructions;
 
 typedef struct gpu_settings {
@@ -23,6 +23,7 @@ typedef struct gpu_device {
   gpu_settings settings;
   const char *description, *identity; /* the second changes with the driver */
   cl_device_id id;
+  size_t widest_group;
   size_t group; /* the work-items in a group: a power of two */
   size_t local_size, largest_buffer, units;
   bool is_gpu, divides_exactly, takes_ptx, has_dot_extension;
@@ -39,7 +40,7 @@ typedef struct gpu_device {
   uint64_t arena_epoch;
   LIST(struct gpu_program *) programs;
   struct gpu_tunings *tunings;
-  const char *multiply_options[2]; /* for bytes and for halves, once probed */
+  const char *multiply_options[3]; /* for bytes, halves and floats, once probed */
 } gpu_device;
 
 ULNA_MUST_CHECK ulna_status gpu_settings_parse(const char *const *given, region *r,

@@ -274,12 +274,17 @@ static int lower_select(chain_builder *c, const layer_call *call, const int *val
   return chain_from_real(c, output, x, WHOLE_RANGE);
 }
 
+static bool converts_by_table(const layer_call *call) {
+  const tensor *input = input_of(call, 0), *output = output_of(call, 0);
+  return call->layer->kind == LAYER_CONVERT && gpu_is_steps(input) && is_quantized(output) &&
+         (type_is_byte(input->type) || !gpu_is_steps(output));
+}
+
 static int lower_recoding(chain_builder *c, const layer_call *call, int x) {
   tensor input = *input_of(call, 0), output = *output_of(call, 0);
   bool casts = call->layer->kind == LAYER_CAST;
   if (casts) input.quantization.count = output.quantization.count = 0;
-  if (gpu_is_steps(&input) && type_is_byte(input.type) && is_quantized(&output))
-    return look_up(c, call, x);
+  if (converts_by_table(call)) return look_up(c, call, x);
   int_range whole = {type_min(output.type), type_max(output.type)};
   if (is_plain_integer(&input) && is_plain_integer(&output)) {
     if (output.type == ULNA_BOOL)
@@ -330,7 +335,8 @@ static const char *declines(const gpu_device *d, const layer_call *call) {
     return NULL;
   if (has_odd_type) return "float64 and uint64 can only be compared";
   if (l->kind == LAYER_UNARY) return unary_declines(d, call);
-  return l->kind != LAYER_CAST && is_quantized(output) ? gpu_declines_storing(d, output) : NULL;
+  if (l->kind == LAYER_CAST || !is_quantized(output) || converts_by_table(call)) return NULL;
+  return gpu_declines_storing(d, output);
 }
 
 static ulna_status plan(gpu_planner *p, const layer_call *call) {

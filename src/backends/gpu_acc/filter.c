@@ -68,7 +68,8 @@ int gpu_finish_product(chain_builder *c, const layer_call *call) {
     v.strides[1] = 1;
     x = CHAIN(c, OP_ADD, x, chain_load(c, &v));
   }
-  return chain_from_real(c, output, x, range);
+  /* Even where it changes nothing, since that saves a program. */
+  return CHAIN(c, OP_CLAMP, x, .k = {float_bits(range.min), float_bits(range.max)});
 }
 
 static int set_weighing(chain_builder *c, const layer_call *call, gpu_launch *l, gpu_filter *f) {
@@ -111,7 +112,7 @@ static int set_pooling(chain_builder *c, const layer_call *call, gpu_filter *f,
   bool in_steps = works_in_steps(call), is_max = params->op == POOL_MAX;
   f->op = is_max ? FILTER_MAX : params->op == POOL_L2 ? FILTER_L2 : FILTER_AVERAGE;
   f->sums = in_steps ? SUMS_SCALED : SUMS_FLOAT;
-  f->least = in_steps ? (int)type_min(input->type) - f->zero_point : (int)float_bits(-INFINITY);
+  if (is_max) f->padding = in_steps ? (int)type_min(input->type) : (int)float_bits(-INFINITY);
   if (!is_max) f->terms = table_factors(c->planner, call, geometry);
   if (!in_steps) return chain_from_real(c, output, CHAIN_RESULT, params->range);
   return chain_from_steps(c, output, CHAIN_RESULT, is_max ? steps_factor(call, 1) : 1,
@@ -129,7 +130,7 @@ int gpu_set_filter(chain_builder *c, const layer_call *call, gpu_launch *l, gpu_
   gpu_set_window(l, &f->window, &geometry, rank, steps, call->layer->kind == LAYER_TRANSPOSED_CONV);
   f->taps = (unsigned)(geometry.axes[0].size * geometry.axes[1].size * geometry.axes[2].size);
   f->channels = (unsigned)shape_last(&output_of(call, 0)->shape);
-  f->zero_point = zero_point_of(input_of(call, 0), 0);
+  f->padding = f->zero_point = zero_point_of(input_of(call, 0), 0);
   bool unrolls = c->planner->specialize && f->taps <= MOST_UNROLLED;
   gpu_define(l, "TAPS_AT_ONCE", unrolls ? f->taps : c->planner->specialize ? 4 : 1);
   for (int i = 0; unrolls && i < rank; i++) GPU_PIN(l, f->window.axes[i].size);

@@ -261,6 +261,7 @@ static ulna_status plan_normalize(gpu_planner *p, const layer_call *call) {
   a->centres = params->op == NORMALIZE_STANDARD;
   a->l2 = params->op == NORMALIZE_L2;
   a->epsilon = params->epsilon;
+  GPU_PIN(l, a->lines.split_bits);
   GPU_PIN(l, a->centres);
   GPU_PIN(l, a->l2);
   int x = CHAIN_RESULT;
@@ -274,6 +275,7 @@ static ulna_status plan_normalize(gpu_planner *p, const layer_call *call) {
 }
 
 static const char *normalize_declines(const gpu_device *d, const layer_call *call) {
+  if (call->params->normalize.group > 1) return "it has groups of channels";
   if (works_in_steps(call)) return "an integer norm needs float64";
   for (int i = 1; i <= 2; i++)
     if (input_of(call, i) && !gpu_is_float(input_of(call, i)) && !gpu_is_steps(input_of(call, i)))

@@ -172,8 +172,8 @@ static void write_prelude(const gpu_launch *l, int specialize, char *prelude, si
   for (size_t i = 0; specialize && i < gpu_kernel_args_size(l->kernel) / sizeof(unsigned); i++)
     if (l->pinned[i] || specialize > 1)
       prelude += snprintf(prelude, (size_t)(end - prelude), " PIN(%zu, %uU)", i, l->args.words[i]);
-  if (specialize && l->chain)
-    prelude += snprintf(prelude, (size_t)(end - prelude), "\n#define STEPS");
+  if (specialize)
+    prelude += snprintf(prelude, (size_t)(end - prelude), "\n#define SPECIALIZED\n#define STEPS");
   for (unsigned i = 0; specialize && l->chain && i < l->chain->length; i++)
     prelude +=
         snprintf(prelude, (size_t)(end - prelude), " STEP(%u, %uU)", i, l->chain->code[i].form);

@@ -42,5 +42,5 @@ static inline cl_int gpu_enqueue(cl_command_queue queue, const gpu_bound_kernel 
                                  cl_event *event) {
   return clEnqueueNDRangeKernel(queue, k->kernel, 1, NULL, &k->items, &k->group, 0, NULL, event);
 }
-/* How long a finished command of the timed queue took. */
-double gpu_event_seconds(cl_event event);
+/* From a moment in one finished command of the timed queue to the end of another, or of itself. */
+double gpu_seconds_between(cl_event first, cl_profiling_info moment, cl_event last);

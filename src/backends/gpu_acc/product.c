@@ -128,10 +128,10 @@ static void describe_input(product_plan *t, const gpu_view *rows, size_t channel
   gpu_launch *l = t->launch;
   const tensor *input = input_of(t->call, 0);
   size_t piece = piece_of(&t->input, t->packing.storage, channels);
+  if (!t->p->specialize && piece * t->problem->element_size < WORD_SIZE) piece = 1;
   t->problem->pieces = (uint32_t)(WORD_SIZE / t->problem->element_size / piece);
   gpu_define(l, "PIECE", piece);
-  gpu_define(l, "INPUT_STORAGE", t->packing.storage == GPU_I8 ? GPU_U8 : t->input.storage);
-  gpu_define(l, "AXES", t->problem->axes);
+  GPU_PIN(l, a->window.rank);
   gpu_set_place(t->p, l, &a->input.place, &t->input, false);
   gpu_set_walk(l, &a->input.walk, rows);
   a->channels = gpu_divisor_of(channels);
@@ -282,8 +282,8 @@ static void describe_weights(product_plan *t) {
   gpu_set_offset(t->p, l, &a->column_sums, &weights);
   bool has_zero_points;
   a->terms = gpu_terms(t->p, t->call, a->term_count, &has_zero_points);
-  t->problem->row_sums = has_zero_points;
-  gpu_define(l, "ROW_SUMS", has_zero_points);
+  t->problem->row_sums = t->p->specialize ? has_zero_points : t->packing.storage == GPU_I8;
+  gpu_define(l, "ROW_SUMS", t->problem->row_sums);
   GPU_PIN(l, a->weights_space);
   GPU_PIN(l, a->sums);
   if (!a->term_step) GPU_PIN(l, a->term_step);
@@ -302,7 +302,7 @@ static ulna_status plan(gpu_planner *p, const layer_call *call) {
   *q = (gpu_problem){.columns = (uint32_t)k->columns,
                      .depth = (uint32_t)k->depth,
                      .element_size = (uint32_t)gpu_storage_size(k->storage),
-                     .is_tensor = gpu_multiplies_tensors(k->options)};
+                     .is_tensor = k->for_tensors};
   (void)snprintf(l->options, sizeof l->options, "%s", k->options);
   gpu_product_args *a = t.args = &l->args.product;
   a->sums = gpu_sums_of(call);

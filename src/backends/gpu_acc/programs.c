@@ -182,22 +182,27 @@ ulna_status gpu_kernel_create(gpu_device *d, gpu_kernel kernel, const char *prel
 
 #define BYTES "#define BYTES\n#define ELEMENT_SIZE 1\n"
 #define HALVES "#define HALVES\n#define ELEMENT_SIZE 2\n"
+#define FLOATS "#define FLOATS\n#define ELEMENT_SIZE 4\n"
 #define TENSOR "#define TENSOR\n"
 
 bool gpu_multiplies_tensors(const char *options) { return strstr(options, TENSOR); }
 
-ulna_status gpu_multiply_options(gpu_device *d, bool bytes, const char **options) {
+ulna_status gpu_multiply_options(gpu_device *d, size_t element_size, const char **options) {
+  static const char *const plain[] = {BYTES, HALVES, FLOATS};
+  static const char *const tensor[] = {BYTES TENSOR, HALVES TENSOR, FLOATS TENSOR};
+  size_t kind = element_size / 2;
+  bool bytes = element_size == 1;
   int allowed = d->settings.instructions;
   const char *candidates[] = {
-      d->takes_ptx && allowed >= USE_TENSOR ? bytes ? BYTES TENSOR : HALVES TENSOR : NULL,
+      d->takes_ptx && allowed >= USE_TENSOR ? tensor[kind] : NULL,
       bytes && d->takes_ptx && allowed >= USE_DOT ? BYTES "#define DOT_PTX\n" : NULL,
       bytes && d->has_dot_extension && allowed >= USE_DOT ? BYTES "#define DOT_KHR\n" : NULL};
-  const char **known = &d->multiply_options[!bytes];
+  const char **known = &d->multiply_options[kind];
   for (size_t i = 0; !*known && i < COUNT_OF(candidates); i++) {
     if (!candidates[i]) continue;
     char prelude[256];
     (void)snprintf(prelude, sizeof prelude,
-                   "%s#define GROUP 32\n#define ROWS 2\n#define COLUMNS 1\n#define ROW_SUMS 0\n",
+                   "%s#define GROUP 32\n#define ROWS 1\n#define COLUMNS 2\n#define ROW_SUMS 0\n",
                    candidates[i]);
     ulna_status status = find_program(d, KERNEL_PROBE, prelude, &(cl_program){0});
     if (!status) *known = candidates[i];
@@ -205,7 +210,7 @@ ulna_status gpu_multiply_options(gpu_device *d, bool bytes, const char **options
     else gpu_log(d, ULNA_LOG_DEBUG, "%s", ulna_status_message(status));
     ulna_status_free(status);
   }
-  if (!*known) *known = bytes ? BYTES : HALVES;
+  if (!*known) *known = plain[kind];
   *options = *known;
   return NULL;
 }

@@ -28,8 +28,9 @@ size_t gpu_kernel_args_size(gpu_kernel kernel);
 ULNA_MUST_CHECK ulna_status gpu_kernel_create(gpu_device *d, gpu_kernel kernel, const char *prelude,
                                               cl_kernel *created);
 
-/* The macros that choose how multiply.cl multiplies bytes, or else halves: the best instructions
+/* The macros that choose how multiply.cl multiplies bytes, halves or floats: the best instructions
  * that the settings allow and that compile here. */
-ULNA_MUST_CHECK ulna_status gpu_multiply_options(gpu_device *d, bool bytes, const char **options);
+ULNA_MUST_CHECK ulna_status gpu_multiply_options(gpu_device *d, size_t element_size,
+                                                 const char **options);
 /* True if those are a warp's matrix instructions. */
 bool gpu_multiplies_tensors(const char *options);

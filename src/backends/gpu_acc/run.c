@@ -2,10 +2,10 @@
 #include "backends/gpu_acc/plan.h"
 #include "layers/elementwise.h"
 
-double gpu_event_seconds(cl_event event) {
+double gpu_seconds_between(cl_event first, cl_profiling_info moment, cl_event last) {
   cl_ulong start = 0, end = 0;
-  (void)clGetEventProfilingInfo(event, CL_PROFILING_COMMAND_START, sizeof start, &start, NULL);
-  (void)clGetEventProfilingInfo(event, CL_PROFILING_COMMAND_END, sizeof end, &end, NULL);
+  (void)clGetEventProfilingInfo(first, moment, sizeof start, &start, NULL);
+  (void)clGetEventProfilingInfo(last, CL_PROFILING_COMMAND_END, sizeof end, &end, NULL);
   return (double)(end - start) * 1e-9;
 }
 
@@ -71,7 +71,9 @@ ulna_status gpu_plan_run(gpu_plan *plan, const void *const *inputs, void *const 
   cl_int finished = clFinish(queue);
   for (size_t i = 0; seconds && i < plan->input_count + plan->kernel_count + plan->output_count;
        i++) {
-    seconds[i] = plan->events[i] ? gpu_event_seconds(plan->events[i]) : 0;
+    seconds[i] = plan->events[i] ? gpu_seconds_between(plan->events[i], CL_PROFILING_COMMAND_START,
+                                                       plan->events[i])
+                                 : 0;
     if (plan->events[i]) clReleaseEvent(plan->events[i]);
     plan->events[i] = NULL;
   }

@@ -4,20 +4,21 @@
 #include <math.h>
 #include <stdlib.h>
 
-/* What one work-item sums, how many words it loads ahead, and whether its group is a small one.
- * With tensor instructions, rows and columns count eights, and a warp sums them. */
+/* What one work-item sums, how many words it loads at once, and its group's size. With tensor
+ * instructions, rows and columns count eights, and a warp sums them. */
 typedef struct item_shape {
-  uint8_t is_tensor, rows, columns, ahead, halves_group;
+  bool is_tensor;
+  uint16_t rows, columns, at_once, group;
 } item_shape;
 
+/* Each is a program to build, so there are few. Tuning results name them by position. */
 static const item_shape shapes[] = {
-    {0, 2, 2, 2}, {0, 2, 2, 4}, {0, 4, 2, 2},    {0, 4, 4, 1},    {0, 4, 4, 2}, {0, 7, 2, 2},
-    {0, 7, 4, 1}, {0, 5, 4, 2}, {0, 7, 4, 2},    {0, 8, 8, 1, 1}, {0, 1, 2, 4}, {0, 4, 2, 1},
-    {1, 2, 1, 4}, {1, 2, 2, 2}, {1, 2, 2, 4},    {1, 4, 1, 2},    {1, 4, 2, 2}, {1, 4, 2, 4},
-    {1, 4, 4, 2}, {1, 8, 2, 2}, {1, 8, 4, 1, 1}, {1, 8, 4, 2, 1}, {1, 2, 4, 2}, {1, 2, 2, 1},
+    {false, 2, 2, 2, 256}, {false, 4, 4, 1, 256}, {false, 8, 8, 1, 128},
+    {true, 1, 2, 4, 512},  {true, 2, 2, 1, 256},  {true, 4, 2, 1, 256},
+    {true, 4, 2, 1, 512},  {true, 4, 4, 1, 128},  {true, 8, 4, 1, 128},
 };
 
-enum { WARP = 32, BAND = 8, WORD_SIZE = 16, WORDS_A_TENSOR_RUN = 4 };
+enum { WARP = 32, BAND = 8, WORD_SIZE = 16, WORDS_A_TENSOR_RUN = 4, MOST_BITS = 7 };
 
 typedef struct layout {
   const item_shape *shape;
@@ -57,22 +58,19 @@ static bool cut_patches(const gpu_problem *q, layout *t) {
   return fewest != SIZE_MAX;
 }
 
-/* Rows and planes are padded where there is room, so that neighbours write different banks. */
+/* Rows and planes are padded so that neighbours write different banks. */
 static bool fit_local_memory(const gpu_device *d, const gpu_problem *q, layout *t) {
-  for (size_t padding = 8; padding >= 4 * q->row_sums; padding -= 4) {
-    t->pitch = t->columns + (t->columns > 8 || !padding ? padding : 4 * q->row_sums);
-    t->plane = t->rows * t->pitch + (t->rows * t->pitch % WARP ? 0 : padding);
-    t->local_size = t->splits * t->plane * sizeof(float);
-    if (t->local_size + SLACK <= d->local_size) return true;
-    if (!padding) break;
-  }
-  return false;
+  size_t padding = t->shape->is_tensor ? 4 : 8;
+  t->pitch = t->columns + (t->columns > 8 ? padding : 4 * q->row_sums);
+  t->plane = t->rows * t->pitch + (t->rows * t->pitch % WARP ? 0 : padding);
+  t->local_size = t->splits * t->plane * sizeof(float);
+  return t->local_size + SLACK <= d->local_size;
 }
 
 static bool lay_out(const gpu_device *d, const gpu_problem *q, gpu_tile tile, layout *t) {
   const item_shape *s = t->shape = &shapes[tile.shape];
   size_t band = s->is_tensor ? BAND : 1;
-  t->group = d->group >> s->halves_group;
+  t->group = MIN(s->group, d->widest_group);
   t->splits = (size_t)1 << tile.split_bits;
   t->row_lanes = t->group / (s->is_tensor ? WARP : 1) >> tile.column_bits >> tile.split_bits;
   t->rows = t->row_lanes * s->rows * band;
@@ -85,6 +83,15 @@ static bool lay_out(const gpu_device *d, const gpu_problem *q, gpu_tile tile, la
 
 /* ---- The model ---- */
 
+/* In nanoseconds, fitted to the times of 7800 tiles of 130 products on an H100. */
+static const struct {
+  double multiply, tensor, tensor_floats, load; /* in a compute unit, for a warp's sum or word */
+  double store, finish, tap;                    /* for its sum, and its quads */
+  double byte;                                  /* that a group reads */
+  double turn, turn_factor, round, split, filtering, wave; /* that one group waits for */
+  double launch;
+} cost = {0.2, 0.8, 2.1, 3.7, 1.7, 4.2, 7.1, 0.009, 160, 7, 90, 6, 300, 300, 4500};
+
 static double up(double n, double step) { return ceil(n / step); }
 
 static size_t runs_of(const gpu_problem *q) {
@@ -92,68 +99,85 @@ static size_t runs_of(const gpu_problem *q) {
                    (size_t)WORD_SIZE * (q->is_tensor ? WORDS_A_TENSOR_RUN : 1));
 }
 
-static double cycles_of(const gpu_device *d, const gpu_problem *q, const layout *t) {
+/* How many groups a compute unit holds at once. */
+static double resident_groups(const gpu_problem *q, const layout *t) {
   const item_shape *s = t->shape;
-  double groups = (double)t->row_tiles * (double)t->column_tiles * q->matrices;
-  double each = up(groups, (double)d->units), warps = (double)t->group / WARP;
-  double turns = up((double)runs_of(q), (double)t->splits), sums = s->rows * s->columns;
-  double registers = 30 + sums * (1 + s->is_tensor) + s->rows * (1 + q->axes) +
-                     4.0 * s->ahead * (s->rows + s->columns);
-  double resident =
-      MAX(floor(MIN(65536 / registers / (double)t->group, 160e3 / (double)t->local_size)), 1);
-  double loads = s->rows * q->pieces + s->columns;
-  double issued = sums * (s->is_tensor ? 4 : 4) + loads * (3 + 2 * q->axes);
-  double quad_rows = (double)t->group * 4 / (double)t->columns;
+  double doubled = 1 + (s->is_tensor && q->element_size == 4);
+  double registers = 28 + s->rows * (s->columns * (1 + s->is_tensor) * doubled + q->axes) +
+                     2.8 * doubled * s->at_once * (s->rows + s->columns);
+  double by_registers = 65536 / MIN(registers, 255) / (double)t->group;
+  return MAX(floor(MIN(by_registers, 200e3 / (double)t->local_size)), 1);
+}
+
+/* A unit is busy, fetches and waits at the same time, so the longest of the three counts most. */
+static double nanoseconds_of(const gpu_device *d, const gpu_problem *q, const layout *t) {
+  const item_shape *s = t->shape;
+  double each = up((double)t->row_tiles * (double)t->column_tiles * q->matrices, (double)d->units);
+  double runs = (double)runs_of(q), splits = (double)t->splits, sums = s->rows * s->columns;
+  double turns = up(up(runs, splits), s->at_once), columns = (double)t->columns;
+  double scattering = s->is_tensor ? 1 : pow(MAX(8 * s->columns / columns, 1), 0.63);
+  double multiply = !s->is_tensor          ? cost.multiply
+                    : q->element_size == 4 ? cost.tensor_floats
+                                           : cost.tensor;
+  double turn =
+      s->at_once * (sums * multiply + (s->rows * q->pieces + s->columns * scattering) * cost.load);
   double rows = q->taps ? t->patch[0].cells * t->patch[1].cells : (double)MIN(t->rows, q->rows);
-  double rounds = up(rows, quad_rows),
-         filtering = q->taps ? up(t->patch[0].outputs * t->patch[1].outputs, quad_rows) : 0;
-  double busy = each * warps *
-                (turns * MAX(issued / 4, loads * 4) + 40 + 8 * s->rows + 2 * sums + rounds * 15 +
-                 filtering * q->taps * 8);
-  double fetching = each * (rows + (double)t->columns) * q->depth * q->element_size / 40;
-  double waiting =
-      up(each, resident) *
-      (up(turns, s->ahead) * 500 + rounds * (200 + 8 * (double)t->splits) + filtering * 500 + 1000);
+  double filtered = t->patch[0].outputs * t->patch[1].outputs,
+         rows_a_round = (double)t->group * 4 / columns;
+
+  double summing = turns * turn * MIN(runs / splits, 1) + sums * (1 + s->is_tensor) * cost.store;
+  double finishing = (rows * cost.finish + filtered * q->taps * cost.tap) * columns / 4;
+  double busy = each * ((double)t->group * summing + finishing) / WARP;
+  double fetching = each * (rows + columns) * q->depth * q->element_size * cost.byte;
+  double waiting = up(each, resident_groups(q, t)) *
+                   (turns * (cost.turn + turn * cost.turn_factor) +
+                    up(rows, rows_a_round) * (cost.round + splits * cost.split) +
+                    up(filtered, rows_a_round) * cost.filtering + cost.wave);
   return sqrt(busy * busy + fetching * fetching + waiting * waiting);
 }
 
-static int by_cycles(const void *a, const void *b) {
-  double x = ((const gpu_tile *)a)->cycles, y = ((const gpu_tile *)b)->cycles;
+static int by_time(const void *a, const void *b) {
+  double x = ((const gpu_tile *)a)->nanoseconds, y = ((const gpu_tile *)b)->nanoseconds;
   return (x > y) - (x < y);
 }
 
+static bool suits(const gpu_device *d, const gpu_problem *q, const item_shape *s) {
+  enum { MOST_LOADS = 64 }; /* in a turn; more take too long to build */
+  if (!d->is_gpu && d->settings.tuning < 2) return s == shapes;
+  return s->is_tensor == q->is_tensor && s->rows * s->at_once * q->pieces <= MOST_LOADS &&
+         (s->rows > 1 || q->rows <= BAND);
+}
+
 size_t gpu_tiles_for(const gpu_device *d, const gpu_problem *q, gpu_tile tiles[GPU_MOST_TILES]) {
+  _Static_assert(COUNT_OF(shapes) * MOST_BITS * MOST_BITS <= GPU_MOST_TILES, "all tiles fit");
   size_t count = 0;
-  /* Each shape is a program to build, which is slow for a CPU and gains it little. */
-  size_t shape_count = d->is_gpu || d->settings.tuning > 1 ? COUNT_OF(shapes) : 1;
-  for (gpu_tile t = {0}; t.shape < shape_count; t.shape++) {
-    if (shapes[t.shape].is_tensor != q->is_tensor) continue;
-    for (t.column_bits = 0; t.column_bits <= 5; t.column_bits++) {
-      for (t.split_bits = 0; t.split_bits <= 6 && count < GPU_MOST_TILES; t.split_bits++) {
-        layout laid;
+  for (gpu_tile t = {0}; t.shape < COUNT_OF(shapes); t.shape++) {
+    for (t.column_bits = 0; t.column_bits < MOST_BITS && suits(d, q, &shapes[t.shape]);
+         t.column_bits++) {
+      for (t.split_bits = 0; t.split_bits < MOST_BITS; t.split_bits++) {
+        layout laid = {0};
         if (!lay_out(d, q, t, &laid) || laid.splits >= 2 * MAX(runs_of(q), 1)) continue;
-        t.cycles = cycles_of(d, q, &laid);
+        t.nanoseconds = nanoseconds_of(d, q, &laid);
         tiles[count++] = t;
       }
     }
   }
-  qsort(tiles, count, sizeof *tiles, by_cycles);
+  qsort(tiles, count, sizeof *tiles, by_time);
   return count;
 }
 
 bool gpu_fusing_pays(const gpu_device *d, const gpu_problem *fused) {
-  enum { LAUNCH_CYCLES = 6000, BYTES_A_CYCLE = 16 };
   gpu_tile tiles[GPU_MOST_TILES];
   if (!gpu_tiles_for(d, fused, tiles)) return false;
-  double together = tiles[0].cycles;
+  double together = tiles[0].nanoseconds;
   gpu_problem alone = *fused;
   alone.taps = 0;
-  gpu_tiles_for(d, &alone, tiles);
-  double between = 2.0 * fused->rows * fused->columns * fused->element_size;
-  double outputs =
-      (double)fused->pictures * fused->filter[0].output * fused->filter[1].output * fused->columns;
-  return together < tiles[0].cycles + LAUNCH_CYCLES +
-                        (between / BYTES_A_CYCLE + outputs * fused->taps / 16) / (double)d->units;
+  (void)gpu_tiles_for(d, &alone, tiles);
+  double quads = (double)fused->pictures * fused->filter[0].output * fused->filter[1].output *
+                 fused->columns / 4;
+  double between = (double)fused->rows * fused->columns * fused->element_size;
+  double filtering = quads / WARP * fused->taps * cost.tap + 8 * between * cost.byte;
+  return together < tiles[0].nanoseconds + cost.launch + filtering / (double)d->units;
 }
 
 void gpu_tile_apply(const gpu_device *d, gpu_launch *l, gpu_tile tile) {
@@ -177,5 +201,5 @@ void gpu_tile_apply(const gpu_device *d, gpu_launch *l, gpu_tile tile) {
   l->local_size = t.local_size;
   gpu_define(l, "ROWS", t.shape->rows);
   gpu_define(l, "COLUMNS", t.shape->columns);
-  gpu_define(l, "AHEAD", t.shape->ahead);
+  gpu_define(l, "AT_ONCE", t.shape->at_once);
 }

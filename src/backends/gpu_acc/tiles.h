@@ -16,7 +16,7 @@ typedef struct gpu_problem {
 typedef struct gpu_tile {
   uint8_t shape; /* of a work-item's sums, in a list */
   uint8_t column_bits, split_bits;
-  double cycles; /* by a model of a GPU */
+  double nanoseconds; /* by a model of a GPU */
 } gpu_tile;
 
 enum { GPU_MOST_TILES = 512 };

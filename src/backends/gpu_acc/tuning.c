@@ -7,7 +7,7 @@
 #include "backends/gpu_acc/tiles.h"
 #include "base/checksum.h"
 
-enum { TIMED_RUNS = 5, MOST_RESULTS = 1 << 16 };
+enum { TIMED_RUNS = 8, MOST_RESULTS = 1 << 16 };
 
 /* As it is stored. The key covers the device, the driver and the problem. */
 typedef struct tuned {
@@ -40,15 +40,14 @@ static ulna_status time_tile(gpu_device *d, gpu_launch trial, gpu_tile tile, int
   gpu_tile_apply(d, &trial, tile);
   gpu_bound_kernel bound;
   ulna_status status = gpu_bind(d, &trial, specialize, constants, tables, &bound);
-  cl_event events[TIMED_RUNS] = {0};
-  for (size_t i = 0; i < TIMED_RUNS && !status; i++)
-    status = gpu_check(d, gpu_enqueue(d->timed_queue, &bound, &events[i]), "tuning");
+  /* From the end of the first run to the end of the last, so that it counts the gaps too. */
+  cl_event ends[2] = {0};
+  for (size_t i = 0; i <= TIMED_RUNS && !status; i++)
+    status = gpu_check(d, gpu_enqueue(d->timed_queue, &bound, i % TIMED_RUNS ? NULL : &ends[i > 0]),
+                       "tuning");
   cl_int finished = clFinish(d->timed_queue);
-  *seconds = INFINITY;
-  for (size_t i = 0; i < TIMED_RUNS && events[i]; i++) {
-    *seconds = fmin(*seconds, gpu_event_seconds(events[i]));
-    clReleaseEvent(events[i]);
-  }
+  *seconds = status ? 0 : gpu_seconds_between(ends[0], CL_PROFILING_COMMAND_END, ends[1]);
+  for (size_t i = 0; i < COUNT_OF(ends) && ends[i]; i++) clReleaseEvent(ends[i]);
   if (bound.kernel) clReleaseKernel(bound.kernel);
   return status ? status : gpu_check(d, finished, "tuning");
 }
@@ -57,7 +56,7 @@ static ulna_status time_tile(gpu_device *d, gpu_launch trial, gpu_tile tile, int
 static bool is_worth_timing(int level, const gpu_tile *tiles, size_t index) {
   static const double slowest[] = {0, 1.5, 1.5, 4};
   return (level > 1 || tiles[index].shape == tiles[0].shape) &&
-         tiles[index].cycles <= slowest[level] * tiles[0].cycles;
+         tiles[index].nanoseconds <= slowest[level] * tiles[0].nanoseconds;
 }
 
 ulna_status gpu_tile_choose(gpu_device *d, const gpu_launch *l, int specialize, cl_mem constants,
@@ -85,15 +84,7 @@ ulna_status gpu_tile_choose(gpu_device *d, const gpu_launch *l, int specialize, 
   for (size_t i = 0; i < count; i++) {
     if (!is_worth_timing(level, tiles, i)) continue;
     TRY(time_tile(d, *l, tiles[i], specialize, constants, tables, &seconds));
-    const gpu_problem *q = l->problem;
-    gpu_log(d, ULNA_LOG_DEBUG,
-            "TILE %u %u %u %u %u %u %u %u %u %u %u %u %u %u %u %u %u %u %u : %d %d %d %.0f %.0f",
-            q->matrices, q->rows, q->columns, q->depth, q->element_size, q->is_tensor, q->axes,
-            q->pieces, q->row_sums, q->taps, q->pictures, q->filter[0].input, q->filter[0].output,
-            q->filter[0].stride, q->filter[0].span, q->filter[1].input, q->filter[1].output,
-            q->filter[1].stride, q->filter[1].span, tiles[i].shape, tiles[i].column_bits,
-            tiles[i].split_bits, tiles[i].cycles, seconds * 1e9);
-    if (seconds >= best) continue;
+    if (seconds >= 0.95 * best) continue; /* within the noise, the model's order stands */
     best = seconds;
     *chosen = tiles[i];
   }

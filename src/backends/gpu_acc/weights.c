@@ -7,7 +7,7 @@
 #include "backends/gpu_acc/view.h"
 #include "layers/products.h"
 
-enum { WORD_SIZE = 16, WORDS_A_TENSOR_RUN = 4 };
+enum { WORD_SIZE = 16, WORDS_A_TENSOR_RUN = 4, TENSOR_COLUMNS = 16, WEIGHTS_SLACK = 1024 };
 
 bool gpu_is_weights(const layer *l, int input) {
   return input == 1 && gpu_layer_of(l) == &gpu_product;
@@ -19,7 +19,7 @@ static bool lies_depth_first(const layer_call *call) {
 }
 
 gpu_packing gpu_weights_shape(const layer_call *call) {
-  gpu_packing k = {.storage = GPU_F32, .options = "#define ELEMENT_SIZE 4\n", .run = 1};
+  gpu_packing k = {.storage = GPU_F32, .run = 1};
   const ulna_shape *shape = &input_of(call, 1)->shape;
   int rank = shape->rank;
   if (call->layer->kind == LAYER_MAT_MUL) {
@@ -42,18 +42,17 @@ ulna_status gpu_packing_of(const gpu_partition *part, const layer_call *call, gp
   *k = gpu_weights_shape(call);
   if (k->is_filter && bytes) k->storage = GPU_I16;
   if (!k->is_filter) {
-    if (bytes || part->given->float16) {
-      k->storage = bytes ? GPU_I8 : GPU_F16;
-      TRY(gpu_multiply_options(part->device, bytes, &k->options));
-    }
-    k->run = WORD_SIZE / gpu_storage_size(k->storage) *
-             (gpu_multiplies_tensors(k->options) ? WORDS_A_TENSOR_RUN : 1);
+    if (bytes || part->given->float16) k->storage = bytes ? GPU_I8 : GPU_F16;
+    TRY(gpu_multiply_options(part->device, gpu_storage_size(k->storage), &k->options));
+    k->for_tensors = gpu_multiplies_tensors(k->options);
+    k->run = WORD_SIZE / gpu_storage_size(k->storage) * (k->for_tensors ? WORDS_A_TENSOR_RUN : 1);
   }
   k->padded = round_up(k->depth, k->run);
-  size_t columns = k->matrices * k->columns, count = size_multiply(columns, k->padded);
+  k->stored_columns = round_up(k->columns, k->for_tensors ? TENSOR_COLUMNS : 1);
+  size_t columns = k->matrices * k->stored_columns, count = size_multiply(columns, k->padded);
   if (count > INT32_MAX) return over_limit("its weights have 2^31 elements or more");
   k->sums_offset = round_up(count * gpu_storage_size(k->storage), CACHE_LINE);
-  k->size = k->sums_offset + (k->storage == GPU_I8 ? columns * sizeof(int32_t) : 0) + SLACK;
+  k->size = k->sums_offset + (k->storage == GPU_I8 ? columns * sizeof(int32_t) : 0) + WEIGHTS_SLACK;
   return NULL;
 }
 
@@ -82,6 +81,8 @@ void gpu_pack(gpu_planner *p, const layer_call *call, const gpu_packing *k, cons
   gpu_pack_args *a = &l->args.pack;
   gpu_set_lines(p, l, &a->lines, &source, along);
   a->columns = gpu_divisor_of(k->columns);
+  a->stored_columns = (unsigned)k->stored_columns;
+  a->for_tensors = k->for_tensors;
   a->padded = (unsigned)k->padded;
   a->run_bits = (unsigned)__builtin_ctzll(k->run);
   gpu_set_offset(p, l, &a->column_sums, packed);

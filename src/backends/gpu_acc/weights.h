@@ -9,7 +9,9 @@ typedef struct gpu_packing {
   gpu_storage storage;
   const char *options; /* multiply.cl's macros */
   size_t matrices, columns, depth, run;
-  size_t padded, sums_offset, size; /* the depth in whole runs; the last two are in bytes */
+  bool for_tensors;
+  size_t stored_columns, padded, sums_offset,
+      size; /* the depth in whole runs; the last two are in bytes */
 } gpu_packing;
 
 /* Only as far as the depth. */

@@ -176,7 +176,7 @@ typedef enum gpu_sums { SUMS_FLOAT, SUMS_SCALED, SUMS_PLAIN, SUMS_OF_ROUNDED } g
 typedef struct gpu_filter {
   gpu_window window;
   unsigned op, sums, taps, channels;
-  int zero_point, least;
+  int zero_point, padding; /* what a tap reads outside the input */
   unsigned weights, weights_space, terms;
 } gpu_filter;
 
@@ -268,12 +268,13 @@ typedef struct gpu_round_args {
   gpu_chain chain;
 } gpu_round_args;
 
-/* Each line is a column of weights. A matrix is packed as [padded / run, columns, run]. */
+/* Each line is a column of weights. A matrix is packed as [padded / run, stored_columns, run],
+ * with another order within each 16 columns `for_tensors`. */
 typedef struct gpu_pack_args {
   gpu_lines lines;
   gpu_place packed;
   gpu_divisor columns;
-  unsigned padded, run_bits, column_sums;
+  unsigned stored_columns, padded, run_bits, for_tensors, column_sums;
   gpu_operand zero_points; /* to subtract, for each line */
 } gpu_pack_args;
 

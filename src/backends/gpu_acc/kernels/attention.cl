@@ -1,11 +1,14 @@
-/* Attention, for a few queries and some columns of the values.
+/* Attention, for four queries and some columns of the values.
  *
- * Keys come a tile at a time. Four work-items share each key's scores, and then each item weighs a
- * quad of columns for some of the tile's keys, against a running maximum of its own. */
+ * Keys come a tile at a time. Four work-items share each key's products with the queries. Then each
+ * item turns one score into a weight, against its query's running maximum. Last, each weighs a quad
+ * of columns for some of the tile's keys. */
 
 #define KEYS (GROUP / 4)
 #define QUADS (GPU_ATTENTION_COLUMNS / 4)
 #define PARTS (GROUP / QUADS)
+
+INLINE float lane_of(float4 x, uint i) { return i == 0 ? x.x : i == 1 ? x.y : i == 2 ? x.z : x.w; }
 
 INLINE float4 load_row(memory m, const gpu_matrices *x, uint matrix, uint row, uint column,
                        uint end) {
@@ -30,70 +33,73 @@ INLINE void score_key(memory m, const gpu_attention_args *a, uint matrix, uint f
       sums[q].x + sums[q].y + sums[q].z + sums[q].w;
 }
 
-/* What exponents are measured from. Scores that are all -infinity weigh nothing. */
-INLINE float base_of(float top) { return top == -INFINITY ? 0 : top; }
-
-typedef struct share {
-  float4 weighted;
-  float top, total;
-} share;
-
-INLINE void add_share(share *s, float top, float total, float4 weighted) {
-  float joint = fmax(s->top, top), old = exp(s->top - base_of(joint)),
-        new = exp(top - base_of(joint));
-  *s = (share){s->weighted * old + weighted * new, joint, s->total *old + total *new};
-}
-
 KERNEL(gpu_attention_args a) {
   BEGIN();
-  local float4 shared[GPU_QUERIES * GROUP];
-  local float2 totals[GPU_QUERIES][PARTS];
+  local float4 shared[GPU_QUERIES * GROUP], scores[GPU_QUERIES][KEYS / 4], weights[KEYS + 1],
+      totals[PARTS];
   uint matrix = get_group_id(0), item = get_local_id(0), part = item / QUADS;
   uint column = take_digit(&matrix, a.column_tiles) * GPU_ATTENTION_COLUMNS + item % QUADS * 4;
   uint first_query = take_digit(&matrix, a.query_tiles) * GPU_QUERIES;
-  share shares[GPU_QUERIES];
-  UNROLL for (uint q = 0; q < GPU_QUERIES; q++) shares[q] = (share){0, -INFINITY, 0};
+  uint own_query = item / KEYS, own_key = item % KEYS;
+  float4 weighted[GPU_QUERIES] = {0}, total = 0; /* the second has a lane for each query */
+  float top = -INFINITY;
 
+#pragma unroll 1
   for (uint first_key = 0; first_key < a.keys; first_key += KEYS) {
+    uint last = a.keys - 1, key = min(first_key + own_key, last);
     float4 values[KEYS / PARTS];
     UNROLL for (uint j = 0; j < KEYS / PARTS; j++) values[j] =
-        load_row(m, &a.value, matrix, min(first_key + part + j * PARTS, a.keys - 1),
+        load_row(m, &a.value, matrix, min(first_key + part + j * PARTS, last),
                  column < a.width ? column : 0, a.width);
+    float mask = 0;
+    if (a.has_mask)
+      mask =
+          load_row(m, &a.mask, matrix, min(first_query + own_query, a.queries - 1), key, key + 1).x;
     score_key(m, &a, matrix, first_query, first_key + item / 4, (local float *)shared);
     barrier(CLK_LOCAL_MEM_FENCE);
-    UNROLL for (uint j = 0; j < KEYS / PARTS; j++) {
-      uint key = first_key + part + j * PARTS;
-      UNROLL for (uint q = 0; q < GPU_QUERIES; q++) {
-        if (key >= a.keys) continue;
-        float4 parts = shared[q * KEYS + part + j * PARTS];
-        float score = (parts.x + parts.y + parts.z + parts.w) * a.scale;
-        if (a.has_mask)
-          score +=
-              load_row(m, &a.mask, matrix, min(first_query + q, a.queries - 1), key, key + 1).x;
-        add_share(&shares[q], score, 1, values[j]);
-      }
-    }
+
+    float4 parts = shared[item];
+    float score = first_key + own_key > last
+                      ? -INFINITY
+                      : (parts.x + parts.y + parts.z + parts.w) * a.scale + mask;
+    ((local float *)scores)[item] = score;
     barrier(CLK_LOCAL_MEM_FENCE);
+
+    float4 tops = top;
+    UNROLL for (uint i = 0; i < KEYS / 4; i++) tops = fmax(tops, scores[own_query][i]);
+    float before = top;
+    top = fmax(fmax(tops.x, tops.y), fmax(tops.z, tops.w));
+    float base = top == -INFINITY ? 0 : top; /* scores that are all -infinity weigh nothing */
+    ((local float *)weights)[own_key * GPU_QUERIES + own_query] = exp(score - base);
+    if (own_key == 0) ((local float *)weights)[KEYS * GPU_QUERIES + own_query] = exp(before - base);
+    barrier(CLK_LOCAL_MEM_FENCE);
+
+    float4 kept = weights[KEYS];
+    total *= kept;
+    UNROLL for (uint q = 0; q < GPU_QUERIES; q++) weighted[q] *= lane_of(kept, q);
+    UNROLL for (uint j = 0; j < KEYS / PARTS; j++) {
+      if (first_key + part + j * PARTS > last) continue;
+      float4 weight = weights[part + j * PARTS];
+      total += weight;
+      UNROLL for (uint q = 0; q < GPU_QUERIES; q++) weighted[q] =
+          fma(values[j], lane_of(weight, q), weighted[q]);
+    }
   }
 
-  UNROLL for (uint q = 0; q < GPU_QUERIES; q++) {
-    shared[q * GROUP + item] = shares[q].weighted;
-    if (item % QUADS == 0) totals[q][part] = (float2)(shares[q].top, shares[q].total);
-  }
+  UNROLL for (uint q = 0; q < GPU_QUERIES; q++) shared[q * GROUP + item] = weighted[q];
+  if (item % QUADS == 0) totals[part] = total;
   barrier(CLK_LOCAL_MEM_FENCE);
   for (uint q = part; q < GPU_QUERIES && first_query + q < a.queries && column < a.width;
        q += PARTS) {
-    float top = -INFINITY, total = 0;
-    float4 weighted = 0;
-    UNROLL for (uint p = 0; p < PARTS; p++) top = fmax(top, totals[q][p].x);
+    float4 sum = 0;
+    float divisor = 0;
     UNROLL for (uint p = 0; p < PARTS; p++) {
-      float weight = exp(totals[q][p].x - base_of(top));
-      total += totals[q][p].y * weight;
-      weighted += shared[q * GROUP + p * QUADS + item % QUADS] * weight;
+      divisor += ((local float *)totals)[p * GPU_QUERIES + q];
+      sum += shared[q * GROUP + p * QUADS + item % QUADS];
     }
     int start =
         position(&a.output.starts.walk, matrix) + (int)(first_query + q) * a.output.row_step;
     store(m, a.output.starts.place, start + (int)column + LANES, min(a.width - column, 4U),
-          bits(a.keys ? weighted / total : 0));
+          bits(a.keys ? sum * (1 / divisor) : 0));
   }
 }

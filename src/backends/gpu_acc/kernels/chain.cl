@@ -1,5 +1,5 @@
-/* Runs a chain's instructions on a quad. Where the host defines STEPS, with a STEP for each, the
- * compiler leaves only their arithmetic; otherwise this interprets them. */
+/* Runs a chain's instructions on a quad. For a SPECIALIZED build the host defines STEPS, with a
+ * STEP for each, and the compiler leaves only their arithmetic; otherwise this interprets them. */
 
 INLINE float4 logistic(float4 x) { return 1 / (1 + exp(-x)); }
 
@@ -130,12 +130,12 @@ INLINE word4 run_step(memory m, const gpu_chain *c, uint form, const uint *k, co
 }
 
 /* Runs the instructions from `first` to `end` on `x`, and returns the last value. */
-INLINE word4 run_part(memory m, const gpu_chain *c, uint first, uint end, word4 x, quad q) {
+GENERAL word4 run_part(memory m, const gpu_chain *c, uint first, uint end, word4 x, quad q) {
   word4 values[GPU_CHAIN_LENGTH + 1];
   values[0] = x;
 #define STEP(i, form)                                                                              \
   if (i >= first && i < end) x = values[i + 1] = run_step(m, c, form, c->code[i].k, values, q);
-#ifdef STEPS
+#ifdef SPECIALIZED
   STEPS
 #else
   for (uint i = first; i < end; i++) STEP(i, c->code[i].form)

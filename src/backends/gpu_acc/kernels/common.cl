@@ -5,6 +5,12 @@
 #pragma OPENCL FP_CONTRACT OFF
 
 #define INLINE static inline __attribute__((always_inline))
+/* Large functions that only a specialised build can make small. */
+#ifdef SPECIALIZED
+#define GENERAL INLINE
+#else
+#define GENERAL static __attribute__((noinline))
+#endif
 #define UNROLL _Pragma("unroll")
 
 typedef struct memory {
@@ -59,7 +65,7 @@ INLINE int position(const gpu_walk *w, uint index) {
 /* Lanes past a quad's `count` repeat its last. */
 INLINE int4 quad_lanes(uint count) { return min(LANES, (int)count - 1); }
 
-INLINE int4 positions(const gpu_walk *w, uint index, uint count) {
+GENERAL int4 positions(const gpu_walk *w, uint index, uint count) {
   uint4 i = index + as_uint4(quad_lanes(count));
   return (int4)(position(w, index), position(w, i.y), position(w, i.z), position(w, i.w));
 }
@@ -110,7 +116,7 @@ INLINE word load_one(global char *p, uint storage, int at) {
   }
 }
 
-INLINE word4 load(memory m, gpu_place place, int4 at) {
+GENERAL word4 load(memory m, gpu_place place, int4 at) {
   global char *p = address(m, place);
   uint storage = place.form & GPU_STORAGE_MASK;
   if (place.form & GPU_QUADS) {
@@ -145,7 +151,7 @@ INLINE void store_one(global char *p, uint storage, int at, word x) {
   }
 }
 
-INLINE void store(memory m, gpu_place place, int4 at, uint count, word4 x) {
+GENERAL void store(memory m, gpu_place place, int4 at, uint count, word4 x) {
   global char *p = address(m, place);
   uint storage = place.form & GPU_STORAGE_MASK;
   bool quads = place.form & GPU_QUADS;
@@ -171,7 +177,7 @@ INLINE void report_fault(memory m, uint report) { atomic_max(AS(uint, m.arena), 
 /* ---- Arithmetic ---- */
 
 /* The operations that reduce. NaN wins a minimum and a maximum. */
-INLINE word4 combine(uint op, word4 a, word4 b) {
+GENERAL word4 combine(uint op, word4 a, word4 b) {
   float4 x = real(a), y = real(b);
   switch (op) {
   case OP_ADD: return bits(x + y);

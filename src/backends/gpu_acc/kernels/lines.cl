@@ -48,22 +48,22 @@ INLINE word4 line_add(const gpu_lines *l, uint op, word4 total, word4 x, uint i)
 /* Gives every item of a line the combination of all their totals. The whole group calls it. */
 INLINE word4 line_total(const gpu_lines *l, const line *n, uint op, word4 x, local word4 *shared) {
   if (!l->across) x = combine(op, x, x.yxwz);
-  if (!l->across) x = combine(op, x, x.zwxy).xxxx;
+  if (!l->across) x = combine(op, x, x.zwxy);
   uint item = get_local_id(0), split = l->across ? n->first : n->first / 4;
   barrier(CLK_LOCAL_MEM_FENCE);
   shared[item] = x;
-  /* Eight at a time, since a barrier costs more than the loads. */
-  for (uint left = 1 << l->split_bits; left > 1;) {
-    uint ways = min(left, 8U);
-    left /= ways;
-    barrier(CLK_LOCAL_MEM_FENCE);
-    if (split < left) {
-      for (uint i = 1; i < ways; i++) x = combine(op, x, shared[item + i * left * n->partner]);
-      shared[item] = x;
-    }
+  barrier(CLK_LOCAL_MEM_FENCE);
+  /* In two rounds of up to 16, since a barrier costs more than the loads. */
+  uint ways = 1 << min(l->split_bits, 4U), left = 1 << l->split_bits >> min(l->split_bits, 4U);
+  if (split < left) {
+    for (uint i = 1; i < ways; i++) x = combine(op, x, shared[item + i * left * n->partner]);
+    shared[item] = x;
   }
   barrier(CLK_LOCAL_MEM_FENCE);
-  return shared[item - split * n->partner];
+  shared += item - split * n->partner;
+  x = shared[0];
+  for (uint i = 1; i < left; i++) x = combine(op, x, shared[i * n->partner]);
+  return l->across ? x : x.xxxx;
 }
 
 /* The quad of the output, which has the input's shape, for element `i`. */

@@ -1,11 +1,12 @@
 /* The inner step of a product: ROWS words of the input times COLUMNS words of the weights.
  *
  * A word is 16 bytes along the depth: FLOATS, HALVES or BYTES. With TENSOR, a warp multiplies
- * together: each four neighbouring work-items hold four words of one row and of one column, and
- * each gets two neighbouring sums for every row and column that it holds. The order within the
- * depth does not matter while both operands agree on it, so they are loaded as they lie.
+ * together. Each four neighbouring work-items hold four words of one row; the order within the
+ * depth does not matter while both operands agree on it, so rows are loaded as they lie. The
+ * weights are packed as the instruction's other operand, with two words for 16 columns. An item
+ * gets the sums of two neighbouring rows.
  *
- * With ROW_SUMS there is one more column of sums, as if of weights that are all 1. */
+ * With ROW_SUMS there are more columns of sums, as if of weights that are all 1. */
 
 #ifdef BYTES
 typedef int sum;
@@ -29,7 +30,7 @@ typedef float4 sum4;
 #define PAIR 1
 #endif
 
-#define SUM_COLUMNS (COLUMNS + ROW_SUMS)
+#define SUM_COLUMNS (COLUMNS + ROW_SUMS * PAIR)
 
 typedef struct words {
   uint4 input[ROWS], weights[COLUMNS];
@@ -37,22 +38,33 @@ typedef struct words {
 
 typedef struct sums {
   sum at[ROWS][SUM_COLUMNS][PAIR];
+#if defined(TENSOR) && defined(FLOATS)
+  sum small[ROWS][COLUMNS][PAIR];
+#endif
 } sums;
 
-#if defined(TENSOR) && defined(BYTES)
-#define MMA "mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32"
+#ifdef TENSOR
+#if defined(BYTES)
+#define MMA "m16n8k32.row.col.s32.s8.s8.s32"
 #define SUM "+r"
-#elif defined(TENSOR)
-#define MMA "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32"
+#elif defined(HALVES)
+#define MMA "m16n8k16.row.col.f32.f16.f16.f32"
+#define SUM "+f"
+#else
+#define MMA "m16n8k8.row.col.f32.tf32.tf32.f32"
 #define SUM "+f"
 #endif
 
-#ifdef TENSOR
-INLINE void multiply_tiles(sum *upper, sum *lower, uint2 a_upper, uint2 a_lower, uint2 b) {
-  __asm__ volatile(MMA " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-                   : SUM(upper[0]), SUM(upper[1]), SUM(lower[0]), SUM(lower[1])
-                   : "r"(a_upper.x), "r"(a_lower.x), "r"(a_upper.y), "r"(a_lower.y), "r"(b.x),
-                     "r"(b.y));
+INLINE void multiply_halfway(sum (*s)[PAIR], uint4 weights, uint2 input) {
+  __asm__("mma.sync.aligned." MMA " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+          : SUM(s[0][0]), SUM(s[0][1]), SUM(s[1][0]), SUM(s[1][1])
+          : "r"(weights.x), "r"(weights.y), "r"(weights.z), "r"(weights.w), "r"(input.x),
+            "r"(input.y));
+}
+
+INLINE void multiply_tiles(sum (*s)[PAIR], uint8 weights, uint4 input) {
+  multiply_halfway(s, weights.lo, input.lo);
+  multiply_halfway(s, weights.hi, input.hi);
 }
 #elif defined(BYTES)
 INLINE int dot_bytes(uint a, uint b, int total) {
@@ -85,16 +97,47 @@ INLINE float dot_words(uint4 a, uint4 b, float total) {
 }
 #endif
 
+#if defined(TENSOR) && defined(FLOATS)
+/* The instruction multiplies a float's first 11 bits. So the rest of each operand is multiplied
+ * too, which leaves out only the product of the two rests.
+ *
+ * Those small products have sums of their own, which do not count beside an infinity. The
+ * instruction rounds its sums towards zero, so the large ones are added up outside it. */
+INLINE uint4 rest_of(uint4 x) { return as_uint4(as_float4(x) - as_float4(x & 0xffffe000)); }
+
 INLINE void multiply(sums *s, const words *w) {
-  UNROLL for (uint j = 0; j < SUM_COLUMNS; j++) {
-    uint4 b = j < COLUMNS ? w->weights[j % COLUMNS] : (uint4)0x01010101;
-    UNROLL for (uint i = 0; i < ROWS; i += PAIR) {
-#ifdef TENSOR
-      multiply_tiles(s->at[i][j], s->at[i + 1][j], w->input[i].lo, w->input[i + 1].lo, b.lo);
-      multiply_tiles(s->at[i][j], s->at[i + 1][j], w->input[i].hi, w->input[i + 1].hi, b.hi);
+  UNROLL for (uint j = 0; j < COLUMNS; j += 2) {
+    uint8 weights = (uint8)(w->weights[j], w->weights[j + 1]);
+    UNROLL for (uint i = 0; i < ROWS; i++) {
+      sum large[2][PAIR] = {{0}};
+      multiply_tiles(large, weights, w->input[i]);
+      multiply_tiles(&s->small[i][j], weights, rest_of(w->input[i]));
+      multiply_tiles(&s->small[i][j], (uint8)(rest_of(weights.lo), rest_of(weights.hi)),
+                     w->input[i]);
+      UNROLL for (uint p = 0; p < 4; p++) s->at[i][j + p / 2][p % 2] += large[p / 2][p % 2];
+    }
+  }
+}
+
+INLINE sum sum_at(const sums *s, uint i, uint j, uint p) {
+  return isfinite(s->at[i][j][p]) ? s->at[i][j][p] + s->small[i][j][p] : s->at[i][j][p];
+}
 #else
-      s->at[i][j][0] = dot_words(w->input[i], b, s->at[i][j][0]);
+INLINE uint4 weights_at(const words *w, uint j) {
+  return j < COLUMNS ? w->weights[j % COLUMNS] : (uint4)0x01010101;
+}
+
+INLINE void multiply(sums *s, const words *w) {
+  UNROLL for (uint j = 0; j < SUM_COLUMNS; j += PAIR) {
+    UNROLL for (uint i = 0; i < ROWS; i++) {
+#ifdef TENSOR
+      multiply_tiles(&s->at[i][j], (uint8)(weights_at(w, j), weights_at(w, j + 1)), w->input[i]);
+#else
+      s->at[i][j][0] = dot_words(w->input[i], weights_at(w, j), s->at[i][j][0]);
 #endif
     }
   }
 }
+
+INLINE sum sum_at(const sums *s, uint i, uint j, uint p) { return s->at[i][j][p]; }
+#endif

@@ -1,9 +1,15 @@
 /* Lays out weights for a product or a filter, and sums each column of integers. */
 
 INLINE int packed_position(const gpu_pack_args *a, uint column, uint element) {
-  uint matrix = column, in_matrix = take_digit(&matrix, a->columns);
-  uint runs = (matrix * a->padded + element) >> a->run_bits;
-  return ((runs * a->columns.value + in_matrix) << a->run_bits) + element % (1 << a->run_bits);
+  uint matrix = column, n = take_digit(&matrix, a->columns), in_run = element % (1 << a->run_bits);
+  uint run = (matrix * a->padded + element) >> a->run_bits, first = run * a->stored_columns;
+  if (!a->for_tensors) return ((first + n) << a->run_bits) + in_run;
+  /* A run is 16 registers. For 16 columns, each work-item gets two words, and each of those has two
+   * registers of two columns. */
+  uint register_bits = a->run_bits - 4, r = in_run >> register_bits;
+  uint at = (first + n / 16 * 16) * 16 + r / 2 % 2 * 128 + (n % 8 * 4 + r / 4) * 4 + r % 2 * 2 +
+            n / 8 % 2;
+  return (at << register_bits) + in_run % (1 << register_bits);
 }
 
 KERNEL(gpu_pack_args a) {
@@ -16,7 +22,7 @@ KERNEL(gpu_pack_args a) {
   if (!holds_floats(a.packed))
     zero_points =
         load(m, a.zero_points.place, positions(&a.zero_points.walk, n.quad.index, n.quad.count));
-  FOR_ELEMENTS(i, n, n.exists ? a.padded : 0) {
+  FOR_ELEMENTS (i, n, n.exists ? a.padded : 0) {
     uint4 elements = line_elements(l, i);
     int4 x = i < l->length ? line_load(m, l, &n, i) - zero_points : 0;
     x = elements < l->length ? x : 0;

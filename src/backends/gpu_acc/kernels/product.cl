@@ -1,15 +1,19 @@
 /* Convolutions and matrix products.
  *
  * Each work-item keeps a few rows by a few columns of sums in registers, and loads both operands
- * straight from global memory, AHEAD words before it needs them. So the loop has no barrier, and a
+ * straight from global memory, AT_ONCE words at a time. So the loop has no barrier, and a
  * work-group can split the depth among its items where there are few outputs. The partial sums then
  * meet in local memory, and the group finishes its tile a quad at a time.
  *
- * The input has AXES spatial axes, and is read PIECE neighbouring elements at once. With PATCHES a
+ * The input is read PIECE neighbouring elements at once. With PATCHES a
  * tile's rows are a patch of the picture, and a filter runs over it before it leaves local memory.
  */
 
 #define PIECES (PER_WORD / PIECE)
+#define AXES (a->window.rank)
+#define INPUT_STORAGE (ELEMENT_SIZE == 1 ? GPU_U8 : a->input.place.form & GPU_STORAGE_MASK)
+#define INPUT_SIZE                                                                                 \
+  (PIECE > 1 || ELEMENT_SIZE == 1 ? ELEMENT_SIZE : INPUT_STORAGE == GPU_F32 ? 4 : 2)
 
 typedef struct tile {
   uint matrix, first_row, first_column, rows, columns;
@@ -53,19 +57,19 @@ INLINE uint row_of(const gpu_product_args *a, const tile *t, uint r) {
 
 /* ---- Summing ---- */
 
+/* Positions are bytes from a buffer's start, which take fewer registers than pointers. */
 typedef struct reader {
-  global char *input;
-  global const uint4 *weights;
-  uint starts[ROWS], columns[COLUMNS];
+  global char *input, *weights;
+  uint rows[ROWS], columns[COLUMNS];
   cell origins[ROWS];
+  uint run_size; /* of the weights, for all columns */
 } reader;
 
 /* Gives `fill` unless the piece `meets` the input. */
-INLINE uint4 load_piece(const reader *r, uint at, bool meets, uint fill) {
+INLINE uint4 load_piece(const gpu_product_args *a, global char *p, bool meets, uint fill) {
   uint4 piece = fill;
-  global char *p = r->input + (long)(int)at * ELEMENT_SIZE;
 #if PIECE == 1
-  if (meets) piece.x = load_one(r->input, INPUT_STORAGE, at);
+  if (meets) piece.x = load_one(p, INPUT_STORAGE, 0);
 #elif PIECES == 4
   if (meets) piece.x = *AS(uint, p);
 #elif PIECES == 2
@@ -97,10 +101,11 @@ INLINE uint4 join_pieces(const uint4 *p) {
 }
 
 /* Padding reads as the zero point, and what lies past the depth as nothing. */
-INLINE void load_words(const gpu_product_args *a, const reader *r, uint number, words *w) {
+GENERAL void load_words(const gpu_product_args *a, const reader *r, uint run, bool exists,
+                        words *w) {
   uint4 pieces[ROWS][PIECES];
   UNROLL for (uint p = 0; p < PIECES; p++) {
-    uint tap = number * PER_WORD + p * PIECE, channel = tap;
+    uint tap = (run * RUN + get_local_id(0) % RUN) * PER_WORD + p * PIECE, channel = tap;
     bool in_depth = tap < a->depth;
     if (AXES) channel = take_digit(&tap, a->channels);
     cell shift = tap_shift(&a->window, AXES, tap);
@@ -110,63 +115,72 @@ INLINE void load_words(const gpu_product_args *a, const reader *r, uint number, 
     uint fill = 0;
 #endif
     UNROLL for (uint i = 0; i < ROWS; i++) {
-      uint at = r->starts[i];
+      int at;
       bool meets = tap_position(&a->window, AXES, r->origins[i], shift, &at);
       at += channel * (PIECE == 1 ? a->channel_step : 1);
-      pieces[i][p] = load_piece(r, at, in_depth && meets, fill);
+      pieces[i][p] =
+          load_piece(a, r->input + (r->rows[i] + (uint)at * INPUT_SIZE), in_depth && meets, fill);
     }
   }
-  UNROLL for (uint i = 0; i < ROWS; i++) w->input[i] = join_pieces(pieces[i]);
-  global const uint4 *run = r->weights + number / RUN * RUN * a->columns;
-  UNROLL for (uint j = 0; j < COLUMNS; j++) w->weights[j] = run[r->columns[j]];
+  UNROLL for (uint i = 0; i < ROWS; i++) w->input[i] =
+      join_pieces(pieces[i]) ^ (ELEMENT_SIZE == 1 ? a->flip : 0);
+  UNROLL for (uint j = 0; j < COLUMNS; j++) {
+    w->weights[j] = 0;
+    if (exists)
+      w->weights[j] =
+          AS(uint4, r->weights + (r->columns[j] + run * r->run_size))[WARP > 1 ? j * WARP : 0];
+  }
 }
 
 INLINE void sum_tile(memory m, const gpu_product_args *a, const tile *t, uint2 matrix,
                      local sum *partials) {
   const gpu_tiling *g = &a->tiling;
-  uint lane = get_local_id(0) / WARP, in_run = get_local_id(0) % RUN;
-  uint in_band = get_local_id(0) / RUN % BAND, column_lanes = 1 << g->column_bits;
-  uint column = lane % column_lanes * BAND, splits = 1 << g->split_bits;
-  uint split = (lane >> g->column_bits) % splits;
-  uint row = (lane >> g->column_bits >> g->split_bits) * BAND + in_band;
+  uint lane = get_local_id(0) / WARP, column_lanes = 1 << g->column_bits,
+       splits = 1 << g->split_bits;
+  uint in_run = get_local_id(0) % RUN, in_band = get_local_id(0) / RUN % BAND;
+  uint split = (lane >> g->column_bits) % splits,
+       row = (lane >> g->column_bits >> g->split_bits) * BAND;
   uint runs = (a->depth + PER_WORD * RUN - 1) / (PER_WORD * RUN);
+  /* A warp's columns are neighbours, and single items take theirs in turn. */
+  uint column = lane % column_lanes * (WARP > 1 ? COLUMNS * BAND : 1),
+       column_step = WARP > 1 ? BAND : column_lanes;
 
-  reader r = {address(m, a->input.place),
-              AS(const uint4, address(m, place_in(a->weights_space, a->weights, 0))) +
-                  (size_t)matrix.y * runs * RUN * a->columns + in_run};
+  reader r = {address(m, (gpu_place){a->input.place.form}),
+              address(m, place_in(a->weights_space, 0, 0))};
   UNROLL for (uint i = 0; i < ROWS; i++) {
-    uint picture = row_of(a, t, row + i * g->row_lanes * BAND);
+    uint picture = row_of(a, t, row + in_band + i * g->row_lanes * BAND);
     r.origins[i] = window_origin(&a->window, output_cell(&a->window, AXES, &picture));
-    r.starts[i] = matrix.x + position(&a->input.walk, picture);
+    uint start = matrix.x + position(&a->input.walk, picture) +
+                 origin_position(&a->window, AXES, r.origins[i]);
+    r.rows[i] = a->input.place.offset + start * INPUT_SIZE;
   }
-  UNROLL for (uint j = 0; j < COLUMNS; j++) r.columns[j] =
-      min(t->first_column + column + in_band + j * column_lanes * BAND, a->columns - 1) * RUN;
+  /* Columns past the end read others' weights, or the slack behind them. */
+  uint stored_columns = (a->columns + BAND * PAIR - 1) & -(BAND * PAIR);
+  r.run_size = stored_columns * RUN * 16;
+  UNROLL for (uint j = 0; j < COLUMNS; j++) {
+    uint stored = min(t->first_column + column + (WARP > 1 ? 0 : j * column_step),
+                      stored_columns - BAND * PAIR);
+    r.columns[j] =
+        a->weights + matrix.y * runs * r.run_size + (stored * RUN + get_local_id(0) % WARP) * 16;
+  }
 
   sums s = {{{{0}}}};
-  words ahead[AHEAD];
-  UNROLL for (uint d = 0; d < AHEAD; d++) {
-    if (split + d * splits < runs)
-      load_words(a, &r, (split + d * splits) * RUN + in_run, &ahead[d]);
-  }
 #pragma unroll 1
-  for (uint first = split; first < runs; first += AHEAD * splits) {
-    UNROLL for (uint d = 0; d < AHEAD; d++) {
-      uint now = first + d * splits, next = now + AHEAD * splits;
-#ifdef BYTES
-      UNROLL for (uint i = 0; i < ROWS; i++) ahead[d].input[i] ^= a->flip;
-#endif
-      if (now < runs) multiply(&s, &ahead[d]);
-      if (next < runs) load_words(a, &r, next * RUN + in_run, &ahead[d]);
-    }
+  for (uint first = split; first < runs; first += AT_ONCE * splits) {
+    words loaded[AT_ONCE];
+    UNROLL for (uint d = 0; d < AT_ONCE; d++)
+        load_words(a, &r, first + d * splits, !d || first + d * splits < runs, &loaded[d]);
+    UNROLL for (uint d = 0; d < AT_ONCE; d++) multiply(&s, &loaded[d]);
   }
 
-  partials += split * g->plane + row * g->pitch;
-  UNROLL for (uint i = 0; i < ROWS; i++, partials += g->row_lanes * BAND * g->pitch) {
-    UNROLL for (uint j = 0; j < COLUMNS; j++) {
-      local sum *to = partials + column + j * column_lanes * BAND + in_run * PAIR;
-      UNROLL for (uint p = 0; p < PAIR; p++) to[p] = s.at[i][j][p];
+  partials += split * g->plane + (row + in_run * PAIR) * g->pitch;
+  UNROLL for (uint i = 0; i < ROWS; i++) {
+    UNROLL for (uint p = 0; p < PAIR; p++) {
+      local sum *to = partials + (i * g->row_lanes * BAND + p) * g->pitch;
+      UNROLL for (uint j = 0; j < COLUMNS; j++) to[column + in_band + j * column_step] =
+          sum_at(&s, i, j, p);
+      if (ROW_SUMS && column + in_band == 0) to[t->columns] = s.at[i][SUM_COLUMNS - 1][p];
     }
-    if (ROW_SUMS && column + in_run == 0) partials[t->columns] = s.at[i][SUM_COLUMNS - 1][0];
   }
 }
 

@@ -31,11 +31,19 @@ INLINE cell tap_shift(const gpu_window *w, uint rank, uint tap) {
   return c;
 }
 
-/* Adds a tap's position to `*at`, and tells whether it meets the input. The origin and the shift
- * are multiplied apart, since only one of them changes in a loop. */
-INLINE bool tap_position(const gpu_window *w, uint rank, cell origin, cell shift, uint *at) {
+/* A tap's position is this plus what tap_position gives. Both may wrap where it misses the input.
+ */
+INLINE int origin_position(const gpu_window *w, uint rank, cell origin) {
+  uint at = 0;
+  UNROLL for (uint i = 0; i < 3; i++) at +=
+      i < rank && !w->transposed ? (uint)origin.at[i] * w->axes[i].step : 0;
+  return at;
+}
+
+/* Tells whether the tap meets the input. */
+INLINE bool tap_position(const gpu_window *w, uint rank, cell origin, cell shift, int *found) {
   bool meets = true;
-  uint from_origin = 0, from_shift = 0;
+  uint at = 0;
   UNROLL for (uint i = 0; i < 3; i++) {
     const gpu_window_axis *x = &w->axes[i];
     if (i >= rank) continue;
@@ -44,14 +52,11 @@ INLINE bool tap_position(const gpu_window *w, uint rank, cell origin, cell shift
       input = origin.at[i] - shift.at[i];
       meets &= (int)input >= 0;
       meets &= take_digit(&input, x->stride) == 0;
-      from_shift += input * x->step;
-    } else {
-      from_origin += (uint)origin.at[i] * x->step;
-      from_shift += (uint)shift.at[i] * x->step;
     }
+    at += (w->transposed ? input : shift.at[i]) * x->step;
     meets &= input < (uint)x->input;
   }
-  *at = *at + from_origin + from_shift;
+  *found = at;
   return meets;
 }
 
@@ -75,11 +80,11 @@ typedef struct filter_input {
   int4 start;
 } filter_input;
 
-INLINE int4 filter_load(memory m, filter_input in, uint at) {
+INLINE int4 filter_load(memory m, filter_input in, int at) {
 #ifdef PATCHES
-  return *(local const int4 *)(in.tile + (int)(in.start.x + at));
+  return *(local const int4 *)(in.tile + (in.start.x + at));
 #else
-  return load(m, in.place, in.start + (int)at);
+  return load(m, in.place, in.start + at);
 #endif
 }
 
@@ -93,7 +98,7 @@ INLINE int4 filter_tap(const gpu_filter *f, int4 sum, int4 x, int4 weights) {
   return bits(fma(real(x), real(f->op == FILTER_L2 ? x : weights), real(sum)));
 }
 
-INLINE int4 filter_at(memory m, const gpu_filter *f, filter_input in, cell output, quad q) {
+GENERAL int4 filter_at(memory m, const gpu_filter *f, filter_input in, cell output, quad q) {
   const gpu_window *w = &f->window;
   bool weighs = f->op == FILTER_WEIGH, floats = f->sums == SUMS_FLOAT;
   gpu_place weights = place_in(f->weights_space, f->weights,
@@ -107,16 +112,17 @@ INLINE int4 filter_at(memory m, const gpu_filter *f, filter_input in, cell outpu
     factors = TABLE(int, f->terms)[pixel + output.at[0]];
   }
   cell origin = window_origin(w, output);
-  int4 neutral = f->op == FILTER_MAX ? f->least : 0, sum = neutral;
+  in.start += origin_position(w, w->rank, origin);
+  int4 sum = f->op == FILTER_MAX ? f->padding - f->zero_point : 0;
   /* The loads do not depend on a branch, so that an unrolled loop can issue them together. */
 #pragma unroll TAPS_AT_ONCE
   for (uint tap = 0; tap < f->taps; tap++) {
-    uint at = 0;
+    int at;
     bool meets = tap_position(w, w->rank, origin, tap_shift(w, w->rank, tap), &at);
-    int4 x = 0, weight = weighs ? load(m, weights, channels + (int)(tap * f->channels)) : 0;
+    int4 x = floats && f->op != FILTER_MAX ? 0 : f->padding,
+         weight = weighs ? load(m, weights, channels + (int)(tap * f->channels)) : 0;
     if (meets) x = filter_load(m, in, at);
-    int4 next = filter_tap(f, sum, x, weight);
-    sum = meets ? next : sum;
+    sum = filter_tap(f, sum, x, weight);
   }
   if (weighs && !floats) return finish_sums(f->sums, convert_long4(sum), bias, factors);
   float4 y = floats ? real(sum) : convert_float4(sum);

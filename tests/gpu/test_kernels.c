@@ -1,0 +1,249 @@
+/* What is particular to GpuAcc, against CpuRef: its views, its fused launches and its kinds of
+ * build. Every network here runs on GpuAcc alone. */
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "graph/element.h"
+#include "support.h"
+
+static ulna_runtime *runtime;
+
+static ulna_runtime *runtime_with(const char *more) {
+  char settings[1024];
+  const char *given = getenv("ULNA_TEST_GPU");
+  (void)snprintf(settings, sizeof settings, "%s %s", given ? given : "", more);
+  return test_gpu_runtime(settings);
+}
+
+static test_net *gpu_net(ulna_runtime *on, int seed) {
+  test_net *net = net_create((uint64_t)seed);
+  net->runtime = on;
+  net->backends = "GpuAcc";
+  net->keep_layers = true;
+  return net;
+}
+
+static ulna_shape shape_of(const test_net *net, ulna_id id) {
+  return ulna_network_tensor(net->network, id)->shape;
+}
+
+static ulna_tensor any_values(test_net *net, ulna_type type, ulna_shape shape) {
+  ulna_tensor t = plain_tensor(type, shape);
+  return type_is_float(type) ? net_add_specials(net, net_fill(net, t, -9, 9)) : t;
+}
+
+/* Values never pass through a float, so the widest integers keep their bits. */
+static void five_layers_of_every_type(void **state) {
+  (void)state;
+  static const char *const modes[] = {"constant", "reflect", "symmetric", "edge", "wrap"};
+  for (ulna_type type = ULNA_FLOAT32; type < ULNA_TYPE_COUNT; type++) {
+    if (!type_size(type)) continue;
+    test_net *net = gpu_net(runtime, type);
+    ulna_id x = net_input(net, any_values(net, type, SHAPE(2, 3, 1, 5)));
+    ulna_id value = net_input(net, plain_tensor(type, NO_SHAPE));
+    net_output(net, NET_LAYER(net, "Fill", READS(NET_LIST(net, 3, 7), value)));
+    net_output(net, NET_LAYER(net, "Reverse", READS(x, NET_LIST(net, 0, -1))));
+    net_output(net, NET_LAYER(net, "BroadcastTo", READS(x, NET_LIST(net, 2, 2, 3, 4, 5))));
+    ulna_tensor amounts = {
+        .type = ULNA_INT64, .shape = SHAPE(4, 2), .data = (int64_t[]){1, 0, 2, 1, 0, 0, -1, 3}};
+    for (size_t i = 0; i < COUNT_OF(modes); i++)
+      net_output(net, NET_LAYER(net, "Pad", READS(x, net_constant(net, amounts), value),
+                                WITH(ULNA_CHOICE("mode", modes[i]))));
+    ulna_id other = net_input(net, any_values(net, type, SHAPE(4, 5)));
+    if (type != ULNA_COMPLEX64)
+      net_output(net,
+                 NET_LAYER(net, "Binary", READS(x, other), WITH(ULNA_CHOICE("op", "minimum"))));
+    net_check(net, 0);
+  }
+}
+
+/* ---- Views ---- */
+
+static ulna_id reshape_at_random(test_net *net, ulna_id x) {
+  int64_t left = (int64_t)ulna_tensor_count(ulna_network_tensor(net->network, x)),
+          dims[ULNA_MAX_RANK];
+  size_t rank = 0;
+  for (int tries = 0; tries < 5; tries++) {
+    int64_t factor = net_pick(net, 1, 6);
+    if (left % factor == 0) left /= dims[rank++] = factor;
+  }
+  dims[rank++] = left;
+  return NET_LAYER(net, "Reshape", READS(x, net_list(net, dims, rank)));
+}
+
+static ulna_id move_at_random(test_net *net, ulna_id x) {
+  ulna_shape shape = shape_of(net, x);
+  int64_t axis = net_pick(net, 0, shape.rank - 1), order[ULNA_MAX_RANK], length = shape.dims[axis];
+  for (int i = 0; i < shape.rank; i++) {
+    int64_t other = net_pick(net, 0, i);
+    order[i] = other == i ? i : order[other];
+    order[other] = i;
+  }
+  ulna_id axes = NET_LIST(net, axis), start = NET_LIST(net, net_pick(net, 0, length - 1) / 2);
+  switch (net_pick(net, 0, 7)) {
+  case 0: return NET_LAYER(net, "Reverse", READS(x, axes));
+  case 1:
+    return NET_LAYER(
+        net, "Slice",
+        READS(x, start, NET_LIST(net, length), axes, NET_LIST(net, net_pick(net, 1, 2))));
+  case 2: return NET_LAYER(net, "Gather", READS(x, start), WITH(ULNA_INT("axis", axis)));
+  case 3: return NET_LAYER(net, "Concat", READS(x, x), WITH(ULNA_INT("axis", axis)));
+  case 4:
+  case 5: return reshape_at_random(net, x);
+  default: return NET_LAYER(net, "Transpose", READS(x, net_list(net, order, (size_t)shape.rank)));
+  }
+}
+
+static void views_of_views(void **state) {
+  (void)state;
+  for (int seed = 0; seed < test_rounds(300); seed++) {
+    test_net *net = gpu_net(runtime, seed);
+    ulna_id x = net_input(
+        net, plain_tensor(ULNA_FLOAT32, SHAPE(net_pick(net, 1, 4), 6, net_pick(net, 1, 3), 8)));
+    for (int64_t left = net_pick(net, 1, 6); left > 0; left--) {
+      x = move_at_random(net, x);
+      if (net_pick(net, 0, 5) == 0) x = NET_LAYER(net, "Binary", READS(x, x));
+      if (net_pick(net, 0, 5) == 0) net_output(net, x);
+    }
+    net_output(net, x);
+    net_output(net, NET_LAYER(net, "Reduce", READS(x, NET_LIST(net, net_pick(net, -1, 0))),
+                              WITH(ULNA_CHOICE("op", "max"))));
+    net_check(net, 0);
+  }
+}
+
+/* ---- Blocks ---- */
+
+static ulna_tensor activation(test_net *net, ulna_type type, ulna_shape shape) {
+  if (type == ULNA_FLOAT32) return plain_tensor(type, shape);
+  return net_quantized(net, type, shape, net_real(net, 0.01F, 0.02F),
+                       (int32_t)(type_min(type) + net_pick(net, 60, 200)));
+}
+
+static ulna_id add_conv(test_net *net, ulna_id x, int64_t outputs, int64_t size, int64_t stride,
+                        int64_t groups) {
+  ulna_type type = ulna_network_tensor(net->network, x)->type;
+  ulna_shape shape = SHAPE(outputs, size, size, shape_of(net, x).dims[3] / groups);
+  float reach = 2 / sqrtf((float)(size * size * shape.dims[3]));
+  ulna_tensor weights = type == ULNA_FLOAT32
+                            ? net_fill(net, plain_tensor(type, shape), -reach, reach)
+                        : type == ULNA_INT8 ? net_per_axis(net, type, shape, 0, reach / 128)
+                                            : net_quantized(net, type, shape, reach / 128, 120);
+  ulna_tensor bias = type == ULNA_FLOAT32
+                         ? plain_tensor(type, SHAPE(outputs))
+                         : net_fill(net, plain_tensor(ULNA_INT32, SHAPE(outputs)), -999, 999);
+  return NET_LAYER(net, "Conv", READS(x, net_constant(net, weights), net_constant(net, bias)),
+                   WITH(ULNA_INTS("strides", stride, stride), ULNA_INT("groups", groups),
+                        ULNA_CHOICE("padding", "same"), ULNA_FLOAT("min", -1)),
+                   GIVES(activation(net, type, NO_SHAPE)));
+}
+
+/* Widen, filter, narrow and add, as mobile networks do. */
+static void check_block(ulna_runtime *on, int seed, ulna_type type, bool float16) {
+  test_net *net = gpu_net(on, seed);
+  int64_t channels = NET_ONE_OF(net, 16, 48), wide = 16 * net_pick(net, 1, 4),
+          stride = net_pick(net, 1, 2);
+  ulna_shape shape =
+      SHAPE(net_pick(net, 1, 2), net_pick(net, 1, 17), net_pick(net, 1, 17), channels);
+  ulna_id x = net_input(net, activation(net, type, shape)), y = add_conv(net, x, wide, 1, 1, 1);
+  y = NET_LAYER(net, "Unary", READS(y), WITH(ULNA_CHOICE("op", "hard_swish")));
+  if (seed % 4 < 3) y = add_conv(net, y, wide, seed % 4 == 2 ? 5 : 3, stride, wide);
+  else
+    y = NET_LAYER(net, "Pool", READS(y),
+                  WITH(ULNA_CHOICE("op", seed % 8 < 4 ? "max" : "average"), ULNA_INTS("size", 3, 2),
+                       ULNA_INTS("strides", stride, stride), ULNA_CHOICE("padding", "same")));
+  y = add_conv(net, y, channels, 1, 1, 1);
+  if (stride == 1) NET_LAYER(net, "Binary", READS(x, y), GIVES(activation(net, type, NO_SHAPE)));
+  net->float16 = float16;
+  net_check(net, float16 ? 1e-2 : 1e-5);
+}
+
+static void blocks(void **state) {
+  (void)state;
+  static const ulna_type types[] = {ULNA_FLOAT32, ULNA_INT8, ULNA_UINT8};
+  for (int seed = 0; seed < test_rounds(60); seed++)
+    check_block(runtime, seed, types[seed % 3], seed % 6 == 3);
+}
+
+/* Whatever the device's own choice is, each kind of build is right. */
+static void specialised_builds(void **state) {
+  (void)state;
+  static const char *const kinds[] = {"GpuAcc.specialize=1",
+                                      "GpuAcc.specialize=2 GpuAcc.instructions=dot"};
+  for (int seed = 0; seed < test_rounds(8); seed++) {
+    ulna_runtime *special = runtime_with(kinds[seed % 2]);
+    check_block(special, seed, seed % 4 < 2 ? ULNA_INT8 : ULNA_FLOAT32, seed % 8 > 5);
+    ulna_runtime_destroy(special);
+  }
+}
+
+/* ---- Sizes that take other paths ---- */
+
+static void long_reductions(void **state) {
+  (void)state;
+  for (int seed = 0; seed < test_rounds(8); seed++) {
+    test_net *net = gpu_net(runtime, seed);
+    ulna_shape shape = SHAPE(net_pick(net, 17000, 20000), seed % 2 ? 1 : net_pick(net, 2, 5));
+    ulna_id x = net_input(net, activation(net, seed / 2 % 2 ? ULNA_FLOAT32 : ULNA_UINT8, shape));
+    net_output(
+        net, NET_LAYER(net, "Reduce", READS(x, NET_LIST(net, 0)), WITH(ULNA_CHOICE("op", "mean"))));
+    net_output(net, NET_LAYER(net, "ArgMax", READS(x, NET_LIST(net, 0)),
+                              WITH(ULNA_FLAG("last", seed / 4 % 2))));
+    net_check(net, 1e-5);
+  }
+}
+
+/* Tensor instructions multiply a float in parts, which must add up to float32's precision. */
+static void float_products_keep_their_precision(void **state) {
+  (void)state;
+  test_net *net = gpu_net(runtime, 0);
+  ulna_tensor a = net_fill(net, plain_tensor(ULNA_FLOAT32, SHAPE(5, 2048)), 0.5, 1);
+  float *values = a.data;
+  values[0] = INFINITY;
+  values[2048] = NAN;
+  values[4096] = 0x1.fffffep127F;
+  NET_LAYER(net, "MatMul",
+            READS(net_input(net, a),
+                  net_constant(
+                      net, net_fill(net, plain_tensor(ULNA_FLOAT32, SHAPE(2048, 9)), 0.25, 0.5))));
+  net_check(net, 2e-6);
+}
+
+static void detections(void **state) {
+  (void)state;
+  for (int seed = 0; seed < test_rounds(40); seed++) {
+    test_net *net = gpu_net(runtime, seed);
+    int64_t batch = net_pick(net, 1, 2), anchors = net_pick(net, 0, 300),
+            classes = net_pick(net, 1, 20);
+    ulna_shape scores = SHAPE(batch, anchors, classes + net_pick(net, 0, 1));
+    NET_LAYER(net, "DetectionPostProcess",
+              READS(net_input(net, plain_tensor(ULNA_FLOAT32,
+                                                SHAPE(batch, anchors, net_pick(net, 4, 6)))),
+                    net_input(net, activation(net, seed % 3 ? ULNA_UINT8 : ULNA_FLOAT32, scores)),
+                    net_constant(
+                        net, net_fill(net, plain_tensor(ULNA_FLOAT32, SHAPE(anchors, 4)), 0.3, 1))),
+              WITH(ULNA_INT("classes", classes), ULNA_INT("max_detections", net_pick(net, 1, 12)),
+                   ULNA_INT("classes_per_box", net_pick(net, 1, 3)),
+                   ULNA_FLAG("per_class", seed % 2), ULNA_INT("max_per_class", net_pick(net, 0, 4)),
+                   ULNA_FLOAT("min_score", net_real(net, 0, 1)),
+                   ULNA_FLOAT("max_overlap", net_real(net, 0, 0.5F)), ULNA_FLOAT("y_scale", 10),
+                   ULNA_FLOAT("width_scale", 5)));
+    net_check(net, 1e-5);
+  }
+}
+
+int main(void) {
+  const struct CMUnitTest tests[] = {cmocka_unit_test(five_layers_of_every_type),
+                                     cmocka_unit_test(views_of_views),
+                                     cmocka_unit_test(blocks),
+                                     cmocka_unit_test(specialised_builds),
+                                     cmocka_unit_test(long_reductions),
+                                     cmocka_unit_test(float_products_keep_their_precision),
+                                     cmocka_unit_test(detections)};
+  runtime = runtime_with("");
+  int failures = cmocka_run_group_tests(tests, NULL, NULL);
+  ulna_runtime_destroy(runtime);
+  return failures;
+}

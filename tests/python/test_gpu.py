@@ -1,0 +1,88 @@
+"""GpuAcc on real models, and as the command line shows it."""
+
+import json
+import os
+import subprocess
+
+import numpy as np
+import pytest
+
+import ulna
+from support import ROOT, assert_same, model_inputs, model_names, relative_rms
+
+PROGRAM = ROOT / "build" / "ulna"
+SHAPES = ROOT / "examples" / "shapes.tflite"
+SETTINGS = dict(word.split("=", 1) for word in os.environ.get("ULNA_TEST_GPU", "").split())
+VISION = "mobilenet", "movenet", "style", "shufflenet", "deeplab", "face", "palm", "hand", "selfie"
+# Their activations are quantised while running, so a float's last bit can move one by a step.
+ROUNDING = "hybrid", "mixed"
+
+pytestmark = pytest.mark.skipif("ULNA_TEST_GPU" not in os.environ, reason="see `make test-gpu`")
+
+
+@pytest.fixture(scope="module")
+def runtime():
+    return ulna.Runtime(backend_settings=SETTINGS)
+
+
+def command(*arguments, **environment):
+    settings = [f"--backend-setting={key}={value}" for key, value in SETTINGS.items()]
+    line = [PROGRAM, *arguments, *settings]
+    return subprocess.run(line, capture_output=True, text=True, env=os.environ | environment)
+
+
+@pytest.mark.parametrize("name", model_names())
+def test_a_real_model_gives_what_the_cpu_gives(models, runtime, name):
+    alone = any(kind in name for kind in VISION)
+    on_cpu = ulna.load(models / name)
+    on_gpu = ulna.load(
+        models / name, backends="GpuAcc" if alone else "GpuAcc,CpuAcc", runtime=runtime
+    )
+    for seed in range(2):
+        inputs = model_inputs(models / name, on_cpu.inputs, seed)
+        tolerance = 1e-2 if any(kind in name for kind in ROUNDING) else 1e-4
+        assert_same(on_gpu.run(*inputs), on_cpu.run(*inputs), tolerance)
+
+
+def test_float16_is_close_and_not_the_default(runtime):
+    rng = np.random.default_rng(0)
+    x, weights = rng.normal(size=(2, 64, 64)).astype(np.float32)
+    network = ulna.Network()
+    network.outputs = [network.mat_mul(network.input(x.shape), weights)]
+    full, half = (
+        network.build(backends="GpuAcc", runtime=runtime, float16=on).run(x)[0]
+        for on in (False, True)
+    )
+    assert relative_rms(full, x.astype(float) @ weights) < 1e-6 < relative_rms(half, full) < 2e-3
+
+
+def test_inspect_tells_where_each_layer_went_and_why(tmp_path):
+    network = ulna.Network()
+    x = network.input([8])
+    sums = network.cumulate(network.unary(x, op="exp"), 0)
+    network.outputs = [
+        network.cumulate(network.reshape(sums, [2, 4]), 1),
+        network.unary(x, op="sin"),
+    ]
+    network.build().save(tmp_path / "mixed.ulna")
+    shown = command("inspect", tmp_path / "mixed.ulna", "--json", "--backends", "GpuAcc,CpuAcc")
+    layers = json.loads(shown.stdout)["layers"]
+    assert [layer["backend"] for layer in layers] == ["GpuAcc"] * 2 + ["CpuAcc"] * 3
+    assert layers[2]["fallback"] == "it has no kernel"
+    assert "cross" in layers[3]["fallback"]
+
+
+def test_backends_lists_the_devices():
+    assert "chosen" in command("backends").stdout
+
+
+def test_with_no_device_a_list_falls_back_with_one_message(tmp_path):
+    no_drivers = {"OCL_ICD_VENDORS": str(tmp_path), "OCL_ICD_FILENAMES": ""}
+    running = "run", SHAPES, SHAPES.with_name("star.png"), "--backends"
+    listed = command(*running, "GpuAcc,CpuAcc", **no_drivers)
+    assert listed.returncode == 0
+    assert "star" in listed.stdout
+    assert listed.stderr.count("GpuAcc is not available: there is no OpenCL device") == 1
+    alone = command(*running, "GpuAcc", **no_drivers)
+    assert alone.returncode == 1
+    assert "there is no OpenCL device" in alone.stderr
