@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import ulna
 from support import evaluate, random_array, relative_rms
 
 
@@ -38,3 +39,17 @@ def test_a_huge_bias_neither_wraps_nor_is_cut(scale):
 
     expected = np.clip(np.rint(bias / scale), -32768, 32767)
     np.testing.assert_array_equal(evaluate(define, (np.int16([[7]]), (1.0,)))[0], expected)
+
+
+@pytest.mark.parametrize("scale", [0.2, 1e-8])
+def test_requantising_to_int32_saturates(scale):
+    x = np.arange(-32768, 32768, 257, dtype="int16")
+    net = ulna.Network()
+    net.outputs = [
+        net.convert(net.input(x.shape, x.dtype, (0.1,)), dtype="int32", quantization=(scale, -9))
+    ]
+    steps = np.rint(x * np.float32(0.1) / np.float32(scale)).astype(float) - 9
+    for backend in "CpuRef", "CpuAcc":
+        np.testing.assert_array_equal(
+            net.build(backends=backend).run(x)[0], np.clip(steps, -(2**31), 2**31 - 1)
+        )

@@ -420,6 +420,23 @@ static value_id lower_fake_quantize(draft *d, const layer_call *call, value_id x
   return from_real(d, x, output_of(call, 0), WHOLE_RANGE);
 }
 
+/* Some speech models requantise their scores to int32. */
+static bool widens_steps(const layer_call *call) {
+  const tensor *output = output_of(call, 0);
+  return call->layer->kind == LAYER_CONVERT && type_size(input_of(call, 0)->type) <= 2 &&
+         output->type == ULNA_INT32 && is_quantized(output);
+}
+
+static value_id lower_convert(draft *d, const layer_call *call, value_id x) {
+  const tensor *input = input_of(call, 0), *output = output_of(call, 0);
+  if (!widens_steps(call)) return converted(d, x, input, output);
+  x = with_float(d, BINARY_DIV, to_real(d, x, input), scale_of(output, 0));
+  x = float_unary(d, UNARY_CLAMP, -0x1p33F, 0x1p33F, float_unary(d, UNARY_ROUND, 0, 0, x));
+  x = cast_float(d, x, &(tensor){.type = ULNA_FLOAT32}, &(tensor){.type = ULNA_INT64});
+  x = with_integer(d, BINARY_ADD, x, zero_point_of(output, 0));
+  return resized(d, integer_clamp(d, x, (int_range){INT32_MIN, INT32_MAX}), 4);
+}
+
 value_id lower_layer(draft *d, const layer_call *call, const void *packed,
                      const value_id *operands) {
   switch (call->layer->kind) {
@@ -429,7 +446,7 @@ value_id lower_layer(draft *d, const layer_call *call, const void *packed,
   case LAYER_SELECT: return lower_select(d, call, operands);
   case LAYER_CAST: return lower_cast(d, call, operands[0]);
   case LAYER_FAKE_QUANTIZE: return lower_fake_quantize(d, call, operands[0]);
-  default: return converted(d, operands[0], input_of(call, 0), output_of(call, 0));
+  default: return lower_convert(d, call, operands[0]);
   }
 }
 
@@ -458,8 +475,9 @@ static const char *declines_tensor(const layer_call *call, const tensor *t, bool
   if (t->quantization.count > 1) return "its elementwise kernels take one scale for each tensor";
   if (is_output && !isnormal(scale_of(t, 0))) return "a run flushes its denormal scale to zero";
   bool as_real = is_quantized(t) || (kind == LAYER_CONVERT && !type_is_float(t->type));
-  bool decodes = !is_output && t->type == ULNA_INT32 && zero_point_of(t, 0) == 0;
-  if (as_real && (t->type == ULNA_BOOL || (size > 2 && !decodes)))
+  bool takes_int32 =
+      is_output ? widens_steps(call) : t->type == ULNA_INT32 && zero_point_of(t, 0) == 0;
+  if (as_real && (t->type == ULNA_BOOL || (size > 2 && !takes_int32)))
     return "it converts only integers of 8 or 16 bits";
   return NULL;
 }
