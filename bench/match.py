@@ -19,7 +19,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .engines import Arrays, Job, LiteRt, OnnxRuntime, run_afresh
-from .rewrite import COARSE, ROUGH, drop_final_sigmoids, for_litert
+from .rewrite import COARSE, ROUGH, drop_final_sigmoids, for_litert, unfuse_softmaxes
 
 FLOAT_TOLERANCE = 1e-4
 GAP_FACTOR = 1.5
@@ -143,7 +143,8 @@ def sigmoid(logits: NDArray[Any]) -> NDArray[Any]:
 
 
 def consult_onnx_runtime(job: Job, samples: Sequence[Arrays]) -> Oracle:
-    """A float model that ends in sigmoids gets a second path, which takes them in float64."""
+    """A float model that ends in sigmoids gets a second path, which takes them in float64. So
+    does a QDQ model with a softmax, which is then taken in float32."""
     import onnx
 
     model = onnx.load(job.path, load_external_data=False)
@@ -161,6 +162,15 @@ def consult_onnx_runtime(job: Job, samples: Sequence[Arrays]) -> Oracle:
                 ]
                 for outputs in run_afresh(session, samples)
             ]
+        )
+    if any(node.op_type == "QuantizeLinear" for node in model.graph.node) and unfuse_softmaxes(
+        model.graph
+    ):
+        onnx.load_external_data_for_model(model, str(job.path.parent))
+        paths.append(
+            run_afresh(
+                OnnxRuntime(replace(job, content=model.SerializeToString()), exact=True), samples
+            )
         )
     steps = [float(output.dtype in (np.int8, np.uint8)) for output in paths[0][0]]
     return Oracle(paths, quantized, steps, SINGLE_PATH_TOLERANCE)

@@ -79,3 +79,15 @@ def drop_final_sigmoids(graph: Any) -> list[bool]:
     for node in final:
         node.op_type = "Identity"
     return [any(node.output[0] == output.name for node in final) for output in graph.output]
+
+
+def unfuse_softmaxes(graph: Any) -> bool:
+    """Spells each Softmax of an ONNX graph as Exp of LogSoftmax, and says if there was one. Between
+    quantisers ONNX Runtime would run a kernel that does not round to the nearest step."""
+    places = [i for i, node in enumerate(graph.node) if node.op_type == "Softmax"]
+    for i in reversed(places):
+        node = graph.node[i]
+        logarithms = f"{node.output[0]}/log"
+        graph.node.insert(i + 1, type(node)(op_type="Exp", input=[logarithms], output=node.output))
+        node.op_type, node.output[0] = "LogSoftmax", logarithms
+    return bool(places)
