@@ -41,11 +41,15 @@ static ulna_status cell_pack(const compile_request *request, const layer_call *c
   for (int i = 0; i < CELL_INPUTS; i++)
     if (is_weight(call, i) && !input_of(call, i)->data) return NULL;
   TRY(cell_check_weights(call));
-  cell_store measure = {request->isa};
+  /* A file may supply the matrices, but not the rest, which holds pointers and shifts. */
+  cell_store matrices = {request->isa}, measure = {request->isa, .matrices = &matrices};
   cell_pack_into(&measure, call);
+  packed_buffer panels;
+  TRY(request->buffer(request->user, matrices.size, 0, &panels));
+  matrices = (cell_store){request->isa, panels.bytes, .filled = panels.filled};
   *packed = region_data(request->region, measure.size);
   if (!*packed) return out_of_memory();
-  cell_pack_into(&(cell_store){request->isa, *packed}, call);
+  cell_pack_into(&(cell_store){request->isa, *packed, .matrices = &matrices}, call);
   for (int i = 0; i < CELL_INPUTS; i++)
     if (is_weight(call, i)) request->consumed(request->user, call->layer->inputs[i]);
   return NULL;

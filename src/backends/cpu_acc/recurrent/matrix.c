@@ -90,9 +90,10 @@ cell_matrix cell_matrix_pack(cell_store *store, matrix_source source, ulna_type 
                    source.rounding,
                    source.gates * padded,
                    divide_up((size_t)source.weights->shape.dims[1], (size_t)1 << format)};
+  if (store->matrices) store = store->matrices;
   m.panels = cell_store_take(store, size_multiply(4 * m.columns, m.steps));
   m.header = cell_store_take(store, 4 * m.columns * header_rows(kind));
-  if (!store->memory) return m;
+  if (!store->memory || store->filled) return m;
   memset(m.header, 0, 4 * m.columns * header_rows(kind));
   for (size_t column = 0; column < m.columns; column += kernels->lanes) {
     size_t unit = column % padded, count = MIN(kernels->lanes, source.units - unit);

@@ -10,6 +10,8 @@ typedef struct cell_store {
   isa isa;
   char *memory;
   size_t size;
+  struct cell_store *matrices; /* where those go instead, or NULL */
+  bool filled;                 /* with matrices that a .ulna file supplied */
 } cell_store;
 
 /* NULL if the store has no memory. */
