@@ -73,10 +73,12 @@ test-gpu: configure-test
 	ULNA_TEST_GPU=GpuAcc.cache=$(abspath build/tests/gpu/cache) $(PYTEST) tests/python/test_gpu.py
 
 # Small groups and little local memory also show that kernels keep to a device's limits.
+# Oclgrind 21.10 cannot run what LLVM leaves where it inlines a function that returns a struct.
 test-oclgrind: configure-test
 	@scripts/setup oclgrind
 	$(BUILD) build
 	oclgrind --data-races --uniform-writes --max-wgsize 32 --local-mem-size 16384 \
+	  --build-options -Dalways_inline=noinline \
 	  $(ALL_CTEST) --label-regex gpu --test-dir build --timeout 0
 
 test-threads:

@@ -315,10 +315,6 @@ static ulna_status check_options(test_net *net, const trial *reference, ulna_opt
   return status;
 }
 
-static ulna_runtime *gpu_runtime;
-
-static void destroy_gpu_runtime(void) { ulna_runtime_destroy(gpu_runtime); }
-
 ulna_runtime *test_gpu_runtime(const char *settings) {
   char *words = present(strdup(settings)), *rest = words;
   const char *list[16] = {"GpuAcc.cache="};
@@ -333,12 +329,12 @@ ulna_runtime *test_gpu_runtime(const char *settings) {
 
 /* Starting the driver takes long, so all networks share one runtime. */
 static ulna_status check_gpu(test_net *net, const trial *reference, double tolerance) {
+  static ulna_runtime *gpu_runtime;
   if (!net->runtime && !gpu_runtime) {
     gpu_runtime = test_gpu_runtime(getenv("ULNA_TEST_GPU"));
     ulna_backend_info gpu;
     assert_true(ulna_runtime_backend(gpu_runtime, 2, &gpu));
     if (!gpu.available) fail_msg("%s is %s", gpu.name, gpu.description);
-    assert_int_equal(atexit(destroy_gpu_runtime), 0);
   }
   ulna_options options = {net->runtime ? net->runtime : gpu_runtime,
                           net->runtime ? net->backends : "GpuAcc,CpuRef"};

@@ -64,7 +64,7 @@ def test_inspect_tells_where_each_layer_went_and_why(tmp_path):
         network.cumulate(network.reshape(sums, [2, 4]), 1),
         network.unary(x, op="sin"),
     ]
-    network.build().save(tmp_path / "mixed.ulna")
+    network.save(tmp_path / "mixed.ulna")
     shown = command("inspect", tmp_path / "mixed.ulna", "--json", "--backends", "GpuAcc,CpuAcc")
     layers = json.loads(shown.stdout)["layers"]
     assert [layer["backend"] for layer in layers] == ["GpuAcc"] * 2 + ["CpuAcc"] * 3

@@ -127,6 +127,6 @@ def test_a_plugin_builds_against_the_installed_headers(prefix, libraries, tmp_pa
     output_of("cc", "-shared", "-fPIC", source, *flags.split(), "-o", plugin)
     network = ulna.Network()
     network.outputs = [network.unary(network.input([4]), op="clamp", alpha=0, beta=6)]
-    network.build().save(tmp_path / "clamp.ulna")
+    network.save(tmp_path / "clamp.ulna")
     asked = prefix / "bin" / "ulna", "compare", tmp_path / "clamp.ulna", "--against", "CpuRef"
     assert "agree" in output_of(*asked, "--plugin", plugin, "--backends", "Clamp")

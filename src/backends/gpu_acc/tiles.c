@@ -13,9 +13,9 @@ typedef struct item_shape {
 
 /* Each is a program to build, so there are few. Tuning results name them by position. */
 static const item_shape shapes[] = {
-    {false, 2, 2, 2, 256}, {false, 4, 4, 1, 256}, {false, 8, 8, 1, 128},
-    {true, 1, 2, 4, 512},  {true, 2, 2, 1, 256},  {true, 4, 2, 1, 256},
-    {true, 4, 2, 1, 512},  {true, 4, 4, 1, 128},  {true, 8, 4, 1, 128},
+    {false, 2, 2, 2, 256}, {false, 4, 4, 1, 256}, {false, 8, 8, 1, 128}, {true, 1, 2, 4, 512},
+    {true, 2, 2, 1, 256},  {true, 2, 2, 1, 512},  {true, 4, 2, 1, 256},  {true, 4, 2, 1, 512},
+    {true, 4, 4, 1, 128},  {true, 8, 4, 1, 128},
 };
 
 enum { WARP = 32, BAND = 8, WORD_SIZE = 16, WORDS_A_TENSOR_RUN = 4, MOST_BITS = 7 };

@@ -22,7 +22,7 @@ INLINE long4 compare_doubles(uint wanted, long4 a, long4 b) {
 /* Divides the magnitudes, so that nothing overflows. */
 INLINE long4 divide(memory m, long4 a, long4 b, uint flags, uint report) {
   if (any(b == 0)) report_fault(m, report);
-  long4 whole = as_long4(abs(a) / max(abs(b), 1UL)), opposed = (a ^ b) < 0;
+  long4 whole = as_long4(abs(a) / max(abs(b), (ulong4)1)), opposed = (a ^ b) < 0;
   whole = opposed ? -whole : whole;
   if (flags & GPU_DIVIDE_DOWN) whole += opposed & (whole * b != a);
   return flags & GPU_DIVIDE_REST ? a - whole * b : whole;
@@ -142,6 +142,25 @@ GENERAL word4 run_part(memory m, const gpu_chain *c, uint first, uint end, word4
 #endif
   return x;
 }
+
+#if defined(SPECIALIZED) && defined(TENSOR) /* which tells that the device takes PTX */
+#define PREFETCHES
+INLINE void prefetch_operand(memory m, const gpu_operand *o, quad q) {
+  uint storage = o->place.form & GPU_STORAGE_MASK;
+  int size = storage == GPU_F32 ? 4 : storage == GPU_I8 || storage == GPU_U8 ? 1 : 2;
+  if (o->place.form & GPU_QUADS && storage <= GPU_U16)
+    __asm__ volatile("prefetch.global.L1 [%0];" ::"l"(address(m, o->place) +
+                                                      (long)position(&o->walk, q.index) * size));
+}
+
+/* Starts fetching what the chain will load for a quad. */
+INLINE void prefetch_chain(memory m, const gpu_chain *c, quad q) {
+#undef STEP
+#define STEP(i, form)                                                                              \
+  if ((form & 255) == OP_LOAD) prefetch_operand(m, &c->operands[form >> 8 & 3], q);
+  STEPS
+}
+#endif
 
 INLINE void run_chain(memory m, const gpu_chain *c, word4 x, quad q) {
   run_part(m, c, 0, c->length, x, q);

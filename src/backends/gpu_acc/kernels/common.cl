@@ -63,7 +63,7 @@ INLINE int position(const gpu_walk *w, uint index) {
 }
 
 /* Lanes past a quad's `count` repeat its last. */
-INLINE int4 quad_lanes(uint count) { return min(LANES, (int)count - 1); }
+INLINE int4 quad_lanes(uint count) { return min(LANES, (int4)(count - 1)); }
 
 GENERAL int4 positions(const gpu_walk *w, uint index, uint count) {
   uint4 i = index + as_uint4(quad_lanes(count));

@@ -258,13 +258,19 @@ KERNEL(gpu_product_args a, local sum4 *shared) {
   q.count = min(a.columns - q.column, 4U);
   column_terms c =
       terms_at(m, &a, t.matrix * a.term_step + q.column, matrix.y * a.columns + q.column);
-  sum_tile(m, &a, &t, matrix, partials);
-  barrier(CLK_LOCAL_MEM_FENCE);
 #ifdef PATCHES
   uint rows = a.patch[0].cells * a.patch[1].cells;
 #else
   uint rows = min(t.rows, a.rows - t.first_row);
+  uint corner = t.matrix * a.matrix_step + t.first_row * a.row_step + q.column;
+#ifdef PREFETCHES
+#pragma unroll 1
+  for (uint r = first; r < rows; r += step)
+    prefetch_chain(m, &a.chain, (quad){.index = corner + r * a.row_step});
 #endif
+#endif
+  sum_tile(m, &a, &t, matrix, partials);
+  barrier(CLK_LOCAL_MEM_FENCE);
 #pragma unroll 1
   for (uint r = first; has_columns && r < rows; r += step) {
     local sum *row = partials + r * a.tiling.pitch;
@@ -273,7 +279,7 @@ KERNEL(gpu_product_args a, local sum4 *shared) {
     q.index = row_of(&a, &t, r) * a.columns + q.column;
     *(local int4 *)(row + column) = run_part(m, &a.chain, 0, a.chain_split, x, q);
 #else
-    q.index = t.matrix * a.matrix_step + (t.first_row + r) * a.row_step + q.column;
+    q.index = corner + r * a.row_step;
     run_chain(m, &a.chain, x, q);
 #endif
   }
