@@ -6,8 +6,6 @@ import statistics
 import subprocess
 import tempfile
 import timeit
-from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,24 +17,21 @@ import ulna
 from .inputs import model_inputs
 from .report import table
 
+METHODS = {"set_tensor": "(source, x)", "invoke": "()", "get_tensor": "(result)"}
 
-def median_us(call: Callable[[], object], seconds: float) -> float:
+
+def median_us(timer: timeit.Timer, seconds: float) -> float:
     """Quick calls are timed in batches, so that the clock's own cost does not count."""
-    once = min(timeit.repeat(call, number=1, repeat=3))
+    once = min(timer.repeat(3, 1))
     batch = max(1, int(1e-4 / once))
-    rounds = max(3, int(seconds / once / batch))
-    return statistics.median(timeit.repeat(call, number=batch, repeat=rounds)) / batch * 1e6
+    return statistics.median(timer.repeat(max(3, int(seconds / once / batch)), batch)) / batch * 1e6
 
 
-def interpreter_calls(kind: Any, path: Path, threads: int, x: Any) -> list[Callable[[], object]]:
-    interpreter = kind(path, num_threads=threads)
+def method_timers(interpreter: Any, x: Any) -> list[timeit.Timer]:
     interpreter.allocate_tensors()
     source, result = interpreter.get_input_details()[0], interpreter.get_output_details()[0]
-    return [
-        partial(interpreter.set_tensor, source["index"], x),
-        interpreter.invoke,
-        partial(interpreter.get_tensor, result["index"]),
-    ]
+    names = {"it": interpreter, "x": x, "source": source["index"], "result": result["index"]}
+    return [timeit.Timer(f"it.{method}{args}", globals=names) for method, args in METHODS.items()]
 
 
 def measure(path: Path, args: argparse.Namespace, folder: str) -> list[float]:
@@ -46,12 +41,12 @@ def measure(path: Path, args: argparse.Namespace, folder: str) -> list[float]:
     np.save(f"{folder}/x.npy", x)
     command = [args.cli, "bench", path, f"{folder}/x.npy", "--json"]
     command += ["--threads", str(args.threads), "--seconds", str(args.seconds)]
-    calls: list[Callable[[], object]] = [partial(model.run, x)]
+    timers = [timeit.Timer("model.run(x)", globals={"model": model, "x": x})]
     for kind in (ulna.Interpreter, LiteRT):
-        calls += interpreter_calls(kind, path, args.threads, x)
+        timers += method_timers(kind(path, num_threads=args.threads), x)
     rounds = [
         [json.loads(subprocess.check_output(command))["median_ms"] * 1e3]
-        + [median_us(call, args.seconds) for call in calls]
+        + [median_us(timer, args.seconds) for timer in timers]
         for _ in range(args.rounds)
     ]
     return [statistics.median(column) for column in zip(*rounds, strict=True)]
@@ -62,11 +57,10 @@ def main() -> None:
     parser.add_argument("models", nargs="+", type=Path, help="TFLite files with one input")
     parser.add_argument("--cli", default="build/ulna")
     parser.add_argument("--threads", type=int, default=1)
-    parser.add_argument("--seconds", type=float, default=0.1, help="for each column in a round")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--seconds", type=float, default=0.015, help="for each column in a round")
+    parser.add_argument("--rounds", type=int, default=25)
     args = parser.parse_args()
-    methods = ["set_tensor", "invoke", "get_tensor"]
-    heads = ["Microseconds", "ulna bench", "run", *methods, *(f"LiteRT {m}" for m in methods)]
+    heads = ["Microseconds", "ulna bench", "run", *METHODS, *(f"LiteRT {m}" for m in METHODS)]
     with tempfile.TemporaryDirectory() as folder:
         rows = [[p.stem, *(f"{t:.2f}" for t in measure(p, args, folder))] for p in args.models]
     print(table([heads, *rows]))

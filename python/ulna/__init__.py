@@ -17,10 +17,11 @@ from ._errors import (
     UnsupportedError,
 )
 from ._jobs import Job, Queue
-from ._model import Context, Model, Port, Signature, Step, load
+from ._model import Context, Model, Step, load
 from ._network import Layer, Network, Support, Tensor
 from ._options import Observation, Options
 from ._paths import delegate_path, include_path, library_path
+from ._ports import Port, Signature
 from ._runtime import Call, Operator, Runtime, backends
 from ._table import LayerType, Operand, Parameter, layer_types
 from ._tensors import Quantization, Spec, Value, pack_int4, unpack_int4

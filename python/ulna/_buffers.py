@@ -13,7 +13,8 @@ import numpy as np
 from . import _core
 from ._dlpack import view_of
 from ._errors import Error
-from ._model import Arranged, Model, Port
+from ._model import Arranged, Model
+from ._ports import Port
 from ._tensors import PACKED_RANGES, Array, pack_int4, unpack_int4
 from ._tflite import Subgraph
 

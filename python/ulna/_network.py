@@ -15,11 +15,11 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from . import _core
-from ._errors import ArgumentError, Error, UnsupportedError
+from ._errors import ArgumentError, UnsupportedError
 from ._model import Model
 from ._options import Options, Setup
 from ._runtime import Runtime
-from ._source import Kept, Source
+from ._source import Kept, Snapshot, Source
 from ._table import LayerType, Operand, Parameter, builder_methods, layer_types
 from ._tensors import Array, QuantizationLike, Shape, Spec, Value
 
@@ -83,24 +83,6 @@ class Support:
 
     def __bool__(self) -> bool:
         return self.reason is None
-
-
-class Snapshot:
-    """A network as it was when a model was built. It is copied only before it is next edited."""
-
-    def __init__(self, network: Network) -> None:
-        self._held: Network | bytes | Error = network
-
-    def freeze(self) -> None:
-        try:
-            self._held = self.content()
-        except Error as error:  # which must stop the pickling, and not the edit
-            self._held = error
-
-    def content(self) -> bytes:
-        if isinstance(self._held, Error):
-            raise self._held
-        return self._held if isinstance(self._held, bytes) else self._held.to_bytes()
 
 
 class Network:

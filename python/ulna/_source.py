@@ -1,13 +1,16 @@
-"""What a model was loaded from, kept for pickling and for the Interpreter's details."""
+"""What a model was made from, kept for pickling and for the Interpreter's details."""
 
 from __future__ import annotations
 
 import mmap
 import os
 import weakref
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
-from ._errors import PlatformError
+from ._errors import Error, PlatformError
+
+if TYPE_CHECKING:
+    from ._network import Network
 
 Source: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview
 
@@ -60,3 +63,21 @@ class Kept:
 
 def _stamp(status: os.stat_result) -> tuple[object, ...]:
     return (status.st_dev, status.st_ino), status.st_size, status.st_mtime_ns
+
+
+class Snapshot:
+    """A network as it was when a model was built. It is copied only before it is next edited."""
+
+    def __init__(self, network: Network) -> None:
+        self._held: Network | bytes | Error = network
+
+    def freeze(self) -> None:
+        try:
+            self._held = self.content()
+        except Error as error:  # which must stop the pickling, and not the edit
+            self._held = error
+
+    def content(self) -> bytes:
+        if isinstance(self._held, Error):
+            raise self._held
+        return self._held if isinstance(self._held, bytes) else self._held.to_bytes()

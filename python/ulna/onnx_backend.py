@@ -10,7 +10,8 @@ import onnx
 from onnx.backend import base
 
 from ._errors import UnsupportedError
-from ._model import Model, Port, load
+from ._model import Model, load
+from ._ports import Port
 from ._tensors import Array, pack_int4, unpack_int4
 
 _FOUR_BIT = {"int4": onnx.TensorProto.INT4, "uint4": onnx.TensorProto.UINT4}

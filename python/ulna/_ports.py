@@ -1,0 +1,150 @@
+"""A model's inputs, outputs and signatures, and how callers' values become their arrays."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from . import _core
+from ._dlpack import view_of
+from ._errors import ArgumentError, LimitError
+from ._tensors import Array, Spec
+
+if TYPE_CHECKING:
+    from ._core import RawPort
+
+Scaling: TypeAlias = tuple[ArrayLike, ArrayLike]
+
+_MAX_RANK = 8
+_GREY = 2  # of ulna_pixel_format
+
+
+@dataclass(frozen=True, init=False)
+class Port(Spec):
+    """An input or output of a model.
+
+    `alias` is the name that the signature gives it. `scaling`, the (mean, std) of each RGB channel,
+    and `labels` come from the model's metadata.
+    """
+
+    alias: str | None
+    scaling: tuple[tuple[float, ...], tuple[float, ...]] | None
+    labels: list[str] | None = field(repr=False)
+
+    def __init__(self, raw: RawPort) -> None:
+        tensor, alias, scaling, labels = raw
+        self._load(tensor)
+        vars(self).update(alias=alias, scaling=scaling, labels=labels and labels.splitlines())
+
+    def from_picture(
+        self, pixels: ArrayLike, scaling: Scaling | None = None, bgr: bool = False
+    ) -> Array:
+        """An array for this input: uint8 pixels, RGB or grey, resized, scaled and quantised.
+
+        A pixel stands for (pixel - mean) / std. `scaling` is (mean, std), for all channels or for
+        each, and defaults to the port's own.
+        """
+        picture, scaling = np.ascontiguousarray(pixels), scaling or self.scaling
+        if picture.dtype != np.uint8 or picture.ndim < 2 or picture.shape[2:] not in ((), (3,)):
+            raise ArgumentError(
+                f"a picture is uint8 (height, width[, 3]), not {picture.dtype} {picture.shape}"
+            )
+        if scaling is None:
+            raise ArgumentError(f"the model gives no pixel scaling for '{self.name}'; pass one")
+        shape = list(self.shape or ())
+        if len(shape) == 4:
+            shape[0] = shape[0] or 1
+        if None in shape:
+            raise ArgumentError(f"input '{self.name}' has the open shape {self.shape}")
+        array = np.empty(cast(list[int], shape), self.dtype)
+        raw = Spec(self.type, shape, self.quantization)._raw(array.reshape(-1).view(np.uint8))
+        format = int(bgr) if picture.ndim == 3 else _GREY
+        mean, std = (np.broadcast_to(each, 3).tolist() for each in scaling)
+        _core.set_frame(raw, picture.data, picture.shape[0], picture.shape[1], format, mean, std)
+        return array
+
+    def _target(self, value: Any) -> Array | None:
+        """The caller's memory for this output. A copy would not do, so it must be ready to bind."""
+        if value is None:
+            return None
+        array = view_of(value, self.type)
+        if array is not value and array.flags.owndata:
+            raise ArgumentError(f"output '{self.name}' cannot go into a {type(value).__name__}")
+        if array.dtype != self.dtype:
+            raise ArgumentError(f"output '{self.name}' is {self.dtype}, not {array.dtype}")
+        if not (array.flags.c_contiguous and array.flags.writeable and _is_aligned(array)):
+            raise ArgumentError(f"output '{self.name}' needs a writable, dense, aligned array")
+        return array
+
+    def _convert(self, value: Any) -> Array:
+        """An array that can be bound to this input. Only plain Python values change their type."""
+        dtype = self.dtype
+        if type(value) in (bool, int, float, complex, list, tuple):
+            array = _adapt(np.asarray(value), dtype)
+        else:
+            array = view_of(value, self.type)
+        if array.dtype != dtype and array.dtype.newbyteorder() != dtype:
+            hint = "; its port's quantize() converts real values" if self.quantization else ""
+            raise ArgumentError(
+                f"input '{self.name}' takes {dtype}, and was given {array.dtype}{hint}"
+            )
+        if array.ndim > _MAX_RANK:
+            raise LimitError(f"input '{self.name}' has rank {array.ndim}; the limit is {_MAX_RANK}")
+        if not (array.flags.c_contiguous and array.dtype.isnative and _is_aligned(array)):
+            array = array.astype(dtype, order="C")
+        return array
+
+
+def _adapt(array: Array, dtype: np.dtype[Any]) -> Array:
+    """Gives Python's numbers this type if it holds them. Floats may round, and never truncate."""
+    if dtype.kind in "biu":
+        fits = array.dtype.kind in "biu" and np.array_equal(array, array.astype(dtype))
+    else:
+        fits = np.can_cast(array.dtype, dtype, "same_kind")
+    return array.astype(dtype) if fits or not array.size else array
+
+
+def _is_aligned(array: Array) -> bool:
+    """NumPy's own flag passes empty arrays, and complex ones that are aligned to their parts."""
+    if array.size and array.dtype.kind != "c":
+        return array.flags.aligned
+    return array.ctypes.data % array.itemsize == 0
+
+
+@dataclass(frozen=True)
+class Signature:
+    """One way to call a model."""
+
+    name: str
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+
+    @functools.cached_property
+    def _positions(self) -> dict[str, int]:
+        names = {port.name: i for i, port in enumerate(self.inputs)}
+        return names | {port.alias: i for i, port in enumerate(self.inputs) if port.alias}
+
+    def _mismatch(self, problem: str) -> ArgumentError:
+        names = ", ".join(repr(port.alias or port.name) for port in self.inputs)
+        return ArgumentError(f"{problem}; the model takes {names or 'no inputs'}")
+
+    def _order(self, by_position: Sequence[Any], by_name: Mapping[str, Any]) -> list[Any]:
+        if len(by_position) > len(self.inputs):
+            raise self._mismatch(f"{len(by_position)} inputs were given")
+        values = [*by_position, *[None] * (len(self.inputs) - len(by_position))]
+        for name, value in by_name.items():
+            position = self._positions.get(name)
+            if position is None:
+                raise self._mismatch(f"there is no input {name!r}")
+            if values[position] is not None:
+                raise self._mismatch(f"input {name!r} was given twice")
+            values[position] = value
+        for port, value in zip(self.inputs, values, strict=True):
+            if value is None:
+                raise self._mismatch(f"input {port.alias or port.name!r} is missing")
+        return values
