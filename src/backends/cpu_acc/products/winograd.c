@@ -17,9 +17,11 @@ static const winograd_threshold thresholds[WORD_FORMATS] = {[WORD_FLOAT] = {22, 
 
 /* Lines save less than squares do. */
 #define FEWEST_LINES 24
-/* A signal of open length with a shorter window may well be a few frames of a stream. */
-#define SHORTEST_OPEN_SPAN 5
+/* What an open length is taken to be, for a square window and for a line. A signal with a window
+ * shorter than the last may well be a few frames of a stream. */
+#define OPEN_SIDE 32
 #define OPEN_LENGTH 960
+#define SHORTEST_OPEN_SPAN 5
 /* More weights than this come from memory, where a word takes as long as so many vector multiplies.
  */
 #define CACHED_WORDS 5e5
@@ -41,9 +43,14 @@ static size_t likely_length(const ulna_shape *hint, const filter_layout *l, int 
   if (hint->rank != ULNA_OPEN && at < 1) return 1;
   if (hint->rank != ULNA_OPEN && hint->dims[at] != ULNA_OPEN)
     return divide_up((size_t)hint->dims[at], taps->phases);
-  bool may_stream = l->axes[HEIGHT + WIDTH - axis].taps == 1 &&
-                    (taps->taps - 1) * taps->dilation + 1 < SHORTEST_OPEN_SPAN && hint->rank < 4;
-  return may_stream ? 1 : OPEN_LENGTH;
+  if (l->axes[HEIGHT].taps > 1 && l->axes[WIDTH].taps > 1) return OPEN_SIDE;
+  size_t span = (taps->taps - 1) * taps->dilation + 1;
+  return hint->rank < 4 && span < SHORTEST_OPEN_SPAN ? 1 : OPEN_LENGTH;
+}
+
+/* Much of such a window meets only padding, which tiles cannot skip. */
+static bool is_too_dilated(const tap_map *axis, size_t length) {
+  return axis->dilation > 1 && 3 * axis->dilation > length;
 }
 
 /* How many of the form's windows make up the filter's, or 0 if none do. */
@@ -74,6 +81,7 @@ void winograd_choose(const layer_call *call, filter *f) {
   const ulna_shape *hint = &output_of(call, 0)->shape;
   size_t height = likely_length(hint, l, HEIGHT), width = likely_length(hint, l, WIDTH), best = 0,
          best_chunks = 0;
+  if (is_too_dilated(y, height) || is_too_dilated(x, width)) return;
   /* Tiles take pairs, at half the rate of quads. */
   double pairs = (double)(l->channels * round_up(l->columns, gemm_kernels_for(f->isa)->lanes)),
          weights = pairs * (double)(y->size * x->size) / (double)(y->phases * x->phases) /
