@@ -20,7 +20,8 @@ from .worker import Worker
 
 CHANNELS = 32
 EXPANDED = 192
-ROUNDS = 5
+STARTS = 3
+ROUNDS = 2
 
 
 def blocks(shape: tuple[int, ...], count: int, quantized: bool) -> ulna.Network:
@@ -89,16 +90,22 @@ def growth(quantized: bool, seconds: float) -> Iterator[list[str]]:
         "10 times the pixels": ((1, 250, 400, CHANNELS), 8),
         "10 times the layers": ((1, 100, 100, CHANNELS), 80),
     }
-    with contextlib.ExitStack() as stack:
-        trials = {name: stack.enter_context(Worker(Trial)) for name in cases}
-        starts = {name: trials[name].call("start", *cases[name], quantized, 1) for name in cases}
-        runs: dict[str, list[float]] = {name: [] for name in cases}
-        for name in [*cases] * ROUNDS:
-            runs[name] += trials[name].call("times", seconds / ROUNDS)
-    figures = {name: (statistics.median(runs[name]), *starts[name]) for name in cases}
+    starts: dict[str, list[tuple[float, float]]] = {name: [] for name in cases}
+    runs: dict[str, list[float]] = {name: [] for name in cases}
+    for _ in range(STARTS):
+        with contextlib.ExitStack() as stack:
+            trials = {name: stack.enter_context(Worker(Trial)) for name in cases}
+            for name, case in cases.items():
+                starts[name].append(trials[name].call("start", *case, quantized, 1))
+            for name in [*cases] * ROUNDS:
+                runs[name] += trials[name].call("times", seconds / STARTS / ROUNDS)
+    figures = {
+        name: list(map(statistics.median, (runs[name], *zip(*starts[name], strict=True))))
+        for name in cases
+    }
     base = figures.pop("base")
     for name, each in figures.items():
-        ratios = (f"{figure / unit:.1f}" for figure, unit in zip(each, base, strict=True))
+        ratios = (f"{figure / unit:.2f}" for figure, unit in zip(each, base, strict=True))
         yield [f"{name}, {'int8' if quantized else 'float32'}", *ratios]
 
 
