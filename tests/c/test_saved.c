@@ -23,18 +23,16 @@ static ulna_status append(void *stream, const void *data, size_t size) {
   return NULL;
 }
 
-static ulna_status try_writing(const ulna_network *net, ulna_save_options options, bytes *file) {
-  FILE *stream = open_memstream(&file->data, &file->size);
-  ulna_status status = ulna_network_write(net, &options, append, stream);
-  (void)fclose(stream);
-  if (status) free(file->data);
-  return status;
+static bytes written_from(const ulna_network *net, ulna_save_options options) {
+  bytes file;
+  FILE *stream = open_memstream(&file.data, &file.size);
+  assert_ok(ulna_network_write(net, &options, append, stream));
+  assert_int_equal(fclose(stream), 0);
+  return file;
 }
 
-static bytes written(rig *r, bool portable_only) {
-  bytes file;
-  MUST(r, try_writing(r->net, (ulna_save_options){r->options, portable_only}, &file));
-  return file;
+static bytes written(const rig *r, bool portable_only) {
+  return written_from(r->net, (ulna_save_options){r->options, portable_only});
 }
 
 /* ---- Reports: all that a caller can see of a model, as text ---- */
@@ -51,16 +49,16 @@ static void report_ports(FILE *to, const ulna_port *ports, size_t count) {
   }
 }
 
-static ulna_status report_run(FILE *to, ulna_context *context, const ulna_signature *s) {
+static void report_run(FILE *to, ulna_context *context, const ulna_signature *s) {
   uint64_t data[512] = {0};
   for (size_t i = 0; i < s->input_count; i++) {
     tensor t = *ulna_context_input(context, i);
-    REQUIRE(ulna_tensor_size(&t) <= sizeof data, "the input is too large for this test");
+    assert_true(ulna_tensor_size(&t) <= sizeof data);
     t.data = data;
     fill_pattern(&t);
-    TRY(ulna_context_bind_input(context, i, data, ulna_tensor_size(&t)));
+    assert_ok(ulna_context_bind_input(context, i, data, ulna_tensor_size(&t)));
   }
-  TRY(ulna_context_run(context));
+  assert_ok(ulna_context_run(context));
   for (size_t i = 0; i < s->output_count; i++) {
     const tensor *t = ulna_context_output(context, i);
     (void)fprintf(to, "output %s", shape_text(&t->shape).text);
@@ -68,44 +66,31 @@ static ulna_status report_run(FILE *to, ulna_context *context, const ulna_signat
       (void)fprintf(to, " %.9g", load_real(t, k));
     (void)fputc('\n', to);
   }
-  return NULL;
 }
 
-static ulna_status report_signatures(FILE *to, const ulna_model *model, ulna_context *context) {
+static char *report(const ulna_model *model) {
+  ulna_context *context;
+  assert_ok(ulna_context_create(model, &context));
+  bytes words;
+  FILE *to = open_memstream(&words.data, &words.size);
   const ulna_signature *s;
   for (size_t i = 0; (s = ulna_model_signature(model, i)); i++) {
     (void)fprintf(to, "signature %s\n", s->name);
     report_ports(to, s->inputs, s->input_count);
     report_ports(to, s->outputs, s->output_count);
-    TRY(ulna_context_select(context, i));
-    for (int run = 0; run < 2; run++) TRY(report_run(to, context, s)); /* the second shows state */
+    assert_ok(ulna_context_select(context, i));
+    for (int run = 0; run < 2; run++) report_run(to, context, s); /* the second shows state */
   }
-  return NULL;
-}
-
-static ulna_status try_reporting(const ulna_model *model, char **words) {
-  ulna_context *context;
-  TRY(ulna_context_create(model, &context));
-  size_t size;
-  FILE *to = open_memstream(words, &size);
-  ulna_status status = report_signatures(to, model, context);
-  (void)fclose(to);
-  if (status) free(*words);
+  assert_int_equal(fclose(to), 0);
   ulna_context_destroy(context);
-  return status;
-}
-
-static char *report(rig *r, const ulna_model *model) {
-  char *words;
-  MUST(r, try_reporting(model, &words));
-  return words;
+  return words.data;
 }
 
 /* Takes the model, which must be just like one that is made from the rig's network. */
 static void check_model(rig *r, ulna_model *model, bool precompiled) {
   ulna_model *direct;
-  MUST(r, ulna_model_create(r->net, &r->options, &direct));
-  char *expected = report(r, direct), *got = report(r, model);
+  assert_ok(ulna_model_create(r->net, &r->options, &direct));
+  char *expected = report(direct), *got = report(model);
   assert_string_equal(got, expected);
   assert_int_equal(ulna_model_is_precompiled(model), precompiled);
   free(expected);
@@ -118,7 +103,7 @@ static void check_model(rig *r, ulna_model *model, bool precompiled) {
 static void check_bytes(rig *r, bytes file, bool precompiled) {
   char *copy = memcpy(guarded_allocate(file.size + 1), file.data, file.size);
   ulna_model *model;
-  MUST(r, ulna_model_load_memory(copy, file.size, &r->options, &model));
+  assert_ok(ulna_model_load_memory(copy, file.size, &r->options, &model));
   guarded_release(copy, file.size + 1);
   check_model(r, model, precompiled);
 }
@@ -137,7 +122,7 @@ static void both_parts_give_the_same_model(rig *r) {
 /* The rig fills fresh memory with junk, and the default allocator does not. */
 static void a_network_always_gives_the_same_bytes(rig *r) {
   build_sample(r);
-  bytes first = written(r, false), second;
+  bytes first = written(r, false);
   ulna_runtime *runtime;
   ulna_network *loaded;
   ulna_save_options options = {r->options};
@@ -145,7 +130,7 @@ static void a_network_always_gives_the_same_bytes(rig *r) {
   assert_ok(ulna_runtime_add_operator(runtime, &sample_operator));
   assert_ok(ulna_network_load_memory(runtime, first.data, first.size, &loaded));
   options.model.runtime = NULL;
-  assert_ok(try_writing(loaded, options, &second));
+  bytes second = written_from(loaded, options);
   assert_int_equal(first.size, second.size);
   assert_memory_equal(first.data, second.data, first.size);
   ulna_network_destroy(loaded);
@@ -214,7 +199,7 @@ static void version_1_is_still_read(rig *r) {
                "no custom operator 'AddOptions'");
   assert_ok(ulna_runtime_add_operator(r->options.runtime, &sample_operator));
   assert_ok(ulna_model_load(VERSION_1 ".ulna", &r->options, &r->model));
-  char *expected = read_whole(VERSION_1 ".txt").data, *got = report(r, r->model);
+  char *expected = read_whole(VERSION_1 ".txt").data, *got = report(r->model);
   char *e = expected, *g = got;
   while (*e || *g) {
     char *e_end, *g_end;
@@ -251,7 +236,7 @@ static void damage_never_changes_a_result(rig *r) {
   build_sample(r);
   bytes file = written(r, false);
   start(r);
-  char *expected = report(r, r->model);
+  char *expected = report(r->model);
   int refused = 0, mended = 0;
   for (size_t at = 0; at < file.size; at += 1 + MIN(at / 16, (size_t)(20000 / test_rounds(200)))) {
     ulna_model *model;
@@ -261,7 +246,7 @@ static void damage_never_changes_a_result(rig *r) {
     refused += status != NULL;
     ulna_status_free(status);
     if (!model) continue;
-    char *got = report(r, model);
+    char *got = report(model);
     assert_string_equal(got, expected);
     mended += !ulna_model_is_precompiled(model);
     free(got);
@@ -364,8 +349,8 @@ static void remove_folder(const folder *f) {
 
 /* Its file is large enough to be mapped. */
 static void build_large(rig *r) {
-  tensor weights = {"", ULNA_FLOAT32, SHAPE(DEPTH, WIDTH), .data = malloc(WEIGHTS_SIZE)};
-  fill_pattern(&weights);
+  tensor weights = {"", ULNA_FLOAT32, SHAPE(DEPTH, WIDTH), .data = calloc(WEIGHTS_SIZE, 1)};
+  for (int i = 0; i < DEPTH * WIDTH; i += 97) store_real(&weights, (size_t)i, i % 13 - 6);
   ulna_id x = input(r, r->net, ULNA_FLOAT32, SHAPE(1, DEPTH));
   x = ADD(r, r->net, "MatMul",
           READS(x, constant(r, r->net, ULNA_FLOAT32, weights.shape, weights.data)));
@@ -374,15 +359,17 @@ static void build_large(rig *r) {
   free(weights.data);
 }
 
-static void save(rig *r, const char *path) {
-  MUST(r, ulna_network_save(r->net, &(ulna_save_options){r->options}, path));
+static ulna_status try_saving(rig *r, const char *path) {
+  return ulna_network_save(r->net, &(ulna_save_options){r->options}, path);
 }
+
+static void save(rig *r, const char *path) { assert_ok(try_saving(r, path)); }
 
 static ulna_model *load(rig *r, const char *path, size_t memory_limit) {
   ulna_options options = r->options;
   ulna_model *model;
   options.memory_limit = memory_limit;
-  MUST(r, ulna_model_load(path, &options, &model));
+  assert_ok(ulna_model_load(path, &options, &model));
   return model;
 }
 
@@ -399,16 +386,43 @@ static void weights_are_stored_once_and_mapped(rig *r) {
   remove_folder(&f);
 }
 
-static void mapping_survives_each_failed_allocation(rig *r) {
+static ulna_status try_loading(rig *r, const char *path) {
+  ulna_model *model;
+  ulna_status status = ulna_model_load(path, &r->options, &model);
+  ulna_model_destroy(model);
+  return status;
+}
+
+/* Under a sanitiser every small allocation is a call, and then only some of them are failed. */
+static void fail_allocations(rig *r, ulna_status (*attempt)(rig *, const char *),
+                             const char *path) {
+  long start = r->allocations, live = r->live;
+  assert_ok(attempt(r, path));
+  long count = r->allocations - start;
+  for (long n = 1; n <= count; n += 1 + count / test_rounds(150)) {
+    r->fail_at = r->allocations + n;
+    ulna_status status = attempt(r, path);
+    if (status) assert_error(status, ULNA_ERROR_MEMORY, "out of memory");
+    assert_int_equal(r->live, live);
+  }
+  r->fail_at = 0;
+}
+
+static void failed_allocations_leave_nothing(rig *r) {
+  build_sample(r);
+  folder f = make_folder();
+  fail_allocations(r, try_saving, f.file);
+  fail_allocations(r, try_loading, f.file);
+  r->options.float16 = true; /* so the portable part is read */
+  fail_allocations(r, try_loading, f.file);
+  remove_folder(&f);
+}
+
+static void failed_allocations_leave_no_mapping(rig *r) {
   build_large(r);
   folder f = make_folder();
   save(r, f.file);
-  for (long n = 1; r->fail_at <= 0; n++) {
-    r->fail_at = r->allocations + n; /* and -1 once it has struck */
-    ulna_model *model = load(r, f.file, 0);
-    assert_true(ulna_model_is_precompiled(model));
-    ulna_model_destroy(model);
-  }
+  fail_allocations(r, try_loading, f.file);
   remove_folder(&f);
 }
 
@@ -499,7 +513,7 @@ static void the_checksum_is_xxh64(void **state) {
 
 int main(void) {
   const struct CMUnitTest tests[] = {
-      FAILING_SCENARIO(both_parts_give_the_same_model),
+      SCENARIO(both_parts_give_the_same_model),
       SCENARIO(a_network_always_gives_the_same_bytes),
       SCENARIO(other_options_use_the_portable_part),
       SCENARIO(each_cpu_level_has_its_own_packing),
@@ -510,7 +524,8 @@ int main(void) {
       SCENARIO(a_missing_parameter_takes_its_default),
       SCENARIO(forged_files_are_safe),
       SCENARIO(weights_are_stored_once_and_mapped),
-      SCENARIO(mapping_survives_each_failed_allocation),
+      SCENARIO(failed_allocations_leave_nothing),
+      SCENARIO(failed_allocations_leave_no_mapping),
       SCENARIO(a_model_outlives_its_file),
       SCENARIO(a_failure_or_kill_leaves_the_old_file),
       SCENARIO(links_and_permissions_stay),

@@ -69,7 +69,9 @@ def test_a_failure_leaves_the_old_file():
 def test_the_source_is_not_overwritten():
     shutil.copy(SHAPES, "model.tflite")
     assert "needs -o" in refusal("compile", "model.tflite", status=2)
-    assert "the model itself" in refusal("compile", "model.tflite", "-o", "./model.tflite", status=2)
+    assert "the model itself" in refusal(
+        "compile", "model.tflite", "-o", "./model.tflite", status=2
+    )
     assert Path("model.tflite").read_bytes() == SHAPES.read_bytes()
 
 
