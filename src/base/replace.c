@@ -19,7 +19,6 @@ typedef struct replacement {
   void *source;
   struct stat old; /* zeros if there is no file yet */
   int folder, file;
-  const char *name;
   char draft[48]; /* the file's name in the folder before it takes the old one's, or "" */
 } replacement;
 
@@ -77,12 +76,12 @@ static ulna_status replace_in_folder(replacement *r, const char *path) {
   if (!realpath(path, target) && snprintf(target, sizeof target, "%s", path) >= PATH_MAX)
     return bad_argument("the path is too long");
   char *slash = strrchr(target, '/');
-  r->name = slash ? slash + 1 : target;
+  const char *name = slash ? slash + 1 : target;
   if (slash) *slash = '\0';
   r->folder = open(!slash ? "." : *target ? target : "/", O_PATH | O_DIRECTORY | O_CLOEXEC);
   if (r->folder < 0) return system_error("cannot open the folder");
   ulna_status status = write_draft(r);
-  if (!status && renameat(r->folder, r->draft, r->folder, r->name) != 0)
+  if (!status && renameat(r->folder, r->draft, r->folder, name) != 0)
     status = system_error(CANNOT_WRITE);
   if (status && *r->draft) (void)unlinkat(r->folder, r->draft, 0);
   (void)close(r->folder);

@@ -325,12 +325,14 @@ static ulna_status read_module(reader *r, module *m) {
 /* ---- Parts ---- */
 
 static ulna_status open_part(container *c, size_t index, reader *r) {
+  *r = (reader){c, .is_precompiled = index == PRECOMPILED_BLOCK};
   file_block block;
   TRY(container_get(c, index, &block));
   if ((uintptr_t)block.bytes % WORD &&
       !(block.bytes = region_copy(c->scratch, block.bytes, block.size)))
     return out_of_memory();
-  *r = (reader){c, block.bytes, block.size, .is_precompiled = index == PRECOMPILED_BLOCK};
+  r->next = block.bytes;
+  r->left = block.size;
   return NULL;
 }
 
