@@ -195,6 +195,40 @@ static void long_reductions(void **state) {
   }
 }
 
+static void group_norms(void **state) {
+  (void)state;
+  for (int seed = 0; seed < test_rounds(30); seed++) {
+    test_net *net = gpu_net(runtime, seed);
+    int64_t group = NET_ONE_OF(net, 2, 3, 4, 8), channels = group * net_pick(net, 1, 3);
+    ulna_id x =
+        net_input(net, plain_tensor(ULNA_FLOAT32, SHAPE(2, net_pick(net, 2, 9), 5, channels)));
+    ulna_id scale = net_constant(net, plain_tensor(ULNA_FLOAT32, SHAPE(channels)));
+    NET_LAYER(net, "Normalize", READS(x, scale, scale),
+              WITH(ULNA_INT("first_axis", 1), ULNA_INT("last_axis", 2), ULNA_INT("group", group)));
+    net_check(net, 1e-5);
+  }
+}
+
+static void division_by_zero_is_an_error(void **state) {
+  (void)state;
+  test_net *net = gpu_net(runtime, 0);
+  ulna_id x = net_input(net, (ulna_tensor){"divisor", ULNA_INT32, SHAPE(5)});
+  ulna_id y = NET_LAYER(net, "Binary", READS(x, x), WITH(ULNA_CHOICE("op", "floor_div")));
+  assert_ok(ulna_network_set_outputs(net->network, &y, 1));
+  ulna_model *model;
+  ulna_context *context;
+  assert_ok(ulna_model_create(net->network, &(ulna_options){runtime, "GpuAcc"}, &model));
+  assert_ok(ulna_context_create(model, &context));
+  int32_t values[] = {1, -1, INT32_MIN, 7, 0};
+  assert_ok(ulna_context_bind_input(context, 0, values, sizeof values));
+  assert_error(ulna_context_run(context), ULNA_ERROR_ARGUMENT, "tensor 'divisor' holds a 0");
+  values[4] = 2;
+  assert_ok(ulna_context_run(context));
+  ulna_context_destroy(context);
+  ulna_model_destroy(model);
+  net_destroy(net);
+}
+
 /* Tensor instructions multiply a float in parts, which must add up to float32's precision. */
 static void float_products_keep_their_precision(void **state) {
   (void)state;
@@ -240,6 +274,8 @@ int main(void) {
                                      cmocka_unit_test(blocks),
                                      cmocka_unit_test(specialised_builds),
                                      cmocka_unit_test(long_reductions),
+                                     cmocka_unit_test(group_norms),
+                                     cmocka_unit_test(division_by_zero_is_an_error),
                                      cmocka_unit_test(float_products_keep_their_precision),
                                      cmocka_unit_test(detections)};
   runtime = runtime_with("");

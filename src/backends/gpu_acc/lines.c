@@ -57,6 +57,7 @@ void gpu_set_lines(gpu_planner *p, gpu_launch *l, gpu_lines *lines, const gpu_vi
   gpu_set_walk(l, &lines->starts.walk, &starts);
   gpu_set_walk(l, &lines->along, &along);
   GPU_PIN(l, lines->across);
+  GPU_PIN(l, lines->is_grouped);
 }
 
 size_t gpu_lines_row(const gpu_lines *lines) {
@@ -72,11 +73,24 @@ static unsigned axes_around(const layer_call *call, int first, int last) {
 
 /* Describes the lines of a layer whose output has its input's shape, and starts its chain. */
 static chain_builder start_on_lines(gpu_planner *p, const layer_call *call, gpu_launch *l,
-                                    gpu_lines *lines, unsigned mask) {
+                                    gpu_lines *lines, int first, int last, size_t group) {
   const tensor *input = input_of(call, 0);
+  unsigned mask = axes_around(call, first, last);
   gpu_view v = gpu_view_of(p, call->layer->inputs[0]);
-  v = gpu_walkable(p, &v, mask);
-  gpu_set_lines(p, l, lines, &v, mask);
+  if (group > 1) {
+    axis_split s;
+    gpu_fail(p, reduction_split(call, &s));
+    v = gpu_dense(p, &v, v.storage);
+    (void)view_reshape(&v, &(ulna_shape){4,
+                                         {(int64_t)s.outer, (int64_t)s.length,
+                                          (int64_t)(s.inner / group), (int64_t)group}});
+    gpu_set_lines(p, l, lines, &v, 1U << 1 | 1U << 3);
+    lines->is_grouped = s.inner > group;
+    lines->across = lines->is_grouped && group % 4; /* one element at a time */
+  } else {
+    v = gpu_walkable(p, &v, mask);
+    gpu_set_lines(p, l, lines, &v, mask);
+  }
   lines->zero_point = zero_point_of(input, 0);
   lines->scale = scale_of(input, 0);
   return chain_start(p, ulna_tensor_count(input), gpu_lines_row(lines));
@@ -220,8 +234,7 @@ static ulna_status plan_softmax(gpu_planner *p, const layer_call *call) {
   const softmax_params *params = &call->params->softmax;
   gpu_launch *l = gpu_launch_start(p, KERNEL_SOFTMAX);
   gpu_softmax_args *a = &l->args.softmax;
-  chain_builder c =
-      start_on_lines(p, call, l, &a->lines, axes_around(call, params->axis, params->axis));
+  chain_builder c = start_on_lines(p, call, l, &a->lines, params->axis, params->axis, 1);
   a->beta = params->beta;
   a->log = params->log;
   GPU_PIN(l, a->log);
@@ -256,8 +269,8 @@ static ulna_status plan_normalize(gpu_planner *p, const layer_call *call) {
   const normalize_params *params = &call->params->normalize;
   gpu_launch *l = gpu_launch_start(p, KERNEL_NORMALIZE);
   gpu_normalize_args *a = &l->args.normalize;
-  chain_builder c = start_on_lines(p, call, l, &a->lines,
-                                   axes_around(call, params->first_axis, params->last_axis));
+  chain_builder c = start_on_lines(p, call, l, &a->lines, params->first_axis, params->last_axis,
+                                   normalize_group(params));
   a->centres = params->op == NORMALIZE_STANDARD;
   a->l2 = params->op == NORMALIZE_L2;
   a->epsilon = params->epsilon;
@@ -275,7 +288,6 @@ static ulna_status plan_normalize(gpu_planner *p, const layer_call *call) {
 }
 
 static const char *normalize_declines(const gpu_device *d, const layer_call *call) {
-  if (call->params->normalize.group > 1) return "it has groups of channels";
   if (works_in_steps(call)) return "an integer norm needs float64";
   for (int i = 1; i <= 2; i++)
     if (input_of(call, i) && !gpu_is_float(input_of(call, i)) && !gpu_is_steps(input_of(call, i)))

@@ -230,7 +230,8 @@ typedef struct gpu_lines {
   gpu_walk along;
   gpu_quads quads;
   unsigned length, across, split_bits;
-  int zero_point; /* with `scale`, the real values of an input of integers */
+  unsigned is_grouped; /* a line takes runs of neighbours, from an input that is dense */
+  int zero_point;      /* with `scale`, the real values of an input of integers */
   float scale;
 } gpu_lines;
 

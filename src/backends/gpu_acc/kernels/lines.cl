@@ -70,6 +70,7 @@ INLINE word4 line_total(const gpu_lines *l, const line *n, uint op, word4 x, loc
 INLINE quad line_output(const gpu_lines *l, const line *n, uint i) {
   quad q = n->quad;
   q.index = (q.row * l->length + i) * l->quads.length + q.column;
+  if (l->is_grouped) q.index = n->start.x + position(&l->along, i);
   if (!l->across) q.count = min(l->length - i, 4U);
   return q;
 }
