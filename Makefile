@@ -74,12 +74,13 @@ test-gpu: configure-test
 
 # Small groups and little local memory also show that kernels keep to a device's limits.
 # Oclgrind 21.10 cannot run what LLVM leaves where it inlines a function that returns a struct.
+# It also calls its own API, which the driver's test would count.
 test-oclgrind: configure-test
 	@scripts/setup oclgrind
 	$(BUILD) build
 	oclgrind --data-races --uniform-writes --max-wgsize 32 --local-mem-size 16384 \
 	  --build-options -Dalways_inline=noinline \
-	  $(ALL_CTEST) --label-regex gpu --test-dir build --timeout 0
+	  $(ALL_CTEST) --label-regex gpu --exclude-regex driver --test-dir build --timeout 0
 
 test-threads:
 	@scripts/setup build cmocka

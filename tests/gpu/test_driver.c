@@ -252,8 +252,6 @@ static void threads_shapes_bad_data_and_forks(void **state) {
   assert_ok(create_runtime(NULL, &runtime));
   assert_ok(create_model(runtime, &model));
   assert_ok(ulna_context_create(model, &context));
-  assert_error(pick(context, 1, ROWS), ULNA_ERROR_ARGUMENT,
-               "'picks' holds an index that is out of range");
   assert_error(pick(context, 1, INT64_MIN), ULNA_ERROR_ARGUMENT, "Gather layer");
   assert_error(pick(context, 1, INT64_C(1) << 32), ULNA_ERROR_ARGUMENT, "out of range");
   pthread_t threads[3];

@@ -209,23 +209,31 @@ static void group_norms(void **state) {
   }
 }
 
-static void division_by_zero_is_an_error(void **state) {
-  (void)state;
-  test_net *net = gpu_net(runtime, 0);
-  ulna_id x = net_input(net, (ulna_tensor){"divisor", ULNA_INT32, SHAPE(5)});
-  ulna_id y = NET_LAYER(net, "Binary", READS(x, x), WITH(ULNA_CHOICE("op", "floor_div")));
-  assert_ok(ulna_network_set_outputs(net->network, &y, 1));
+static void check_fault(test_net *net, ulna_id output, int32_t bad, const char *words) {
+  assert_ok(ulna_network_set_outputs(net->network, &output, 1));
   ulna_model *model;
   ulna_context *context;
   assert_ok(ulna_model_create(net->network, &(ulna_options){runtime, "GpuAcc"}, &model));
   assert_ok(ulna_context_create(model, &context));
-  int32_t values[] = {1, -1, INT32_MIN, 7, 0};
+  int32_t values[] = {1, -1, -5, 4, bad};
   assert_ok(ulna_context_bind_input(context, 0, values, sizeof values));
-  assert_error(ulna_context_run(context), ULNA_ERROR_ARGUMENT, "tensor 'divisor' holds a 0");
+  assert_error(ulna_context_run(context), ULNA_ERROR_ARGUMENT, words);
   values[4] = 2;
   assert_ok(ulna_context_run(context));
   ulna_context_destroy(context);
   ulna_model_destroy(model);
+}
+
+static void bad_data_is_an_error(void **state) {
+  (void)state;
+  test_net *net = gpu_net(runtime, 0);
+  ulna_id x = net_input(net, (ulna_tensor){"x", ULNA_INT32, SHAPE(5)});
+  check_fault(net, NET_LAYER(net, "Binary", READS(x, x), WITH(ULNA_CHOICE("op", "floor_div"))), 0,
+              "tensor 'x' holds a 0");
+  static const int32_t indices[] = {5, -6, INT32_MAX, INT32_MIN};
+  for (size_t i = 0; i < COUNT_OF(indices); i++)
+    check_fault(net, NET_LAYER(net, "Gather", READS(x, x)), indices[i],
+                "'x' holds an index that is out of range");
   net_destroy(net);
 }
 
@@ -275,7 +283,7 @@ int main(void) {
                                      cmocka_unit_test(specialised_builds),
                                      cmocka_unit_test(long_reductions),
                                      cmocka_unit_test(group_norms),
-                                     cmocka_unit_test(division_by_zero_is_an_error),
+                                     cmocka_unit_test(bad_data_is_an_error),
                                      cmocka_unit_test(float_products_keep_their_precision),
                                      cmocka_unit_test(detections)};
   runtime = runtime_with("");

@@ -126,8 +126,7 @@ static ulna_status upload(uploader *u) {
   for (size_t id = 0; id < given->tensor_count; id++) {
     const tensor *t = &given->tensors[id];
     if (!part->resident[id]) continue;
-    TRY(gpu_check(d,
-                  clEnqueueWriteBuffer(d->queue, part->constants, CL_TRUE, part->resident[id] - 1,
+    TRY(gpu_check(clEnqueueWriteBuffer(d->queue, part->constants, CL_TRUE, part->resident[id] - 1,
                                        ulna_tensor_size(t), t->data, 0, NULL, NULL),
                   "uploading a constant"));
   }

@@ -25,24 +25,21 @@ void gpu_log(const gpu_device *d, ulna_log_level level, const char *format, ...)
   d->host->log(d->host->log_user, level, message);
 }
 
-static void CL_CALLBACK take_notice(const char *notice, const void *detail, size_t size,
-                                    void *user) {
-  (void)detail, (void)size;
-  gpu_device *d = user;
-  pthread_mutex_lock(&d->notice_lock);
-  (void)snprintf(d->notice, sizeof d->notice, ": %s", notice);
-  pthread_mutex_unlock(&d->notice_lock);
+/* What the driver last said, during a call of this thread's that failed. */
+static _Thread_local char notice[256];
+
+static void CL_CALLBACK take_notice(const char *said, const void *detail, size_t size, void *user) {
+  (void)detail, (void)size, (void)user;
+  (void)snprintf(notice, sizeof notice, ": %s", said);
 }
 
-ulna_status gpu_check(gpu_device *d, cl_int result, const char *doing) {
+ulna_status gpu_check(cl_int result, const char *doing) {
   if (result == CL_SUCCESS) return NULL;
   bool is_memory = result == CL_MEM_OBJECT_ALLOCATION_FAILURE || result == CL_OUT_OF_HOST_MEMORY;
-  pthread_mutex_lock(&d->notice_lock);
   ulna_status status = ulna_status_create(
       is_memory ? ULNA_ERROR_MEMORY : ULNA_ERROR_SYSTEM, "%s while %s (OpenCL error %d)%s",
-      is_memory ? "out of memory" : "the driver failed", doing, result, d->notice);
-  d->notice[0] = '\0';
-  pthread_mutex_unlock(&d->notice_lock);
+      is_memory ? "out of memory" : "the driver failed", doing, result, notice);
+  notice[0] = '\0';
   return status;
 }
 
@@ -156,19 +153,18 @@ static ulna_status start_device(gpu_device *d) {
       CL_CONTEXT_PLATFORM, (cl_context_properties)QUERY(d->id, CL_DEVICE_PLATFORM, cl_platform_id),
       0};
   cl_int result;
-  d->context = clCreateContext(properties, 1, &d->id, take_notice, d, &result);
+  d->context = clCreateContext(properties, 1, &d->id, take_notice, NULL, &result);
   if (d->context) d->queue = clCreateCommandQueue(d->context, d->id, 0, &result);
   if (d->queue)
     d->timed_queue = clCreateCommandQueue(d->context, d->id, CL_QUEUE_PROFILING_ENABLE, &result);
-  return gpu_check(d, result, "starting the device");
+  return gpu_check(result, "starting the device");
 }
 
 ulna_status gpu_device_open(const ulna_backend_host *host, gpu_device **opened) {
   region r = {.allocator = host->allocator};
   gpu_device *d = REGION_NEW(&r, gpu_device, 1);
   if (!d) return out_of_memory();
-  *d = (gpu_device){host, r, .notice_lock = PTHREAD_MUTEX_INITIALIZER,
-                    .lock = PTHREAD_MUTEX_INITIALIZER};
+  *d = (gpu_device){host, r, .lock = PTHREAD_MUTEX_INITIALIZER};
   ulna_status status = start_device(d);
   if (status) gpu_device_close(d);
   else *opened = d;
@@ -192,7 +188,7 @@ ulna_status gpu_buffer_create(gpu_device *d, size_t size, void *contents, cl_mem
   cl_int result;
   *created = clCreateBuffer(d->context, CL_MEM_READ_WRITE | (contents ? CL_MEM_COPY_HOST_PTR : 0),
                             size, contents, &result);
-  return gpu_check(d, result, "allocating a buffer");
+  return gpu_check(result, "allocating a buffer");
 }
 
 void gpu_arena_release(gpu_device *d) {

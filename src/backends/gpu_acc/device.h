@@ -27,8 +27,6 @@ typedef struct gpu_device {
   size_t group; /* the work-items in a group: a power of two */
   size_t local_size, largest_buffer, units;
   bool is_gpu, divides_exactly, takes_ptx, has_dot_extension;
-  pthread_mutex_t notice_lock;
-  char notice[256]; /* what the driver last reported */
 
   /* Held while compiling, planning and running. It guards the rest. */
   pthread_mutex_t lock;
@@ -50,7 +48,7 @@ ULNA_MUST_CHECK ulna_status gpu_device_open(const ulna_backend_host *host, gpu_d
 void gpu_device_close(gpu_device *d);
 
 /* The error for an OpenCL result, with what the driver has said; NULL for success. */
-ULNA_MUST_CHECK ulna_status gpu_check(gpu_device *d, cl_int result, const char *doing);
+ULNA_MUST_CHECK ulna_status gpu_check(cl_int result, const char *doing);
 void gpu_log(const gpu_device *d, ulna_log_level level, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 

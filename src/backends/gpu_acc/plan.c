@@ -196,7 +196,7 @@ ulna_status gpu_bind(gpu_device *d, const gpu_launch *l, int specialize, cl_mem 
     result = clSetKernelArg(bound->kernel, index++, gpu_kernel_args_size(l->kernel), &l->args);
   if (result == CL_SUCCESS && l->local_size)
     result = clSetKernelArg(bound->kernel, index, l->local_size, NULL);
-  return gpu_check(d, result, "binding a kernel");
+  return gpu_check(result, "binding a kernel");
 }
 
 static ulna_status bind_launches(gpu_planner *p, gpu_plan *plan) {

@@ -85,7 +85,7 @@ static cl_int build(const gpu_device *d, cl_program program) {
 
 static ulna_status build_error(gpu_device *d, cl_program program, gpu_kernel kernel,
                                cl_int result) {
-  ulna_status status = gpu_check(d, result, "building a program");
+  ulna_status status = gpu_check(result, "building a program");
   size_t size = 0;
   (void)clGetProgramBuildInfo(program, d->id, CL_PROGRAM_BUILD_LOG, 0, NULL, &size);
   region r = {.allocator = d->host->allocator};
@@ -140,7 +140,7 @@ static ulna_status make_program(gpu_device *d, gpu_kernel kernel, const char *pr
   gpu_log(d, ULNA_LOG_DEBUG, "building %s-%016" PRIx64, kernels[kernel].name, key);
   cl_int result;
   *program = clCreateProgramWithSource(d->context, count, sources, NULL, &result);
-  TRY(gpu_check(d, result, "creating a program"));
+  TRY(gpu_check(result, "creating a program"));
   if ((result = build(d, *program)) != CL_SUCCESS) {
     ulna_status status = build_error(d, *program, kernel, result);
     clReleaseProgram(*program);
@@ -175,7 +175,7 @@ ulna_status gpu_kernel_create(gpu_device *d, gpu_kernel kernel, const char *prel
   TRY(find_program(d, kernel, prelude, &program));
   cl_int result;
   *created = clCreateKernel(program, "run", &result);
-  return gpu_check(d, result, "creating a kernel");
+  return gpu_check(result, "creating a kernel");
 }
 
 /* ---- Probing ---- */

@@ -13,7 +13,7 @@ static ulna_status follow_arena(gpu_plan *plan) {
   gpu_device *d = plan->partition->device;
   TRY(gpu_arena_reserve(d, plan->arena_size));
   for (size_t i = 0; plan->arena_epoch != d->arena_epoch && i < plan->kernel_count; i++)
-    TRY(gpu_check(d, clSetKernelArg(plan->kernels[i].kernel, 0, sizeof(cl_mem), &d->arena),
+    TRY(gpu_check(clSetKernelArg(plan->kernels[i].kernel, 0, sizeof(cl_mem), &d->arena),
                   "binding a kernel"));
   plan->arena_epoch = d->arena_epoch;
   return NULL;
@@ -77,6 +77,6 @@ ulna_status gpu_plan_run(gpu_plan *plan, const void *const *inputs, void *const 
     if (plan->events[i]) clReleaseEvent(plan->events[i]);
     plan->events[i] = NULL;
   }
-  TRY(gpu_check(d, result == CL_SUCCESS ? finished : result, "running"));
+  TRY(gpu_check(result == CL_SUCCESS ? finished : result, "running"));
   return report ? explain_report(plan, report) : NULL;
 }

@@ -43,13 +43,13 @@ static ulna_status time_tile(gpu_device *d, gpu_launch trial, gpu_tile tile, int
   /* From the end of the first run to the end of the last, so that it counts the gaps too. */
   cl_event ends[2] = {0};
   for (size_t i = 0; i <= TIMED_RUNS && !status; i++)
-    status = gpu_check(d, gpu_enqueue(d->timed_queue, &bound, i % TIMED_RUNS ? NULL : &ends[i > 0]),
+    status = gpu_check(gpu_enqueue(d->timed_queue, &bound, i % TIMED_RUNS ? NULL : &ends[i > 0]),
                        "tuning");
   cl_int finished = clFinish(d->timed_queue);
   *seconds = status ? 0 : gpu_seconds_between(ends[0], CL_PROFILING_COMMAND_END, ends[1]);
   for (size_t i = 0; i < COUNT_OF(ends) && ends[i]; i++) clReleaseEvent(ends[i]);
   if (bound.kernel) clReleaseKernel(bound.kernel);
-  return status ? status : gpu_check(d, finished, "tuning");
+  return status ? status : gpu_check(finished, "tuning");
 }
 
 /* Level 1 tries only what needs no other program. */
