@@ -65,7 +65,7 @@ void crossed_choose(const ulna_shape *hint, filter *f) {
     return;
   size_t parts = tiled ? 1 : divide_up(steps, MOST_PART_STEPS);
   l->crossed_steps = parts == 1 ? steps : round_up(divide_up(steps, parts), 16);
-  f->weights_size = l->matrix_size = factors_offset(f, part_count(l));
+  f->weights_size = l->matrix_size = factors_offset(f, 0) + l->panel_rows * sizeof(float);
 }
 
 void crossed_balance(const filter *f, char *weights, size_t column) {
