@@ -99,7 +99,8 @@ static ulna_id add_bias(const product_case *c, int64_t channels) {
   test_net *net = c->net;
   if (net_pick(net, 0, 5) == 0 || (c->kind == FLOAT_OUTPUT && !c->constant)) return ULNA_NONE;
   if (c->kind <= ROUNDED_INPUT) return add_operand(c, plain_tensor(ULNA_FLOAT32, SHAPE(channels)));
-  ulna_tensor t = plain_tensor(c->kind == WIDE_INPUT && c->constant ? ULNA_INT64 : ULNA_INT32, SHAPE(channels));
+  ulna_tensor t =
+      plain_tensor(c->kind == WIDE_INPUT && c->constant ? ULNA_INT64 : ULNA_INT32, SHAPE(channels));
   t = net_fill(net, t, c->kind == WIDE_INPUT ? -5e6 : -5e3, c->kind == WIDE_INPUT ? 5e6 : 5e3);
   if (c->kind == HUGE_BIAS) ((int32_t *)t.data)[0] = net_pick(net, 0, 1) ? INT32_MAX : INT32_MIN;
   return add_operand(c, t);
