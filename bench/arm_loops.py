@@ -26,7 +26,7 @@ ARMV8_0 = {"cortex-a53", "cortex-a57"}
 # Each loop's level and function, and the cores that lack its instructions.
 KERNELS: tuple[tuple[str, str, set[str]], ...] = (
     ("neon", "multiply_floats", set()),
-    ("neon", "multiply_halves", ARMV8_0),
+    ("float16", "multiply_halves", ARMV8_0),
     ("neon", "multiply_pairs", set()),
     ("dotprod", "multiply_quads", ARMV8_0),
     ("i8mm", "multiply_quads", ARMV8_0 | {"cortex-a55", "neoverse-n1"}),

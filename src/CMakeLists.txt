@@ -40,6 +40,8 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64)$")
   target_compile_options(ulna_avx512 PRIVATE $<$<CONFIG:Debug>:-O1>) # GCC 12 crashes at -O0
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
   ulna_kernels(neon "${vector_kernels};${dot_kernels}" -DKERNEL_NEON)
+  ulna_kernels(float16 backends/cpu_acc/kernels/dot/gemm.c -DKERNEL_NEON -DKERNEL_FLOAT16
+               -march=armv8.2-a+fp16)
   ulna_kernels(dotprod "${dot_kernels}" -DKERNEL_NEON -DKERNEL_DOT -march=armv8.2-a+dotprod)
   ulna_kernels(i8mm "${dot_kernels}" -DKERNEL_NEON -DKERNEL_DOT -DKERNEL_I8MM
                -march=armv8.2-a+dotprod+i8mm)

@@ -286,9 +286,9 @@ KERNEL_INLINE void multiply(word_format format, const gemm_call *g) {
   }
 }
 
-/* Arm's dot products add nothing to the formats that plain Neon has. */
+/* Arm's extensions add nothing to the formats that plain Neon has. */
 KERNEL_INLINE void multiply_plain(word_format format, const gemm_call *g) {
-#if defined(KERNEL_NEON) && defined(KERNEL_DOT)
+#if defined(KERNEL_NEON) && (defined(KERNEL_DOT) || defined(KERNEL_FLOAT16))
   gemm_kernels_neon.multiply[format](g);
 #else
   multiply(format, g);
@@ -297,8 +297,13 @@ KERNEL_INLINE void multiply_plain(word_format format, const gemm_call *g) {
 
 static void multiply_floats(const gemm_call *g) { multiply_plain(WORD_FLOAT, g); }
 static void multiply_pairs(const gemm_call *g) { multiply_plain(WORD_PAIR, g); }
-#if defined(KERNEL_NEON)
-static void multiply_halves(const gemm_call *g) { multiply_plain(WORD_HALVES, g); }
+
+#if defined(KERNEL_FLOAT16)
+static void multiply_halves(const gemm_call *g) { multiply(WORD_HALVES, g); }
+#elif defined(KERNEL_NEON)
+/* Float16 belongs to no level, so this file is built once more for it alone. */
+extern const gemm_kernels gemm_kernels_float16;
+static void multiply_halves(const gemm_call *g) { gemm_kernels_float16.multiply[WORD_HALVES](g); }
 #endif
 
 #if defined(KERNEL_DOT)

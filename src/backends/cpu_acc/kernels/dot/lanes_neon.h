@@ -7,9 +7,6 @@
 
 #include "backends/cpu_acc/kernels/dot/tile.h"
 
-/* For instructions that run only if isa_has_float16, in a file built for any AArch64 CPU. */
-#define WITH_FLOAT16 ".arch_extension fp16\n\t"
-
 /* `sum` += `w` times a lane of `x`. The lane must be a literal even where nothing is inlined. */
 #define BY_LANE(instruction, x_register, lane)                                                     \
   __asm__ volatile(instruction "[%3]" : "+w"(sum) : "w"(w), x_register(x), "i"(lane))
@@ -30,8 +27,10 @@ KERNEL_INLINE vf fma_by_word(vf sum, vi w, vi x, size_t word) {
 KERNEL_INLINE vi add_by_word(word_format format, bool second, vi sum, vi w, vi x, size_t word) {
   if (format == WORD_PAIR && !second) BY_WORD("smlal %0.4s, %1.4h, %2.h", "x", 0, 2)
   if (format == WORD_PAIR && second) BY_WORD("smlal2 %0.4s, %1.8h, %2.h", "x", 1, 2)
-  if (format == WORD_HALVES && !second) BY_WORD(WITH_FLOAT16 "fmla %0.8h, %1.8h, %2.h", "x", 0, 2)
-  if (format == WORD_HALVES && second) BY_WORD(WITH_FLOAT16 "fmla %0.8h, %1.8h, %2.h", "x", 1, 2)
+#if defined(KERNEL_FLOAT16)
+  if (format == WORD_HALVES && !second) BY_WORD("fmla %0.8h, %1.8h, %2.h", "x", 0, 2)
+  if (format == WORD_HALVES && second) BY_WORD("fmla %0.8h, %1.8h, %2.h", "x", 1, 2)
+#endif
 #if defined(KERNEL_DOT)
   if (format == WORD_QUAD) BY_WORD("sdot %0.4s, %1.16b, %2.4b", "w", 0, 1)
 #endif
@@ -50,17 +49,17 @@ KERNEL_INLINE vi load_words(const char *base, ptrdiff_t offset, size_t count) {
   return x;
 }
 
-/* Takes vector `v` of a row of weights, and after the last moves on to the next row. Beside an
+/* Takes vector `i` of `count` vectors of weights, and leaves the pointer behind the last. Beside an
  * integer multiply, LLVM's Cortex-A55 issues a load only if its offset is in a register. */
-KERNEL_INLINE vi take_weights(tile t, const char **row, size_t v) {
-  size_t size = t.vectors * VEC_BYTES;
+KERNEL_INLINE vi take_weights(tile t, const char **weights, size_t i, size_t count) {
   vi w;
   if (word_is_real(t.format)) {
-    __asm__ volatile("ldr %q0, %1" : "=w"(w) : "m"(((const vi *)*row)[v]));
-    if (v + 1 == t.vectors) *row += size;
+    __asm__ volatile("ldr %q0, [%1, %2]" : "=w"(w) : "r"(*weights), "ri"(i * VEC_BYTES) : "memory");
+    if (i + 1 == count) *weights += count * VEC_BYTES;
   } else {
-    w = load_words(*row, (ptrdiff_t)(v * VEC_BYTES), LANES);
-    if (v + 1 == t.vectors) __asm__ volatile("add %0, %0, %1" : "+r"(*row) : "rI"(size));
+    w = load_words(*weights, (ptrdiff_t)(i % t.vectors * VEC_BYTES), LANES);
+    if ((i + 1) % t.vectors == 0)
+      __asm__ volatile("add %0, %0, %1" : "+r"(*weights) : "rI"(t.vectors * VEC_BYTES));
   }
   return w;
 }
@@ -76,7 +75,7 @@ KERNEL_INLINE void multiply_word(tile t, size_t r, size_t v, vi w, vi x, size_t 
  * the rows' first, so that they need not wait for them. */
 KERNEL_INLINE void multiply_seconds(tile t, size_t v, vi w, const vi *x, size_t word,
                                     tile_sums *sums) {
-  if (t.format == WORD_HALVES) w = vextq_s32(w, w, 2), v++;
+  if (t.format == WORD_HALVES) v++; /* float16 seconds have sums of their own */
   UNROLLED for (size_t r = 0; r < t.rows; r++) sums->integer[r][v] =
       add_by_word(t.format, true, sums->integer[r][v], w, x[r], word);
 }
@@ -85,14 +84,14 @@ KERNEL_INLINE void multiply_seconds(tile t, size_t v, vi w, const vi *x, size_t 
 KERNEL_INLINE void multiply_lanes(tile t, size_t steps, const ptrdiff_t *inputs, const char *words,
                                   const char **weights, tile_sums *sums) {
   size_t count = steps * t.vectors;
-  vi x[MOST_ROWS], next = take_weights(t, weights, 0);
+  vi x[MOST_ROWS], next = take_weights(t, weights, 0, count);
   UNROLLED for (size_t r = 0; r < t.rows; r++) x[r] = load_words(words, inputs[r], steps);
   UNROLLED for (size_t i = 0; i < count; i++) {
     size_t v = i % t.vectors, word = i / t.vectors;
     vi w = next;
     UNROLLED for (size_t r = 0; r < t.rows; r++) {
       multiply_word(t, r, v, w, x[r], word, sums);
-      if (r == 0 && i + 1 < count) next = take_weights(t, weights, (i + 1) % t.vectors);
+      if (r == 0 && i + 1 < count) next = take_weights(t, weights, i + 1, count);
     }
     if (t.format == WORD_PAIR || (t.format == WORD_HALVES && t.vectors % 2 && v + 1 == t.vectors))
       multiply_seconds(t, v, w, x, word, sums);

@@ -26,7 +26,8 @@ KERNEL_INLINE void multiply_run(tile t, size_t steps, const ptrdiff_t *inputs, c
 /* ---- Float16 ----
  *
  * Two vectors of a row hold eight columns' first elements and then their second, and each has a
- * vector of float16 sums. A last vector on its own holds both for four columns. */
+ * vector of float16 sums. A last vector on its own holds both for four columns, and has two
+ * vectors of sums, of which half the lanes count. */
 
 static void arrange_halves(char *row, size_t row_size, size_t runs, size_t steps) {
   for (size_t rows = runs * steps; rows; rows--, row += row_size) {
@@ -40,6 +41,7 @@ static void arrange_halves(char *row, size_t row_size, size_t runs, size_t steps
   }
 }
 
+#if defined(KERNEL_FLOAT16)
 KERNEL_INLINE void clear_halves(tile t, tile_sums *sums) {
   UNROLLED for (size_t r = 0; r < t.rows; r++) {
     UNROLLED for (size_t v = 0; v < t.vectors + t.vectors % 2; v++) sums->integer[r][v] = (vi){0};
@@ -50,10 +52,12 @@ KERNEL_INLINE void add_halves(tile t, const tile_sums *sums, vf (*from)[PANEL_VE
                               vf (*to)[PANEL_VECTORS]) {
   UNROLLED for (size_t r = 0; r < t.rows; r++) {
     UNROLLED for (size_t v = 0; v < t.vectors; v += 2) {
+      vi seconds = sums->integer[r][v + 1];
+      if (v + 1 == t.vectors) seconds = vextq_s32(seconds, seconds, 2);
       float16x8_t both;
-      __asm__ volatile(WITH_FLOAT16 "fadd %0.8h, %1.8h, %2.8h"
+      __asm__ volatile("fadd %0.8h, %1.8h, %2.8h"
                        : "=w"(both)
-                       : "w"(sums->integer[r][v]), "w"(sums->integer[r][v + 1])
+                       : "w"(sums->integer[r][v]), "w"(seconds)
                        : "memory");
       to[r][v] = from[r][v] + vcvt_f32_f16(vget_low_f16(both));
       if (v + 1 < t.vectors) to[r][v + 1] = from[r][v + 1] + vcvt_high_f32_f16(both);
@@ -83,15 +87,18 @@ KERNEL_INLINE void multiply_half_runs(tile t, const gemm_call *g, const ptrdiff_
   }
   add_halves(t, sums, totals, sums->real);
 }
+#endif
 
 /* ---- Any format ---- */
 
 KERNEL_INLINE void multiply_runs(tile t, const gemm_call *g, const ptrdiff_t *inputs,
                                  const char *weights, tile_sums *sums) {
+#if defined(KERNEL_FLOAT16)
   if (t.format == WORD_HALVES) {
     multiply_half_runs(t, g, inputs, weights, sums);
     return;
   }
+#endif
 #if defined(KERNEL_I8MM)
   swap_squares(t, sums);
 #endif
