@@ -26,6 +26,8 @@ macro(ulna_kernels isa kernel_sources)
   add_library(ulna_${isa} OBJECT ${kernel_sources})
   target_link_libraries(ulna_${isa} PRIVATE ulna_internal)
   target_compile_options(ulna_${isa} PRIVATE -DKERNEL_ISA=${isa} ${ARGN})
+  # Clang 14 warns of the few short loops that it does not unroll.
+  target_compile_options(ulna_${isa} PRIVATE $<$<C_COMPILER_ID:Clang>:-Wno-pass-failed>)
   list(APPEND objects $<TARGET_OBJECTS:ulna_${isa}>)
 endmacro()
 
