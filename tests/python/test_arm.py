@@ -13,6 +13,7 @@ from support import ROOT, SCALE, model_inputs, model_names, relative_rms
 
 CPUS = os.environ.get("ULNA_ARM_CPUS", "").split()
 ARM32_CPU = "cortex-a7"
+FLOAT16_CPU = "cortex-a76"
 LARGEST_MODEL = 5e6 * SCALE
 # copy_kernels.word_pattern, since byte_pattern already rearranges a whole Neon vector.
 NEEDLESS = {"copy_kernels": {40}}
@@ -20,14 +21,15 @@ NEEDLESS = {"copy_kernels": {40}}
 pytestmark = pytest.mark.skipif(not CPUS, reason="ULNA_ARM_CPUS names no CPU")
 
 
-def run_emulated(cpu, path, inputs, like):
+def run_emulated(cpu, path, inputs, like, *options):
     """A model's outputs, which have the types and shapes of `like`."""
     qemu, libraries, build = (
         ("qemu-arm", "/usr/arm-linux-gnueabihf", "build-arm32")
         if cpu == ARM32_CPU
         else ("qemu-aarch64", "/usr/aarch64-linux-gnu", "build-arm")
     )
-    command = [qemu, "-cpu", cpu, "-L", libraries, ROOT / build / "tests" / "pipe_model", path]
+    program = ROOT / build / "tests" / "pipe_model"
+    command = [qemu, "-cpu", cpu, "-L", libraries, program, path, *options]
     data = b"".join(np.array([x.ndim, *x.shape], np.int64).tobytes() + x.tobytes() for x in inputs)
     data = subprocess.run(command, input=data, stdout=subprocess.PIPE, check=True).stdout
     outputs, at = [], 0
@@ -38,23 +40,34 @@ def run_emulated(cpu, path, inputs, like):
     return outputs
 
 
-@pytest.mark.parametrize("cpu", CPUS)
-@pytest.mark.parametrize("name", model_names())
-def test_model_gives_the_native_outputs(models, name, cpu):
-    path = models / name
+def both_outputs(path, cpu, *options):
+    """Each of a model's outputs under qemu, with the native one."""
     if path.stat().st_size > LARGEST_MODEL:
         pytest.skip("the model is too large for this ULNA_TEST_SCALE")
     model = ulna.load(path)
     inputs = model_inputs(path, model.inputs)
     expected = model.run(*inputs)
-    numerics = path.stem.rsplit("_", 1)[-1]
-    for a, e in zip(run_emulated(cpu, path, inputs, expected), expected, strict=True):
+    return zip(run_emulated(cpu, path, inputs, expected, *options), expected, strict=True)
+
+
+@pytest.mark.parametrize("cpu", CPUS)
+@pytest.mark.parametrize("name", model_names())
+def test_model_gives_the_native_outputs(models, name, cpu):
+    numerics = (models / name).stem.rsplit("_", 1)[-1]
+    for a, e in both_outputs(models / name, cpu):
         if numerics in ("i8", "u8", "16x8"):
             assert a.tobytes() == e.tobytes()
         elif numerics in ("hybrid", "mixed"):  # a float's last bit can move a rounded activation
             assert relative_rms(a, e) <= 1e-2
         else:
             assert relative_rms(a, e) <= 1e-4
+
+
+@pytest.mark.skipif(FLOAT16_CPU not in CPUS, reason=f"ULNA_ARM_CPUS lacks {FLOAT16_CPU}")
+@pytest.mark.parametrize("name", [x for x in model_names() if re.search(r"_f(16|32)\.", x)])
+def test_float16_stays_near_float32(models, name):
+    for a, e in both_outputs(models / name, FLOAT16_CPU, "--float16"):
+        assert relative_rms(a, e) <= 0.05
 
 
 def kernel_tables(build, level):
