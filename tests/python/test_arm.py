@@ -70,6 +70,19 @@ def test_float16_stays_near_float32(models, name):
         assert relative_rms(a, e) <= 0.05
 
 
+@pytest.mark.parametrize("name", model_names("*kws*"))
+def test_a_file_compiled_here_runs_there(models, name, tmp_path):
+    ulna.Network.load(models / name).save(tmp_path / "model.ulna")
+    model = ulna.load(models / name)
+    inputs = model_inputs(models / name, model.inputs)
+    like = model.run(*inputs)
+    from_source, from_file = (
+        [a.tobytes() for a in run_emulated(CPUS[0], path, inputs, like)]
+        for path in (models / name, tmp_path / "model.ulna")
+    )
+    assert from_file == from_source
+
+
 def kernel_tables(build, level):
     """For each of a level's tables, the offsets at which it holds a function."""
     listing = subprocess.check_output(
