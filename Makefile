@@ -136,7 +136,7 @@ bench:
 bench-arm:
 	@scripts/setup build arm mca
 	$(CONFIGURE) arm
-	$(BUILD) build-arm --target ulna_neon ulna_dotprod ulna_i8mm
+	$(BUILD) build-arm --target ulna_neon ulna_float16 ulna_dotprod ulna_i8mm
 	python3 -m bench.arm_loops build-arm
 
 clean:
