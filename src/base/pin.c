@@ -14,6 +14,7 @@
 
 #include "base/memory.h"
 #include "base/status.h"
+#include "base/thread.h"
 
 /* It is ignored by default, so no handler is needed for one that comes before the thread is up. */
 #define WAKE SIGURG
@@ -61,11 +62,7 @@ static void *watch(void *argument) {
 }
 
 static bool start_watching(pinned_file *p) {
-  sigset_t all, before;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &before);
-  if (pthread_create(&p->thread, NULL, watch, p) == 0) p->process = getpid();
-  pthread_sigmask(SIG_SETMASK, &before, NULL);
+  if (thread_start(&p->thread, watch, p) == 0) p->process = getpid();
   return p->process;
 }
 
