@@ -3,11 +3,11 @@
 
 #include <errno.h>
 #include <pthread.h>
-#include <signal.h>
 #include <unistd.h>
 
 #include "base/memory.h"
 #include "base/status.h"
+#include "base/thread.h"
 
 enum { MOST_WORKERS = 1024 };
 
@@ -56,14 +56,9 @@ static void *worker_main(void *argument) {
 }
 
 static ulna_status start_workers(job_queue *q, int workers) {
-  sigset_t all, before; /* the program's signals are for its own threads */
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &before);
   int error = 0;
-  while (q->started < workers &&
-         !(error = pthread_create(&q->workers[q->started], NULL, worker_main, q)))
+  while (q->started < workers && !(error = thread_start(&q->workers[q->started], worker_main, q)))
     q->started++;
-  pthread_sigmask(SIG_SETMASK, &before, NULL);
   errno = error;
   return error ? system_error("cannot start a thread") : NULL;
 }

@@ -3,7 +3,7 @@
 
 #include "runtime/context.h"
 
-void profile_restart(profile *p) {
+static void profile_restart(profile *p) {
   region_clear(&p->region);
   *p = (profile){true, p->epoch + 1, .region = p->region};
 }

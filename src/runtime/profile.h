@@ -17,7 +17,6 @@ typedef struct profile {
   LIST(size_t) listed; /* the records of the last run, in the order that they first ran */
 } profile;
 
-void profile_restart(profile *p);
 void profile_begin_run(profile *p);
 /* Appends a record for each step. */
 ULNA_MUST_CHECK ulna_status profile_add(profile *p, const step *steps, size_t count);
