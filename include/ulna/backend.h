@@ -73,8 +73,8 @@ typedef struct ulna_backend {
    * ULNA_ERROR_MEMORY means that it is not available here, and a list of backends goes on without
    * it. `description` lives as long as `state`. */
   ulna_status (*open)(const ulna_backend_host *host, void **state, const char **description);
-  /* NULL if it runs this layer for every shape that the layer takes. Otherwise the reason why not,
-   * which lives as long as `state`. */
+  /* NULL if it runs this layer for every shape that the layer takes, up to its limits of size.
+   * Otherwise the reason why not, which lives as long as `state`. */
   const char *(*declines)(void *state, const ulna_backend_layer *layer, const ulna_tensor *tensors);
   /* Called once for each partition, while a model loads. The result serves any shapes. */
   ulna_status (*compile)(void *state, const ulna_partition *partition, void **compiled);

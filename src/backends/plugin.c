@@ -5,8 +5,6 @@
 
 #include "graph/params.h"
 
-enum { MOST_PARAMS = 32 }; /* of a layer in the table */
-
 static ulna_backend_layer describe_layer(const layer *l, ulna_param *params) {
   const layer_def *def = layer_def_of(l->kind);
   for (size_t i = 0; i < def->param_count; i++)

@@ -4,6 +4,8 @@
 #include "backends/backend.h"
 #include "ulna/backend.h"
 
+enum { MOST_PARAMS = 32 }; /* of a layer in the table */
+
 typedef struct plugged_backend {
   backend backend;
   const ulna_backend *table;

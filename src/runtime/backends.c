@@ -25,7 +25,8 @@ typedef struct entry {
   char name[LONGEST_NAME + 1];
   plugged_backend plugged;
   ulna_backend_host host;
-  bool is_open, is_unavailable;
+  bool is_open;
+  ulna_code failure; /* of opening it */
   const char *description;
   char reason[LONGEST_REASON]; /* why it could not be opened */
 } entry;
@@ -118,7 +119,7 @@ static ulna_status add_table(backend_registry *r, const ulna_backend *table) {
     return bad_argument("there already is a backend %s", table->name);
   TRY(get_entry(r, table->name, &e));
   e->plugged = plugged_backend_of(table);
-  e->is_unavailable = false;
+  e->failure = ULNA_OK;
   return NULL;
 }
 
@@ -161,8 +162,10 @@ static ulna_status load_entry(backend_registry *r, const entry *e) {
   const ulna_backend *table;
   if (!find_plugin(r, e->name, path)) return unsupported("its plug-in is not installed");
   TRY(load_table(path, &table));
-  TRY(status_prefix(add_table(r, table), "%s", path));
-  return e->plugged.table ? NULL : bad_argument("%s holds the backend %s", path, table->name);
+  if (table && table->version == ULNA_BACKEND_VERSION && is_name(table->name) &&
+      strcmp(table->name, e->name) != 0)
+    return bad_argument("%s holds the backend %s", path, table->name);
+  return status_prefix(add_table(r, table), "%s", path);
 }
 
 static ulna_status open_entry(backend_registry *r, entry *e) {
@@ -184,17 +187,16 @@ static ulna_status open_entry(backend_registry *r, entry *e) {
   return e->is_open ? NULL : out_of_memory();
 }
 
-/* Leaves the entry open or unavailable, unless the fault is the caller's or memory's. */
+/* Tries once, unless memory ran out. Fails only if the fault is the caller's or memory's. */
 static ulna_status settle_entry(backend_registry *r, entry *e) {
-  ulna_status status = e->is_open || e->is_unavailable ? NULL : open_entry(r, e);
-  if (!status) return NULL;
-  (void)snprintf(e->reason, sizeof e->reason, "not available: %s", ulna_status_message(status));
-  ulna_code code = ulna_status_code(status);
-  if (code == ULNA_ERROR_ARGUMENT || code == ULNA_ERROR_MEMORY)
-    return status_prefix(status, "%s", e->name);
-  ulna_status_free(status);
-  e->is_unavailable = true;
-  return NULL;
+  ulna_status status = e->is_open || e->failure ? NULL : open_entry(r, e);
+  if (ulna_status_code(status) == ULNA_ERROR_MEMORY) return status;
+  if (status) {
+    (void)snprintf(e->reason, sizeof e->reason, "not available: %s", ulna_status_message(status));
+    e->failure = ulna_status_code(status);
+    ulna_status_free(status);
+  }
+  return e->failure == ULNA_ERROR_ARGUMENT ? bad_argument("%s is %s", e->name, e->reason) : NULL;
 }
 
 static ulna_status unknown_backend(const backend_registry *r, const char *name) {

@@ -4,6 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "backends/plugin.h"
 #include "base/plugin.h"
 #include "support.h"
 #include "ulna/backend.h"
@@ -92,8 +93,7 @@ static void bad_tables_and_settings(void **state) {
   assert_error(ulna_runtime_add_backend(runtime, &table), ULNA_ERROR_ARGUMENT, "'run'");
   table.version++;
   assert_error(ulna_runtime_add_backend(runtime, &table), ULNA_ERROR_UNSUPPORTED, "version 2");
-  assert_error(try_backends(runtime, "Clamp,CpuRef"), ULNA_ERROR_ARGUMENT,
-               "Clamp: it has no settings");
+  assert_error(try_backends(runtime, "Clamp,CpuRef"), ULNA_ERROR_ARGUMENT, "it has no settings");
   ulna_runtime_destroy(runtime);
   ulna_runtime_options options = {.backend_settings = (const char *[]){"device=1", NULL}};
   assert_error(ulna_runtime_create(&options, &runtime), ULNA_ERROR_ARGUMENT, "Backend.key=value");
@@ -125,12 +125,18 @@ static void a_list_goes_on_without_a_backend(void **state) {
   ulna_runtime_destroy(runtime);
 }
 
+static void every_layer_can_be_described(void **state) {
+  (void)state;
+  for (size_t type = 0; ulna_layer_type_get(type); type++)
+    assert_false(ulna_layer_type_param(type, MOST_PARAMS, &(ulna_param){0}, NULL));
+}
+
 static int count_visits(const ulna_model *model) {
   int visits = 0;
   bool was_there = false;
-  ulna_layer_info layer;
-  for (size_t i = 0; ulna_network_layer(ulna_model_network(model, 0), i, &layer); i++) {
-    bool is_there = strcmp(layer.backend, "Clamp") == 0;
+  ulna_layer_info info;
+  for (size_t i = 0; ulna_network_layer(ulna_model_network(model, 0), i, &info); i++) {
+    bool is_there = strcmp(info.backend, "Clamp") == 0;
     visits += is_there && !was_there;
     was_there = is_there;
   }
@@ -174,6 +180,7 @@ int main(void) {
                                      cmocka_unit_test(never_from_the_current_directory),
                                      cmocka_unit_test(bad_tables_and_settings),
                                      cmocka_unit_test(a_list_goes_on_without_a_backend),
+                                     cmocka_unit_test(every_layer_can_be_described),
                                      cmocka_unit_test(random_graphs_cross_seldom)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

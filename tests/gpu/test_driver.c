@@ -19,6 +19,7 @@
 static atomic_long alive, calls, builds;
 static long failing_call = -1;
 static bool spoils_sources;
+static size_t group_limit = SIZE_MAX;
 
 static bool fails_now(void) { return calls++ == failing_call; }
 
@@ -66,10 +67,21 @@ ULNA_API cl_int clEnqueueNDRangeKernel(cl_command_queue command_queue, cl_kernel
                                        const size_t *local_work_size,
                                        cl_uint num_events_in_wait_list,
                                        const cl_event *event_wait_list, cl_event *event) {
+  if (*local_work_size > group_limit) return CL_INVALID_WORK_GROUP_SIZE;
   if (fails_now()) return CL_MEM_OBJECT_ALLOCATION_FAILURE; /* where a lazy driver runs out */
   return REAL(clEnqueueNDRangeKernel)(command_queue, kernel, work_dim, global_work_offset,
                                       global_work_size, local_work_size, num_events_in_wait_list,
                                       event_wait_list, event);
+}
+
+ULNA_API cl_int clGetKernelWorkGroupInfo(cl_kernel kernel, cl_device_id device,
+                                         cl_kernel_work_group_info param_name,
+                                         size_t param_value_size, void *param_value,
+                                         size_t *param_value_size_ret) {
+  cl_int result = REAL(clGetKernelWorkGroupInfo)(kernel, device, param_name, param_value_size,
+                                                 param_value, param_value_size_ret);
+  *(size_t *)param_value = MIN(*(size_t *)param_value, group_limit);
+  return result;
 }
 
 ULNA_API cl_int clReleaseMemObject(cl_mem memobj) {
@@ -279,6 +291,13 @@ static void threads_shapes_bad_data_and_forks(void **state) {
   ulna_runtime_destroy(runtime);
 }
 
+static void a_kernel_may_allow_only_small_groups(void **state) {
+  (void)state;
+  group_limit = 100;
+  assert_true(count_builds(NULL) > 0);
+  group_limit = SIZE_MAX;
+}
+
 static void bad_settings(void **state) {
   (void)state;
   static const char *const cases[][2] = {{"GpuAcc.device=999", "there is no device 999"},
@@ -298,6 +317,7 @@ int main(void) {
                                      cmocka_unit_test(tuning_is_remembered),
                                      cmocka_unit_test(every_failure_is_clean),
                                      cmocka_unit_test(threads_shapes_bad_data_and_forks),
+                                     cmocka_unit_test(a_kernel_may_allow_only_small_groups),
                                      cmocka_unit_test(bad_settings)};
   if (!mkdtemp(cache)) return 1;
   int failures = cmocka_run_group_tests(tests, NULL, NULL);

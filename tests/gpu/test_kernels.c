@@ -209,6 +209,35 @@ static void group_norms(void **state) {
   }
 }
 
+static void float16_keeps_huge_masks_and_padding(void **state) {
+  (void)state;
+  test_net *net = gpu_net(runtime, 0);
+  ulna_id x = net_input(net, plain_tensor(ULNA_FLOAT32, SHAPE(8, 8)));
+  ulna_id huge =
+      net_constant(net, net_fill(net, plain_tensor(ULNA_FLOAT32, NO_SHAPE), -1e30, -1e30));
+  ulna_id masked = NET_LAYER(net, "Binary", READS(NET_LAYER(net, "MatMul", READS(x, x)), huge));
+  net_output(net, NET_LAYER(net, "Softmax", READS(masked)));
+  ulna_id amounts = net_constant(net, net_fill(net, plain_tensor(ULNA_INT32, SHAPE(2, 2)), 1, 1));
+  net_output(net,
+             NET_LAYER(net, "Pad", READS(NET_LAYER(net, "MatMul", READS(x, x)), amounts, huge)));
+  net->float16 = true;
+  net_check(net, 5e-3);
+}
+
+static void weights_that_make_no_groups_are_refused(void **state) {
+  (void)state;
+  test_net *net = gpu_net(runtime, 0);
+  ulna_id x, weights = net_constant(net, plain_tensor(ULNA_FLOAT32, SHAPE(1999, 1, 1, 2)));
+  assert_ok(
+      ulna_network_add_input(net->network, &(ulna_tensor){"x", ULNA_FLOAT32, {ULNA_OPEN}}, &x));
+  ulna_id y = NET_LAYER(net, "Conv", READS(x, weights), WITH(ULNA_INT("groups", 1000)));
+  assert_ok(ulna_network_set_outputs(net->network, &y, 1));
+  assert_error(
+      ulna_model_create(net->network, &(ulna_options){runtime, "GpuAcc"}, &(ulna_model *){0}),
+      ULNA_ERROR_MODEL, "1000 groups");
+  net_destroy(net);
+}
+
 static void check_fault(test_net *net, ulna_id output, int32_t bad, const char *words) {
   assert_ok(ulna_network_set_outputs(net->network, &output, 1));
   ulna_model *model;
@@ -283,6 +312,8 @@ int main(void) {
                                      cmocka_unit_test(specialised_builds),
                                      cmocka_unit_test(long_reductions),
                                      cmocka_unit_test(group_norms),
+                                     cmocka_unit_test(float16_keeps_huge_masks_and_padding),
+                                     cmocka_unit_test(weights_that_make_no_groups_are_refused),
                                      cmocka_unit_test(bad_data_is_an_error),
                                      cmocka_unit_test(float_products_keep_their_precision),
                                      cmocka_unit_test(detections)};

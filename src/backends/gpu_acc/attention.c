@@ -34,7 +34,7 @@ static gpu_view output_like(gpu_planner *p, const layer_call *call, const gpu_vi
   const tensor *output = output_of(call, 0);
   bool halves = output->type == ULNA_FLOAT32 && query->storage == GPU_F16 &&
                 input_of(call, QUERY)->type == ULNA_FLOAT32 &&
-                !p->facts[call->layer->outputs[0]].leaves;
+                !p->facts[call->layer->outputs[0]].needs_floats;
   gpu_view v = gpu_temporary(p, halves ? GPU_F16 : gpu_own_storage(output), &output->shape);
   int heads = v.shape.rank - 3, rows = heads + 1;
   if (heads < 0 || query->strides[heads] >= query->strides[rows]) return v;
@@ -88,7 +88,6 @@ static const char *declines(const gpu_device *d, const layer_call *call) {
   (void)d;
   for (int i = QUERY; i <= MASK && input_of(call, i); i++)
     if (!gpu_is_float(input_of(call, i))) return "it is float64";
-  if (output_of(call, 0)->shape.rank > GPU_WALK_RANK + 2) return "it has over 6 dimensions";
   return gpu_is_float(output_of(call, 0)) ? NULL : "it is float64";
 }
 

@@ -71,6 +71,7 @@ static ulna_status read_layer(const ulna_backend_layer *given, layer *l) {
 
 static const char *declines(void *state, const ulna_backend_layer *given,
                             const ulna_tensor *tensors) {
+  const gpu_device *d = state;
   layer l;
   ulna_status unknown = read_layer(given, &l);
   ulna_status_free(unknown);
@@ -80,8 +81,10 @@ static const char *declines(void *state, const ulna_backend_layer *given,
     const tensor *t = i < l.input_count ? input_of(&call, i) : output_of(&call, i - l.input_count);
     if (t && !gpu_storage_of(t->type, &(gpu_storage){0}) && !(t->data && gpu_is_weights(&l, i)))
       return "a tensor has 4 bits";
+    if (t && (ulna_tensor_count(t) > INT32_MAX || ulna_tensor_size(t) > d->largest_buffer))
+      return "a tensor is too large for the device";
   }
-  return gpu_layer_of(&l)->declines(state, &call);
+  return gpu_layer_of(&l)->declines(d, &call);
 }
 
 /* ---- Partitions ---- */

@@ -185,7 +185,7 @@ static void store_held(chain_builder *c, const struct held_tensor *held) {
   gpu_planner *p = c->planner;
   const tensor *t = &p->tensors[held->id];
   bool halves = p->partition->given->float16 && t->type == ULNA_FLOAT32 &&
-                !p->facts[held->id].leaves &&
+                !p->facts[held->id].needs_floats &&
                 (c->stores_halves || p->facts[held->id].is_multiplied);
   p->views[held->id] = gpu_temporary(p, halves ? GPU_F16 : gpu_own_storage(t), &t->shape);
   chain_store(c, &p->views[held->id], held->value);

@@ -132,10 +132,12 @@ static ulna_status upload(uploader *u) {
   }
   for (size_t at = 0; at < given->layer_count;) {
     gpu_planner p = {part, d, {given->allocator}};
+    size_t first = at, group = d->group;
     ulna_status status = pack_some(u, &p, &at);
     ulna_status_free(p.failure);
     region_clear(&p.region);
-    TRY(status);
+    if (gpu_should_replan(d, group, status)) at = first;
+    else TRY(status);
   }
   return NULL;
 }

@@ -59,7 +59,7 @@ static const char *declines(const gpu_device *d, const layer_call *call) {
   (void)d;
   for (int i = 0; i < INPUTS; i++)
     if (!gpu_is_float(input_of(call, i)) && !gpu_is_steps(input_of(call, i)))
-      return "an input is neither float32 nor has one scale and at most 16 bits";
+      return "an input is neither float nor has one scale and at most 16 bits";
   return NULL;
 }
 

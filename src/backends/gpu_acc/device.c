@@ -7,9 +7,7 @@
 
 enum {
   MOST_DEVICES = 64,
-  SMALLEST_GROUP = 16, /* attention needs this many */
-  USUAL_GROUP = 256,
-  WIDEST_GROUP = 512,
+  LARGEST_GROUP = 256,
   LOCAL_BYTES_AN_ITEM = 96, /* the most that any kernel needs, but for large product tiles */
   LARGEST_ARGUMENTS = 1024,
 };
@@ -73,13 +71,23 @@ static size_t list_devices(cl_device_id ids[MOST_DEVICES]) {
   return count;
 }
 
-static size_t group_size(cl_device_id id, size_t group) {
-  size_t items[16] = {0};
+static size_t group_size(cl_device_id id) {
+  size_t items[16] = {0}, group = LARGEST_GROUP;
   query(id, CL_DEVICE_MAX_WORK_ITEM_SIZES, items, sizeof items);
   size_t most = MIN(QUERY(id, CL_DEVICE_MAX_WORK_GROUP_SIZE, size_t), items[0]);
   most = MIN(most, QUERY(id, CL_DEVICE_LOCAL_MEM_SIZE, cl_ulong) / LOCAL_BYTES_AN_ITEM);
   while (group > most) group /= 2;
   return group;
+}
+
+/* OpenCL C 1.2, with 64-bit integers. */
+static bool takes_language(cl_device_id id) {
+  char version[256] = "", profile[32] = "", extensions[1 << 14] = "";
+  query(id, CL_DEVICE_OPENCL_C_VERSION, version, sizeof version - 1);
+  query(id, CL_DEVICE_PROFILE, profile, sizeof profile - 1);
+  query(id, CL_DEVICE_EXTENSIONS, extensions, sizeof extensions - 1);
+  return strcmp(version, "OpenCL C 1.2") >= 0 &&
+         (strcmp(profile, "FULL_PROFILE") == 0 || strstr(extensions, "cles_khr_int64"));
 }
 
 typedef enum device_kind { UNFIT, KIND_CPU, KIND_OTHER, KIND_SHARED_GPU, KIND_GPU } device_kind;
@@ -88,9 +96,8 @@ typedef enum device_kind { UNFIT, KIND_CPU, KIND_OTHER, KIND_SHARED_GPU, KIND_GP
 static device_kind kind_of(cl_device_id id) {
   if (!QUERY(id, CL_DEVICE_AVAILABLE, cl_bool) ||
       !QUERY(id, CL_DEVICE_COMPILER_AVAILABLE, cl_bool) ||
-      !QUERY(id, CL_DEVICE_ENDIAN_LITTLE, cl_bool) ||
-      group_size(id, USUAL_GROUP) < SMALLEST_GROUP ||
-      QUERY(id, CL_DEVICE_MAX_PARAMETER_SIZE, size_t) < LARGEST_ARGUMENTS)
+      !QUERY(id, CL_DEVICE_ENDIAN_LITTLE, cl_bool) || group_size(id) < GPU_SMALLEST_GROUP ||
+      !takes_language(id) || QUERY(id, CL_DEVICE_MAX_PARAMETER_SIZE, size_t) < LARGEST_ARGUMENTS)
     return UNFIT;
   cl_device_type type = QUERY(id, CL_DEVICE_TYPE, cl_device_type);
   if (type & CL_DEVICE_TYPE_CPU) return KIND_CPU;
@@ -131,8 +138,7 @@ static ulna_status learn_device(gpu_device *d) {
   if (!name || !version || !driver || !extensions ||
       !(d->identity = region_format(r, "%s\n%s\n%s", name, version, driver)))
     return out_of_memory();
-  d->group = group_size(d->id, USUAL_GROUP);
-  d->widest_group = group_size(d->id, WIDEST_GROUP);
+  d->group = group_size(d->id);
   d->local_size = MIN(QUERY(d->id, CL_DEVICE_LOCAL_MEM_SIZE, cl_ulong), UINT16_MAX);
   d->largest_buffer = MIN(QUERY(d->id, CL_DEVICE_MAX_MEM_ALLOC_SIZE, cl_ulong), UINT32_MAX);
   d->units = MAX(QUERY(d->id, CL_DEVICE_MAX_COMPUTE_UNITS, cl_uint), 1);

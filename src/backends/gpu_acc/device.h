@@ -11,6 +11,8 @@
 /* How products multiply. Each may fall back on those before it. */
 typedef enum gpu_instructions { USE_PORTABLE, USE_DOT, USE_TENSOR } gpu_instructions;
 
+enum { GPU_SMALLEST_GROUP = 16 }; /* attention needs this many */
+
 typedef struct gpu_settings {
   int device, specialize; /* -1 to choose */
   int tuning, instructions;
@@ -23,13 +25,12 @@ typedef struct gpu_device {
   gpu_settings settings;
   const char *description, *identity; /* the second changes with the driver */
   cl_device_id id;
-  size_t widest_group;
-  size_t group; /* the work-items in a group: a power of two */
   size_t local_size, largest_buffer, units;
   bool is_gpu, divides_exactly, takes_ptx, has_dot_extension;
 
   /* Held while compiling, planning and running. It guards the rest. */
   pthread_mutex_t lock;
+  size_t group; /* the most work-items in a group: a power of two */
   cl_context context;
   cl_command_queue queue, timed_queue;
   /* One for all plans, since nothing stays in it between runs. It goes with the last of them. */

@@ -4,7 +4,7 @@
 #include "backends/gpu_acc/layers.h"
 #include "layers/reduction.h"
 
-static bool is_plain_integer(const tensor *t) {
+static bool is_integer_or_bool(const tensor *t) {
   return !holds_reals(t) && t->type != ULNA_COMPLEX64;
 }
 
@@ -129,7 +129,7 @@ static int lower_unary(chain_builder *c, const layer_call *call, int x) {
   const tensor *input = input_of(call, 0), *output = output_of(call, 0);
   const unary_params *p = &call->params->unary;
   if (gpu_is_steps(input)) return look_up(c, call, x);
-  if (is_plain_integer(input)) return wrap(c, output, unary_of_integer(c, input, p, x));
+  if (is_integer_or_bool(input)) return wrap(c, output, unary_of_integer(c, input, p, x));
   x = unary_of_real(c, p, x);
   return output->type == ULNA_BOOL ? x : chain_from_real(c, output, x, WHOLE_RANGE);
 }
@@ -137,7 +137,7 @@ static int lower_unary(chain_builder *c, const layer_call *call, int x) {
 static const char *unary_declines(const gpu_device *d, const layer_call *call) {
   const tensor *input = input_of(call, 0), *output = output_of(call, 0);
   const unary_params *p = &call->params->unary;
-  if (output->type == ULNA_BOOL || is_plain_integer(input))
+  if (output->type == ULNA_BOOL || is_integer_or_bool(input))
     return p->op == UNARY_CLAMP && (type_size(input->type) == 8 || p->alpha > p->beta)
                ? "it clamps 64-bit integers, or to an empty range"
            : is_quantized(input) && !gpu_is_steps(input) ? "its input has over 16 bits"
@@ -232,7 +232,7 @@ static int lower_binary(chain_builder *c, const layer_call *call, int a, int b) 
   }
   if (first->type == ULNA_FLOAT64 || first->type == ULNA_UINT64)
     return order_wide(c, p->op, first->type, a, b);
-  if (is_plain_integer(first)) {
+  if (is_integer_or_bool(first)) {
     int x = wrap(c, output, binary_of_integers(c, call, a, b));
     return is_clamped(p->range)
                ? clamp_integer(c, x, quantized_range(output, p->range.min, p->range.max))
@@ -251,7 +251,7 @@ static const char *binary_declines(const gpu_device *d, const layer_call *call) 
     return only_orders(p->op) && (output->type == a->type || binary_compares(p->op))
                ? NULL
                : "float64 and uint64 can only be compared";
-  if (is_plain_integer(a))
+  if (is_integer_or_bool(a))
     return p->op == BINARY_POW || p->op == BINARY_PRELU || p->op == BINARY_SHIFT_LEFT ||
                    p->op == BINARY_SHIFT_RIGHT
                ? "integers do not have this operation there"
@@ -286,7 +286,7 @@ static int lower_recoding(chain_builder *c, const layer_call *call, int x) {
   if (casts) input.quantization.count = output.quantization.count = 0;
   if (converts_by_table(call)) return look_up(c, call, x);
   int_range whole = {type_min(output.type), type_max(output.type)};
-  if (is_plain_integer(&input) && is_plain_integer(&output)) {
+  if (is_integer_or_bool(&input) && is_integer_or_bool(&output)) {
     if (output.type == ULNA_BOOL)
       return CHAIN(c, OP_COMPARE_INT, x, chain_integer(c, 0), {GPU_LESS | GPU_GREATER});
     return casts ? wrap(c, &output, x) : clamp_integer(c, x, whole);

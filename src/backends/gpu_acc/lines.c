@@ -98,7 +98,7 @@ static chain_builder start_on_lines(gpu_planner *p, const layer_call *call, gpu_
 
 static const char *declines_reals(const gpu_device *d, const layer_call *call) {
   if (!gpu_is_float(input_of(call, 0)) && !gpu_is_steps(input_of(call, 0)))
-    return "its input is neither float32 nor has at most 16 bits";
+    return "its input is neither float nor has at most 16 bits";
   return gpu_declines_storing(d, output_of(call, 0));
 }
 
@@ -291,7 +291,7 @@ static const char *normalize_declines(const gpu_device *d, const layer_call *cal
   if (works_in_steps(call)) return "an integer norm needs float64";
   for (int i = 1; i <= 2; i++)
     if (input_of(call, i) && !gpu_is_float(input_of(call, i)) && !gpu_is_steps(input_of(call, i)))
-      return "its scale or bias is neither float32 nor has one scale and at most 16 bits";
+      return "its scale or bias is neither float nor has one scale and at most 16 bits";
   return declines_reals(d, call);
 }
 

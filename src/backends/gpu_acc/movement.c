@@ -162,10 +162,11 @@ static void note_move(mover *self, const tensor *to, const tensor *from, const s
   describe_copy(m->p, m->launch, &m->copies[m->count++], *target, source, c);
 }
 
-/* Halves stay halves, unless they are joined with floats that are no padding. */
+/* Halves stay halves, unless they are joined or padded with floats. */
 static gpu_storage storage_to_move(gpu_planner *p, const layer_call *call) {
   const layer *l = call->layer;
   gpu_storage own = gpu_own_storage(output_of(call, 0));
+  if ((l->kind == LAYER_PAD || l->kind == LAYER_DILATE) && input_of(call, 2)) return own;
   for (int i = 0; i < (l->kind == LAYER_CONCAT ? l->input_count : 1); i++) {
     const gpu_view *v = &p->views[l->inputs[l->kind == LAYER_FILL ? 1 : i]];
     if (!v->exists || v->storage == own) return own;

@@ -64,8 +64,9 @@ static void learn_tensors(gpu_planner *p) {
     for (int i = 0; i < l->input_count; i++)
       if (l->inputs[i] != ULNA_NONE) p->facts[l->inputs[i]].reads++;
     if (gpu_layer_of(l) == &gpu_product) p->facts[l->inputs[0]].is_multiplied = true;
+    if (l->kind == LAYER_SOFTMAX) p->facts[l->inputs[0]].needs_floats = true;
     if (gpu_layer_of(l) == &gpu_reshape) {
-      p->facts[l->inputs[0]].leaves |= p->facts[l->outputs[0]].leaves;
+      p->facts[l->inputs[0]].needs_floats |= p->facts[l->outputs[0]].needs_floats;
       p->facts[l->inputs[0]].is_multiplied |= p->facts[l->outputs[0]].is_multiplied;
     }
   }
@@ -103,15 +104,19 @@ static ulna_status plan_layers(gpu_planner *p) {
 }
 
 ulna_status gpu_plan_create(const gpu_partition *part, const tensor *tensors, gpu_plan **created) {
-  gpu_planner p = {part,
-                   part->device,
-                   {part->given->allocator},
-                   .specialize = part->device->settings.specialize,
-                   .tensors = (tensor *)tensors};
-  gpu_fail(&p, plan_layers(&p));
-  ulna_status status = gpu_plan_finish(&p, created);
-  region_clear(&p.region);
-  return status;
+  gpu_device *d = part->device;
+  for (;;) {
+    size_t group = d->group;
+    gpu_planner p = {part,
+                     d,
+                     {part->given->allocator},
+                     .specialize = d->settings.specialize,
+                     .tensors = (tensor *)tensors};
+    gpu_fail(&p, plan_layers(&p));
+    ulna_status status = gpu_plan_finish(&p, created);
+    region_clear(&p.region);
+    if (!gpu_should_replan(d, group, status)) return status;
+  }
 }
 
 /* ---- Memory ---- */
@@ -180,6 +185,25 @@ static void write_prelude(const gpu_launch *l, int specialize, char *prelude, si
   (void)snprintf(prelude, (size_t)(end - prelude), "\n");
 }
 
+/* A kernel that needs many registers may allow a smaller group than its device does. */
+static ulna_status check_group(gpu_device *d, const gpu_bound_kernel *bound) {
+  size_t most;
+  TRY(gpu_check(clGetKernelWorkGroupInfo(bound->kernel, d->id, CL_KERNEL_WORK_GROUP_SIZE,
+                                         sizeof most, &most, NULL),
+                "asking for a kernel's limits"));
+  if (bound->group <= most) return NULL;
+  while (d->group > MAX(most, GPU_SMALLEST_GROUP)) d->group /= 2;
+  gpu_log(d, ULNA_LOG_INFO, "a kernel allows groups of only %zu", most);
+  return over_limit("a kernel needs groups of %zu, and the device allows it %zu", bound->group,
+                    most);
+}
+
+bool gpu_should_replan(const gpu_device *d, size_t group_before, ulna_status status) {
+  if (d->group == group_before) return false;
+  ulna_status_free(status);
+  return true;
+}
+
 ulna_status gpu_bind(gpu_device *d, const gpu_launch *l, int specialize, cl_mem constants,
                      cl_mem tables, gpu_bound_kernel *bound) {
   char prelude[sizeof l->options +
@@ -187,6 +211,7 @@ ulna_status gpu_bind(gpu_device *d, const gpu_launch *l, int specialize, cl_mem 
   write_prelude(l, specialize, prelude, sizeof prelude);
   *bound = (gpu_bound_kernel){.items = l->groups * l->group, .group = l->group};
   TRY(gpu_kernel_create(d, l->kernel, prelude, &bound->kernel));
+  TRY(check_group(d, bound));
   const cl_mem buffers[] = {d->arena, constants, tables};
   cl_int result = CL_SUCCESS;
   cl_uint index = 0;

@@ -29,6 +29,8 @@ ULNA_MUST_CHECK ulna_status gpu_plan_create(const gpu_partition *part, const ten
 /* Places the planner's buffers, and builds and binds its launches. It takes the planner's failure.
  */
 ULNA_MUST_CHECK ulna_status gpu_plan_finish(gpu_planner *p, gpu_plan **created);
+/* True, and the status is freed, if a plan failed because the device's groups had to shrink. */
+bool gpu_should_replan(const gpu_device *d, size_t group_before, ulna_status status);
 void gpu_plan_destroy(gpu_plan *plan);
 
 /* As a backend's `run`. */

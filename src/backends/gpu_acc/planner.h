@@ -75,8 +75,9 @@ typedef struct gpu_planner {
   tensor *tensors;
   gpu_view *views;
   struct gpu_tensor_facts {
-    int32_t reads; /* by the partition's layers, plus one if it leaves */
-    bool leaves, is_multiplied;
+    int32_t reads;     /* by the partition's layers, plus one if it leaves */
+    bool needs_floats; /* in float16 mode too: it leaves, or holds scores, which masks make huge */
+    bool is_multiplied;
   } * facts;
   size_t next;  /* the first layer that has not been planned */
   size_t layer; /* that new launches are charged to */

@@ -10,7 +10,6 @@
 #include "layers/products.h"
 
 enum {
-  WORD_SIZE = 16,
   DEEPEST_BYTES = (1 << 17) - 1, /* products of signed bytes that fit a 32-bit sum */
   DEEPEST_FILTER = 1 << 15,      /* and of bytes less their zero points */
   FILTER_INSTRUCTIONS = 4,       /* the most that a filter's output and its store take */
@@ -40,14 +39,14 @@ static const char *integers_decline(const layer_call *call) {
 static const char *floats_decline(const layer_call *call) {
   const tensor *bias = input_of(call, 2);
   if (!gpu_is_float(input_of(call, 0)) || !gpu_is_float(output_of(call, 0))) return "it is float64";
-  if (bias && !bias->data && !gpu_is_float(bias)) return "its bias is neither constant nor float32";
+  if (bias && !bias->data && !gpu_is_float(bias)) return "its bias is neither constant nor float";
   if (product_arithmetic_of(call) == PRODUCT_ROUNDED)
     return call->layer->kind == LAYER_MAT_MUL && input_of(call, 1)->shape.rank <= 2
                ? NULL
                : "it quantises a picture or a batch while running";
   return input_of(call, 1)->data || gpu_is_float(input_of(call, 1))
              ? NULL
-             : "its weights are neither constant nor float32";
+             : "its weights are neither constant nor float";
 }
 
 static size_t deepest(const gpu_packing *k) {
@@ -59,6 +58,7 @@ static const char *declines(const gpu_device *d, const layer_call *call) {
   const window *w = product_options_of(call).window;
   if (weights->shape.rank == ULNA_OPEN) return "the rank of its weights is open";
   if (w && gpu_window_declines(w)) return gpu_window_declines(w);
+  if (gpu_window_is_vast(call)) return "its window has a side of over 65536 taps";
   if (weights->data && weights->shape.rank < (w ? 3 : 1)) return "its weights have too few axes";
   product_arithmetic arithmetic = product_arithmetic_of(call);
   if (arithmetic != PRODUCT_REAL) {
@@ -108,7 +108,7 @@ static void round_input(product_plan *t) {
 static size_t piece_of(const gpu_view *input, gpu_storage storage, size_t channels) {
   size_t size = gpu_storage_size(storage);
   if (gpu_storage_size(input->storage) != size || input->storage == GPU_BF16) return 1;
-  for (size_t piece = WORD_SIZE / size; piece * size >= sizeof(int32_t); piece /= 2)
+  for (size_t piece = GPU_WORD_SIZE / size; piece * size >= sizeof(int32_t); piece /= 2)
     if (channels % piece == 0 && view_has_runs(input, (int64_t)piece)) return piece;
   return 1;
 }
@@ -116,7 +116,7 @@ static size_t piece_of(const gpu_view *input, gpu_storage storage, size_t channe
 /* A copy pays for itself where it lets many channels be loaded whole. */
 static void choose_input(product_plan *t, size_t channels) {
   gpu_storage wanted = t->packing.storage == GPU_I8 ? t->input.storage : t->packing.storage;
-  size_t per_word = WORD_SIZE / gpu_storage_size(wanted);
+  size_t per_word = GPU_WORD_SIZE / gpu_storage_size(wanted);
   gpu_view rows = view_part(&t->input, 0, t->input.shape.rank - 1);
   if (!view_fits_walk(&rows) ||
       (channels % per_word == 0 && piece_of(&t->input, wanted, channels) == 1))
@@ -128,8 +128,8 @@ static void describe_input(product_plan *t, const gpu_view *rows, size_t channel
   gpu_launch *l = t->launch;
   const tensor *input = input_of(t->call, 0);
   size_t piece = piece_of(&t->input, t->packing.storage, channels);
-  if (!t->p->specialize && piece * t->problem->element_size < WORD_SIZE) piece = 1;
-  t->problem->pieces = (uint32_t)(WORD_SIZE / t->problem->element_size / piece);
+  if (!t->p->specialize && piece * t->problem->element_size < GPU_WORD_SIZE) piece = 1;
+  t->problem->pieces = (uint32_t)(GPU_WORD_SIZE / t->problem->element_size / piece);
   gpu_define(l, "PIECE", piece);
   GPU_PIN(l, a->window.rank);
   gpu_set_place(t->p, l, &a->input.place, &t->input, false);
@@ -181,7 +181,7 @@ static ulna_status describe_conv(product_plan *t) {
                  t->input.strides + 1, t->call->layer->kind == LAYER_TRANSPOSED_CONV);
   describe_input(t, &rows, channels);
   t->problem->rows = (uint32_t)shape_product(output, 0, spatial + 1);
-  t->args->row_step = t->args->term_count = (unsigned)shape_last(output);
+  t->args->row_step = (unsigned)shape_last(output);
   t->args->matrix_step = (unsigned)t->packing.columns;
   t->args->term_step = groups > 1 ? t->args->matrix_step : 0;
   int32_t *table = table_matrices(t, groups);
@@ -205,7 +205,7 @@ static ulna_status describe_mat_mul(product_plan *t) {
   gpu_view rows = view_part(&t->input, matrices > 1 ? rank - 2 : 0, rank - 1);
   describe_input(t, &rows, (size_t)g.depth);
   t->problem->rows = (uint32_t)view_count(&rows);
-  t->args->row_step = t->args->term_count = (unsigned)g.columns;
+  t->args->row_step = (unsigned)g.columns;
   t->args->matrix_step = t->problem->rows * t->args->row_step;
   int32_t *table = table_matrices(t, matrices);
   for (size_t i = 0; table && i < matrices; i++) {
@@ -281,7 +281,7 @@ static void describe_weights(product_plan *t) {
   weights.shape.rank = 0;
   gpu_set_offset(t->p, l, &a->column_sums, &weights);
   bool has_zero_points;
-  a->terms = gpu_terms(t->p, t->call, a->term_count, &has_zero_points);
+  a->terms = gpu_terms(t->p, t->call, a->row_step, &has_zero_points);
   t->problem->row_sums = t->p->specialize ? has_zero_points : t->packing.storage == GPU_I8;
   gpu_define(l, "ROW_SUMS", t->problem->row_sums);
   GPU_PIN(l, a->weights_space);

@@ -1,4 +1,4 @@
-/* Running a plan: everything is queued, and then awaited once. */
+/* Running a plan: everything is queued, and then awaited. */
 #include "backends/gpu_acc/plan.h"
 #include "layers/elementwise.h"
 

@@ -13,12 +13,11 @@ typedef struct item_shape {
 
 /* Each is a program to build, so there are few. Tuning results name them by position. */
 static const item_shape shapes[] = {
-    {false, 2, 2, 2, 256}, {false, 4, 4, 1, 256}, {false, 8, 8, 1, 128}, {true, 1, 2, 4, 512},
-    {true, 2, 2, 1, 256},  {true, 2, 2, 1, 512},  {true, 4, 2, 1, 256},  {true, 4, 2, 1, 512},
-    {true, 4, 4, 1, 128},  {true, 8, 4, 1, 128},
+    {false, 2, 2, 2, 256}, {false, 4, 4, 1, 256}, {false, 8, 8, 1, 128}, {true, 1, 2, 4, 256},
+    {true, 2, 2, 1, 256},  {true, 4, 2, 1, 256},  {true, 4, 4, 1, 128},  {true, 8, 4, 1, 128},
 };
 
-enum { WARP = 32, BAND = 8, WORD_SIZE = 16, WORDS_A_TENSOR_RUN = 4, MOST_BITS = 7 };
+enum { WARP = 32, BAND = 8, MOST_BITS = 7 };
 
 typedef struct layout {
   const item_shape *shape;
@@ -70,7 +69,7 @@ static bool fit_local_memory(const gpu_device *d, const gpu_problem *q, layout *
 static bool lay_out(const gpu_device *d, const gpu_problem *q, gpu_tile tile, layout *t) {
   const item_shape *s = t->shape = &shapes[tile.shape];
   size_t band = s->is_tensor ? BAND : 1;
-  t->group = MIN(s->group, d->widest_group);
+  t->group = MIN(s->group, d->group);
   t->splits = (size_t)1 << tile.split_bits;
   t->row_lanes = t->group / (s->is_tensor ? WARP : 1) >> tile.column_bits >> tile.split_bits;
   t->rows = t->row_lanes * s->rows * band;
@@ -83,20 +82,21 @@ static bool lay_out(const gpu_device *d, const gpu_problem *q, gpu_tile tile, la
 
 /* ---- The model ---- */
 
-/* In nanoseconds, fitted to the times of 7800 tiles of 130 products on an H100. */
+/* In nanoseconds, fitted to the times of 5200 tiles of 130 products on an H100. */
 static const struct {
-  double multiply, tensor, tensor_floats, load; /* in a compute unit, for a warp's sum or word */
-  double store, finish, tap;                    /* for its sum, and its quads */
-  double byte;                                  /* that a group reads */
+  double multiply, tensor, tensor_floats, tensor_load,
+      load;                  /* in a compute unit, for a warp's sum or word */
+  double store, finish, tap; /* for its sum, and its quads */
+  double byte;               /* that a group reads */
   double turn, turn_factor, round, split, filtering, wave; /* that one group waits for */
   double launch;
-} cost = {0.2, 0.8, 2.1, 3.7, 1.7, 4.2, 7.1, 0.009, 160, 7, 90, 6, 300, 300, 4500};
+} cost = {0.2, 1.2, 2.4, 1.8, 2.9, 1.5, 5.2, 7.5, 0.011, 300, 5.8, 83, 7, 260, 320, 4500};
 
 static double up(double n, double step) { return ceil(n / step); }
 
 static size_t runs_of(const gpu_problem *q) {
   return divide_up((size_t)q->depth * q->element_size,
-                   (size_t)WORD_SIZE * (q->is_tensor ? WORDS_A_TENSOR_RUN : 1));
+                   (size_t)GPU_WORD_SIZE * (q->is_tensor ? GPU_TENSOR_RUN : 1));
 }
 
 /* How many groups a compute unit holds at once. */
@@ -115,12 +115,12 @@ static double nanoseconds_of(const gpu_device *d, const gpu_problem *q, const la
   double each = up((double)t->row_tiles * (double)t->column_tiles * q->matrices, (double)d->units);
   double runs = (double)runs_of(q), splits = (double)t->splits, sums = s->rows * s->columns;
   double turns = up(up(runs, splits), s->at_once), columns = (double)t->columns;
-  double scattering = s->is_tensor ? 1 : pow(MAX(8 * s->columns / columns, 1), 0.63);
+  double scattering = s->is_tensor ? 1 : pow(MAX(8 * s->columns / columns, 1), 0.77);
   double multiply = !s->is_tensor          ? cost.multiply
                     : q->element_size == 4 ? cost.tensor_floats
                                            : cost.tensor;
-  double turn =
-      s->at_once * (sums * multiply + (s->rows * q->pieces + s->columns * scattering) * cost.load);
+  double turn = s->at_once * (sums * multiply + (s->rows * q->pieces + s->columns * scattering) *
+                                                    (s->is_tensor ? cost.tensor_load : cost.load));
   double rows = q->taps ? t->patch[0].cells * t->patch[1].cells : (double)MIN(t->rows, q->rows);
   double filtered = t->patch[0].outputs * t->patch[1].outputs,
          rows_a_round = (double)t->group * 4 / columns;

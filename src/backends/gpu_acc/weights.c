@@ -7,7 +7,7 @@
 #include "backends/gpu_acc/view.h"
 #include "layers/products.h"
 
-enum { WORD_SIZE = 16, WORDS_A_TENSOR_RUN = 4, TENSOR_COLUMNS = 16, WEIGHTS_SLACK = 1024 };
+enum { WEIGHTS_SLACK = 1024, MOST_TAPS = 1 << 16 };
 
 bool gpu_is_weights(const layer *l, int input) {
   return input == 1 && gpu_layer_of(l) == &gpu_product;
@@ -16,6 +16,13 @@ bool gpu_is_weights(const layer *l, int input) {
 static bool lies_depth_first(const layer_call *call) {
   return call->layer->kind == LAYER_MAT_MUL && input_of(call, 1)->shape.rank > 1 &&
          !call->params->mat_mul.transpose_b;
+}
+
+bool gpu_window_is_vast(const layer_call *call) {
+  const ulna_shape *shape = &input_of(call, 1)->shape;
+  for (int i = 1; call->layer->kind != LAYER_MAT_MUL && i < shape->rank - 1; i++)
+    if (shape->dims[i] > MOST_TAPS) return true;
+  return false;
 }
 
 gpu_packing gpu_weights_shape(const layer_call *call) {
@@ -40,15 +47,21 @@ gpu_packing gpu_weights_shape(const layer_call *call) {
 ulna_status gpu_packing_of(const gpu_partition *part, const layer_call *call, gpu_packing *k) {
   bool bytes = product_arithmetic_of(call) != PRODUCT_REAL;
   *k = gpu_weights_shape(call);
+  /* While the input's rank is open, nothing else has looked at them. */
+  int32_t groups = product_options_of(call).groups;
+  REQUIRE(groups == 1 || input_of(call, 1)->shape.dims[0] % groups == 0,
+          "weights of shape %s do not make %d groups", shape_text(&input_of(call, 1)->shape).text,
+          groups);
+  if (gpu_window_is_vast(call)) return over_limit("its window has a side of over 65536 taps");
   if (k->is_filter && bytes) k->storage = GPU_I16;
   if (!k->is_filter) {
     if (bytes || part->given->float16) k->storage = bytes ? GPU_I8 : GPU_F16;
     TRY(gpu_multiply_options(part->device, gpu_storage_size(k->storage), &k->options));
     k->for_tensors = gpu_multiplies_tensors(k->options);
-    k->run = WORD_SIZE / gpu_storage_size(k->storage) * (k->for_tensors ? WORDS_A_TENSOR_RUN : 1);
+    k->run = GPU_WORD_SIZE / gpu_storage_size(k->storage) * (k->for_tensors ? GPU_TENSOR_RUN : 1);
   }
   k->padded = round_up(k->depth, k->run);
-  k->stored_columns = round_up(k->columns, k->for_tensors ? TENSOR_COLUMNS : 1);
+  k->stored_columns = round_up(k->columns, k->for_tensors ? GPU_TENSOR_COLUMNS : 1);
   size_t columns = k->matrices * k->stored_columns, count = size_multiply(columns, k->padded);
   if (count > INT32_MAX) return over_limit("its weights have 2^31 elements or more");
   k->sums_offset = round_up(count * gpu_storage_size(k->storage), CACHE_LINE);
@@ -107,7 +120,7 @@ gpu_view gpu_packed_weights(gpu_planner *p, const layer_call *call, const gpu_pa
 unsigned gpu_terms(gpu_planner *p, const layer_call *call, size_t channels, bool *has_zero_points) {
   const tensor *weights = input_of(call, 1), *bias = input_of(call, 2);
   product_arithmetic arithmetic = product_arithmetic_of(call);
-  size_t pitch = (channels + 7) / 4 * 4, rows = arithmetic == PRODUCT_REAL ? 1 : GPU_TERM_ROWS;
+  size_t pitch = GPU_TERM_PITCH(channels), rows = arithmetic == PRODUCT_REAL ? 1 : GPU_TERM_ROWS;
   unsigned *terms = gpu_array(p, rows * pitch, sizeof *terms);
   *has_zero_points = false;
   for (size_t i = 0; terms && i < channels; i++) {

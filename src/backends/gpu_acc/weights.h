@@ -14,6 +14,8 @@ typedef struct gpu_packing {
       size; /* the depth in whole runs; the last two are in bytes */
 } gpu_packing;
 
+/* True if positions under it could overflow. */
+bool gpu_window_is_vast(const layer_call *call);
 /* Only as far as the depth. */
 gpu_packing gpu_weights_shape(const layer_call *call);
 /* It depends only on the weights' shape and on types, so constants are packed before any plan. */

@@ -123,7 +123,7 @@ typedef enum gpu_op {
   OP_TRUNCATE,     /* a float towards zero, saturating; NaN gives 0 */
   OP_WRAP,         /* to k0 bits, with a sign if k1 */
   OP_SUB_INT,
-  OP_DIVIDE_INT, /* likewise; a divisor of 0 reports k1 */
+  OP_DIVIDE_INT, /* k0 has the flags below; a divisor of 0 reports k1 */
   OP_COMPARE_INT,
   OP_COMPARE_DOUBLE,
   OP_AND,
@@ -168,6 +168,7 @@ typedef struct gpu_window {
 
 /* The rows of a product's table of terms, which has a column for each output channel. */
 enum { GPU_TERM_BIAS, GPU_TERM_FACTOR, GPU_TERM_ZERO_POINT, GPU_TERM_ROWS };
+#define GPU_TERM_PITCH(channels) (((channels) + 7) / 4 * 4) /* so that any quad can be read */
 
 typedef enum gpu_filter_op { FILTER_WEIGH, FILTER_AVERAGE, FILTER_L2, FILTER_MAX } gpu_filter_op;
 typedef enum gpu_sums { SUMS_FLOAT, SUMS_SCALED, SUMS_PLAIN, SUMS_OF_ROUNDED } gpu_sums;
@@ -191,6 +192,9 @@ typedef struct gpu_filter_args {
 
 /* ---- Products ---- */
 
+/* They load words of 16 bytes. Tensor instructions take a run of four, for 16 columns. */
+enum { GPU_WORD_SIZE = 16, GPU_TENSOR_RUN = 4, GPU_TENSOR_COLUMNS = 16 };
+
 /* How a work-group's items, or warps, divide a tile; each count is a power of two. The partial sums
  * meet in local memory, with rows `pitch` apart and each split's `plane` after the last. */
 typedef struct gpu_tiling {
@@ -210,7 +214,8 @@ typedef struct gpu_product_args {
   gpu_divisor channels; /* under one tap */
   int channel_step, zero_point;
   unsigned rows, columns, depth, flip;
-  unsigned row_step, matrix_step, term_step, term_count; /* in the output and among the terms */
+  unsigned row_step, matrix_step,
+      term_step; /* in the output, whose rows have a term for each element, and among the terms */
   unsigned weights, weights_space, column_sums, terms, sums;
   unsigned matrices;                 /* a table of each one's input position and weight matrix */
   unsigned encodings, encoding_step; /* of rounded rows: a scale and a zero point each */

@@ -38,9 +38,7 @@ INLINE tile tile_of(const gpu_product_args *a) {
 }
 
 /* For a tile's rows, which are few enough for floats to be exact. */
-INLINE uint small_quotient(uint n, uint divisor) {
-  return (uint)((n + 0.5F) * native_recip((float)divisor));
-}
+INLINE uint small_quotient(uint n, uint divisor) { return (uint)((n + 0.5F) * (1.0F / divisor)); }
 
 /* Which of the product's rows a tile's row is. Those past the end repeat one. */
 INLINE uint row_of(const gpu_product_args *a, const tile *t, uint r) {
@@ -193,11 +191,11 @@ typedef struct column_terms {
 
 INLINE column_terms terms_at(memory m, const gpu_product_args *a, uint channel, uint packed) {
   bool aligned = a->term_step % 4 == 0;
-  column_terms c = {terms_of(m, a->terms, a->term_count, GPU_TERM_BIAS, channel, aligned)};
+  column_terms c = {terms_of(m, a->terms, a->row_step, GPU_TERM_BIAS, channel, aligned)};
 #ifdef BYTES
-  c.factors = terms_of(m, a->terms, a->term_count, GPU_TERM_FACTOR, channel, aligned);
+  c.factors = terms_of(m, a->terms, a->row_step, GPU_TERM_FACTOR, channel, aligned);
   if (ROW_SUMS)
-    c.zero_points = terms_of(m, a->terms, a->term_count, GPU_TERM_ZERO_POINT, channel, aligned);
+    c.zero_points = terms_of(m, a->terms, a->row_step, GPU_TERM_ZERO_POINT, channel, aligned);
   c.sums = vload4(0, AS(int, address(m, place_in(a->weights_space, a->column_sums, 0))) + packed);
 #endif
   return c;

@@ -62,7 +62,7 @@ INLINE bool tap_position(const gpu_window *w, uint rank, cell origin, cell shift
 
 /* A row of a table of terms, for a quad of channels. */
 INLINE int4 terms_of(memory m, uint table, uint channels, uint row, uint channel, bool aligned) {
-  global const int *terms = TABLE(int, table) + row * ((channels + 7) & ~3U) + channel;
+  global const int *terms = TABLE(int, table) + row * GPU_TERM_PITCH(channels) + channel;
   return aligned ? *AS(const int4, terms) : vload4(0, terms);
 }
 
