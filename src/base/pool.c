@@ -7,7 +7,6 @@
 
 #include <pthread.h>
 #include <sched.h>
-#include <signal.h>
 #include <stdatomic.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -16,6 +15,7 @@
 #include "base/cpu.h"
 #include "base/memory.h"
 #include "base/status.h"
+#include "base/thread.h"
 
 enum {
   MOST_THREADS = 1024,
@@ -126,15 +126,11 @@ static void start_workers(thread_pool *pool) {
   pthread_mutex_init(&pool->lock, NULL);
   pthread_cond_init(&pool->wake, NULL);
   for (int i = 0; i < pool->threads; i++) pool->workers[i].share = 0;
-  sigset_t all, before; /* the program's signals are for its own threads */
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &before);
   for (pool->started = 1; pool->started < pool->threads; pool->started++) {
     worker *w = &pool->workers[pool->started];
     w->pool = pool;
-    if (pthread_create(&w->thread, NULL, worker_main, w) != 0) break;
+    if (thread_start(&w->thread, worker_main, w) != 0) break;
   }
-  pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
 ulna_status pool_create(const ulna_allocator *allocator, int threads, thread_pool **pool) {
