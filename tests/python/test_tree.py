@@ -1,0 +1,70 @@
+"""Includes point one way, as docs/architecture.md says, and the manual's links lead somewhere."""
+
+import re
+
+from support import ROOT
+
+# A folder may include itself and the rows above it.
+ROWS = [
+    ["include/ulna"],
+    ["src/base"],
+    ["src/graph"],
+    ["src/layers"],
+    ["src/formats", "src/optimizer", "src/backends"],
+    ["src/runtime"],
+    ["src/delegate"],
+]
+
+
+def includes(folder):
+    """Each source file under the folder with each project file that it includes, from the root."""
+    paths = [path for path in (ROOT / folder).rglob("*") if path.suffix in (".c", ".h", ".def")]
+    assert paths, folder
+    for path in paths:
+        for name in re.findall(r'^\s*#\s*include "(.+)"', path.read_text(), re.M):
+            places = (base / name for base in (path.parent, ROOT / "include", ROOT / "src"))
+            found = next(place for place in places if place.exists())
+            yield path.relative_to(ROOT), found.resolve().relative_to(ROOT)
+
+
+def strays(folder, allowed):
+    return [
+        f"{path} includes {header}"
+        for path, header in includes(folder)
+        if not any(header.is_relative_to(place) for place in [folder, *allowed])
+    ]
+
+
+def test_a_folder_includes_only_those_above_it():
+    above = []
+    for row in ROWS:
+        for folder in row:
+            assert not strays(folder, above)
+        above += row
+    assert {f"src/{path.name}" for path in (ROOT / "src").iterdir() if path.is_dir()} <= set(above)
+
+
+def test_no_reader_or_backend_includes_another():
+    for family in ("src/formats", "src/backends"):
+        members = [path.relative_to(ROOT) for path in (ROOT / family).iterdir() if path.is_dir()]
+        for member in members:
+            for path, header in includes(member):
+                assert all(each == member or each not in header.parents for each in members), path
+
+
+def test_front_ends_use_the_public_headers_alone():
+    for folder in ("cli", "python", "examples"):
+        assert not strays(folder, ["include/ulna"])
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.+)", page.read_text(), re.M)
+    return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_links_lead_to_files_and_headings():
+    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
+        for name, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text()):
+            target = page.parent / name if name else page
+            assert target.exists(), f"{page.name} links to {name}"
+            assert not anchor or anchor in anchors(target), f"{page.name} links to {name}#{anchor}"
