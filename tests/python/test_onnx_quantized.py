@@ -181,3 +181,21 @@ def test_fused_operators_after_the_quantizer(
     )
     assert becomes in [node.op_type for node in onnx.load(path).graph.node]
     matching_products(path, [[x]])
+
+
+@pytest.mark.parametrize("variable", [1, 3])
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+def test_quantizing_rounds_as_a_division_does(rng, dtype, variable):
+    """Near-ties are sparse, so that one cannot send its neighbours down the careful path."""
+    limits = np.iinfo(dtype)
+    for _ in range(20):
+        scale = np.float32(np.exp(rng.uniform(-20, 20)))
+        zero = rng.integers(limits.min, limits.max + 1)
+        steps = rng.uniform(-300, 300, 40_001)
+        ties = steps[::67]
+        ties[:] = np.floor(ties) + 0.5 + rng.uniform(-1e-4, 1e-4, len(ties))
+        steps[1::5000] = [np.inf, -np.inf, 1e12, -1e12, 32767, -32768, 40000, -40000]
+        x = (steps * scale).astype(np.float32)
+        model, *fed = single("QuantizeLinear", [x, *code(scale, zero, dtype)], variable=variable)
+        expected = np.clip(np.rint(x / scale) + zero, limits.min, limits.max)
+        np.testing.assert_array_equal(load(model).run(*fed)[0], expected)

@@ -52,8 +52,27 @@ static value_id with_float(draft *d, binary_op op, value_id x, float y) {
   return float_binary(d, op, x, draft_constant(d, float_bits(y), 4), WHOLE_RANGE);
 }
 
-static map_step step_of(float scale) {
-  return (map_step){scale, scale > 0x1p-60F && scale < 0x1p60F ? 1 / scale : 0};
+static bool clamps(output_range range) { return range.min > -INFINITY || range.max < INFINITY; }
+
+/* The instruction that computes `x`, if it runs this kernel and does not clamp. */
+static const map_instruction *computed_by(const draft *d, value_id x, map_kernel *kernel,
+                                          bool may_clamp) {
+  const map_instruction *made = &d->values[x].instruction;
+  return made->kernel == kernel && !(may_clamp && clamps(made->constants.range)) ? made : NULL;
+}
+
+/* Rounds steps into bytes. Quantising by a scale that is not constant, as round(x / scale) + zero,
+ * becomes one kernel. */
+static value_id rounded_bytes(draft *d, value_id x, const map_constants *k) {
+  map_kernel *const *floats = d->binary->floats;
+  const map_instruction *sum = computed_by(d, x, floats[BINARY_ADD], true);
+  const map_instruction *whole =
+      sum ? computed_by(d, sum->in[0], d->unary->floats[UNARY_ROUND], false) : NULL;
+  const map_instruction *quotient =
+      whole ? computed_by(d, whole->in[0], floats[BINARY_DIV], true) : NULL;
+  if (!quotient) return DRAFT_APPLY(d, d->convert->round8, k, 1, x);
+  return DRAFT_APPLY(d, d->convert->quantize8, &(map_constants){.output = k->output}, 1,
+                     quotient->in[0], quotient->in[1], sum->in[1]);
 }
 
 /* Rounds x / scale into an integer tensor of 8 or 16 bits. */
@@ -65,7 +84,7 @@ static value_id rounded_steps(draft *d, value_id x, const tensor *t, float scale
   if (scale != 1 && k.step.inverse > 0)
     return DRAFT_APPLY(d, size == 1 ? c->encode8 : c->encode16, &k, size, x);
   if (scale != 1) x = with_float(d, BINARY_DIV, x, scale);
-  return DRAFT_APPLY(d, size == 1 ? c->round8 : c->round16, &k, size, x);
+  return size == 1 ? rounded_bytes(d, x, &k) : DRAFT_APPLY(d, c->round16, &k, size, x);
 }
 
 static value_id float_unary(draft *d, unary_op op, float alpha, float beta, value_id x) {
@@ -73,8 +92,6 @@ static value_id float_unary(draft *d, unary_op op, float alpha, float beta, valu
   if (!d->unary->floats[op]) return costing(d, DRAFT_APPLY(d, d->unary->exact, &k, 4, x), EXACT_NS);
   return DRAFT_APPLY(d, d->unary->floats[op], &k, 4, x);
 }
-
-static bool clamps(output_range range) { return range.min > -INFINITY || range.max < INFINITY; }
 
 static value_id from_real(draft *d, value_id x, const tensor *t, output_range range) {
   if (!type_is_float(t->type)) return rounded_steps(d, x, t, scale_of(t, 0), range);

@@ -25,6 +25,10 @@ typedef struct map_step {
   float size, inverse;
 } map_step;
 
+static inline map_step step_of(float scale) {
+  return (map_step){scale, scale > 0x1p-60F && scale < 0x1p60F ? 1 / scale : 0};
+}
+
 typedef struct map_constants {
   int op;                 /* the unary_op or binary_op, where one kernel serves many */
   float alpha, beta;      /* a function's parameters, or two scales */
@@ -88,6 +92,7 @@ typedef struct map_convert_kernels {
   map_kernel *decode8, *decode16, *decode32; /* (x - zero point) * alpha */
   map_kernel *round8, *round16;              /* quantises what is in steps already */
   map_kernel *encode8, *encode16;            /* quantises to a `step` with an inverse */
+  map_kernel *quantize8;                     /* round8 of round(x / y) + z */
   map_kernel *widen8, *widen16, *widen32;    /* x - zero point: to int32, int32 and int64 */
   map_kernel *narrow8, *narrow16, *narrow32; /* their converses, which wrap */
   map_kernel *to_float32[ULNA_FLOAT64 + 1], *from_float32[ULNA_FLOAT64 + 1];

@@ -67,31 +67,98 @@ MAP_KERNEL(decode8, LANES, 4, {1}) { vf_store(out, vf_from_int(steps8(k, in[0]))
 MAP_KERNEL(decode16, LANES, 4, {2}) { vf_store(out, vf_from_int(steps16(k, in[0])) * k->alpha); }
 UNARY_KERNEL(decode32, vi, vf_from_int(x) * k->alpha)
 
-/* x86 rounds NaN, and whatever an int32 cannot hold, to INT32_MIN. One test of the results then
- * stands for the guards in load_steps. */
-KERNEL_INLINE bool load_ordinary_steps(const map_constants *k, const char *in, vf steps[4]) {
 #if defined(KERNEL_AVX512) || defined(KERNEL_AVX2)
-  vi least = vi_splat(INT32_MAX);
-  UNROLLED for (size_t i = 0; i < 4; i++) {
-    steps[i] = vf_divide_by(vf_pin(vf_load(in + i * VEC_BYTES)), k->step);
-    least = i ? vi_min(least, vi_round(steps[i])) : vi_round(steps[i]);
-  }
-  return __builtin_expect(!vi_any(least == INT32_MIN), 1);
+
+/* A product with the inverse scale, in units of 2^-16 steps, is closer than this to the quotient
+ * wherever the output does not saturate: it and the quotient round four times by at most a unit. */
+#define DOUBTFUL_UNITS 4
+
+/* Whether the low half of any lane is below 2 * DOUBTFUL_UNITS. */
+KERNEL_INLINE bool has_small_fraction(const vi x[4]) {
+  vi large = vi_splat(0x10000 - 2 * DOUBTFUL_UNITS);
+#if defined(KERNEL_AVX512)
+  __m512i least = _mm512_min_epu16(_mm512_min_epu16((__m512i)x[0], (__m512i)x[1]),
+                                   _mm512_min_epu16((__m512i)x[2], (__m512i)x[3]));
+  return _mm512_testn_epi32_mask(least, (__m512i)large);
 #else
-  (void)k, (void)in, (void)steps;
-  return false;
+  __m256i least = _mm256_min_epu16(_mm256_min_epu16((__m256i)x[0], (__m256i)x[1]),
+                                   _mm256_min_epu16((__m256i)x[2], (__m256i)x[3]));
+  return vi_any(((vi)least & large) == 0);
 #endif
 }
 
-KERNEL_INLINE void store_steps8(const map_constants *k, bool divides, char *out, const char *in) {
-  bounded_output output = bounded_output_of(&k->output);
-  vf steps[4];
-  if (divides && load_ordinary_steps(k, in, steps)) {
-    vb_store(out, vb_unshuffle(vb_round_bounded(&output, steps)));
-    return;
+KERNEL_INLINE vs pack_high_halves(vi a, vi b) {
+#if defined(KERNEL_AVX512)
+  const vs order = {1,  3,  5,  7,  33, 35, 37, 39, 9,  11, 13, 15, 41, 43, 45, 47,
+                    17, 19, 21, 23, 49, 51, 53, 55, 25, 27, 29, 31, 57, 59, 61, 63};
+  return (vs)_mm512_permutex2var_epi16((__m512i)a, (__m512i)order, (__m512i)b);
+#else
+  return vs_pack(a >> 16, b >> 16);
+#endif
+}
+
+/* Quantises in fixed point, `beta` whole steps above the zero point, unless a lane is near a tie.
+ * x86 rounds NaN, and whatever an int32 cannot hold, to INT32_MIN, which counts as one. */
+KERNEL_INLINE bool store_clear_steps8(const map_constants *k, char *out, const char *in) {
+  bounded_output o = bounded_output_of(&k->output);
+  float offset = ((float)k->output.zero_point + k->beta + 0.5F) * 0x1p16F + DOUBTFUL_UNITS;
+  vi x[4];
+  UNROLLED for (size_t i = 0; i < 4; i++) {
+    x[i] = vi_round(
+        vf_fma(vf_load(in + i * VEC_BYTES), vf_splat(k->step.inverse * 0x1p16F), vf_splat(offset)));
   }
-  UNROLLED for (size_t i = 0; i < 4; i++) steps[i] = load_steps(k, divides, in + i * VEC_BYTES);
+  if (__builtin_expect(has_small_fraction(x), 0)) return false;
+  vb bytes = vb_pack(pack_high_halves(x[0], x[1]), pack_high_halves(x[2], x[3]));
+  if (__builtin_expect(k->output.max - k->output.min < UINT8_MAX, 0))
+    bytes = vb_min(vb_max(bytes, o.low), o.high);
+  vb_store(out, vb_unshuffle(bytes ^ o.flip));
+  return true;
+}
+
+#else
+
+KERNEL_INLINE bool store_clear_steps8(const map_constants *k, char *out, const char *in) {
+  (void)k, (void)out, (void)in;
+  return false;
+}
+
+#endif
+
+KERNEL_INLINE void store_rounded8(const map_constants *k, char *out, const vf steps[4]) {
+  bounded_output output = bounded_output_of(&k->output);
   vb_store(out, vb_unshuffle(vb_round_bounded(&output, steps)));
+}
+
+KERNEL_INLINE void store_steps8(const map_constants *k, bool divides, char *out, const char *in) {
+  if (divides && store_clear_steps8(k, out, in)) return;
+  vf steps[4];
+  UNROLLED for (size_t i = 0; i < 4; i++) steps[i] = load_steps(k, divides, in + i * VEC_BYTES);
+  store_rounded8(k, out, steps);
+}
+
+MAP_KERNEL(quantize8_lanes, VEC_BYTES, 1, {4, 4, 4}) {
+  if (k->step.inverse > 0 && store_clear_steps8(k, out, in[0])) return;
+  vf steps[4];
+  UNROLLED for (size_t i = 0, at = 0; i < 4; i++, at += VEC_BYTES) {
+    vf x = vf_round(vf_load(in[0] + at) / vf_load(in[1] + at)) + vf_load(in[2] + at);
+    steps[i] = vf_below(zero_for_nan(x), vf_splat(MOST_STEPS));
+  }
+  store_rounded8(k, out, steps);
+}
+
+/* Where a row has one scale and one zero point in the output's range, it needs no division. */
+static void quantize8(const map_instruction *instruction, const map_place *places, size_t rows,
+                      size_t columns) {
+  map_instruction own = *instruction;
+  const map_place *scale = &places[own.in[1]], *zero = &places[own.in[2]];
+  if (scale->single && zero->single && rows == 1) {
+    map_constants *k = &own.constants;
+    k->beta = ((vf)vb_repeat(zero->data, sizeof(float)))[0];
+    float level = k->beta + (float)k->output.zero_point;
+    if (level >= 0 && level <= UINT8_MAX && k->beta == (float)(int)k->beta)
+      k->step = step_of(((vf)vb_repeat(scale->data, sizeof(float)))[0]);
+  }
+  quantize8_lanes(&own, places, rows, columns);
 }
 
 KERNEL_INLINE void store_steps16(const map_constants *k, bool divides, char *out, const char *in) {
@@ -172,6 +239,7 @@ const map_convert_kernels PER_ISA(map_convert_kernels) = {
     .round16 = round16,
     .encode8 = encode8,
     .encode16 = encode16,
+    .quantize8 = quantize8,
     .widen8 = widen8,
     .widen16 = widen16,
     .widen32 = widen32,
