@@ -29,6 +29,9 @@ static inline int axis_from_front(int32_t axis, const tensor *t) {
 /* Where a block starts in `whole`, with `starts` clamped so that it fits. */
 int64_t block_position(const ulna_shape *whole, const ulna_shape *block, const tensor *starts);
 
+/* True for a ScatterElements whose one list of indices serves every line along the last axis. */
+bool scatters_lines(const layer_call *call);
+
 /* The bytes that an empty segment holds. */
 uint64_t identity_element(scatter_op op, const tensor *like);
 

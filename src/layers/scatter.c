@@ -98,19 +98,31 @@ ulna_status scatter_elements_check(layer_call *call) {
                       input_of(call, 2));
 }
 
+bool scatters_lines(const layer_call *call) {
+  const tensor *input = input_of(call, 0);
+  return input_of(call, 1)->shape.rank == 1 && input->shape.rank > 1 &&
+         axis_from_front(call->params->scatter_elements.axis, input) == input->shape.rank - 1;
+}
+
 ulna_status scatter_elements_shape(layer_call *call) {
-  TRY(check_element_indices(call, call->params->scatter_elements.axis));
-  output_of(call, 0)->shape = input_of(call, 0)->shape;
-  return require_shape(input_of(call, 2), &input_of(call, 1)->shape);
+  ulna_shape updates = output_of(call, 0)->shape = input_of(call, 0)->shape;
+  if (scatters_lines(call)) {
+    updates.dims[updates.rank - 1] = input_of(call, 1)->shape.dims[0];
+  } else {
+    TRY(check_element_indices(call, call->params->scatter_elements.axis));
+    updates = input_of(call, 1)->shape;
+  }
+  return require_shape(input_of(call, 2), &updates);
 }
 
 ulna_status scatter_elements_reference(layer_call *call) {
   const scatter_elements_params *p = &call->params->scatter_elements;
   const tensor *output = copy_of_input(call), *updates = input_of(call, 2);
   int64_t coordinates[ULNA_MAX_RANK] = {0};
+  size_t indices = ulna_tensor_count(input_of(call, 1));
   for (size_t at = 0, count = ulna_tensor_count(updates); at < count; at++) {
     size_t position;
-    TRY(element_position(call, p->axis, at, coordinates, &position));
+    TRY(element_position(call, p->axis, at % indices, coordinates, &position));
     combine(p->op, output, position, updates, at, 1);
     shape_next_index(&updates->shape, coordinates);
   }

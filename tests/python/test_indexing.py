@@ -57,6 +57,8 @@ def test_scatters(rng, op, dtype):
     check("ScatterNd", [x, rows, updates], scattered(x, rows, updates), rng, op=op)
     expected = scattered(x, [(row, np.arange(3)) for row in cells], updates)
     check("ScatterElements", [x, cells, updates], expected, rng, op=op)
+    expected = scattered(x, rows, updates).T
+    check("ScatterElements", [x.T, rows[:, 0], updates.T], expected, rng, op=op, axis=-1)
     limits = (np.finfo if x.dtype.kind == "f" else np.iinfo)(dtype)
     start = np.full_like(x, {"mul": 1, "min": limits.max, "max": limits.min}.get(op, 0))
     ids = ints([2, 0, -1, 2, 3, 2])

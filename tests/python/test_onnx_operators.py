@@ -340,3 +340,11 @@ def test_group_query_attention_with_a_bias():
     rest = [np.int32([4, 4]), np.int32(5), None, None, None, floats(2, 1, 1, 5), None]
     operator = "com.microsoft.GroupQueryAttention"
     check(*single(operator, steps + rest, outputs=3, num_heads=4, kv_num_heads=2))
+
+
+@pytest.mark.parametrize("stride", [1, 2, 3])
+def test_col2im_adds_overlapping_blocks(rng, stride):
+    blocks = 7 * (38 // stride + 1)
+    x = rng.standard_normal((2, 19 * 6, blocks), np.float32)
+    window = {"strides": [1, stride], "dilations": [2, 1], "pads": [1, 0, 0, 1]}
+    check(*single("Col2Im", [x, np.array([8, 40]), np.array([2, 3])], **window))

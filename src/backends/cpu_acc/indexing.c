@@ -229,8 +229,61 @@ static ulna_status plan_scatter_nd(planner *p, const layer_call *call, const voi
   return NULL;
 }
 
+typedef struct line_scatter_args {
+  const index_kernels *kernels;
+  size_t lines, length, count, tasks;
+  float *to;
+  const float *from;
+  const size_t *positions;
+} line_scatter_args;
+
+static size_t find_runs(const size_t *positions, size_t count, position_run *runs) {
+  size_t found = 0;
+  for (size_t at = 0, end; at < count; at = end) {
+    end = at + 1;
+    size_t gap = end < count && positions[end] > positions[at] ? positions[end] - positions[at] : 1;
+    while (end < count && positions[end] == positions[end - 1] + gap) end++;
+    runs[found++] = (position_run){positions[at], end - at, gap};
+  }
+  return found;
+}
+
+static void add_lines_task(const void *args, size_t task, void *scratch) {
+  const line_scatter_args *a = args;
+  size_t runs = find_runs(a->positions, a->count, scratch);
+  size_t end = part_start(a->lines, a->tasks, task + 1);
+  for (size_t line = part_start(a->lines, a->tasks, task); line < end; line++)
+    a->kernels->add_runs(a->to + line * a->length, a->from + line * a->count, scratch, runs);
+}
+
+/* Sums of overlapping blocks, as Col2Im makes them. */
+static ulna_status plan_line_scatter(planner *p, const layer_call *call, const void *packed) {
+  const tensor *output = output_of(call, 0);
+  size_t count = ulna_tensor_count(input_of(call, 1)), length = (size_t)shape_last(&output->shape);
+  if (!is_common(call, 1) || output->type != ULNA_FLOAT32 ||
+      call->params->scatter_elements.op != SCATTER_ADD)
+    return plan_reference(p, call, packed);
+  start_from_input(p, call);
+  lookup l = {1, 1, length, count, 1, 1, {(int64_t)length}};
+  row_list positions = plan_lookup_rows(p, call->layer->inputs[1], &l);
+  size_t lines = ulna_tensor_count(output) / length;
+  /* Each task finds the runs for itself, which costs as much as a few lines. */
+  size_t tasks = schedule_tasks(p->s, (double)(lines * count * sizeof(float)) / BYTES_PER_NS,
+                                divide_up(lines, 16));
+  line_scatter_args *a = schedule_step(
+      p->s, (step){"scatter", add_lines_task, .tasks = tasks, count * sizeof(position_run)},
+      sizeof *a);
+  if (!a) return NULL;
+  *a = (line_scatter_args){index_kernels_for(p->isa), lines, length, count, tasks};
+  schedule_use(p->s, &a->to, call->layer->outputs[0]);
+  schedule_use(p->s, &a->from, call->layer->inputs[2]);
+  use_rows(p->s, &a->positions, &positions);
+  return NULL;
+}
+
 static ulna_status plan_scatter_elements(planner *p, const layer_call *call, const void *packed) {
   const scatter_elements_params *params = &call->params->scatter_elements;
+  if (scatters_lines(call)) return plan_line_scatter(p, call, packed);
   if (!can_scatter(call, params->op)) return plan_reference(p, call, packed);
   start_from_input(p, call);
   add_scatter(p, call, params->op, 2, 1, plan_element_rows(p, call, params->axis));

@@ -168,14 +168,11 @@ static ulna_id lower_col2im(onnx_node *n) {
   ulna_id first = emit_ints(e, before, spatial), end = plus(e, first, picture);
   ulna_id padded = plus(e, end, emit_ints(e, after, spatial));
   ulna_id planes = JOIN(e, emit_dim(e, x, 0), over(e, emit_dim(e, x, 1), product_of(e, block)));
-  /* With the planes innermost, each position adds one whole row. */
-  ulna_id values =
-      emit_transpose(e, reshaped(e, x, JOIN(e, planes, LIST_OF(e, -1))), INT64S(2, 0, 1), NEW);
-  ulna_id places = emit_unsqueeze(e, block_positions(e, &w, spatial, padded, block), 1, NEW);
-  ulna_id zeros = filled(e, JOIN(e, product_of(e, padded), planes), emit_scalar(e, x, 0));
-  layer_params p = {.scatter_nd = {SCATTER_ADD}};
-  ulna_id sums = emit(e, LAYER_SCATTER_ND, &p, IDS(zeros, places, values), NEW);
-  sums = emit_transpose(e, sums, INT64S(1, 2, 0), NEW);
+  ulna_id values = reshaped(e, x, JOIN(e, planes, LIST_OF(e, -1)));
+  ulna_id places = block_positions(e, &w, spatial, padded, block);
+  ulna_id zeros = filled(e, JOIN(e, planes, product_of(e, padded)), emit_scalar(e, x, 0));
+  layer_params p = {.scatter_elements = {SCATTER_ADD, -1}};
+  ulna_id sums = emit(e, LAYER_SCATTER_ELEMENTS, &p, IDS(zeros, places, values), NEW);
   sums = reshaped(e, sums, JOIN(e, planes, padded));
   return emit(e, LAYER_SLICE, NULL, IDS(sums, first, end, axis_range(e, 2, 2 + spatial)), NEW);
 }

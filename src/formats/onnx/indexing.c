@@ -39,6 +39,9 @@ static ulna_id lower_scatter(onnx_node *n) {
   int op =
       onnx_choice(n, "reduction", CHOICES("none", "add", "sub", "mul", "min", "max", "mean"), 0);
   ulna_id x = onnx_input(n, 0), updates = onnx_input(n, 2);
+  if (n->variant == LAYER_SCATTER_ELEMENTS && emitted(n->e, onnx_input(n, 1)).shape.rank == 1 &&
+      emitted(n->e, x).shape.rank > 1)
+    return onnx_malformed(n, "the indices must have the rank of the data");
   return op == MEAN ? scatter_mean(n, x, updates) : scatter(n, op, x, updates);
 }
 

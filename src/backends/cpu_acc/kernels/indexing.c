@@ -39,6 +39,22 @@ static void combine(scatter_op op, ulna_type type, void *to, const void *from, c
   }
 }
 
+static void add_runs(float *to, const float *from, const position_run *runs, size_t count) {
+  for (const position_run *run = runs; run < runs + count; from += run++->count) {
+    float *cells = to + run->first;
+    size_t length = run->count, step = run->step, at = 0;
+    if (step > 1 || length < LANES) {
+      for (; at < length; at++) cells[at * step] += from[at];
+      continue;
+    }
+    /* The last vector may overlap the one before, so it is summed before that is stored. */
+    size_t last = length - LANES;
+    vf end = vf_load(cells + last) + vf_load(from + last);
+    for (; at < last; at += LANES) vf_store(cells + at, vf_load(cells + at) + vf_load(from + at));
+    vf_store(cells + last, end);
+  }
+}
+
 /* ---- The largest values ---- */
 
 /* LANES values as integers in the same order; see float_key. */
@@ -112,4 +128,4 @@ static void top(ulna_type type, const void *line, size_t length, bool smallest, 
   }
 }
 
-const index_kernels PER_ISA(index_kernels) = {combine, top};
+const index_kernels PER_ISA(index_kernels) = {combine, add_runs, top};
