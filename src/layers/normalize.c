@@ -33,7 +33,15 @@ static int32_t softmax_weight(float exponent) {
   return (int32_t)rintf(ldexpf(power, (int)whole + SOFTMAX_POINT));
 }
 
-float softmax_log_total(float total) { return (float)exact_log(total / (1 << SOFTMAX_POINT)); }
+/* In float32 alone, so that vectors can give the same bits. The total is a power of two times a
+ * mantissa near 1, whose logarithm is the series of 2 atanh(s). */
+float softmax_log_total(float total) {
+  int twos;
+  (void)frexpf(total * (float)M_SQRT2, &twos);
+  float mantissa = ldexpf(total, 1 - twos), s = (mantissa - 1) / (mantissa + 1), series = 0;
+  for (int power = 9; power > 0; power -= 2) series = series * (s * s) + 2.0F / (float)power;
+  return series * s + (float)(twos - 1 - SOFTMAX_POINT) * (float)M_LN2;
+}
 
 static void softmax_of_steps(const layer_call *call, size_t start, size_t end, size_t stride) {
   const tensor *input = input_of(call, 0);

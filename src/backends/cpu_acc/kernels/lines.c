@@ -89,9 +89,14 @@ KERNEL_INLINE vf total_of(softmax_form f, weight_sum sum, bool along) {
          vf_from_int(along ? vi_total((vi)sum.low) : (vi)sum.low);
 }
 
-static vf log_of_weights(vf total, size_t n) {
-  for (size_t i = 0; i < n; i++) total[i] = softmax_log_total(total[i]);
-  return total;
+/* softmax_log_total in each lane. */
+KERNEL_INLINE vf log_of_weights(vf total) {
+  vi twos = ((vi)(total * (float)M_SQRT2) >> 23) - 127;
+  vf mantissa = (vf)((vu)total - ((vu)twos << 23)), s = (mantissa - 1) / (mantissa + 1),
+     series = {0};
+  UNROLLED for (int power = 9; power > 0; power -= 2) series =
+      series * (s * s) + 2.0F / (float)power;
+  return series * s + vf_from_int(twos - SOFTMAX_POINT) * (float)M_LN2;
 }
 
 KERNEL_INLINE vf log_softmax_of(softmax_form f, vf exponent, vf log_total) {
@@ -127,8 +132,7 @@ KERNEL_INLINE void find_total(softmax_form f, bool log, walk w, softmax_state *s
 
 KERNEL_INLINE void share_out(softmax_form f, walk w, softmax_state s) {
   if (f.log) {
-    vf log_total = f.in_steps ? log_of_weights(s.total, w.along ? 1 : w.n) : vf_log1p(s.total);
-    if (w.along) log_total = vf_splat(log_total[0]);
+    vf log_total = f.in_steps ? log_of_weights(s.total) : vf_log1p(s.total);
     for (size_t i = 0; i < w.count; i++)
       walk_store(w, i, log_softmax_of(f, (walk_load(w, i) - s.top) * f.rate, log_total));
     s.tail = log_softmax_of(f, s.tail, log_total);

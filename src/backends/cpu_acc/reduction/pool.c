@@ -3,6 +3,9 @@
 
 enum { DEPTH, HEIGHT, WIDTH };
 
+/* What a row's second call of the kernel costs, with its wait for the first one's stores. */
+#define SECOND_PASS_LOADS 48
+
 /* Neighbouring windows along the width that have the same shape and lie a stride apart. */
 typedef struct window_run {
   size_t output, count;
@@ -151,7 +154,7 @@ static double choose_form(pool_args *a) {
   double vectors = axes[WIDTH].stride > 1 ? ceil(dense) : dense;
   double direct = (size[HEIGHT] * size[WIDTH] + 2) * vectors;
   double separable = (size[DEPTH] * size[HEIGHT] + 2) * dense * (double)axes[WIDTH].stride +
-                     (size[WIDTH] + 2) * vectors;
+                     (size[WIDTH] + 2) * vectors + SECOND_PASS_LOADS / (double)axes[WIDTH].output;
   /* The direct form reads and writes memory at the same time, which is worth a few more loads. */
   a->is_separable = size[DEPTH] > 1 || separable < (a->plan.op == FOLD_SUM ? 0.8 : 1) * direct;
   return a->is_separable ? separable : direct;
