@@ -14,8 +14,9 @@ typedef struct span {
 } span;
 
 typedef struct stage_state {
-  plan_cache plans; /* of a segment */
-  tensor *tensors;  /* of a direct layer */
+  plan_cache plans;  /* of a segment */
+  tensor *tensors;   /* of a direct layer */
+  bool updates_span; /* it is an UpdateSlice whose update, in those shapes, lies in one piece */
   uint64_t profile_epoch;
   size_t record; /* of a direct layer, in the profile of that epoch */
 } stage_state;

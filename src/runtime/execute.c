@@ -3,6 +3,7 @@
 
 #include "base/clock.h"
 #include "layers/control.h"
+#include "layers/indexing.h"
 #include "runtime/context.h"
 #include "runtime/infer.h"
 
@@ -191,14 +192,47 @@ static ulna_status compute_direct(ulna_context *c, activation *a, const stage *s
   return layer_run_reference(&call);
 }
 
+static tensor *direct_input(const stage *st, const stage_state *state, int index) {
+  return &state->tensors[st->segment->net.layers.items->inputs[index]];
+}
+
+static bool is_one_span(const tensor *update, const tensor *list) {
+  strided_copy c = copy_of_block(&update->shape, &update->shape, &list->shape);
+  return type_size(list->type) && copy_simplify(&c) && copy_is_span(&c);
+}
+
+/* A loop sets an entry of its list with one memcpy, while the shapes stay those last checked. */
+static bool update_span(ulna_context *c, activation *a, const stage *st, const stage_state *state) {
+  if (!state->updates_span || !may_overwrite_input(a, st)) return false;
+  for (size_t i = 0; i < st->inputs.count; i++) {
+    tensor *t = &state->tensors[st->segment->net.inputs.items[i]];
+    const value *given = &a->slots[st->inputs.items[i]];
+    if (!shape_equal(&t->shape, &given->shape)) return false;
+    t->data = given->data;
+  }
+  const tensor *list = direct_input(st, state, 0), *update = direct_input(st, state, 1);
+  int64_t first = block_position(&list->shape, &update->shape, direct_input(st, state, 2));
+  memcpy((char *)list->data + (size_t)first * type_size(list->type), update->data,
+         ulna_tensor_size(update));
+  value_share(&c->blocks, &a->slots[st->outputs.items[0]], &a->slots[st->inputs.items[0]]);
+  return true;
+}
+
 static ulna_status run_direct(ulna_context *c, activation *a, const stage *st, stage_state *state) {
   TRY(check_cancelled(c));
   uint64_t start = c->profile.enabled ? clock_nanoseconds() : 0;
-  TRY(layer_blame(st->layer, compute_direct(c, a, st, state->tensors)));
+  bool updates = st->layer->kind == LAYER_UPDATE_SLICE;
+  if (!update_span(c, a, st, state)) {
+    state->updates_span = false;
+    TRY(layer_blame(st->layer, compute_direct(c, a, st, state->tensors)));
+    state->updates_span =
+        updates && is_one_span(direct_input(st, state, 1), direct_input(st, state, 0));
+  }
   if (!c->profile.enabled) return NULL;
   if (state->profile_epoch != c->profile.epoch) {
     state->record = c->profile.records.count;
-    step described = {st->custom ? st->custom->name : "reference", .layer = st->layer};
+    const char *kernel = state->updates_span ? "update_in_place" : "reference";
+    step described = {st->custom ? st->custom->name : kernel, .layer = st->layer};
     TRY(profile_add(&c->profile, &described, 1));
     state->profile_epoch = c->profile.epoch;
   }
