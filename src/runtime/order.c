@@ -8,7 +8,7 @@
 /* Arithmetic on shapes with results this small is not worth a step, even if no shape needs it. */
 enum { TINY = 2 * ULNA_MAX_RANK };
 /* Copying fewer bytes costs less than a cut. */
-enum { WORTH_UPDATING_IN_PLACE = 16 << 10 };
+enum { WORTH_UPDATING_IN_PLACE = 4 << 10 };
 
 typedef struct tensor_facts {
   bool is_input;
@@ -67,6 +67,16 @@ static bool follows_from_shapes(const orderer *o, const layer *l) {
   return true;
 }
 
+/* A tensor with one open dimension, such as a list of positions, goes by its declared size. If it
+ * is resized, it grows only as fast as that dimension. */
+static bool is_tiny(const orderer *o, ulna_id id) {
+  const ulna_shape *shape = &tensor_at(o->net, id)->shape;
+  int open = 0;
+  for (int i = 0; i < shape->rank; i++) open += shape->dims[i] == ULNA_OPEN;
+  const tensor *t = open == 1 ? &o->hints[id] : tensor_at(o->net, id);
+  return shape_is_known(&t->shape) && ulna_tensor_count(t) <= TINY;
+}
+
 static bool is_tiny_arithmetic(const orderer *o, const layer *l) {
   if (layer_has(l, READS_SHAPE_ONLY)) return true;
   bool reads_planned = false;
@@ -75,10 +85,8 @@ static bool is_tiny_arithmetic(const orderer *o, const layer *l) {
     if (!o->tensors[l->inputs[i]].planned) return false;
     reads_planned = true;
   }
-  for (int i = 0; i < l->output_count; i++) {
-    const tensor *t = ulna_network_tensor(o->net, l->outputs[i]);
-    if (t && (!shape_is_known(&t->shape) || ulna_tensor_count(t) > TINY)) return false;
-  }
+  for (int i = 0; i < l->output_count; i++)
+    if (l->outputs[i] != ULNA_NONE && !is_tiny(o, l->outputs[i])) return false;
   return reads_planned;
 }
 
