@@ -58,7 +58,7 @@ static void bind_inputs(ulna_context *context, int64_t batch, const char *path) 
     FILE *file = path && i == 0 ? fopen(path, "rb") : NULL;
     require(data && (!path || i || (file && fread(data, 1, size, file) == size)), "the input");
     if (file) (void)fclose(file);
-    check(ulna_context_bind_input(context, i, data, size));
+    check(ulna_context_bind_input(context, i, data, size)); /* NOLINT(*.Malloc): it is kept */
   }
 }
 
@@ -66,11 +66,11 @@ static double median_ms(ulna_context *context, double seconds) {
   static double times[MOST_RUNS];
   size_t runs = 0;
   uint64_t start = clock_nanoseconds();
-  for (double total = 0; runs < MOST_RUNS && (!runs || total < seconds * 1e3);
-       total += times[runs++]) {
+  double total = 0;
+  do {
     check(ulna_context_run(context));
-    times[runs] = lap_ms(&start);
-  }
+    total += times[runs++] = lap_ms(&start);
+  } while (runs < MOST_RUNS && total < seconds * 1e3);
   qsort(times, runs, sizeof *times, by_value);
   return times[runs / 2];
 }

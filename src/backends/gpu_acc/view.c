@@ -102,7 +102,7 @@ bool view_of_copy(gpu_view *v, const strided_copy *copy, const ulna_shape *shape
  */
 bool view_compose(const gpu_view *view, strided_copy *copy) {
   gpu_view v = view_merged(view);
-  int64_t units[ULNA_MAX_RANK], least[ULNA_MAX_RANK], most[ULNA_MAX_RANK];
+  int64_t units[ULNA_MAX_RANK], least[ULNA_MAX_RANK] = {0}, most[ULNA_MAX_RANK] = {0};
   shape_strides(&v.shape, units);
   strided_copy result = {.from = v.offset, .to = copy->to};
   for (int d = 0; d < v.shape.rank; d++) {
