@@ -97,21 +97,31 @@ KERNEL_INLINE vs pack_high_halves(vi a, vi b) {
 #endif
 }
 
+KERNEL_INLINE vb vb_pack_signed(vs a, vs b) {
+#if defined(KERNEL_AVX512)
+  return (vb)_mm512_packs_epi16((__m512i)a, (__m512i)b);
+#else
+  return (vb)_mm256_packs_epi16((__m256i)a, (__m256i)b);
+#endif
+}
+
 /* Quantises in fixed point, `beta` whole steps above the zero point, unless a lane is near a tie.
  * x86 rounds NaN, and whatever an int32 cannot hold, to INT32_MIN, which counts as one. */
 KERNEL_INLINE bool store_clear_steps8(const map_constants *k, char *out, const char *in) {
   bounded_output o = bounded_output_of(&k->output);
-  float offset = ((float)k->output.zero_point + k->beta + 0.5F) * 0x1p16F + DOUBTFUL_UNITS;
+  float offset =
+      ((float)(k->output.zero_point + INT8_MIN) + k->beta + 0.5F) * 0x1p16F + DOUBTFUL_UNITS;
   vi x[4];
   UNROLLED for (size_t i = 0; i < 4; i++) {
     x[i] = vi_round(
         vf_fma(vf_load(in + i * VEC_BYTES), vf_splat(k->step.inverse * 0x1p16F), vf_splat(offset)));
   }
   if (__builtin_expect(has_small_fraction(x), 0)) return false;
-  vb bytes = vb_pack(pack_high_halves(x[0], x[1]), pack_high_halves(x[2], x[3]));
+  vb bytes = vb_pack_signed(pack_high_halves(x[0], x[1]), pack_high_halves(x[2], x[3]));
   if (__builtin_expect(k->output.max - k->output.min < UINT8_MAX, 0))
-    bytes = vb_min(vb_max(bytes, o.low), o.high);
-  vb_store(out, vb_unshuffle(bytes ^ o.flip));
+    bytes = vb_min(vb_max(bytes ^ 0x80, o.low), o.high) ^ o.flip;
+  else if (!k->output.flip) bytes ^= 0x80;
+  vb_store(out, vb_unshuffle(bytes));
   return true;
 }
 
