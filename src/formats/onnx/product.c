@@ -1,6 +1,7 @@
 /* Matrix products and determinants. */
 #include "formats/onnx/arithmetic.h"
 #include "formats/onnx/loop.h"
+#include "formats/onnx/shared.h"
 
 static ulna_id lower_mat_mul(onnx_node *n) {
   return mat_mul(n->e, onnx_input(n, 0), onnx_input(n, 1), false);
@@ -13,11 +14,16 @@ static ulna_id weighted(emitter *e, ulna_id x, float factor) {
   return emit_cast(e, scaled(e, emit_cast(e, x, ULNA_FLOAT64), factor), type);
 }
 
-static ulna_id lower_gemm(onnx_node *n) {
-  emitter *e = n->e;
+layer_params onnx_transposes(onnx_node *n) {
   layer_params p = layer_defaults(LAYER_MAT_MUL);
   p.mat_mul.transpose_a = onnx_flag(n, "transA", false);
   p.mat_mul.transpose_b = onnx_flag(n, "transB", false);
+  return p;
+}
+
+static ulna_id lower_gemm(onnx_node *n) {
+  emitter *e = n->e;
+  layer_params p = onnx_transposes(n);
   float alpha = onnx_float(n, "alpha", 1), beta = onnx_float(n, "beta", 1);
   ulna_id a = onnx_input(n, 0), b = onnx_input(n, 1);
   ulna_id c = onnx_has_input(n, 2) && beta != 0 ? weighted(e, onnx_input(n, 2), beta) : ULNA_NONE;

@@ -77,9 +77,7 @@ static ulna_id lower_gemm(onnx_node *n) {
   emitter *e = n->e;
   enum { BIAS = 6 };
   qlinear q = qlinear_begin(n, 0, 2, 7);
-  layer_params p = layer_defaults(LAYER_MAT_MUL);
-  p.mat_mul.transpose_a = onnx_flag(n, "transA", false);
-  p.mat_mul.transpose_b = onnx_flag(n, "transB", false);
+  layer_params p = onnx_transposes(n);
   float alpha = onnx_float(n, "alpha", 1);
   int columns = p.mat_mul.transpose_b ? 0 : 1;
   tensor given = emitted(e, onnx_input(n, BIAS));

@@ -13,6 +13,9 @@ ulna_id onnx_filter(onnx_node *n, ulna_id weights);
 ulna_id onnx_convolve(onnx_node *n, ulna_id x, ulna_id filter, ulna_id bias,
                       input_rounding rounding, ulna_id out);
 
+/* A MatMul's parameters, by the node's transA and transB. */
+layer_params onnx_transposes(onnx_node *n);
+
 /* Pooling by the node's attributes, and over all the spatial axes. */
 ulna_id onnx_pool(onnx_node *n, pool_op op, ulna_id x, ulna_id out);
 ulna_id onnx_pool_globally(onnx_node *n, reduce_op op, ulna_id x, ulna_id out);

@@ -26,9 +26,7 @@ static ulna_id batched_operand(onnx_node *n, int index, const char *flag) {
 
 static ulna_id lower_fused_mat_mul(onnx_node *n) {
   ulna_id a = batched_operand(n, 0, "transBatchA"), b = batched_operand(n, 1, "transBatchB");
-  layer_params p = layer_defaults(LAYER_MAT_MUL);
-  p.mat_mul.transpose_a = onnx_flag(n, "transA", false);
-  p.mat_mul.transpose_b = onnx_flag(n, "transB", false);
+  layer_params p = onnx_transposes(n);
   return scaled(n->e, emit(n->e, LAYER_MAT_MUL, &p, IDS(a, b), NEW), onnx_float(n, "alpha", 1));
 }
 
