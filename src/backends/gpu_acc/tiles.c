@@ -13,8 +13,9 @@ typedef struct item_shape {
 
 /* Each is a program to build, so there are few. Tuning results name them by position. */
 static const item_shape shapes[] = {
-    {false, 2, 2, 2, 256}, {false, 4, 4, 1, 256}, {false, 8, 8, 1, 128}, {true, 1, 2, 4, 256},
-    {true, 2, 2, 1, 256},  {true, 4, 2, 1, 256},  {true, 4, 4, 1, 128},  {true, 8, 4, 1, 128},
+    {false, 2, 2, 2, 256}, {false, 4, 4, 1, 256}, {false, 8, 8, 1, 128},
+    {true, 1, 2, 4, 256},  {true, 2, 2, 1, 256},  {true, 2, 2, 4, 256},
+    {true, 4, 2, 1, 256},  {true, 4, 4, 1, 128},  {true, 8, 4, 1, 128},
 };
 
 enum { WARP = 32, BAND = 8, MOST_BITS = 7 };
@@ -142,10 +143,12 @@ static int by_time(const void *a, const void *b) {
 }
 
 static bool suits(const gpu_device *d, const gpu_problem *q, const item_shape *s) {
+  enum { DEEP = 64 };       /* runs, below which loading four at once gains nothing */
   enum { MOST_LOADS = 64 }; /* in a turn; more take too long to build */
   if (!d->is_gpu && d->settings.tuning < 2) return s == shapes;
-  return s->is_tensor == q->is_tensor && s->rows * s->at_once * q->pieces <= MOST_LOADS &&
-         (s->rows > 1 || q->rows <= BAND);
+  if (s->is_tensor != q->is_tensor || s->rows * s->at_once * q->pieces > MOST_LOADS) return false;
+  if (s->rows == 1) return q->rows <= BAND;
+  return s->at_once < 4 || (runs_of(q) >= DEEP && q->pieces == 1);
 }
 
 size_t gpu_tiles_for(const gpu_device *d, const gpu_problem *q, gpu_tile tiles[GPU_MOST_TILES]) {

@@ -168,6 +168,10 @@ INLINE void sum_tile(memory m, const gpu_product_args *a, const tile *t, uint2 m
     words loaded[AT_ONCE];
     UNROLL for (uint d = 0; d < AT_ONCE; d++)
         load_words(a, &r, first + d * splits, !d || first + d * splits < runs, &loaded[d]);
+#if defined(TENSOR) && AT_ONCE > 1
+    /* It does nothing, but the assembler moves no load across it to save registers. */
+    __asm__ volatile("pmevent 0;" ::: "memory");
+#endif
     UNROLL for (uint d = 0; d < AT_ONCE; d++) multiply(&s, &loaded[d]);
   }
 
