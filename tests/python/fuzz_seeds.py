@@ -7,6 +7,7 @@ import collections
 import contextlib
 import hashlib
 import io
+import os
 from pathlib import Path
 
 import numpy as np
@@ -82,7 +83,7 @@ def npy_seeds():
 
 
 def pytest_addoption(parser):
-    parser.addoption("--seeds", type=Path, required=True)
+    parser.addoption("--seeds", type=os.path.abspath, required=True)
 
 
 def pytest_sessionfinish(session):
