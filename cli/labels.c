@@ -18,8 +18,9 @@ static long numbered(const char *line, const char **name) {
   enum { MOST_CLASSES = 1 << 20 };
   char *end;
   long number = strtol(line, &end, 10);
-  *name = end + strspn(end, " :,");
-  bool fits = isdigit((unsigned char)*line) && number < MOST_CLASSES && *name > end && **name;
+  size_t gap = strspn(end, " :,");
+  *name = end + gap;
+  bool fits = isdigit((unsigned char)*line) && gap && end[gap] && number < MOST_CLASSES;
   return fits ? number : -1;
 }
 
