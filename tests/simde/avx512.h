@@ -87,3 +87,5 @@ EMULATION __m512 scale_by_power(__m512 v, __m512 power) {
   ((both_halves){.float_halves = {_mm256_round_ps(HALF_OF(v, 0), rounding),                        \
                                   _mm256_round_ps(HALF_OF(v, 1), rounding)}}                       \
        .floats)
+
+#define _mm512_testn_epi32_mask(a, b) ((__mmask16)~_mm512_test_epi32_mask(a, b))
