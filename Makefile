@@ -78,7 +78,8 @@ test-gpu: configure-test
 test-oclgrind: configure-test
 	@scripts/setup oclgrind
 	$(BUILD) build
-	oclgrind --data-races --uniform-writes --max-wgsize 32 --local-mem-size 16384 \
+	ULNA_TEST_SCALE=$${ULNA_TEST_SCALE:-0.05} ULNA_TEST_MOST_ELEMENTS=10000 \
+	  oclgrind --data-races --uniform-writes --max-wgsize 32 --local-mem-size 16384 \
 	  --build-options -Dalways_inline=noinline \
 	  $(ALL_CTEST) --label-regex gpu --exclude-regex driver --test-dir build --timeout 0
 

@@ -327,9 +327,19 @@ ulna_runtime *test_gpu_runtime(const char *settings) {
   return runtime;
 }
 
+/* For simulators, which would take hours over the largest cases. */
+static bool is_too_large(const test_net *net) {
+  const char *most = getenv("ULNA_TEST_MOST_ELEMENTS");
+  const tensor *t;
+  for (ulna_id id = 0; most && (t = ulna_network_tensor(net->network, id)); id++)
+    if (ulna_tensor_count(t) > strtoul(most, NULL, 10)) return true;
+  return false;
+}
+
 /* Starting the driver takes long, so all networks share one runtime. */
 static ulna_status check_gpu(test_net *net, const trial *reference, double tolerance) {
   static ulna_runtime *gpu_runtime;
+  if (!net->runtime && is_too_large(net)) return NULL;
   if (!net->runtime && !gpu_runtime) {
     gpu_runtime = test_gpu_runtime(getenv("ULNA_TEST_GPU"));
     ulna_backend_info gpu;
