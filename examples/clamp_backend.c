@@ -39,12 +39,12 @@ typedef struct job {
   float values[];
 } job;
 
-static ulna_status create_job(job described, void **created) {
-  const ulna_allocator *allocator = &described.partition->allocator;
-  size_t size = sizeof(job) + described.stride * described.partition->tensor_count * sizeof(float);
+static ulna_status create_job(const job *wanted, void **created) {
+  const ulna_allocator *allocator = &wanted->partition->allocator;
+  size_t size = sizeof(job) + wanted->stride * wanted->partition->tensor_count * sizeof(float);
   if (!(*created = allocator->allocate(allocator->user, size, _Alignof(job))))
-    return described.host->error(ULNA_ERROR_MEMORY, "out of memory");
-  *(job *)*created = described;
+    return wanted->host->error(ULNA_ERROR_MEMORY, "out of memory");
+  *(job *)*created = *wanted;
   return NULL;
 }
 
@@ -60,7 +60,7 @@ static size_t count_of(const ulna_tensor *tensor) {
 }
 
 static ulna_status compile(void *state, const ulna_partition *partition, void **compiled) {
-  return create_job((job){state, partition}, compiled);
+  return create_job(&(job){state, partition}, compiled);
 }
 
 static ulna_status plan(void *compiled, const ulna_tensor *tensors, ulna_backend_plan *made) {
@@ -68,7 +68,7 @@ static ulna_status plan(void *compiled, const ulna_tensor *tensors, ulna_backend
   planned.tensors = tensors;
   for (size_t i = 0; i < planned.partition->tensor_count; i++)
     if (count_of(&tensors[i]) > planned.stride) planned.stride = count_of(&tensors[i]);
-  return create_job(planned, &made->state);
+  return create_job(&planned, &made->state);
 }
 
 static float *values_of(job *j, ulna_id id) { return j->values + (size_t)id * j->stride; }
