@@ -7,12 +7,12 @@
 #include "values.h"
 
 static ulna_status read_and_convert(bytes file) {
+  ulna_quantization halves = {1, (float[]){0.5F}, (int32_t[]){3}};
   ulna_tensor array;
   TRY(npy_parse(file, &array));
   for (ulna_type type = ULNA_FLOAT32; type < ULNA_TYPE_COUNT; type++) {
     ulna_tensor input = {.type = type, .shape = array.shape};
-    if (type_is_whole(type) && type < ULNA_INT64 && file.size % 2)
-      input.quantization = (ulna_quantization){1, (float[]){0.5F}, (int32_t[]){3}};
+    if (type_is_whole(type) && type < ULNA_INT64 && file.size % 2) input.quantization = halves;
     TRY(tensor_allocate(&input));
     ulna_status_free(tensor_convert(&array, &input));
   }
