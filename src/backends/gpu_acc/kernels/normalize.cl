@@ -4,7 +4,7 @@
 INLINE float4 line_sum(memory m, const gpu_lines *l, const line *n, float4 origin, float4 shrink,
                        float4 mean, bool squares, local int4 *shared) {
   int4 sum = 0;
-  FOR_ELEMENTS(i, *n, l->length) {
+  FOR_ELEMENTS (i, *n, l->length) {
     float4 x = line_reals(m, l, n, i) * shrink - origin - mean;
     sum = line_add(l, OP_ADD, sum, bits(squares ? x * x : x), i);
   }
@@ -31,7 +31,7 @@ KERNEL(gpu_normalize_args a) {
   }
   float4 least = a.epsilon * shrink, gain = rsqrt(squares / (float)l->length + least * shrink);
   if (a.l2) gain = 1 / real(combine(OP_MAX, bits(least), bits(sqrt(squares))));
-  FOR_ELEMENTS(i, n, n.exists ? l->length : 0) {
+  FOR_ELEMENTS (i, n, n.exists ? l->length : 0) {
     float4 x = (line_reals(m, l, &n, i) * shrink - origin - mean) * gain;
     run_chain(m, &a.chain, bits(x), line_output(l, &n, i));
   }

@@ -18,7 +18,7 @@ KERNEL(gpu_reduce_args a) {
   line n = line_of(&a.lines, group);
   word4 total = (word)upsample(a.identity[1], a.identity[0]);
 #pragma unroll 4
-  FOR_ELEMENTS(at, n, min(a.chunk, a.lines.length - skipped)) {
+  FOR_ELEMENTS (at, n, min(a.chunk, a.lines.length - skipped)) {
     uint i = skipped + at;
     total = line_add(&a.lines, a.op, total, ranked(&a, line_load(m, &a.lines, &n, i), i), i);
   }

@@ -5,7 +5,7 @@ KERNEL(gpu_round_args a) {
   const gpu_lines *l = &a.lines;
   line n = line_of(l, get_group_id(0));
   int4 least = 0, most = 0;
-  FOR_ELEMENTS(i, n, l->length) {
+  FOR_ELEMENTS (i, n, l->length) {
     least = combine(OP_MIN, least, line_load(m, l, &n, i));
     most = combine(OP_MAX, most, line_load(m, l, &n, i));
   }
@@ -17,7 +17,7 @@ KERNEL(gpu_round_args a) {
   int zero_point = a.symmetric ? 0 : round_steps(-low / scale, 0, 255).x - 128;
   if (n.exists && n.first == 0)
     AS(int2, arena + a.encodings)[n.quad.index] = (int2)(as_int(scale), zero_point);
-  FOR_ELEMENTS(i, n, n.exists ? l->length : 0) {
+  FOR_ELEMENTS (i, n, n.exists ? l->length : 0) {
     int4 steps = round_steps(line_reals(m, l, &n, i) / scale, -128 - zero_point, 127 - zero_point);
     run_chain(m, &a.chain, steps + zero_point, line_output(l, &n, i));
   }
