@@ -36,7 +36,10 @@ install(FILES ${CMAKE_CURRENT_BINARY_DIR}/ulna.pc DESTINATION ${CMAKE_INSTALL_LI
 
 if(ULNA_CLI)
   file(RELATIVE_PATH libraries_from_cli ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
-  set_target_properties(ulna_cli PROPERTIES INSTALL_RPATH $ORIGIN/${libraries_from_cli})
+  # One path serves both trees. To rewrite it on installing, CMake would pad it with empty entries,
+  # and the loader would then take libraries from the working directory.
+  set_target_properties(ulna_cli PROPERTIES BUILD_WITH_INSTALL_RPATH ON
+                        INSTALL_RPATH "$ORIGIN;$ORIGIN/${libraries_from_cli}")
   add_dependencies(ulna_products ulna_cli)
   install(TARGETS ulna_cli)
   install(FILES ulna.bash DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions

@@ -579,6 +579,11 @@ def test_compare(rng):
     assert "MatMul 'sums'" in ulna(*arguments, "--tolerance", 0, status=1).stdout
 
 
+def test_takes_no_library_from_the_working_folder(tmp_path):
+    (tmp_path / "libm.so.6").write_text("not a library")
+    assert "CpuAcc" in ulna("backends").stdout
+
+
 # ---- Real models ----
 
 
