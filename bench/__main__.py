@@ -15,11 +15,9 @@ from pathlib import Path
 
 from .engines import ENGINES
 from .measure import Result, measure_model
+from .paths import BUILD, BUILT_MODELS, MODELS
 from .report import cell, markdown
 from .suites import RECIPES, SUITES, UNSEEN, build_missing
-
-ROOT = Path(__file__).resolve().parents[1]
-BUILD = ROOT / "build"
 
 
 def positive(text: str) -> int:
@@ -32,8 +30,6 @@ def parser() -> argparse.ArgumentParser:
     others = [name for name in ENGINES if name != "ulna"]
     peers = [name for name in others if ENGINES[name].is_peer]
     cores = len(os.sched_getaffinity(0))
-    models = os.environ.get("ULNA_MODELS", ROOT.parent / "shared" / "models")
-    built = os.environ.get("ULNA_BUILT_MODELS", BUILD / "models")
     result = argparse.ArgumentParser("python -m bench", description=__doc__)
     add = result.add_argument
     add("models", nargs="*", help="model files, or parts of the names in the suites (default: all)")
@@ -43,8 +39,8 @@ def parser() -> argparse.ArgumentParser:
     add("--seconds", type=float, default=0.4, help="for each engine, model and thread count")
     add("--rounds", type=positive, default=4, help="turns into which those seconds are cut")
     add("--cold-starts", type=positive, default=3, metavar="N", help="at the first thread count")
-    add("--models-dir", type=Path, default=models, help="published models ($ULNA_MODELS)")
-    add("--built-dir", type=Path, default=built, help="large networks ($ULNA_BUILT_MODELS)")
+    add("--models-dir", type=Path, default=MODELS, help="published models ($ULNA_MODELS)")
+    add("--built-dir", type=Path, default=BUILT_MODELS, help="large networks ($ULNA_BUILT_MODELS)")
     add("--json", type=Path, metavar="FILE", help="also write every result there")
     add("--steps", action="store_true", help="instead, show Ulna's steps as shares of the peak")
     return result

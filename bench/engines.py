@@ -12,8 +12,10 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from .paths import BUILD
+
 Arrays = Sequence[NDArray[Any]]
-DELEGATE = Path(__file__).resolve().parents[1] / "build" / "libulna_delegate.so"
+DELEGATE = BUILD / "libulna_delegate.so"
 
 # Two of the peers would otherwise report their use over the network.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"

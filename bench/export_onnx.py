@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from .build_models import samples, seeded_torch
+from .convert import quantize_onnx
 
 MINILM = "Xenova/all-MiniLM-L6-v2"
 GPT2 = "distilbert/distilgpt2"
@@ -45,30 +46,12 @@ def torchvision(folder: Path) -> None:
 
 def quantized(folder: Path) -> None:
     """Needs the ResNet-50 of the step above."""
-    from onnxruntime import InferenceSession, quantization
-
     source = folder / "resnet50_script.onnx"
-    name = InferenceSession(source).get_inputs()[0].name
-
-    class Pictures(quantization.CalibrationDataReader):  # type: ignore[misc]
-        def __init__(self) -> None:
-            self.rest = samples((1, 3, 224, 224), 4)
-
-        def get_next(self) -> dict[str, Any] | None:
-            return next(({name: picture} for picture in self.rest), None)
-
     # Each with the activations that ONNX Runtime runs fastest in that form.
     for form, activations in ("QDQ", "QInt8"), ("QOperator", "QUInt8"):
         path = folder / f"resnet50_{form.lower()}.onnx"
         if not path.exists():
-            quantization.quantize_static(
-                source,
-                path,
-                Pictures(),
-                quantization.QuantFormat[form],
-                per_channel=True,
-                activation_type=quantization.QuantType[activations],
-            )
+            quantize_onnx(source, path, zip(samples((1, 3, 224, 224), 4)), form, activations)
 
 
 def distilgpt2(folder: Path) -> None:

@@ -19,10 +19,10 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from onnxruntime import quantization
 from torch.fx.experimental.optimization import fuse
 
 from .build_models import samples, seeded_torch
+from .convert import quantize_onnx
 from .suites import TORCH
 
 PICTURE = (3, 224, 224)
@@ -36,17 +36,6 @@ def export(network: Any, path: Path, batch: int) -> None:
             network, (torch.zeros(batch, *PICTURE),), path, opset_version=17, dynamo=False,
             input_names=["x"],
         )  # fmt: skip
-
-
-def quantize(source: Path, path: Path, batch: int) -> None:
-    class Reader:
-        feeds = iter([{"x": x} for x in samples((batch, *PICTURE), 8 // batch + 1)])
-
-        def get_next(self) -> Any:
-            return next(self.feeds, None)
-
-    if not path.exists():
-        quantization.quantize_static(source, path, Reader(), per_channel=True)
 
 
 @torch.no_grad()  # type: ignore[untyped-decorator,unused-ignore]
@@ -105,7 +94,8 @@ def measure(args: argparse.Namespace, name: str, batch: int) -> list[dict[str, A
         row: dict[str, Any] = {"model": name, "batch": batch, "precision": precision}
         if precision == "int8":
             source, model = model, model.with_stem(f"{model.stem}_int8")
-            quantize(source, model, batch)
+            if not model.exists():
+                quantize_onnx(source, model, zip(samples(x.shape, 8 // batch + 1)))
             expected = run_ulna(program, model, x, "CpuAcc,CpuRef", "seconds=0")[1]
         else:
             row["torch_ms"] = time_torch(name, network, x, precision, args.seconds)

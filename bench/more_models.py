@@ -1,6 +1,6 @@
 """Converts small Keras networks of many kinds, each in the forms that the converter offers.
 
-    python bench/more_models.py FOLDER      (needs TensorFlow)
+    python -m bench.more_models FOLDER      (needs TensorFlow)
     ULNA_MODELS=FOLDER pytest tests/python/test_tflite_models.py
 
 The weights are random. These files show what today's converter emits, and are not for timing.
@@ -8,7 +8,7 @@ The weights are random. These files show what today's converter emits, and are n
 
 import argparse
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,9 @@ import keras
 import numpy as np
 import tensorflow as tf
 from keras import layers, ops
+
+from .convert import to_tflite
+from .inputs import random_array
 
 TOKENS = 10  # the tests feed integer inputs with 0 to 9
 
@@ -146,35 +149,24 @@ NETWORKS: list[Callable[[], keras.Model]] = [
     text_encoder,
     decoder,
 ]
-FORMS = ["f32", "f16", "hybrid", "i8", "16x8"]
+FORMS = ["f32", "f16", "dyn", "i8", "16x8"]
 # The converter's calibration fails on loops and, for 16x8, on integer inputs.
 LACKING = {"bidirectional_lstm": ["i8", "16x8"]} | {
     name: ["16x8"] for name in ("recommender", "text_encoder", "decoder")
 }
 
 
-def convert(model: keras.Model, saved: str, form: str) -> bytes:
-    def samples() -> Iterator[dict[str, Any]]:
-        rng = np.random.default_rng(0)
-        for _ in range(8):
-            yield {
-                port.name: rng.uniform(
-                    *(-1, 1) if "float" in port.dtype else (0, TOKENS), port.shape
-                ).astype(port.dtype)
-                for port in model.inputs
-            }
-
-    converter = tf.lite.TFLiteConverter.from_saved_model(saved, ["serving_default"])
-    if form != "f32":
-        converter.optimizations = [tf.lite.Optimize.DEFAULT]
-    if form == "f16":
-        converter.target_spec.supported_types = [tf.float16]
-    if form in ("i8", "16x8"):
-        converter.representative_dataset = samples
-    if form == "16x8":
-        wide = tf.lite.OpsSet.EXPERIMENTAL_TFLITE_BUILTINS_ACTIVATIONS_INT16_WEIGHTS_INT8
-        converter.target_spec.supported_ops = [wide, tf.lite.OpsSet.TFLITE_BUILTINS]
-    return bytes(converter.convert())
+def write(name: str, model: keras.Model, folder: Path) -> None:
+    """Goes through a SavedModel, so that the files have signatures."""
+    rng, inputs = np.random.default_rng(0), model.inputs
+    samples = [{x.name: random_array(rng, x.shape, x.dtype) for x in inputs} for _ in range(8)]
+    ports = [tf.TensorSpec(x.shape, x.dtype, x.name) for x in inputs]
+    with tempfile.TemporaryDirectory() as saved:
+        model.export(saved, verbose=False, input_signature=ports if len(ports) == 1 else [ports])
+        for form in (form for form in FORMS if form not in LACKING.get(name, [])):
+            converter = tf.lite.TFLiteConverter.from_saved_model(saved, ["serving_default"])
+            content = to_tflite(converter, form, samples, int8_ports=False)
+            (folder / f"{name}_{form}.tflite").write_bytes(content)
 
 
 def main() -> None:
@@ -186,15 +178,7 @@ def main() -> None:
     arguments.folder.mkdir(parents=True, exist_ok=True)
     for name in arguments.networks:
         keras.utils.set_random_seed(0)
-        model = makers[name]()
-        ports = [tf.TensorSpec(port.shape, port.dtype, port.name) for port in model.inputs]
-        with tempfile.TemporaryDirectory() as saved:
-            signature = ports if len(ports) == 1 else [ports]
-            model.export(saved, verbose=False, input_signature=signature)
-            for form in (form for form in FORMS if form not in LACKING.get(name, [])):
-                (arguments.folder / f"{name}_{form}.tflite").write_bytes(
-                    convert(model, saved, form)
-                )
+        write(name, makers[name](), arguments.folder)
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ import collections
 import enum
 import warnings
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -92,7 +93,7 @@ class Judge:
             if engine == "Ulna":
                 compare(case, Backend.prepare(case.model).run)
             else:
-                session = OnnxRuntime(Job(case.model.SerializeToString()))
+                session = OnnxRuntime(Job(Path(), content=case.model.SerializeToString()))
                 compare(case, lambda inputs: session.run(*inputs))
         except AssertionError:
             return Outcome.WRONG

@@ -24,12 +24,12 @@ from numpy.typing import NDArray
 
 from . import onnx_operators
 from .engines import Arrays, Job, OnnxRuntime
+from .paths import BUILD, ROOT
 
-ROOT = Path(__file__).parents[1]
 sys.path.append(str(ROOT / "tests" / "python"))
-from onnx_writer import single  # type: ignore[import-not-found]  # noqa: E402
-from tflite_cases import MAKERS, Draw  # type: ignore[import-not-found]  # noqa: E402
-from tflite_writer import XNNPACK, LiteRT, write  # type: ignore[import-not-found]  # noqa: E402
+from onnx_writer import single  # type: ignore[import-not-found]
+from tflite_cases import MAKERS, Draw  # type: ignore[import-not-found]
+from tflite_writer import XNNPACK, LiteRT, write  # type: ignore[import-not-found]
 
 Call = Callable[[], object]
 
@@ -116,7 +116,7 @@ class Options(ctypes.Structure):
 
 @contextlib.contextmanager
 def ulna_call(content: bytes, arrays: Arrays) -> Iterator[Call]:
-    library = ctypes.CDLL(str(ROOT / "build" / "libulna.so"))
+    library = ctypes.CDLL(str(BUILD / "libulna.so"))
     model, context, size = ctypes.c_void_p(), ctypes.c_void_p(), ctypes.c_size_t
 
     def check(name: str, *arguments: Any) -> None:

@@ -5,9 +5,9 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
+from .paths import ROOT
 from .unseen_models import HELD_OUT, NETWORKS, files
 
-HERE = Path(__file__).parent
 KERAS = ("ResNet50", "InceptionV3", "EfficientNetB0", "MobileNetV3Large", "MobileNetV2")
 TORCH = ("resnet50", "mobilenet_v2", "vit_b_32")
 
@@ -85,9 +85,9 @@ def build_missing(paths: Iterable[Path], folder: Path) -> None:
     python = environment / "bin" / "python"
     print(f"Installing TensorFlow and PyTorch into {environment}", file=sys.stderr)
     subprocess.run([sys.executable, "-m", "venv", environment], check=True)
-    requirements = HERE / "requirements-models.txt"
+    requirements = ROOT / "bench" / "requirements-models.txt"
     subprocess.run([python, "-m", "pip", "install", "--quiet", "-r", requirements], check=True)
     for module, target, *names in sorted(missing):
         print("Building", *names, file=sys.stderr)
         command = [str(python.absolute()), "-m", str(module), str(Path(target).absolute()), *names]
-        subprocess.run(command, check=True, stdout=subprocess.DEVNULL, cwd=HERE.parent)
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL, cwd=ROOT)

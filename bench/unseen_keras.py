@@ -8,8 +8,8 @@ import numpy as np
 import tensorflow as tf
 from keras import layers, ops
 from tensorflow.compiler.tf2xla.python import xla
-from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
+from .convert import converter_of, to_tflite
 from .inputs import random_array
 from .unseen_models import VOCABULARY
 
@@ -157,15 +157,7 @@ def write(name: str, size: int, paths: dict[str, Path]) -> None:
     keras.utils.set_random_seed(0)
     model, rng = globals()[name](size), np.random.default_rng(0)
     ports = [tf.TensorSpec(port.shape, port.dtype, port.name) for port in model.inputs]
-    traced = tf.function(lambda *x: model(x if len(x) > 1 else x[0])).get_concrete_function(*ports)
-    frozen = convert_variables_to_constants_v2(traced, lower_control_flow=False)
     bounds = {"tokens": (1, VOCABULARY - 1)}
     sample = [random_array(rng, x.shape, x.dtype, bounds.get(x.name)) for x in model.inputs]
     for form, path in paths.items():
-        converter = tf.lite.TFLiteConverter.from_concrete_functions([frozen])
-        if form != "f32":
-            converter.optimizations = [tf.lite.Optimize.DEFAULT]
-        if form == "i8":
-            converter.representative_dataset = lambda: [sample]
-            converter.inference_input_type = converter.inference_output_type = tf.int8
-        path.write_bytes(converter.convert())
+        path.write_bytes(to_tflite(converter_of(model, ports), form, [sample]))

@@ -9,6 +9,7 @@ from onnxruntime import quantization
 from torch import nn
 from torch.nn import functional
 
+from .convert import quantize_onnx
 from .unseen_models import VOCABULARY
 
 Example = tuple[Callable[..., Any], dict[str, Any]]
@@ -214,14 +215,6 @@ def point_cloud(net: Script, batch: int) -> Example:
     return run, {"points": reals(batch, 333, 3)}
 
 
-class OneSample(quantization.CalibrationDataReader):  # type: ignore[misc]
-    def __init__(self, inputs: dict[str, Any]) -> None:
-        self.rest = iter([{name: x.numpy() for name, x in inputs.items()}])
-
-    def get_next(self) -> dict[str, Any] | None:
-        return next(self.rest, None)
-
-
 def write(name: str, size: int, paths: dict[str, Path]) -> None:
     """Takes a path for each form."""
     torch.manual_seed(0)
@@ -233,10 +226,5 @@ def write(name: str, size: int, paths: dict[str, Path]) -> None:
     if "dyn" in paths:
         quantization.quantize_dynamic(paths["f32"], paths["dyn"])
     if "i8" in paths:
-        quantization.quantize_static(
-            paths["f32"],
-            paths["i8"],
-            OneSample(inputs),
-            per_channel=True,
-            activation_type=quantization.QuantType.QUInt8,
-        )
+        sample = [x.numpy() for x in example]
+        quantize_onnx(paths["f32"], paths["i8"], [sample], activations="QUInt8")

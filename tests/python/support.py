@@ -1,16 +1,16 @@
 """What the tests share: real models, seeded inputs, and comparisons between backends."""
 
 import os
-from pathlib import Path
 
 import numpy as np
 
 import ulna
 from bench.inputs import model_inputs as model_inputs
 from bench.inputs import random_array as random_array
+from bench.paths import BUILD as BUILD
+from bench.paths import MODELS as MODELS
+from bench.paths import ROOT as ROOT
 
-ROOT = Path(__file__).resolve().parents[2]
-MODELS = Path(os.environ.get("ULNA_MODELS", ROOT.parent / "shared" / "models"))
 SCALE = float(os.environ.get("ULNA_TEST_SCALE", "1"))
 BACKENDS = ("CpuRef", "CpuAcc,CpuRef")
 

@@ -1,11 +1,14 @@
 """Quantised ONNX models: the same numbers as ONNX Runtime, from integer layers."""
 
+from functools import partial
+
 import ml_dtypes
 import numpy as np
 import onnx
 import pytest
 from onnxruntime import quantization
 
+from bench.convert import quantize_onnx
 from bench.engines import run_afresh
 from bench.match import consult
 from onnx_writer import check, load, parse, single
@@ -128,22 +131,8 @@ def matching_products(path, samples):
 )
 def test_static_quantization_runs_on_integers(tmp_path, form, activations):
     samples = [[values("float32", 1, 3, 12, 12)] for _ in range(4)]
-
-    class Reader(quantization.CalibrationDataReader):
-        rest = iter(samples)
-
-        def get_next(self):
-            return next(({"x": x} for (x,) in self.rest), None)
-
-    path = quantized_by_onnx_runtime(
-        tmp_path,
-        convolutional(),
-        quantization.quantize_static,
-        calibration_data_reader=Reader(),
-        quant_format=quantization.QuantFormat[form],
-        activation_type=quantization.QuantType[activations],
-        per_channel=True,
-    )
+    quantize = partial(quantize_onnx, samples=samples, form=form, activations=activations)
+    path = quantized_by_onnx_runtime(tmp_path, convolutional(), quantize)
     products = matching_products(path, samples)
     assert len(products) == 3
     assert all(tensor.quantization for layer in products for tensor in layer.inputs[:2])

@@ -1,0 +1,9 @@
+"""Where the benchmarks and the tests find the build and the models."""
+
+import os
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+BUILD = ROOT / "build"
+MODELS = Path(os.environ.get("ULNA_MODELS", ROOT.parent / "shared" / "models"))
+BUILT_MODELS = Path(os.environ.get("ULNA_BUILT_MODELS", BUILD / "models"))
