@@ -3,6 +3,7 @@
 
 #include "commands.h"
 #include "inputs.h"
+#include "text.h"
 #include "values.h"
 
 typedef struct difference {

@@ -2,13 +2,15 @@
 #include "inputs.h"
 
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "npy.h"
 #include "picture.h"
-#include "session.h"
+#include "picture_input.h"
+#include "text.h"
 #include "values.h"
 
 /* ---- Matching ---- */
@@ -37,28 +39,30 @@ static ulna_status no_such_input(const ulna_signature *signature, const char *na
   return bad_input("the model has no input '%s'; %s", name, list_inputs(signature));
 }
 
-/* Takes the operand if it is NAME=FILE. A path may itself contain '='. */
-static ulna_status take_named(const ulna_signature *signature, const char *operand,
-                              const char **paths, bool *taken) {
+const char *operand_path(const char *operand) {
   const char *equals = strchr(operand, '=');
-  *taken = equals && access(operand, F_OK) != 0;
-  if (!*taken) return NULL;
-  const char *name = text_format("%.*s", (int)(equals - operand), operand);
+  return equals && equals[1] && access(operand, F_OK) != 0 ? equals + 1 : operand;
+}
+
+/* Takes an operand that is NAME=FILE. */
+static ulna_status take_named(const ulna_signature *signature, const char *operand,
+                              const char **paths) {
+  const char *name = text_format("%.*s", (int)strcspn(operand, "="), operand);
   size_t index = find_input(signature, name);
   if (index == signature->input_count) return no_such_input(signature, name);
   if (paths[index]) return bad_input("input '%s' is given twice", name);
-  paths[index] = equals + 1;
+  paths[index] = operand_path(operand);
   return NULL;
 }
 
 /* Files without a name go, in order, to the inputs that are left. */
 static ulna_status match_files(const options *o, const ulna_signature *signature,
                                const char **paths) {
-  bool *named = allocate(o->operand_count, sizeof *named);
   for (size_t i = 1; i < o->operand_count; i++)
-    TRY(take_named(signature, o->operands[i], paths, &named[i]));
+    if (operand_path(o->operands[i]) != o->operands[i])
+      TRY(take_named(signature, o->operands[i], paths));
   for (size_t i = 1, next = 0; i < o->operand_count; i++) {
-    if (named[i]) continue;
+    if (operand_path(o->operands[i]) != o->operands[i]) continue;
     while (next < signature->input_count && paths[next]) next++;
     if (next == signature->input_count)
       return bad_input("the model has no input left for %s; %s", o->operands[i],

@@ -3,7 +3,9 @@
 #include <string.h>
 
 #include "commands.h"
+#include "json.h"
 #include "labels.h"
+#include "text.h"
 
 /* ---- Text ---- */
 

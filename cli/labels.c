@@ -5,6 +5,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "files.h"
+#include "text.h"
+
 #define UTF8_MARK "\xef\xbb\xbf"
 
 static const char *trimmed(const char *text, size_t length) {

@@ -1,7 +1,7 @@
 /* NumPy's .npy files. */
 #pragma once
 
-#include "common.h"
+#include "files.h"
 
 bool is_npy(bytes file);
 /* Gives the array in C order and this machine's byte order. */

@@ -4,6 +4,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "text.h"
 #include "values.h"
 
 enum { MOST_VALUES_SHOWN = 12, MOST_ROWS_RANKED = 32 };

@@ -1,7 +1,7 @@
 /* PNG and JPEG files. */
 #pragma once
 
-#include "common.h"
+#include "files.h"
 
 bool is_picture(bytes file);
 /* Gives upright 8-bit RGB or grey pixels. Alpha is dropped, as training pipelines drop it. */

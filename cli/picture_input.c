@@ -1,7 +1,10 @@
 /* Chooses the size and pixel scaling with which a picture becomes an input. */
-#include "inputs.h"
+#include "picture_input.h"
+
+#include <stdio.h>
+
 #include "picture.h"
-#include "session.h"
+#include "text.h"
 #include "values.h"
 
 typedef struct scaling_choice {

@@ -1,25 +1,14 @@
 /* `ulna run`: runs a model on its inputs or on each file of a folder, and saves what is asked. */
 #include <ctype.h>
-#include <dirent.h>
-#include <errno.h>
-#include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "commands.h"
+#include "files.h"
 #include "inputs.h"
 #include "npy.h"
 #include "outputs.h"
-
-static ulna_status make_folders(const char *path) {
-  for (size_t end = 1; end <= strlen(path); end++) {
-    if (path[end] != '/' && path[end] != '\0') continue;
-    const char *folder = text_format("%.*s", (int)end, path);
-    if (mkdir(folder, 0777) != 0 && errno != EEXIST) return file_error(folder);
-  }
-  return NULL;
-}
+#include "text.h"
 
 static ulna_status save_outputs(const session *s, const char *folder) {
   TRY(make_folders(folder));
@@ -71,25 +60,13 @@ static ulna_status run_once(const options *o, session *s, labels given) {
 
 /* ---- Folders of inputs ---- */
 
-/* The folder that an operand, FOLDER or NAME=FOLDER, names; or NULL. */
-static const char *folder_in(const char *operand) {
-  const char *equals = strchr(operand, '=');
-  if (equals && access(operand, F_OK) != 0) operand = equals + 1;
-  return is_folder(operand) ? operand : NULL;
-}
-
-static char *within(const char *folder, const char *name) {
-  if (!folder) return NULL;
-  return text_format("%s%s%s", folder, folder[strlen(folder) - 1] == '/' ? "" : "/", name);
-}
-
 /* Runs on the file of this name in each folder, from fresh state. A bad one is reported, and gives
  * false. */
 static bool run_file(options o, session *s, labels given, const char *name) {
   o.operands = memcpy(allocate(o.operand_count, sizeof(char *)), o.operands,
                       o.operand_count * sizeof(char *));
   for (size_t i = 1; i < o.operand_count; i++)
-    if (folder_in(o.operands[i])) o.operands[i] = within(o.operands[i], name);
+    if (is_folder(operand_path(o.operands[i]))) o.operands[i] = within(o.operands[i], name);
   o.output_dir = within(o.output_dir, name);
   o.dump_dir = within(o.dump_dir, name);
   ulna_context_reset(s->context);
@@ -98,21 +75,6 @@ static bool run_file(options o, session *s, labels given, const char *name) {
   if (status) report(ulna_status_message(status));
   ulna_status_free(status);
   return done;
-}
-
-/* Gives the paths of the visible files, in the order of their names and of the numbers in those. */
-static ulna_status list_files(const char *folder, const char ***paths, size_t *count) {
-  struct dirent **entries;
-  int found = scandir(folder, &entries, NULL, versionsort);
-  if (found < 0) return file_error(folder);
-  *paths = allocate((size_t)found, sizeof **paths);
-  for (int i = 0; i < found; i++) {
-    const char *path = within(folder, entries[i]->d_name);
-    if (entries[i]->d_name[0] != '.' && !is_folder(path)) (*paths)[(*count)++] = path;
-    free(entries[i]);
-  }
-  free(entries);
-  return *count ? NULL : bad_input("%s has no files", folder);
 }
 
 static ulna_status run_folder(options o, session *s, labels given, const char *folder) {
@@ -140,8 +102,8 @@ ulna_status command_run(const options *o, session *s) {
     s->settings = (ulna_options){.observe = dump_result, .observe_user = allocate(1, sizeof(dump))};
   TRY(session_open(s, o, o->backends, NULL));
   for (size_t i = 1; i < o->operand_count; i++) {
-    const char *folder = folder_in(o->operands[i]);
-    if (folder) return run_folder(*o, s, given, folder);
+    const char *path = operand_path(o->operands[i]);
+    if (is_folder(path)) return run_folder(*o, s, given, path);
   }
   return run_once(o, s, given);
 }

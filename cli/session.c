@@ -7,9 +7,9 @@
 
 #include "ulna/backend.h"
 
-const char *port_name(const ulna_port *port) {
-  return printable(port->alias ? port->alias : port->tensor.name);
-}
+#include "files.h"
+#include "text.h"
+#include "values.h"
 
 static ulna_status find_signature(const ulna_model *model, const char *name, size_t *index) {
   const char *known = NULL;

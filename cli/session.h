@@ -28,6 +28,3 @@ ULNA_MUST_CHECK ulna_status session_open(session *s, const options *o, const cha
 ULNA_MUST_CHECK ulna_status session_bind(session *s, const ulna_tensor *inputs);
 ULNA_MUST_CHECK ulna_status session_run(session *s);
 void session_close(session *s);
-
-/* What to call a port when printing. */
-const char *port_name(const ulna_port *port);

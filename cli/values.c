@@ -1,8 +1,10 @@
-/* Reading and converting the elements of tensors. */
+/* The shapes of tensors, and reading and converting their elements. */
 #include "values.h"
 
 #include <math.h>
 #include <string.h>
+
+#include "text.h"
 
 bool type_is_whole(ulna_type type) { return type >= ULNA_INT4 && type <= ULNA_BOOL; }
 
@@ -11,6 +13,18 @@ value_range type_range(ulna_type type) {
   long double span = ldexpl(1, ulna_type_bits(type));
   bool is_unsigned = ulna_type_name(type)[0] == 'u';
   return is_unsigned ? (value_range){0, span - 1} : (value_range){-span / 2, span / 2 - 1};
+}
+
+bool shape_is_open(const ulna_shape *shape) {
+  for (int i = 0; i < shape->rank; i++)
+    if (shape->dims[i] == ULNA_OPEN) return true;
+  return shape->rank == ULNA_OPEN;
+}
+
+bool shapes_equal(const ulna_shape *a, const ulna_shape *b) {
+  for (int i = 0; i < a->rank && i < b->rank; i++)
+    if (a->dims[i] != b->dims[i]) return false;
+  return a->rank == b->rank;
 }
 
 ulna_status tensor_allocate(ulna_tensor *tensor) {

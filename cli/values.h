@@ -1,4 +1,4 @@
-/* Reading and converting the elements of tensors. */
+/* The shapes of tensors, and reading and converting their elements. */
 #pragma once
 
 #include "common.h"
@@ -11,7 +11,9 @@ typedef struct value_range {
 bool type_is_whole(ulna_type type);
 value_range type_range(ulna_type type);
 
-/* Gives the tensor zeroed data. Its shape may be too large. */
+bool shape_is_open(const ulna_shape *shape);
+bool shapes_equal(const ulna_shape *a, const ulna_shape *b);
+/* Gives the tensor zeroed data, unless its shape is too large. */
 ULNA_MUST_CHECK ulna_status tensor_allocate(ulna_tensor *tensor);
 
 /* The stored value of an integer or bool tensor, exactly. */

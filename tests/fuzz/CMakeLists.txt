@@ -27,7 +27,7 @@ fuzz_target(ulna SOURCES ulna.c in_place.c LIBRARIES fuzz_models)
 fuzz_target(onnx SOURCES onnx.c LIBRARIES fuzz_models)
 if(ULNA_CLI)
   set(cli ${PROJECT_SOURCE_DIR}/cli)
-  fuzz_target(npy SOURCES npy.c ${cli}/npy.c ${cli}/values.c ${cli}/common.c
-                  LIBRARIES ulna jansson m)
+  fuzz_target(npy SOURCES npy.c ${cli}/npy.c ${cli}/values.c ${cli}/common.c ${cli}/files.c
+                          ${cli}/text.c LIBRARIES ulna m)
   target_include_directories(fuzz_npy PRIVATE ${cli})
 endif()

@@ -1,0 +1,67 @@
+/* Reads files, and makes and lists folders. */
+#include "files.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+ulna_status file_error(const char *path) { return bad_input("%s: %s", path, strerror(errno)); }
+
+ulna_status read_file(const char *path, bytes *contents) {
+  FILE *file = fopen(path, "rb");
+  if (!file) return file_error(path);
+  struct stat info;
+  bool sized = fstat(fileno(file), &info) == 0 && S_ISREG(info.st_mode);
+  *contents = (bytes){0};
+  for (size_t capacity = sized ? (size_t)info.st_size + 1 : BUFSIZ;; capacity *= 2) {
+    uint8_t *data = allocate(capacity, 1);
+    if (contents->size) memcpy(data, contents->data, contents->size);
+    contents->data = data;
+    contents->size += fread(data + contents->size, 1, capacity - contents->size, file);
+    if (contents->size < capacity) break;
+  }
+  ulna_status status = ferror(file) ? file_error(path) : NULL;
+  fclose(file);
+  return status;
+}
+
+bool is_folder(const char *path) {
+  struct stat info;
+  return stat(path, &info) == 0 && S_ISDIR(info.st_mode);
+}
+
+bool starts_with(bytes contents, const char *prefix) {
+  return contents.size >= strlen(prefix) && memcmp(contents.data, prefix, strlen(prefix)) == 0;
+}
+
+char *within(const char *folder, const char *name) {
+  if (!folder) return NULL;
+  return text_format("%s%s%s", folder, folder[strlen(folder) - 1] == '/' ? "" : "/", name);
+}
+
+ulna_status make_folders(const char *path) {
+  for (size_t end = 1; end <= strlen(path); end++) {
+    if (path[end] != '/' && path[end] != '\0') continue;
+    const char *folder = text_format("%.*s", (int)end, path);
+    if (mkdir(folder, 0777) != 0 && errno != EEXIST) return file_error(folder);
+  }
+  return NULL;
+}
+
+ulna_status list_files(const char *folder, const char ***paths, size_t *count) {
+  struct dirent **entries;
+  int found = scandir(folder, &entries, NULL, versionsort);
+  if (found < 0) return file_error(folder);
+  *paths = allocate((size_t)found, sizeof **paths);
+  *count = 0;
+  for (int i = 0; i < found; i++) {
+    const char *path = within(folder, entries[i]->d_name);
+    if (entries[i]->d_name[0] != '.' && !is_folder(path)) (*paths)[(*count)++] = path;
+    free(entries[i]);
+  }
+  free(entries);
+  return *count ? NULL : bad_input("%s has no files", folder);
+}
