@@ -2,7 +2,6 @@
 #include "inputs.h"
 
 #include <math.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -86,27 +85,31 @@ static ulna_status match_shapes(const options *o, const ulna_signature *signatur
 
 /* ---- Reading ---- */
 
-/* An array that lacks only the leading dimensions of 1, such as the batch, gains them. */
+/* An array that lacks leading dimensions of 1, such as the batch, gains them. */
 static ulna_shape with_batch(const ulna_shape *given, const ulna_shape *declared) {
   int missing = declared->rank - given->rank;
   if (missing <= 0) return *given;
   ulna_shape shape = {.rank = declared->rank};
-  for (int i = 0; i < shape.rank; i++) {
-    shape.dims[i] = i < missing ? 1 : given->dims[i - missing];
-    if (declared->dims[i] != ULNA_OPEN && declared->dims[i] != shape.dims[i]) return *given;
-  }
+  for (int i = 0; i < missing; i++)
+    if (declared->dims[i] != ULNA_OPEN && declared->dims[i] != 1) return *given;
+  for (int i = 0; i < shape.rank; i++) shape.dims[i] = i < missing ? 1 : given->dims[i - missing];
   return shape;
 }
 
-static ulna_status input_from_npy(bytes file, ulna_tensor *tensor) {
+static ulna_status input_from_npy(const options *o, const ulna_port *port, bytes file,
+                                  ulna_tensor *tensor) {
   ulna_tensor array;
   TRY(npy_parse(file, &array));
   tensor->shape = with_batch(&array.shape, &tensor->shape);
   TRY(tensor_allocate(tensor));
+  if (array.type == ULNA_UINT8 && !type_is_whole(tensor->type))
+    note(o, "%s: uint8 array to %s, not scaled as a picture would be", port_name(port),
+         ulna_type_name(tensor->type));
   return tensor_convert(&array, tensor);
 }
 
-static ulna_status input_from_raw(const ulna_port *port, bytes file, ulna_tensor *tensor) {
+static ulna_status input_from_raw(const options *o, const ulna_port *port, bytes file,
+                                  ulna_tensor *tensor) {
   const char *lead = file.size ? "it is not a .npy, PNG or JPEG" : "it is empty";
   if (shape_is_open(&tensor->shape))
     return bad_input("%s, and raw bytes need --shape since input '%s' is %s", lead, port_name(port),
@@ -116,6 +119,8 @@ static ulna_status input_from_raw(const ulna_port *port, bytes file, ulna_tensor
     return bad_input("%s, and has %zu bytes where input '%s', %s %s, takes %zu", lead, file.size,
                      port_name(port), ulna_type_name(tensor->type), shape_text(&tensor->shape),
                      ulna_tensor_size(tensor));
+  note(o, "%s: the file is not a .npy, PNG or JPEG, and is taken as the raw bytes of %s",
+       port_name(port), tensor_text(tensor));
   tensor->data = file.data;
   if (tensor->type == ULNA_BOOL)
     for (size_t i = 0; i < file.size; i++) file.data[i] = file.data[i] != 0;
@@ -126,26 +131,27 @@ static ulna_status input_from_file(const options *o, const ulna_port *port, cons
                                    ulna_tensor *tensor) {
   bytes file;
   TRY(read_file(path, &file));
-  if (is_npy(file)) return blame(input_from_npy(file, tensor), path);
   if (is_picture(file)) return blame(input_from_picture(o, port, file, tensor), path);
-  return blame(input_from_raw(port, file, tensor), path);
+  if (GIVEN(o, MEAN) || GIVEN(o, STD))
+    note(o, "%s: --mean and --std do not apply, since the file is not a picture", port_name(port));
+  return blame((is_npy(file) ? input_from_npy : input_from_raw)(o, port, file, tensor), path);
 }
 
 /* ---- Making up ---- */
 
-static void close_shape(const ulna_port *port, ulna_shape *shape) {
+static void close_shape(const options *o, const ulna_port *port, ulna_shape *shape) {
   const char *declared = shape_text(shape);
   if (shape->rank == ULNA_OPEN) shape->rank = 0;
   for (int i = 0; i < shape->rank; i++)
     if (shape->dims[i] == ULNA_OPEN) shape->dims[i] = 1;
-  fprintf(stderr, "%s: using %s for %s; --shape chooses another\n", port_name(port),
-          shape_text(shape), declared);
+  note(o, "%s: using %s for %s; --shape chooses another", port_name(port), shape_text(shape),
+       declared);
 }
 
 /* Wide plain integers are tokens, indices or masks, for which 0 and 1 are always valid. */
-static ulna_status input_at_random(const ulna_port *port, unsigned short seed[3],
+static ulna_status input_at_random(const options *o, const ulna_port *port, unsigned short seed[3],
                                    ulna_tensor *tensor) {
-  if (shape_is_open(&tensor->shape)) close_shape(port, &tensor->shape);
+  if (shape_is_open(&tensor->shape)) close_shape(o, port, &tensor->shape);
   TRY(tensor_allocate(tensor));
   size_t count = ulna_tensor_count(tensor);
   if (type_is_whole(tensor->type)) {
@@ -177,7 +183,7 @@ ulna_status inputs_read(const options *o, const ulna_signature *signature, missi
       return bad_input("the model needs a file for input '%s'; %s", port_name(port),
                        list_inputs(signature));
     TRY(paths[i] ? input_from_file(o, port, paths[i], &(*tensors)[i])
-                 : input_at_random(port, seed, &(*tensors)[i]));
+                 : input_at_random(o, port, seed, &(*tensors)[i]));
   }
   return NULL;
 }

@@ -27,13 +27,21 @@ static long numbered(const char *line, const char **name) {
   return fits ? number : -1;
 }
 
+static labels without_blanks(labels all) {
+  labels kept = {allocate(all.count, sizeof(char *))};
+  for (size_t i = 0; i < all.count; i++)
+    if (*all.names[i]) kept.names[kept.count++] = all.names[i];
+  return kept;
+}
+
 /* Lines whose numbers rise from 0, as in Coral's lists, may skip classes. */
-static labels by_numbers(labels lines) {
+static labels by_numbers(labels text) {
+  labels lines = without_blanks(text);
   const char *name;
   long last = -1;
   for (size_t i = 0; i < lines.count; i++) {
     long number = numbered(lines.names[i], &name);
-    if (i ? number <= last : number != 0) return lines;
+    if (i ? number <= last : number != 0) return text;
     last = number;
   }
   labels all = {allocate((size_t)(last + 1), sizeof(char *)), (size_t)(last + 1)};
@@ -77,7 +85,7 @@ labels labels_without_background(labels all) {
   return all;
 }
 
-labels labels_for_classes(labels all, size_t classes) {
+static labels line_up(labels all, size_t classes) {
   enum { IMAGENET_CLASSES = 1000 };
   if (all.count == classes) return all;
   labels rest = labels_without_background(all);
@@ -88,4 +96,9 @@ labels labels_for_classes(labels all, size_t classes) {
   padded.names[0] = "background";
   memcpy(padded.names + 1, all.names, all.count * sizeof(char *));
   return padded;
+}
+
+labels labels_for_classes(labels all, size_t classes) {
+  labels found = line_up(all, classes);
+  return found.count ? found : line_up(without_blanks(all), classes);
 }

@@ -13,7 +13,8 @@ labels labels_parse(const char *text);
 ULNA_MUST_CHECK ulna_status labels_read(const char *path, labels *result);
 
 /* One label for each class, or none if they do not fit. Lists and models differ in whether they
- * start with a background class, as with ImageNet's 1001 and 1000. */
+ * start with a background class, as with ImageNet's 1001 and 1000. A blank line is a class
+ * with no name, unless the list fits only without it. */
 labels labels_for_classes(labels all, size_t classes);
 /* Detectors count from the first class after the background. */
 labels labels_without_background(labels all);

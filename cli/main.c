@@ -78,10 +78,13 @@ static ulna_status perform(const command *c, int argc, char **argv) {
   return status;
 }
 
-static ulna_status dispatch(int argc, char **argv) {
-  const char *name = argv[0];
+static const command *find_command(const char *name) {
   for (const command *c = commands; c < commands + COUNT_OF(commands); c++)
-    if (!strcmp(name, c->name)) return perform(c, argc, argv);
+    if (!strcmp(name, c->name)) return c;
+  return NULL;
+}
+
+static ulna_status describe_program(const char *name) {
   if (!strcmp(name, "--version")) printf("ulna %s\n", ulna_version());
   else if (!strcmp(name, "--help") || !strcmp(name, "-h") || !strcmp(name, "help"))
     print_help(stdout);
@@ -94,13 +97,14 @@ int main(int argc, char **argv) {
     print_help(stderr);
     return EXIT_BAD_USAGE;
   }
-  ulna_status status = dispatch(argc - 1, argv + 1);
+  const command *c = find_command(argv[1]);
+  ulna_status status = c ? perform(c, argc - 1, argv + 1) : describe_program(argv[1]);
   if ((fflush(stdout) || ferror(stdout)) && !status) status = file_error("standard output");
   if (status) report(ulna_status_message(status));
   release_after(NULL);
   if (!status) return 0;
   bool usage = ulna_status_code(status) == ULNA_ERROR_ARGUMENT;
-  if (usage) fputs("Try 'ulna --help'.\n", stderr);
+  if (usage) fprintf(stderr, "Try 'ulna %s%s--help'.\n", c ? c->name : "", c ? " " : "");
   ulna_status_free(status);
   return usage ? EXIT_BAD_USAGE : EXIT_BAD_INPUT;
 }

@@ -6,6 +6,7 @@
 #include <getopt.h>
 #include <limits.h>
 #include <math.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -24,7 +25,7 @@ static const struct {
     [OPTION_SIGNATURE] = {"signature", "NAME", "which signature to call (default: the first)"},
     [OPTION_SHAPE] = {"shape", "[NAME=]DIMS", "an input's shape, as 1x3x320x320; may be repeated"},
     [OPTION_MEAN] = {"mean", "M[,M,M]", "a pixel becomes (pixel - mean) / std"},
-    [OPTION_STD] = {"std", "S[,S,S]", "with --mean; pixels run from 0 to 255"},
+    [OPTION_STD] = {"std", "S[,S,S]", "see --mean; pixels run from 0 to 255"},
     [OPTION_OUTPUT] = {"output", "FILE", "or -o: the file to write, which is replaced in one step"},
     [OPTION_PORTABLE] = {"portable", NULL, "leave out the part that is packed for this CPU"},
     [OPTION_OUTPUT_DIR] = {"output-dir", "DIR", "write output_0.npy, output_1.npy, ... there"},
@@ -168,4 +169,13 @@ ulna_status options_parse(int argc, char **argv, unsigned allowed, options *pars
   parsed->operands = argv + optind;
   parsed->operand_count = (size_t)(argc - optind);
   return NULL;
+}
+
+void note(const options *o, const char *format, ...) {
+  if (o->log_level == ULNA_LOG_ERROR) return;
+  va_list arguments;
+  va_start(arguments, format);
+  vfprintf(stderr, format, arguments);
+  va_end(arguments);
+  fputc('\n', stderr);
 }

@@ -53,7 +53,6 @@ typedef struct options {
   shape_option *shapes;
   const char **plugins, **backend_settings; /* each ends with NULL */
   size_t shape_count, plugin_count, backend_setting_count;
-  bool scaling_reported; /* for an earlier picture */
 } options;
 
 #define GIVEN(options, name) (((options)->given & TAKES(name)) != 0)
@@ -61,3 +60,6 @@ typedef struct options {
 /* `argv[0]` is the command's name. */
 ULNA_MUST_CHECK ulna_status options_parse(int argc, char **argv, unsigned allowed, options *parsed);
 void options_print_help(unsigned allowed);
+
+/* Writes a line to standard error, unless --log asks for errors alone. */
+void note(const options *o, const char *format, ...) __attribute__((format(printf, 2, 3)));

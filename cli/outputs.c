@@ -171,7 +171,7 @@ ulna_status outputs_print(const options *o, const session *s, labels given) {
   }
   if (detector) print_detections(&found, (size_t)o->top);
   if (given.count && !labelled)
-    fprintf(stderr, "warning: %s has %zu labels, and no output has that many classes\n", o->labels,
-            given.count);
+    note(o, "warning: %s has %zu labels, and no output has that many classes", o->labels,
+         given.count);
   return NULL;
 }

@@ -1,8 +1,6 @@
 /* Chooses the size and pixel scaling with which a picture becomes an input. */
 #include "picture_input.h"
 
-#include <stdio.h>
-
 #include "picture.h"
 #include "text.h"
 #include "values.h"
@@ -70,9 +68,11 @@ ulna_status input_from_picture(const options *o, const ulna_port *port, bytes fi
 
   scaling_choice choice = choose_scaling(o, port, shape, channels_first);
   TRY(ulna_tensor_set_frame(tensor, &frame, &choice.scaling));
-  if (o->scaling_reported) return NULL;
-  fprintf(stderr, "%s: %dx%d picture to %s, scaled with --mean %s --std %s (%s)\n", port_name(port),
-          frame.width, frame.height, shape_text(shape), channels_text(choice.scaling.mean),
-          channels_text(choice.scaling.std), choice.source);
+  note(o, "%s: %dx%d picture to %s, scaled with --mean %s --std %s (%s)", port_name(port),
+       frame.width, frame.height, shape_text(shape), channels_text(choice.scaling.mean),
+       channels_text(choice.scaling.std), choice.source);
+  if (GIVEN(o, STD) && o->scaling.std[0] < 1)
+    note(o, "warning: pixels run from 0 to 255, so a --mean and --std that are meant for 0 to 1 "
+            "must be multiplied by 255");
   return NULL;
 }

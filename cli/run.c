@@ -88,7 +88,7 @@ static ulna_status run_folder(options o, session *s, labels given, const char *f
     if (counts) fprintf(stderr, "\r[%zu/%zu] ", i + 1, count);
     puts(printable(paths[i]));
     done += run_file(o, s, given, strrchr(paths[i], '/') + 1);
-    o.scaling_reported = done > 0;
+    if (done) o.log_level = ULNA_LOG_ERROR; /* the first file's notes serve for the rest */
     if (fflush(stdout)) return file_error("standard output");
   }
   if (counts && !isatty(STDOUT_FILENO)) fputc('\n', stderr);

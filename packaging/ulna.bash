@@ -10,8 +10,7 @@ _ulna() {
       -W "$("$program" backends 2>/dev/null | cut -d' ' -f1)" -- "${word##*,}")
     return
   elif [[ $word == -* ]]; then
-    choices=$("$program" "${COMP_WORDS[1]}" --help 2>/dev/null |
-      sed -n 's/^  \(-., \)\{0,1\}\(--[a-z0-9-]*\).*/\2/p')
+    choices=$("$program" "${COMP_WORDS[1]}" --help 2>/dev/null | sed -n 's/^  \(--[^ ]*\).*/\1/p')
   fi
   mapfile -t COMPREPLY < <(compgen -W "$choices" -- "$word")
 }

@@ -89,7 +89,7 @@ def assert_equal(actual, expected):
 
 def test_help_and_version():
     assert ulna("--version").stdout.startswith("ulna 0.")
-    for command in "run", "bench", "inspect", "compare", "backends":
+    for command in "run", "bench", "inspect", "compile", "compare", "backends":
         assert f"ulna {command}" in ulna("--help").stdout
         assert f"Usage: ulna {command}" in ulna(command, "--help").stdout
     assert {"CpuAcc", "CpuRef"} <= set(ulna("backends").stdout.split())
@@ -102,6 +102,7 @@ def test_help_and_version():
         (["walk"], "no command 'walk'"),
         (["run"], "needs a model"),
         (["run", SHAPES, "--json"], "no option --json"),
+        (["run", SHAPES, "--backend", "CpuRef"], "Try 'ulna run --help'"),
         (["run", SHAPES, "-xy"], "no option -x"),
         (["run", SHAPES, "--top"], "--top needs a value"),
         (["run", SHAPES, "--threads", "0"], "--threads takes a whole number"),
@@ -197,8 +198,25 @@ def test_npy_resizes_the_input(shape, rng):
     assert_equal(output(identity((1, 4)), saved("x.npy", values)), values)
 
 
-def test_npy_gains_a_missing_batch():
-    assert output(identity((1, 4)), saved("x.npy", np.ones(4))).shape == (1, 4)
+@pytest.mark.parametrize("size", [4, 7])
+def test_npy_gains_a_missing_batch(size):
+    assert output(identity((1, 4)), saved("x.npy", np.ones(size))).shape == (1, size)
+
+
+@pytest.mark.parametrize(
+    ("contents", "more", "words"),
+    [
+        (np.uint8([[[255]]]), [], "uint8 array to float32, not scaled"),
+        (np.float32([[[255]]]), ["--mean", 128], "--mean and --std do not apply"),
+        (b"1.5\n", [], "raw bytes of float32 [1, 1, 1]"),
+        (Image.new("L", (1, 1)), ["--mean", 0.485, "--std", 0.229], "multiplied by 255"),
+    ],
+)
+def test_likely_mistakes_draw_a_note(contents, more, words):
+    path = saved("x.npy" if isinstance(contents, np.ndarray) else "x.png", contents)
+    arguments = "run", identity((1, 1, 1)), path, *more
+    assert words in ulna(*arguments).stderr
+    assert not ulna(*arguments, "--log", "error").stderr
 
 
 def test_wrong_shape_names_both_shapes():
@@ -352,6 +370,8 @@ def test_demo_uses_the_models_metadata():
         "é a\rb\rc\r",
         " é a \nb\t\nc\n",
         "0  é a\n1\tb\n2: c\n",
+        "\né a\n\nb\n\nc\n",
+        "0 é a\n\n1 b\n2 c\n",
         "background\né a\nb\nc\n",
     ],
 )
@@ -361,9 +381,10 @@ def test_label_files(text):
     assert ranking(done) == [["2", "c"], ["0", "é a"], ["1", "b"]]
 
 
-def test_numbered_labels_may_skip_classes():
+def test_labels_may_skip_classes():
     arguments = "run", identity((1, 3)), saved("x.npy", [[1, 2, 3]]), "--top", 1, "--labels"
     assert ranking(ulna(*arguments, saved("labels", b"0 a\n2 c"))) == [["2", "c"]]
+    assert ranking(ulna(*arguments, saved("labels", b"a\n\nc"))) == [["2", "c"]]
     assert ranking(ulna(*arguments, saved("labels", b"1 p\n2 p\n5 p"))) == [["2", "5 p"]]
 
 
