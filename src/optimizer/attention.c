@@ -104,21 +104,22 @@ static ulna_id emit_guard(emitter *e, ulna_id output, ulna_id value) {
               NEW);
 }
 
-/* The sum of the masks, or ULNA_NONE if there are none. */
+/* What the masks, from the innermost on, make of scores of 0; ULNA_NONE if there are none. */
 static ulna_id emit_mask(emitter *e, const attention *a) {
-  ulna_id sum = ULNA_NONE;
-  for (int i = 0; i < a->mask_count; i++) {
+  ulna_id mask = ULNA_NONE;
+  for (int i = a->mask_count; i-- > 0;) {
     const layer *l = a->masks[i];
     int side = a->mask_sides[i];
-    ulna_id mask = l->inputs[!side];
     if (l->kind == LAYER_SELECT) {
       ulna_id inputs[] = {l->inputs[0], l->inputs[1], l->inputs[2]};
-      inputs[side] = emit_scalar(e, result(l), 0);
+      inputs[side] = mask == ULNA_NONE ? emit_scalar(e, result(l), 0) : mask;
       mask = emit(e, LAYER_SELECT, NULL, inputs, 3, NEW);
+    } else {
+      ulna_id added = l->inputs[!side];
+      mask = mask == ULNA_NONE ? added : emit_binary(e, BINARY_ADD, mask, added, NEW);
     }
-    sum = i ? emit_binary(e, BINARY_ADD, sum, mask, NEW) : mask;
   }
-  return sum;
+  return mask;
 }
 
 /* Gives a stack of matrices the leading dimensions of `like`. It must be one that no step has

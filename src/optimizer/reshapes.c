@@ -22,9 +22,10 @@ static bool can_take_old_shape(const rewriter *r, const layer *reshape, ulna_id 
   const ulna_shape *shape = shape_of(r, result(reshape));
   if (!shape_equal(shape, shape_of(r, other)) || !shape_is_expressible(shape)) return false;
   ulna_shape before = without_ones(shape_of(r, reshape->inputs[0])), after = without_ones(shape);
-  return shape_is_known(shape) ||
-         (reshape->kind == LAYER_RESHAPE && !reshape->params.reshape.copy_zeros &&
-          shape_equal(&before, &after));
+  /* `other` may widen an open dimension, which only a size of -1 then follows. */
+  bool takes_rest = reshape->kind == LAYER_RESHAPE && !reshape->params.reshape.copy_zeros &&
+                    tensor_of(r, reshape->inputs[1])->data;
+  return shape_is_known(shape) || (takes_rest && shape_equal(&before, &after));
 }
 
 /* Backends finish a product with the elementwise layers that directly follow it. */

@@ -281,6 +281,16 @@ def test_a_reshape_makes_way_for_what_can_run_with_a_product():
         assert names(define, (None, 4), shape) == f"MatMul {layers}"
 
 
+def test_a_reshape_to_given_sizes_stays_before_a_broadcast():
+    def define(n, x, sizes, y):
+        return n.add(n.reshape(n.mat_mul(x, weights(4, 1)), sizes), y)
+
+    net = ulna.Network()
+    net.outputs = [define(net, net.input((None, 4)), net.input((1,), "int64"), net.input((None,)))]
+    inputs = weights(1, 4), np.array([1]), weights(3)
+    assert_same(net.build().run(*inputs), net.build(optimize=False).run(*inputs), 1e-6)
+
+
 def test_batch_norm_and_biases_fold():
     def norm(n, y):
         return relu(n, n.add(weights(4), n.div(n.sub(y, weights(1, 4)), 2 + weights(1, 1, 4))))
@@ -513,6 +523,17 @@ def test_attention_with_a_row_masked_whole():
     values = weights(2, 3, 2, 4)
     values[0, 0, 0, 0] = np.nan
     assert names(define, HEADS, HEADS, values).startswith("Attention")
+
+
+@pytest.mark.parametrize("least", [-1e30, np.finfo("float32").min])
+def test_a_later_mask_replaces_an_earlier_one(least):
+    """The second row is masked whole, in part twice, and so weighs all keys alike."""
+    future, padding = np.array([[False, True], [False, True]]), np.array([[False], [True]])
+
+    def define(n, *qkv):
+        return attend(n, *qkv, lambda n, s: n.select(padding, least, n.select(future, least, s)))
+
+    assert names(define, HEADS, HEADS, HEADS) == "Attention"
 
 
 def test_a_finite_mask_needs_no_guard():
