@@ -49,7 +49,7 @@ ulna_status reshape_shape(layer_call *call) {
   *output = shape_open(sizes.count);
   if (!sizes.known) return NULL;
 
-  /* Copied dimensions cancel, so the rest may be known even where they are open. */
+  /* Copied dimensions cancel, so the rest is known even where they are open or empty. */
   ulna_shape source = *input, target = *output;
   int rest = -1;
   for (int i = 0; i < sizes.count; i++) {
@@ -63,13 +63,14 @@ ulna_status reshape_shape(layer_call *call) {
     REQUIRE(i < input->rank, "size %d is 0, but shape %s has no such dimension to copy", i,
             shape_text(input).text);
     output->dims[i] = target.dims[i] = input->dims[i];
-    if (input->dims[i] == ULNA_OPEN) source.dims[i] = target.dims[i] = 1;
+    if (input->dims[i] <= 0) source.dims[i] = target.dims[i] = 1;
   }
   TRY(shape_check(output));
   int64_t count = shape_product(&source, 0, source.rank);
   int64_t given = shape_product(&target, 0, target.rank);
   if (count == ULNA_OPEN) return NULL;
-  REQUIRE(rest < 0 ? count == given : count == 0 || (given && count % given == 0),
+  bool empty = !shape_product(input, 0, input->rank) && !shape_product(output, 0, output->rank);
+  REQUIRE(rest < 0 ? count == given || empty : count == 0 || (given && count % given == 0),
           "shape %s cannot become %s", shape_text(input).text, shape_text(output).text);
   if (rest >= 0) output->dims[rest] = given ? count / given : 0;
   return NULL;

@@ -164,7 +164,7 @@ bool fix_reshape_sizes(rewriter *r, const layer *l) {
     rest += sizes[i] == -1;
     unknown += sizes[i] == -1 && !e.known;
   }
-  /* Beside a copied dimension, which may be empty, the rest cannot be worked out. */
+  /* Beside a copied dimension, which may be empty, the unknown size need not be the rest. */
   if (rest > 1 || (unknown && copied)) return false;
   layer_params params = {.reshape.copy_zeros = copied > 0};
   ulna_id list = emit_ints(&r->e, sizes, count);

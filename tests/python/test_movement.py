@@ -196,6 +196,14 @@ def test_open_dimensions_leave_the_rest_known():
     assert net.reverse(x, sizes).shape == x.shape
 
 
+def test_an_empty_batch_keeps_the_rest_of_a_reshape(backends):
+    net = ulna.Network()
+    flat = net.reshape(net.input((None, 4, 6)), [0, -1], copy_zeros=True)
+    net.outputs = [flat, net.mat_mul(flat, np.ones((24, 5), "float32"))]
+    results = net.build(backends=backends).run(np.zeros((0, 4, 6), "float32"))
+    assert [each.shape for each in results] == [(0, 24), (0, 5)]
+
+
 def test_bad_arguments_are_named():
     refuses("axis 1 is given twice", lambda net, x: net.reverse(x, [1, -1]))
     refuses("axis 2 is outside rank 2", lambda net, x: net.reverse(x, [2]))
