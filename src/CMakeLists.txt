@@ -52,6 +52,9 @@ endif()
 # For the tests and tools, which use internal names.
 add_library(ulna_open STATIC ${objects})
 add_library(ulna SHARED ${objects})
+# The library's calls of its own public functions are direct, and may be inlined.
+target_compile_options(ulna_core PRIVATE -fno-semantic-interposition)
+target_link_options(ulna PRIVATE LINKER:-Bsymbolic-functions)
 
 # In the archive that users link, the internal names are local, so that they cannot clash with theirs.
 add_custom_command(OUTPUT ulna.o DEPENDS ulna_open VERBATIM

@@ -15,14 +15,15 @@
 #define MOST_TASKS_A_THREAD 8
 #define COPY_BYTES_PER_NS 20.0
 
-ulna_status schedule_init(schedule *s, region *r, const network *net, tensor *tensors,
-                          int threads) {
-  *s = (schedule){.region = r, .network = net, .tensors = tensors, .threads = threads};
-  s->buffers.count = net->tensors.count;
-  s->buffers.capacity = net->tensors.count + 16;
-  s->buffers.items = REGION_NEW(r, buffer, s->buffers.capacity);
-  if (!s->buffers.items) return out_of_memory();
-  for (size_t i = 0; i < s->buffers.count; i++) s->buffers.items[i].base = ULNA_NONE;
+ulna_status schedule_start(schedule *s) {
+  /* Enough for most plans, since a list that grows leaves its old memory behind. */
+  size_t tensors = s->network->tensors.count, layers = s->network->layers.count;
+  if (!LIST_RESERVE(s->scratch, &s->buffers, tensors + layers) ||
+      !LIST_RESERVE(s->scratch, &s->steps, layers) ||
+      !LIST_RESERVE(s->scratch, &s->uses, 2 * tensors))
+    return out_of_memory();
+  while (s->buffers.count < tensors)
+    s->buffers.items[s->buffers.count++] = (buffer){.base = ULNA_NONE};
   return NULL;
 }
 
@@ -37,7 +38,7 @@ void *schedule_array(schedule *s, size_t count, size_t size) {
 
 void *schedule_step(schedule *s, step description, size_t args_size) {
   description.args = s->failed ? NULL : schedule_array(s, 1, args_size);
-  step *entry = description.args ? noted(s, LIST_PUSH(s->region, &s->steps)) : NULL;
+  step *entry = description.args ? noted(s, LIST_PUSH(s->scratch, &s->steps)) : NULL;
   if (!entry) return NULL;
   description.layer = s->layer;
   description.tasks = MAX(description.tasks, 1);
@@ -72,26 +73,34 @@ void schedule_use_at(schedule *s, void *pointer_address, buffer_id id, size_t of
     memcpy(pointer_address, &data, sizeof data);
     return;
   }
-  buffer_use *use = noted(s, LIST_PUSH(s->region, &s->uses));
+  buffer_use *use = noted(s, LIST_PUSH(s->scratch, &s->uses));
   if (use) *use = (buffer_use){pointer_address, id, offset, s->steps.count - 1};
 }
 
 void schedule_overwrite(schedule *s, buffer_id output, buffer_id input) {
   if (s->failed || known_data(s, input) || sized(s, input)->size != sized(s, output)->size) return;
-  overwrite *entry = noted(s, LIST_PUSH(s->region, &s->overwrites));
+  overwrite *entry = noted(s, LIST_PUSH(s->scratch, &s->overwrites));
   if (entry) *entry = (overwrite){output, input, s->steps.count - 1};
 }
 
 buffer_id schedule_temporary(schedule *s, size_t size) {
-  buffer *b = noted(s, LIST_PUSH(s->region, &s->buffers));
+  buffer *b = noted(s, LIST_PUSH(s->scratch, &s->buffers));
   if (!b) return ULNA_NONE;
   *b = (buffer){.size = size, .base = ULNA_NONE};
   return (buffer_id)s->buffers.count - 1;
 }
 
-buffer_id schedule_root(const schedule *s, buffer_id id, size_t *offset) {
-  for (const buffer *b; (b = &s->buffers.items[id])->base != ULNA_NONE; id = b->base)
+buffer_id schedule_root(schedule *s, buffer_id id, size_t *offset) {
+  buffer *buffers = s->buffers.items;
+  for (buffer *b; (b = &buffers[id])->base != ULNA_NONE; id = b->base) {
+    /* Each search halves its path, or a chain of views or joins would take quadratic time. */
+    const buffer *outer = &buffers[b->base];
+    if (outer->base != ULNA_NONE) {
+      b->base = outer->base;
+      b->offset += outer->offset;
+    }
     *offset += b->offset;
+  }
   return id;
 }
 

@@ -62,10 +62,11 @@ typedef struct overwrite {
 } overwrite;
 
 typedef struct schedule {
-  region *region; /* lives as long as the steps */
+  region *region;  /* lives as long as the steps */
+  region *scratch; /* holds the tensors and the lists below, which last only while planning */
   const network *network;
-  /* The network's tensors with this plan's shapes. Those with data are known while planning, stay
-   * where they are, and are aligned, with SLACK. */
+  /* The network's tensors with this plan's shapes; a step copies any description that it needs.
+   * Data that is known while planning stays where it is, and is aligned, with SLACK. */
   tensor *tensors;
   int threads;
   double lag;         /* of the slowest of them; see pool_lag */
@@ -77,9 +78,9 @@ typedef struct schedule {
   bool failed;
 } schedule;
 
-/* Makes a buffer for each tensor. Sizes are read from the tensors when a step first uses them. */
-ULNA_MUST_CHECK ulna_status schedule_init(schedule *s, region *r, const network *net,
-                                          tensor *tensors, int threads);
+/* Completes a schedule that has its regions, network, tensors and threads, with a buffer for each
+ * tensor. Sizes are read from the tensors when a step first uses them. */
+ULNA_MUST_CHECK ulna_status schedule_start(schedule *s);
 
 static inline layer_call schedule_call(const schedule *s, const layer *l) {
   return (layer_call){
@@ -119,7 +120,7 @@ void schedule_view(schedule *s, buffer_id view, buffer_id base, size_t offset);
 void schedule_place(schedule *s, buffer_id part, buffer_id whole, size_t offset);
 
 /* The outermost buffer that holds `id`. Adds its position there to `*offset`. */
-buffer_id schedule_root(const schedule *s, buffer_id id, size_t *offset);
+buffer_id schedule_root(schedule *s, buffer_id id, size_t *offset);
 
 /* How many tasks to cut work into that takes one core about this long: 1 where sharing it would
  * cost more than it gains, else a small multiple of the threads; at most `limit`. */

@@ -51,4 +51,8 @@ void region_clear(region *r);
        ? &(list)->items[(list)->count++]                                                           \
        : NULL)
 
+/* Gives an empty list room for this many items. False on failure. */
+#define LIST_RESERVE(r, list, room)                                                                \
+  (((list)->items =                                                                                \
+        region_data(r, size_multiply((list)->capacity = (room), sizeof *(list)->items))) != NULL)
 bool list_grow(region *r, void *items_address, size_t count, size_t *capacity, size_t item_size);

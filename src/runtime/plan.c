@@ -65,8 +65,9 @@ static ulna_status write_steps(drafter *d, const thread_pool *pool) {
   const segment *seg = d->segment;
   const network *net = &seg->net;
   schedule *s = &d->schedule;
-  TRY(schedule_init(s, &d->plan->region, net, d->tensors, pool_threads(pool)));
-  s->lag = pool_lag(pool);
+  *s = (schedule){&d->plan->region, &d->scratch,        net,
+                  d->tensors,       pool_threads(pool), pool_lag(pool)};
+  TRY(schedule_start(s));
   for (size_t i = 0; i < net->inputs.count; i++) {
     const value *v = &d->plan->inputs[i].value;
     s->buffers.items[net->inputs.items[i]] = (buffer){v->size, ULNA_NONE, 0, true, v->has_slack};
@@ -81,9 +82,9 @@ static ulna_status write_steps(drafter *d, const thread_pool *pool) {
     const compiled_part *part = &seg->parts.items[i];
     TRY(part->backend->plan(&part->partition, part->compiled, s));
   }
-  d->plan->steps = s->steps.items;
+  d->plan->steps = region_copy(s->region, s->steps.items, s->steps.count * sizeof(step));
   d->plan->step_count = s->steps.count;
-  return s->failed ? out_of_memory() : NULL;
+  return s->failed || !d->plan->steps ? out_of_memory() : NULL;
 }
 
 /* ---- Memory ---- */
@@ -95,7 +96,7 @@ typedef struct usage {
 } usage;
 
 /* The outermost buffer, if it is in the arena and `id` is the whole of it; else ULNA_NONE. */
-static buffer_id whole_root(const schedule *s, buffer_id id) {
+static buffer_id whole_root(schedule *s, buffer_id id) {
   size_t offset = 0;
   buffer_id root = schedule_root(s, id, &offset);
   const buffer *b = &s->buffers.items[root];
@@ -133,7 +134,7 @@ typedef struct home {
 
 /* Makes each use name its outermost buffer, and lists those that the arena holds. */
 static size_t trace_uses(drafter *d, home *homes, lifetime *lifetimes) {
-  const schedule *s = &d->schedule;
+  schedule *s = &d->schedule;
   const network *net = &d->segment->net;
   for (size_t i = 0; i < net->inputs.count; i++)
     homes[net->inputs.items[i]].binding = &d->plan->inputs[i];
@@ -199,7 +200,7 @@ static ulna_status lay_out(drafter *d) {
 static ulna_status draft(drafter *d, const stage *st, const value *slots, const thread_pool *pool) {
   plan *p = d->plan;
   p->inputs = REGION_NEW(&p->region, binding, st->inputs.count + st->outputs.count + 1);
-  d->tensors = infer_start(&d->segment->net, &p->region);
+  d->tensors = infer_start(&d->segment->net, &d->scratch);
   if (!p->inputs || !d->tensors) return out_of_memory();
   p->outputs = p->inputs + st->inputs.count;
   p->arena = p->outputs + st->outputs.count;

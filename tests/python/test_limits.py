@@ -196,6 +196,15 @@ def test_folding_stops_at_its_limit(tmp_path):
     assert done.returncode == 0 and done.stdout.count("Pool average") >= 398
 
 
+def test_a_long_chain_of_joins_is_planned(tmp_path):
+    """Each result lies within the next, 200,000 deep."""
+    count, one = 200_000, words("x", 1, 1, struct.pack("<q", 1), 0, 0)
+    joins = [words("Concat", "", [], [i, 0], [i + 1]) for i in range(count)]
+    model = ulna_file([words(0, [one] * (count + 1), [0], joins, [count])])
+    done = confined(tmp_path, "bench", model)
+    assert done.returncode == 0, done.stderr
+
+
 # ---- Bad data ----
 
 TABLE = np.arange(12, dtype="float32").reshape(3, 4)
