@@ -22,19 +22,31 @@ tensor emitted(const emitter *e, ulna_id id) {
   return exists ? *tensor_at(e->net, id) : (tensor){.name = "", .shape.rank = ULNA_OPEN};
 }
 
-static ulna_id add_tensor(emitter *e, const tensor *t) {
+ulna_id emit_tensor(emitter *e, const tensor *t) {
   ulna_id id = ULNA_NONE;
   if (!e->status) e->status = network_add_tensor(e->net, t, &id);
   return id;
 }
 
+ulna_id emit_input(emitter *e, const tensor *description) {
+  tensor t = *description;
+  t.data = NULL;
+  ulna_id id = emit_tensor(e, &t);
+  if (!e->status) e->status = network_push_id(e->net, &e->net->inputs, id);
+  return id;
+}
+
+void emit_output(emitter *e, ulna_id id) {
+  if (!e->status) e->status = network_push_id(e->net, &e->net->outputs, id);
+}
+
 ulna_id emit_typed(emitter *e, ulna_type type) {
-  return add_tensor(e, &(tensor){.type = type, .shape.rank = ULNA_OPEN});
+  return emit_tensor(e, &(tensor){.type = type, .shape.rank = ULNA_OPEN});
 }
 
 ulna_id emit_like(emitter *e, ulna_id like) {
   tensor t = emitted(e, like);
-  return add_tensor(
+  return emit_tensor(
       e, &(tensor){.type = t.type, .shape.rank = ULNA_OPEN, .quantization = t.quantization});
 }
 
@@ -43,7 +55,7 @@ ulna_id emit_constant(emitter *e, const tensor *description, void **data) {
   tensor t = *description;
   t.data = NULL;
   if (!t.name) t.name = e->name;
-  ulna_id id = add_tensor(e, &t);
+  ulna_id id = emit_tensor(e, &t);
   if (e->status) return ULNA_NONE;
   if (t.type == ULNA_TYPE_UNSET || !shape_is_known(&t.shape))
     return emit_fail(e, bad_model("a constant needs a type and a shape"));
@@ -81,7 +93,7 @@ ulna_id emit_scalar(emitter *e, ulna_id like, double value) {
 void emit_many(emitter *e, layer_kind kind, const layer_params *params, const ulna_id *inputs,
                int input_count, ulna_id *outputs, int output_count) {
   for (int i = 0; i < output_count; i++)
-    if (outputs[i] == NEW) outputs[i] = add_tensor(e, NULL);
+    if (outputs[i] == NEW) outputs[i] = emit_tensor(e, NULL);
   layer l = {kind,
              e->name,
              (ulna_id *)inputs,

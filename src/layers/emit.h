@@ -30,6 +30,11 @@ tensor emitted(const emitter *e, ulna_id id);
 
 /* ---- Tensors ---- */
 
+/* A tensor as described, which borrows its data if it is a constant. */
+ulna_id emit_tensor(emitter *e, const tensor *t);
+/* These append to the network's inputs and outputs. */
+ulna_id emit_input(emitter *e, const tensor *description);
+void emit_output(emitter *e, ulna_id id);
 /* A tensor for a layer to write, with this type, or with the type and quantisation of `like`. */
 ulna_id emit_typed(emitter *e, ulna_type type);
 ulna_id emit_like(emitter *e, ulna_id like);

@@ -1,7 +1,8 @@
-/* Attention with masks, caches and shared heads, and rotary position embedding. */
+/* Attention with masks, caches and shared heads. */
 #include <math.h>
 
 #include "formats/onnx/heads.h"
+#include "formats/onnx/shared.h"
 
 enum { QUERY, KEY, VALUE, MASK, PAST_KEY, PAST_VALUE, KEY_COUNTS };
 
@@ -27,7 +28,7 @@ static void add_given_mask(onnx_node *n, attention *a) {
   int64_t covered = known_dim(e, mask, -1);
   if (n->opset >= 24 && (covered == ULNA_OPEN || covered != known_dim(e, a->key, 2))) {
     ulna_id missing = minus(e, emit_dim(e, a->key, 2), emit_dim(e, mask, -1));
-    mask = pad_axes(n, mask, JOIN(e, LIST_OF(e, 0), missing), LIST_OF(e, -1),
+    mask = onnx_pad(n, mask, JOIN(e, LIST_OF(e, 0), missing), LIST_OF(e, -1),
                     emit_scalar(e, mask, -INFINITY), PAD_CONSTANT);
   }
   add_bias(e, a, mask);
@@ -42,7 +43,7 @@ static bool add_position_masks(onnx_node *n, attention *a) {
   if (onnx_flag(n, "is_causal", false)) right = 0;
   bool counted = onnx_has_input(n, KEY_COUNTS);
   if (!counted && left < 0 && right < 0) return false;
-  ulna_id keys = count_to(e, emit_dim(e, a->key, 2)), length = emit_dim(e, a->query, 2);
+  ulna_id keys = positions_along(e, a->key, 2), length = emit_dim(e, a->query, 2);
   ulna_id queries = spread(e, count_to(e, length), 1);
   if (onnx_has_input(n, PAST_KEY)) {
     queries = plus(e, queries, emit_dim(e, onnx_input(n, PAST_KEY), 2));
@@ -185,7 +186,7 @@ static ulna_id write_cache(onnx_node *n, int cache_input, ulna_id x, ulna_id pos
   ulna_id total = spread(e, emit_cast(e, onnx_input(n, TOTAL_LENGTH), ULNA_INT64), 0);
   ulna_id missing = combine_with(e, BINARY_MAXIMUM, minus(e, total, emit_dim(e, cache, 2)), 0);
   cache =
-      pad_axes(n, cache, JOIN(e, LIST_OF(e, 0), missing), LIST_OF(e, 2), ULNA_NONE, PAD_CONSTANT);
+      onnx_pad(n, cache, JOIN(e, LIST_OF(e, 0), missing), LIST_OF(e, 2), ULNA_NONE, PAD_CONSTANT);
   ulna_id places = emit(e, LAYER_UNSQUEEZE, NULL, IDS(positions, LIST_OF(e, 1, 3)), NEW);
   layer_params p = {.scatter_elements.axis = 2};
   return emit(e, LAYER_SCATTER_ELEMENTS, &p,
@@ -227,7 +228,7 @@ static ulna_id lower_group_query_attention(onnx_node *n) {
   onnx_set_output(n, 2, a.value = write_cache(n, CACHED_VALUES, a.value, r.positions));
 
   ulna_id queries = emit(e, LAYER_UNSQUEEZE, NULL, IDS(r.positions, LIST_OF(e, 1, 3)), NEW);
-  ulna_id ages = minus(e, queries, count_to(e, emit_dim(e, a.key, 2)));
+  ulna_id ages = minus(e, queries, positions_along(e, a.key, 2));
   add_bias(e, &a, as_bias(e, combine_with(e, BINARY_GREATER_EQUAL, ages, 0), a.query));
   if (onnx_has_input(n, SCORE_BIAS)) {
     /* It covers the steps so far, and the cache may be longer. */
@@ -235,7 +236,7 @@ static ulna_id lower_group_query_attention(onnx_node *n) {
     ulna_id missing = minus(e, emit_dim(e, a.key, 2), emit_dim(e, bias, 3));
     add_bias(
         e, &a,
-        pad_axes(n, bias, JOIN(e, LIST_OF(e, 0), missing), LIST_OF(e, 3), ULNA_NONE, PAD_CONSTANT));
+        onnx_pad(n, bias, JOIN(e, LIST_OF(e, 0), missing), LIST_OF(e, 3), ULNA_NONE, PAD_CONSTANT));
   }
   int32_t reach = onnx_int(n, "local_window_size", -1);
   if (reach > 0) add_bias(e, &a, as_bias(e, combine_with(e, BINARY_LESS, ages, reach), a.query));
@@ -244,42 +245,8 @@ static ulna_id lower_group_query_attention(onnx_node *n) {
   return heads_join(e, attend(n, a, false, false));
 }
 
-/* ---- RotaryEmbedding ---- */
-
-static ulna_id rotate_input(onnx_node *n, rotation r) {
-  emitter *e = n->e;
-  ulna_id x = onnx_input(n, 0);
-  r.interleaved = onnx_flag(n, "interleaved", false);
-  int64_t heads = onnx_int(n, "num_heads", 0), pairs = known_dim(e, r.cosines, -1);
-  int32_t width = onnx_int(n, "rotary_embedding_dim", 0);
-  if (width && !dims_agree(width / 2, pairs))
-    return onnx_malformed(n, "rotary_embedding_dim is not twice the width of the tables");
-  if (onnx_rank(n, x) != 3) return heads_rotate(e, x, 1, &r);
-  if (!heads && pairs > 0) heads = known_dim(e, x, 2) / (2 * pairs);
-  return heads_pack(e, heads_rotate(e, heads_unpack(e, x, heads), 2, &r));
-}
-
-static ulna_id lower_rotary_embedding(onnx_node *n) {
-  return rotate_input(n, (rotation){onnx_input(n, 1), onnx_input(n, 2), onnx_input(n, 3)});
-}
-
-/* ONNX Runtime's form has its inputs in another order, and may give only the first position. */
-static ulna_id lower_runtime_rotary_embedding(onnx_node *n) {
-  emitter *e = n->e;
-  if (onnx_float(n, "scale", 1) != 1 || onnx_flag(n, "is_packed_batching", false))
-    return onnx_refuse(n, "a scale and packed batches are not supported");
-  ulna_id positions = onnx_input(n, 1);
-  if (onnx_rank(n, positions) < 2) {
-    ulna_id offsets = count_to(e, emit_dim(e, onnx_input(n, 0), -2));
-    positions = plus(e, spread(e, positions, 1), offsets);
-  }
-  return rotate_input(n, (rotation){onnx_input(n, 2), onnx_input(n, 3), positions});
-}
-
 const onnx_operator onnx_attention_operators[] = {
     {"Attention", lower_attention, 3, 7},
-    {"RotaryEmbedding", lower_rotary_embedding, 3, 4},
     {"com.microsoft.GroupQueryAttention", lower_group_query_attention, 1, 11},
-    {"com.microsoft.RotaryEmbedding", lower_runtime_rotary_embedding, 4, 4},
     {0},
 };

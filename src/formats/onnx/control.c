@@ -1,6 +1,5 @@
 /* If, Loop and Scan. An ONNX subgraph sees the names around it, whereas a body sees only its
  * inputs, so each outer value that it uses is passed in. */
-#include "formats/onnx/arithmetic.h"
 #include "formats/onnx/loop.h"
 #include "formats/onnx/scope.h"
 
@@ -93,7 +92,7 @@ static ulna_id lower_if(onnx_node *n) {
   for (int i = 0; i < 2; i++) {
     subgraph_read(&branches[i]);
     for (int j = 0; j < n->output_count; j++)
-      onnx_add_output(&bodies[i].e, subgraph_output(&branches[i], j));
+      emit_output(&bodies[i].e, subgraph_output(&branches[i], j));
   }
   layer_params p = {.branch.then_body = body_end(&bodies[0])};
   p.branch.else_body = body_end(&bodies[1]);

@@ -1,7 +1,7 @@
 /* Einsum, as transposes, sums and matrix products, from left to right. */
 #include <string.h>
 
-#include "formats/onnx/arithmetic.h"
+#include "formats/onnx/node.h"
 
 /* A label is a number below 64. The axes under an ellipsis come first, aligned at their end, and
  * then the letters in ASCII order, which is the order of an implicit output. */
@@ -108,8 +108,8 @@ static void simplify(emitter *e, term *t, label_set needed) {
   for (int axis = t->rank - 1; axis >= 0; axis--) {
     int first = position_of(t, t->labels[axis]);
     if (first < axis) {
-      ulna_id rows = spread(e, count_to(e, emit_dim(e, t->id, first)), t->rank - 1 - first);
-      ulna_id columns = spread(e, count_to(e, emit_dim(e, t->id, axis)), t->rank - 1 - axis);
+      ulna_id rows = spread(e, positions_along(e, t->id, first), t->rank - 1 - first);
+      ulna_id columns = spread(e, positions_along(e, t->id, axis), t->rank - 1 - axis);
       t->id = choose(e, combine(e, BINARY_EQUAL, rows, columns), t->id, emit_scalar(e, t->id, 0));
     }
     if (first < axis || !(needed & label_bit(t->labels[axis]))) sum_axis(e, t, axis);

@@ -1,7 +1,6 @@
 /* Moving between plain integers, quantised tensors and real values. */
 #include "formats/onnx/encoding.h"
 
-#include "formats/onnx/scope.h"
 #include "graph/element.h"
 
 encoding encoding_of(onnx_node *n, int scale, int zero_point, ulna_type type, int axis) {
@@ -60,7 +59,7 @@ static tensor describe(onnx_node *n, const encoding *code, ulna_id x) {
 
 ulna_id encoding_output(onnx_node *n, const encoding *code) {
   tensor t = describe(n, code, ULNA_NONE);
-  return onnx_add_tensor(n->e, &t);
+  return emit_tensor(n->e, &t);
 }
 
 ulna_id encoding_attach(onnx_node *n, const encoding *code, ulna_id x) {
@@ -69,7 +68,7 @@ ulna_id encoding_attach(onnx_node *n, const encoding *code, ulna_id x) {
     return onnx_malformed(n, "'%s' is %s, but its zero point is %s", given.name,
                           ulna_type_name(given.type), ulna_type_name(code->type));
   if (same_encoding(&given, &wanted)) return x;
-  return emit(n->e, LAYER_BITCAST, NULL, IDS(x), onnx_add_tensor(n->e, &wanted));
+  return emit(n->e, LAYER_BITCAST, NULL, IDS(x), emit_tensor(n->e, &wanted));
 }
 
 /* A scale or zero point in `type`, shaped to broadcast against `x`. */
@@ -79,8 +78,7 @@ static ulna_id aligned(onnx_node *n, const encoding *code, ulna_id list, ulna_id
   list = emit_cast(e, list, type);
   if (count_of(e, list) == 1) return as_scalar(e, list);
   if (code->block) {
-    ulna_id blocks =
-        combine_with(e, BINARY_DIV, count_to(e, emit_dim(e, x, code->axis)), code->block);
+    ulna_id blocks = combine_with(e, BINARY_DIV, positions_along(e, x, code->axis), code->block);
     return emit_gather(e, list, blocks, code->axis, NEW);
   }
   if (onnx_rank(n, list) != 1) return list;
@@ -114,7 +112,7 @@ ulna_id encoding_quantize(onnx_node *n, const encoding *code, ulna_id real) {
   real = emit_cast(e, real, ULNA_FLOAT32);
   if (encoding_is_fixed(e, code)) {
     tensor t = describe(n, code, real);
-    return emit(e, LAYER_CONVERT, NULL, IDS(real), onnx_add_tensor(e, &t));
+    return emit(e, LAYER_CONVERT, NULL, IDS(real), emit_tensor(e, &t));
   }
   ulna_id steps =
       apply(e, UNARY_ROUND, over(e, real, aligned(n, code, code->scale, real, ULNA_FLOAT32)));

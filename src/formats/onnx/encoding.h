@@ -1,7 +1,7 @@
 /* The scales and zero points that ONNX gives beside a tensor, and Ulna keeps in it. */
 #pragma once
 
-#include "formats/onnx/arithmetic.h"
+#include "formats/onnx/node.h"
 
 typedef struct encoding {
   ulna_id scale;      /* ULNA_NONE for 1 */

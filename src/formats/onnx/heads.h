@@ -1,7 +1,7 @@
 /* What the attention operators share. */
 #pragma once
 
-#include "formats/onnx/arithmetic.h"
+#include "formats/onnx/node.h"
 
 /* [batch, steps, heads * depth] as [batch, steps, heads, depth], and back. */
 ulna_id heads_unpack(emitter *e, ulna_id x, int64_t heads);

@@ -1,5 +1,5 @@
 /* Operators that pick or place elements by index. */
-#include "formats/onnx/arithmetic.h"
+#include "formats/onnx/node.h"
 
 static ulna_id lower_gather(onnx_node *n) {
   return emit_gather(n->e, onnx_held_input(n, 0), onnx_input(n, 1), onnx_int(n, "axis", 0), NEW);
@@ -49,7 +49,7 @@ static ulna_id lower_tensor_scatter(onnx_node *n) {
   emitter *e = n->e;
   ulna_id cache = onnx_input(n, 0), update = onnx_input(n, 1);
   int rank = onnx_rank(n, cache), axis = onnx_axis(n, cache, onnx_int(n, "axis", -2));
-  ulna_id places = spread(e, count_to(e, emit_dim(e, update, axis)), rank - 1 - axis);
+  ulna_id places = spread(e, positions_along(e, update, axis), rank - 1 - axis);
   if (onnx_has_input(n, 2)) places = plus(e, places, spread(e, onnx_input(n, 2), rank - 1));
   if (onnx_choice(n, "mode", CHOICES("linear", "circular"), 0))
     places = combine(e, BINARY_FLOOR_MOD, places, emit_dim(e, cache, axis));

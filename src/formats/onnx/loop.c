@@ -1,7 +1,6 @@
 /* Bodies, and counted loops as While layers. */
 #include "formats/onnx/loop.h"
 
-#include "formats/onnx/arithmetic.h"
 #include "formats/onnx/scope.h"
 
 /* A While layer's values start with these. */
@@ -20,12 +19,12 @@ static ulna_id add_argument(onnx_body *body, ulna_id outer, const tensor *descri
   ulna_id *argument = LIST_PUSH(&body->node->importer->scratch, &body->arguments);
   if (!argument) return emit_fail(&body->e, out_of_memory());
   *argument = outer;
-  return onnx_add_input(&body->e, description);
+  return emit_input(&body->e, description);
 }
 
 ulna_id body_capture(onnx_body *body, ulna_id outer) {
   tensor t = emitted(body->node->e, outer);
-  return t.data ? onnx_add_tensor(&body->e, &t) : add_argument(body, outer, &t);
+  return t.data ? emit_tensor(&body->e, &t) : add_argument(body, outer, &t);
 }
 
 int32_t body_end(onnx_body *body) {
@@ -65,11 +64,11 @@ static int32_t add_condition(onnx_loop *loop) {
   const network *body = loop->body.e.net;
   ulna_id trips = ULNA_NONE;
   for (size_t i = 0; i < body->inputs.count && !e->status; i++)
-    trips = onnx_add_input(e, tensor_at(body, body->inputs.items[i]));
+    trips = emit_input(e, tensor_at(body, body->inputs.items[i]));
   if (!e->status) {
     const ulna_id *inputs = e->net->inputs.items;
     ulna_id below = combine(e, BINARY_LESS, inputs[STEP], trips);
-    onnx_add_output(e, combine(e, BINARY_AND, below, inputs[ACTIVE]));
+    emit_output(e, combine(e, BINARY_AND, below, inputs[ACTIVE]));
   }
   return body_end(&test);
 }
@@ -90,9 +89,9 @@ void loop_end(onnx_loop *loop, ulna_id condition, ulna_id *results, int count) {
   onnx_node *n = body->node;
   emitter *e = &body->e;
   e->name = n->e->name;
-  onnx_add_output(e, combine_with(e, BINARY_ADD, loop->step, 1));
-  onnx_add_output(e, condition == ULNA_NONE ? loop->active : as_scalar(e, condition));
-  for (int i = 0; i < count; i++) onnx_add_output(e, results[i]);
+  emit_output(e, combine_with(e, BINARY_ADD, loop->step, 1));
+  emit_output(e, condition == ULNA_NONE ? loop->active : as_scalar(e, condition));
+  for (int i = 0; i < count; i++) emit_output(e, results[i]);
   check_ranks(loop);
   tensor trips = emitted(n->e, loop->trips);
   add_argument(body, loop->trips, &trips);

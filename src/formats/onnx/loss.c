@@ -1,5 +1,5 @@
 /* The two classification losses. */
-#include "formats/onnx/arithmetic.h"
+#include "formats/onnx/node.h"
 
 enum { LOSS_NONE, LOSS_SUM, LOSS_MEAN };
 

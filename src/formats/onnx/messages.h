@@ -1,7 +1,7 @@
 /* The messages of onnx.proto, parsed into a region. Tensors stay as bytes in the file. */
 #pragma once
 
-#include "formats/onnx/names.h"
+#include "formats/names.h"
 #include "formats/onnx/protobuf.h"
 
 /* AttributeProto.AttributeType. */

@@ -1,5 +1,5 @@
 /* Operators that move elements without looking at them. */
-#include "formats/onnx/arithmetic.h"
+#include "formats/onnx/shared.h"
 
 /* A layer of the first input, as it is held, and one list. */
 static ulna_id move(onnx_node *n, layer_kind kind, const layer_params *params, ulna_id list) {
@@ -88,6 +88,17 @@ static ulna_id lower_split(onnx_node *n) {
   return parts[0];
 }
 
+ulna_id onnx_pad(onnx_node *n, ulna_id x, ulna_id amounts, ulna_id axes, ulna_id value,
+                 pad_mode mode) {
+  emitter *e = n->e;
+  amounts = emit_transpose(e, emit_reshape(e, amounts, INT64S(2, -1), NEW), INT64S(1, 0), NEW);
+  if (axes != ULNA_NONE) {
+    ulna_id none = filled(e, LIST_OF(e, onnx_rank(n, x), 2), emit_scalar(e, amounts, 0));
+    amounts = emit(e, LAYER_SCATTER_ND, NULL, IDS(none, spread(e, axes, 1), amounts), NEW);
+  }
+  return emit(e, LAYER_PAD, &(layer_params){.pad.mode = mode}, IDS(x, amounts, value), NEW);
+}
+
 static ulna_id lower_pad(onnx_node *n) {
   static const pad_mode modes[] = {PAD_CONSTANT, PAD_REFLECT, PAD_EDGE, PAD_WRAP};
   emitter *e = n->e;
@@ -95,7 +106,7 @@ static ulna_id lower_pad(onnx_node *n) {
   ulna_id x = onnx_input(n, 0);
   ulna_id value = n->opset < 11 ? emit_scalar(e, x, onnx_float(n, "value", 0)) : onnx_input(n, 2);
   if (is_empty(e, value) || mode != PAD_CONSTANT) value = ULNA_NONE;
-  return pad_axes(n, x, onnx_list_operand(n, "pads", 11, 1), onnx_input(n, 3), value, mode);
+  return onnx_pad(n, x, onnx_list_operand(n, "pads", 11, 1), onnx_input(n, 3), value, mode);
 }
 
 static ulna_id lower_center_crop_pad(onnx_node *n) {
@@ -104,7 +115,7 @@ static ulna_id lower_center_crop_pad(onnx_node *n) {
   if (axes != ULNA_NONE) sizes = emit_gather(e, sizes, axes, 0, NEW);
   ulna_id growth = minus(e, emit_cast(e, onnx_input(n, 1), ULNA_INT64), sizes);
   ulna_id before = combine_with(e, BINARY_DIV, growth, 2);
-  return pad_axes(n, x, JOIN(e, before, minus(e, growth, before)), axes, ULNA_NONE, PAD_CONSTANT);
+  return onnx_pad(n, x, JOIN(e, before, minus(e, growth, before)), axes, ULNA_NONE, PAD_CONSTANT);
 }
 
 static ulna_id lower_blocks(onnx_node *n) {

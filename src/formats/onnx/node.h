@@ -4,8 +4,8 @@
  * functions give ULNA_NONE, or their defaults. */
 #pragma once
 
+#include "formats/formulas.h"
 #include "formats/onnx/messages.h"
-#include "layers/emit.h"
 
 /* A named value of a graph. Its tensor may differ from what ONNX says in two ways: integers may
  * carry quantisation, and 16-bit floats may be held as float32. So chains of quantised operators
@@ -54,12 +54,12 @@ typedef struct onnx_operator {
 extern const onnx_operator onnx_attention_operators[], onnx_control_operators[],
     onnx_convolution_operators[], onnx_einsum_operators[], onnx_elementwise_operators[],
     onnx_fused_operators[], onnx_indexing_operators[], onnx_linear_attention_operators[],
-    onnx_loss_operators[], onnx_microsoft_operators[], onnx_movement_operators[],
+    onnx_loss_operators[], onnx_weight_operators[], onnx_movement_operators[],
     onnx_normalization_operators[], onnx_packing_operators[], onnx_pooling_operators[],
     onnx_transformer_operators[], onnx_product_operators[], onnx_qlinear_operators[],
     onnx_quantization_operators[], onnx_recurrent_operators[], onnx_reduction_operators[],
-    onnx_resize_operators[], onnx_signal_operators[], onnx_source_operators[],
-    onnx_vision_operators[];
+    onnx_resize_operators[], onnx_rotary_operators[], onnx_signal_operators[],
+    onnx_source_operators[], onnx_vision_operators[];
 
 /* Lowers the node as the built-in operator that it extends. */
 ulna_id onnx_lower_as(onnx_node *n, const char *type);

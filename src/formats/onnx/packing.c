@@ -1,5 +1,5 @@
 /* Pack and Unpack. Both regroup digits twice: codes make groups, whose bits make words. */
-#include "formats/onnx/arithmetic.h"
+#include "formats/onnx/shared.h"
 
 /* `count` digits in base `radix` make one number, the first being the least significant. */
 typedef struct digits {
@@ -24,7 +24,7 @@ static ulna_id join_digits(onnx_node *n, ulna_id x, digits d) {
   ulna_id missing = combine_with(e, BINARY_FLOOR_MOD, apply(e, UNARY_NEG, length), d.count);
   ulna_id numbers = combine_with(e, BINARY_DIV, plus(e, length, missing), d.count);
   ulna_id shape = JOIN(e, rows_of(e, x), numbers, LIST_OF(e, d.count));
-  x = pad_axes(n, x, JOIN(e, LIST_OF(e, 0), missing), LIST_OF(e, -1), ULNA_NONE, PAD_CONSTANT);
+  x = onnx_pad(n, x, JOIN(e, LIST_OF(e, 0), missing), LIST_OF(e, -1), ULNA_NONE, PAD_CONSTANT);
   return reduce_along(e, REDUCE_SUM, times(e, reshaped(e, x, shape), place_values(e, d)), -1,
                       false);
 }

@@ -43,8 +43,8 @@ static ulna_id whole_positions(emitter *e, ulna_id positions, ulna_id x, int ran
         emit(e, LAYER_TRANSPOSE, NULL, IDS(reshaped(e, count_to(e, cells), reversed)), NEW);
     positions = emit_gather(e, spread(e, table, 0), positions, 0, NEW);
   }
-  ulna_id batch = spread(e, count_to(e, emit_dim(e, x, 0)), rank - 1);
-  ulna_id channel = spread(e, count_to(e, emit_dim(e, x, 1)), rank - 2);
+  ulna_id batch = spread(e, positions_along(e, x, 0), rank - 1);
+  ulna_id channel = spread(e, positions_along(e, x, 1), rank - 2);
   ulna_id planes = plus(e, times(e, batch, emit_dim(e, x, 1)), channel);
   return plus(e, positions, times(e, planes, cells));
 }

@@ -1,5 +1,4 @@
 /* Matrix products and determinants. */
-#include "formats/onnx/arithmetic.h"
 #include "formats/onnx/loop.h"
 #include "formats/onnx/shared.h"
 

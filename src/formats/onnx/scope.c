@@ -8,24 +8,6 @@ static size_t work_allowed(const onnx_importer *importer) {
   return MIN(size_multiply(importer->tensors.source->size, 64), (size_t)8 * MAX_LAYERS) + 100000;
 }
 
-ulna_id onnx_add_tensor(emitter *e, const tensor *t) {
-  ulna_id id = ULNA_NONE;
-  if (!e->status) emit_fail(e, network_add_tensor(e->net, t, &id));
-  return id;
-}
-
-ulna_id onnx_add_input(emitter *e, const tensor *t) {
-  tensor description = *t;
-  description.data = NULL;
-  ulna_id id = onnx_add_tensor(e, &description);
-  if (!e->status) emit_fail(e, network_push_id(e->net, &e->net->inputs, id));
-  return id;
-}
-
-void onnx_add_output(emitter *e, ulna_id id) {
-  if (!e->status) emit_fail(e, network_push_id(e->net, &e->net->outputs, id));
-}
-
 /* ---- Names ---- */
 
 onnx_scope scope_within(const onnx_node *n, emitter *e) {
@@ -66,7 +48,7 @@ void scope_read_initializers(onnx_scope *s, const graph_message *graph) {
     tensor_reader *tensors = &s->importer->tensors;
     emit_fail(s->e, f.number == GRAPH_INITIALIZER ? onnx_read_tensor(tensors, f.span, &t)
                                                   : onnx_read_sparse_tensor(tensors, f.span, &t));
-    scope_define_tensor(s, t.name, onnx_add_tensor(s->e, &t));
+    scope_define_tensor(s, t.name, emit_tensor(s->e, &t));
   }
 }
 

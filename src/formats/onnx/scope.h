@@ -6,6 +6,7 @@
 
 /* Constant arithmetic up to this many bytes, such as on shapes, is done while reading. */
 enum { ONNX_FOLD_LIMIT = 4096 };
+enum { ONNX_NEWEST_OPSET = 29 };
 
 typedef struct onnx_importer {
   region scratch;
@@ -14,6 +15,10 @@ typedef struct onnx_importer {
   name_table operators;
   size_t work; /* operands met so far, which functions can multiply */
 } onnx_importer;
+
+/* Fills in `operators`. One error names all that are missing, so that the user learns of them at
+ * once. */
+ULNA_MUST_CHECK ulna_status onnx_find_operators(onnx_importer *importer);
 
 /* One reading of a graph or function. It sees no outer name but those that were defined in it. */
 typedef struct onnx_scope {
@@ -40,8 +45,3 @@ void scope_read_nodes(onnx_scope *s, const graph_message *graph);
 
 /* Sets a node's output to what a graph read in place gave. */
 void scope_forward(onnx_scope *inner, const char *name, onnx_node *n, int index);
-
-/* Adds a tensor, with borrowed data if it is a constant, or an input to the emitter's network. */
-ulna_id onnx_add_tensor(emitter *e, const tensor *t);
-ulna_id onnx_add_input(emitter *e, const tensor *t);
-void onnx_add_output(emitter *e, ulna_id id);

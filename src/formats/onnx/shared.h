@@ -1,11 +1,16 @@
-/* The parts of float operators that their quantised and fused forms use too. `out` is as for the
- * emitter, and says what type and quantisation the result has. */
+/* The parts of float operators that others, such as their quantised and fused forms, use too. `out`
+ * is as for the emitter, and says what type and quantisation the result has. */
 #pragma once
 
 #include "formats/onnx/encoding.h"
 
 /* Reads auto_pad, strides, dilations and pads for a tensor of this rank. */
 window onnx_window(onnx_node *n, int rank);
+
+/* Pads or crops `axes`, or all if that is ULNA_NONE. `amounts` lists those before, then those
+ * after. */
+ulna_id onnx_pad(onnx_node *n, ulna_id x, ulna_id amounts, ulna_id axes, ulna_id value,
+                 pad_mode mode);
 
 /* Moves the channels of a convolution's weights to the end. */
 ulna_id onnx_filter(onnx_node *n, ulna_id weights);

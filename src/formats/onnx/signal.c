@@ -21,7 +21,7 @@ static ulna_id lower_stft(onnx_node *n) {
   ulna_id length = onnx_input(n, 3);
   if (length == ULNA_NONE) length = taper == ULNA_NONE ? emit_dim(e, x, 1) : emit_dim(e, taper, 0);
   x = emit(e, LAYER_FRAME, &(layer_params){.frame.axis = 1}, IDS(x, length, step), NEW);
-  if (taper != ULNA_NONE) x = emit_binary(e, BINARY_MUL, x, emit_unsqueeze(e, taper, 1, NEW), NEW);
+  if (taper != ULNA_NONE) x = times(e, x, emit_unsqueeze(e, taper, 1, NEW));
   return emit(e, LAYER_FOURIER, &p, IDS(x), NEW);
 }
 
@@ -46,16 +46,16 @@ static bool is_spectrum(const onnx_value *value) {
  * bin gets the phase that atan2 gives it, 0. */
 static ulna_id lower_atan(onnx_node *n) {
   emitter *e = n->e;
-  ulna_id angle = emit_unary(e, UNARY_ATAN, onnx_input(n, 0), NEW);
+  ulna_id angle = apply(e, UNARY_ATAN, onnx_input(n, 0));
   const onnx_node *ratio = n->inputs[0]->producer;
   if (!ratio || strcmp(ratio->type, "Div") != 0 || !is_spectrum(ratio->inputs[0]) ||
       !is_spectrum(ratio->inputs[1]))
     return angle;
   ulna_id zero = emit_scalar(e, angle, 0), is_zero[2];
   for (int i = 0; i < 2; i++)
-    is_zero[i] = emit_binary(e, BINARY_EQUAL, onnx_value_computed(e, ratio->inputs[i]), zero, NEW);
-  ulna_id empty = emit_binary(e, BINARY_AND, is_zero[0], is_zero[1], NEW);
-  return emit(e, LAYER_SELECT, NULL, IDS(empty, zero, angle), NEW);
+    is_zero[i] = combine(e, BINARY_EQUAL, onnx_value_computed(e, ratio->inputs[i]), zero);
+  ulna_id empty = combine(e, BINARY_AND, is_zero[0], is_zero[1]);
+  return choose(e, empty, zero, angle);
 }
 
 /* ---- Windows and filters, which are computed in float64 ---- */
@@ -68,15 +68,6 @@ static ulna_id cast_as_named(onnx_node *n, ulna_id x, const char *name, ulna_typ
 
 static ulna_id real_input(onnx_node *n, int index) {
   return emit_cast(n->e, onnx_input(n, index), ULNA_FLOAT64);
-}
-
-static ulna_id with_number(emitter *e, binary_op op, ulna_id x, double number) {
-  return emit_binary(e, op, x, emit_scalar(e, x, number), NEW);
-}
-
-static ulna_id count_up_to(emitter *e, ulna_id limit) {
-  ulna_id zero = emit_scalar(e, limit, 0), one = emit_scalar(e, limit, 1);
-  return emit(e, LAYER_RANGE, NULL, IDS(zero, limit, one), NEW);
 }
 
 enum { HANN, HAMMING, BLACKMAN };
@@ -93,12 +84,12 @@ static ulna_id lower_window(onnx_node *n) {
     w[1] = -onnx_float(n, "beta", 0.46F);
   }
   ulna_id size = real_input(n, 0);
-  ulna_id period = with_number(e, BINARY_SUB, size, !onnx_flag(n, "periodic", true));
-  ulna_id turns = emit_binary(e, BINARY_DIV, count_up_to(e, size), period, NEW);
+  ulna_id period = combine_with(e, BINARY_SUB, size, !onnx_flag(n, "periodic", true));
+  ulna_id turns = over(e, count_to(e, size), period);
   ulna_id sum = emit_scalar(e, size, w[0]);
   for (int i = 1; i < 3 && (i == 1 || w[i] != 0); i++) {
-    ulna_id wave = emit_unary(e, UNARY_COS, with_number(e, BINARY_MUL, turns, 2 * M_PI * i), NEW);
-    sum = emit_binary(e, BINARY_ADD, sum, with_number(e, BINARY_MUL, wave, w[i]), NEW);
+    ulna_id wave = apply(e, UNARY_COS, combine_with(e, BINARY_MUL, turns, 2 * M_PI * i));
+    sum = plus(e, sum, combine_with(e, BINARY_MUL, wave, w[i]));
   }
   return cast_as_named(n, sum, "output_datatype", ULNA_FLOAT32);
 }
@@ -107,38 +98,35 @@ static ulna_id lower_window(onnx_node *n) {
  */
 static ulna_id mel_corners(onnx_node *n, ulna_id length) {
   emitter *e = n->e;
-  ulna_id count = with_number(e, BINARY_ADD, real_input(n, 0), 2), lowest = real_input(n, 3);
-  ulna_id low = with_number(e, BINARY_ADD, lowest, 700);
-  ulna_id ratio =
-      emit_binary(e, BINARY_DIV, with_number(e, BINARY_ADD, real_input(n, 4), 700), low, NEW);
-  ulna_id steps = emit_binary(e, BINARY_DIV, count_up_to(e, count), count, NEW);
-  ulna_id hertz =
-      emit_binary(e, BINARY_MUL, emit_binary(e, BINARY_POW, ratio, steps, NEW), low, NEW);
-  hertz = with_number(e, BINARY_SUB, hertz, 700);
-  ulna_id scaled = emit_binary(e, BINARY_MUL, hertz, with_number(e, BINARY_ADD, length, 1), NEW);
-  return emit_binary(e, BINARY_FLOOR_DIV, scaled, real_input(n, 2), NEW);
+  ulna_id count = combine_with(e, BINARY_ADD, real_input(n, 0), 2), lowest = real_input(n, 3);
+  ulna_id low = combine_with(e, BINARY_ADD, lowest, 700);
+  ulna_id ratio = over(e, combine_with(e, BINARY_ADD, real_input(n, 4), 700), low);
+  ulna_id steps = over(e, count_to(e, count), count);
+  ulna_id hertz = times(e, combine(e, BINARY_POW, ratio, steps), low);
+  hertz = combine_with(e, BINARY_SUB, hertz, 700);
+  ulna_id bins = times(e, hertz, combine_with(e, BINARY_ADD, length, 1));
+  return combine(e, BINARY_FLOOR_DIV, bins, real_input(n, 2));
 }
 
 /* The line that is 0 at `foot` and 1 at `peak`. */
 static ulna_id slope(emitter *e, ulna_id bins, ulna_id foot, ulna_id peak) {
-  ulna_id width = emit_unary(e, UNARY_ABS, emit_binary(e, BINARY_SUB, peak, foot, NEW), NEW);
-  ulna_id distance = emit_unary(e, UNARY_ABS, emit_binary(e, BINARY_SUB, bins, peak, NEW), NEW);
-  ulna_id drop =
-      emit_binary(e, BINARY_DIV, distance, with_number(e, BINARY_MAXIMUM, width, 1), NEW);
+  ulna_id width = apply(e, UNARY_ABS, minus(e, peak, foot));
+  ulna_id distance = apply(e, UNARY_ABS, minus(e, bins, peak));
+  ulna_id drop = over(e, distance, combine_with(e, BINARY_MAXIMUM, width, 1));
   return emit_unary_with(e, UNARY_LINEAR, -1, 1, drop, NEW);
 }
 
 static ulna_id lower_mel_matrix(onnx_node *n) {
   emitter *e = n->e;
   ulna_id length = real_input(n, 1), corners = mel_corners(n, length);
-  ulna_id count = with_number(e, BINARY_ADD, with_number(e, BINARY_FLOOR_DIV, length, 2), 1);
-  ulna_id bins = emit_unsqueeze(e, count_up_to(e, count), 1, NEW);
+  ulna_id count = combine_with(e, BINARY_ADD, combine_with(e, BINARY_FLOOR_DIV, length, 2), 1);
+  ulna_id bins = emit_unsqueeze(e, count_to(e, count), 1, NEW);
   ulna_id left = emit_slice(e, corners, 0, 0, -2, NEW),
           peak = emit_slice(e, corners, 0, 1, -1, NEW);
   ulna_id right = emit_slice(e, corners, 0, 2, INT64_MAX, NEW);
-  ulna_id rising = emit_binary(e, BINARY_LESS, bins, peak, NEW);
-  ulna_id foot = emit(e, LAYER_SELECT, NULL, IDS(rising, left, right), NEW);
-  ulna_id weights = with_number(e, BINARY_MAXIMUM, slope(e, bins, foot, peak), 0);
+  ulna_id rising = combine(e, BINARY_LESS, bins, peak);
+  ulna_id foot = choose(e, rising, left, right);
+  ulna_id weights = combine_with(e, BINARY_MAXIMUM, slope(e, bins, foot, peak), 0);
   return cast_as_named(n, weights, "output_datatype", ULNA_FLOAT32);
 }
 
@@ -168,7 +156,7 @@ static ulna_id lower_random(onnx_node *n) {
 
 static ulna_id lower_bernoulli(onnx_node *n) {
   ulna_id chances = emit_cast(n->e, onnx_input(n, 0), ULNA_FLOAT32);
-  ulna_id hits = emit_binary(n->e, BINARY_LESS, draw_values(n, RANDOM_UNIFORM), chances, NEW);
+  ulna_id hits = combine(n->e, BINARY_LESS, draw_values(n, RANDOM_UNIFORM), chances);
   return cast_as_named(n, hits, "dtype", onnx_input_type(n, 0));
 }
 

@@ -1,7 +1,6 @@
 /* Operators whose values come from attributes and shapes, not from another tensor's elements. */
 #include <string.h>
 
-#include "formats/onnx/arithmetic.h"
 #include "formats/onnx/scope.h"
 
 static ulna_id stored_tensor(onnx_node *n, const onnx_attribute *a) {
@@ -9,7 +8,7 @@ static ulna_id stored_tensor(onnx_node *n, const onnx_attribute *a) {
   tensor_reader *reader = &n->importer->tensors;
   emit_fail(n->e, a->kind == ATTRIBUTE_TENSOR ? onnx_read_tensor(reader, a->tensor, &t)
                                               : onnx_read_sparse_tensor(reader, a->tensor, &t));
-  return onnx_add_tensor(n->e, &t);
+  return emit_tensor(n->e, &t);
 }
 
 static ulna_id lower_constant(onnx_node *n) {
@@ -70,8 +69,8 @@ static ulna_id lower_size(onnx_node *n) {
 
 /* Column minus row, for each cell of the matrices in `x`. */
 static ulna_id diagonal_numbers(emitter *e, ulna_id x) {
-  ulna_id rows = spread(e, count_to(e, emit_dim(e, x, -2)), 1);
-  return minus(e, count_to(e, emit_dim(e, x, -1)), rows);
+  ulna_id rows = spread(e, positions_along(e, x, -2), 1);
+  return minus(e, positions_along(e, x, -1), rows);
 }
 
 static ulna_id lower_eye_like(onnx_node *n) {

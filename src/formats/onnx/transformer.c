@@ -60,7 +60,7 @@ static ulna_id lower_embed_norm(onnx_node *n) {
   ulna_id tokens = onnx_input(n, TOKENS);
   ulna_id positions = n->variant == FLOATS && onnx_has_input(n, POSITIONS)
                           ? onnx_input(n, POSITIONS)
-                          : count_to(e, emit_dim(e, tokens, 1));
+                          : positions_along(e, tokens, 1);
   ulna_id sum = embedding_operand(n, WORD_TABLE, tokens);
   sum = plus(e, sum, embedding_operand(n, POSITION_TABLE, positions));
   if (onnx_has_input(n, SEGMENTS))
@@ -85,7 +85,7 @@ static ulna_id allowed_keys(onnx_node *n, ulna_id mask, ulna_id query, ulna_id k
     /* The longer forms of the list hold start positions too, and fail to fit here. */
     ulna_id lengths = reshaped(e, emit_cast(e, mask, ULNA_INT64),
                                JOIN(e, emit_dim(e, query, 0), LIST_OF(e, 1, 1, 1)));
-    return combine(e, BINARY_LESS, count_to(e, emit_dim(e, key, 2)), lengths);
+    return combine(e, BINARY_LESS, positions_along(e, key, 2), lengths);
   }
   if (rank > 3) return onnx_refuse(n, "a mask of rank %d is not supported", rank);
   mask = emit(e, LAYER_UNSQUEEZE, NULL, IDS(mask, axis_range(e, 1, 5 - rank)), NEW);

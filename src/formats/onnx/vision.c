@@ -14,7 +14,7 @@ static ulna_id lower_suppression(onnx_node *n) {
       emit(e, LAYER_NON_MAX_SUPPRESSION, &p, IDS(boxes, scores, limit, overlap, min_score), NEW);
 
   /* The used places, as batch entry, class and box. */
-  ulna_id used = emit_binary(e, BINARY_GREATER_EQUAL, indices, emit_scalar(e, indices, 0), NEW);
+  ulna_id used = combine_with(e, BINARY_GREATER_EQUAL, indices, 0);
   ulna_id places = emit(e, LAYER_NON_ZERO, NULL, IDS(used), NEW);
   ulna_id kept =
       emit_cast(e, emit(e, LAYER_GATHER_ND, NULL, IDS(indices, places), NEW), ULNA_INT64);
@@ -36,23 +36,17 @@ static ulna_id lower_grid_sample(onnx_node *n) {
 }
 
 /* 0 to size - 1 in the type of `like`, for a list of one size. */
-static ulna_id emit_steps(emitter *e, ulna_id size, ulna_id like) {
-  ulna_id zero = emit_int(e, 0), one = emit_int(e, 1);
-  return emit_cast(e, emit(e, LAYER_RANGE, NULL, IDS(zero, size, one), NEW), emitted(e, like).type);
-}
-
-/* A list as a column, with `trailing` axes of 1 after its own. */
-static ulna_id emit_upright(emitter *e, ulna_id list, int trailing) {
-  return emit_reshape(e, list, (const int64_t[]){-1, 1, 1, 1}, 1 + trailing, NEW);
+static ulna_id count_like(emitter *e, ulna_id size, ulna_id like) {
+  return emit_cast(e, count_to(e, size), emitted(e, like).type);
 }
 
 /* The cells of an axis, from -1 to 1: (2 * i - (size - 1)) / size, or over size - 1. */
 static ulna_id unit_coordinates(emitter *e, ulna_id size, ulna_id like, bool align_corners) {
-  ulna_id steps = emit_steps(e, size, like), length = emit_cast(e, size, emitted(e, like).type);
+  ulna_id steps = count_like(e, size, like), length = emit_cast(e, size, emitted(e, like).type);
   ulna_id last = emit_unary_with(e, UNARY_LINEAR, 1, -1, length, NEW);
   if (align_corners) length = last = emit_unary_with(e, UNARY_CLAMP, 1, INFINITY, last, NEW);
-  ulna_id doubled = emit_binary(e, BINARY_ADD, steps, steps, NEW);
-  return emit_binary(e, BINARY_DIV, emit_binary(e, BINARY_SUB, doubled, last, NEW), length, NEW);
+  ulna_id doubled = plus(e, steps, steps);
+  return over(e, minus(e, doubled, last), length);
 }
 
 /* The sum of theta's columns, each times the coordinates along its axis. */
@@ -71,9 +65,9 @@ static ulna_id lower_affine_grid(onnx_node *n) {
   ulna_id grid = emit_gather(e, theta, emit_int(e, rank), -1, NEW);
   for (int i = 0; i < rank; i++) {
     ulna_id length = emit_gather(e, size, emit_int(e, -1 - i), 0, NEW);
-    ulna_id along = emit_upright(e, unit_coordinates(e, length, theta, align_corners), i + 1);
+    ulna_id along = spread(e, unit_coordinates(e, length, theta, align_corners), i + 1);
     ulna_id column = emit_gather(e, theta, emit_int(e, i), -1, NEW);
-    grid = emit_binary(e, BINARY_ADD, grid, emit_binary(e, BINARY_MUL, column, along, NEW), NEW);
+    grid = plus(e, grid, times(e, column, along));
   }
   return grid;
 }
@@ -115,54 +109,43 @@ typedef struct deformation {
   int32_t kernel[2], strides[2], dilations[2], pads[4], groups;
 } deformation;
 
-/* A reshape in which 0 keeps a dimension. */
-static ulna_id regroup(emitter *e, ulna_id x, const int64_t *dims, int rank) {
-  ulna_id shape = emit_ints(e, dims, rank);
-  return emit(e, LAYER_RESHAPE, &(layer_params){.reshape.copy_zeros = true}, IDS(x, shape), NEW);
-}
-
 /* From [batch, groups * rest, rows, columns] to [batch * groups, rows, columns, rest]. */
 static ulna_id groups_as_batch(emitter *e, ulna_id x, int32_t groups) {
-  x = regroup(e, emit_channels_last(e, x, 4, NEW), INT64S(0, 0, 0, groups, -1));
+  x = reshaped_keeping(e, emit_channels_last(e, x, 4, NEW), LIST_OF(e, 0, 0, 0, groups, -1));
   x = emit_transpose(e, x, INT64S(0, 3, 1, 2, 4), NEW);
-  ulna_id rest = emit_slice(e, emit_shape(e, x), 0, 2, 5, NEW);
-  ulna_id shape = emit_concat(e, IDS(emit_ints(e, INT64S(-1)), rest), 0, NEW);
-  return emit(e, LAYER_RESHAPE, NULL, IDS(x, shape), NEW);
+  return reshaped(e, x, JOIN(e, LIST_OF(e, -1), dims_of(e, x, 2, 5)));
 }
 
 /* Where each tap lies along one axis, as [batch * groups, rows, columns, window...]. */
 static ulna_id tap_coordinates(emitter *e, const deformation *d, ulna_id offsets, int axis) {
   ulna_id own = emit_gather(e, offsets, emit_int(e, axis), -1, NEW);
-  ulna_id cells = emit_steps(e, emit_dim(e, offsets, 1 + axis), own);
+  ulna_id cells = count_like(e, emit_dim(e, offsets, 1 + axis), own);
   cells =
       emit_unary_with(e, UNARY_LINEAR, (float)d->strides[axis], -(float)d->pads[axis], cells, NEW);
-  ulna_id taps = emit_steps(e, emit_int(e, d->kernel[axis]), own);
+  ulna_id taps = count_like(e, emit_int(e, d->kernel[axis]), own);
   taps = emit_unary_with(e, UNARY_LINEAR, (float)d->dilations[axis], 0, taps, NEW);
-  cells = emit_upright(e, cells, 3 - axis);
-  ulna_id regular = emit_binary(e, BINARY_ADD, cells, emit_upright(e, taps, 1 - axis), NEW);
-  return emit_binary(e, BINARY_ADD, own, regular, NEW);
+  cells = spread(e, cells, 3 - axis);
+  ulna_id regular = plus(e, cells, spread(e, taps, 1 - axis));
+  return plus(e, own, regular);
 }
 
 /* The sampled and masked input, as [batch, rows, columns, channels * window]. */
 static ulna_id sample_taps(onnx_node *n, const deformation *d) {
   emitter *e = n->e;
   ulna_id offsets = groups_as_batch(e, onnx_input(n, 2), d->groups);
-  offsets = regroup(e, offsets, INT64S(0, 0, 0, d->kernel[0], d->kernel[1], 2));
+  offsets = reshaped_keeping(e, offsets, LIST_OF(e, 0, 0, 0, d->kernel[0], d->kernel[1], 2));
   ulna_id columns = tap_coordinates(e, d, offsets, 1), rows = tap_coordinates(e, d, offsets, 0);
-  ulna_id grid =
-      emit(e, LAYER_CONCAT, &(layer_params){.concat = {-1, true}}, IDS(columns, rows), NEW);
+  ulna_id grid = stack_along(e, IDS(columns, rows), -1);
   ulna_id x = groups_as_batch(e, onnx_input(n, 0), d->groups);
   x = emit(e, LAYER_GRID_SAMPLE, &(layer_params){.grid_sample.units = UNITS_CELLS}, IDS(x, grid),
            NEW);
   if (onnx_has_input(n, 4)) {
     ulna_id mask = groups_as_batch(e, onnx_input(n, 4), d->groups);
-    x = emit_binary(e, BINARY_MUL, x,
-                    regroup(e, mask, INT64S(0, 0, 0, d->kernel[0], d->kernel[1], 1)), NEW);
+    x = times(e, x, reshaped_keeping(e, mask, LIST_OF(e, 0, 0, 0, d->kernel[0], d->kernel[1], 1)));
   }
-  ulna_id rest = emit_slice(e, emit_shape(e, x), 0, 1, 6, NEW);
-  ulna_id shape = emit_concat(e, IDS(emit_ints(e, INT64S(-1, d->groups)), rest), 0, NEW);
-  x = emit(e, LAYER_RESHAPE, NULL, IDS(x, shape), NEW);
-  return regroup(e, emit_transpose(e, x, INT64S(0, 2, 3, 1, 6, 4, 5), NEW), INT64S(0, 0, 0, -1));
+  x = reshaped(e, x, JOIN(e, LIST_OF(e, -1, d->groups), dims_of(e, x, 1, 6)));
+  return reshaped_keeping(e, emit_transpose(e, x, INT64S(0, 2, 3, 1, 6, 4, 5), NEW),
+                          LIST_OF(e, 0, 0, 0, -1));
 }
 
 static ulna_id lower_deform_conv(onnx_node *n) {
@@ -181,7 +164,7 @@ static ulna_id lower_deform_conv(onnx_node *n) {
   layer_params p = layer_defaults(LAYER_CONV);
   p.conv.groups = onnx_int(n, "group", 1);
   ulna_id taps = sample_taps(n, &d), bias = onnx_input(n, 3);
-  weights = regroup(e, weights, INT64S(0, 1, 1, -1));
+  weights = reshaped_keeping(e, weights, LIST_OF(e, 0, 1, 1, -1));
   return emit_channels_first(e, emit(e, LAYER_CONV, &p, IDS(taps, weights, bias), NEW), 4, NEW);
 }
 

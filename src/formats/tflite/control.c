@@ -1,6 +1,7 @@
 /* Control flow, variables, composites, and the user's own operators. */
 #include <string.h>
 
+#include "formats/formulas.h"
 #include "formats/tflite/node.h"
 
 static void emit_call(tflite_node *n, layer_kind kind, const layer_params *params) {
@@ -16,13 +17,11 @@ static void lower_if(tflite_node *n) {
 /* Gives a network a last input in the encoding of `like`, which belongs to the node's network. */
 static ulna_id add_input(tflite_node *n, int32_t index, ulna_id like) {
   if (n->e->status) return ULNA_NONE;
-  network *net = network_body(n->e->net, index);
+  emitter body = {network_body(n->e->net, index)};
   tensor t = emitted(n->e, like);
-  t.data = NULL;
   t.shape = shape_open(t.shape.rank);
-  ulna_id id;
-  emit_fail(n->e, network_add_tensor(net, &t, &id));
-  emit_fail(n->e, network_push_id(net, &net->inputs, id));
+  ulna_id id = emit_input(&body, &t);
+  emit_fail(n->e, emit_finish(&body));
   return id;
 }
 
@@ -38,7 +37,7 @@ static int32_t case_branch(tflite_node *n, size_t branch) {
 static void emit_case(tflite_node *n, emitter *e, size_t branch, int32_t others, ulna_id *operands,
                       ulna_id *outputs) {
   ulna_id index = operands[n->input_count];
-  operands[0] = emit_binary(e, BINARY_EQUAL, index, emit_scalar(e, index, (double)branch), NEW);
+  operands[0] = combine_with(e, BINARY_EQUAL, index, (double)branch);
   layer_params p = {.branch = {case_branch(n, branch), others}};
   if (!n->e->status)
     emit_many(e, LAYER_IF, &p, operands, n->input_count + 1, outputs, n->output_count);
@@ -62,9 +61,8 @@ static void lower_case(tflite_node *n) {
       operands[i] = add_input(n, link.net->index, n->inputs[i % inputs]);
     for (int i = 0; i < n->output_count; i++) results[i] = NEW;
     emit_case(n, &link, branch, others, operands, results);
+    for (int i = 0; i < n->output_count; i++) emit_output(&link, results[i]);
     emit_fail(n->e, emit_finish(&link));
-    for (int i = 0; i < n->output_count; i++)
-      emit_fail(n->e, network_push_id(link.net, &link.net->outputs, results[i]));
     others = link.net->index;
   }
   for (size_t i = 1; i <= inputs; i++) operands[i] = n->inputs[i % inputs];
@@ -103,10 +101,7 @@ static ulna_id variable_like(tflite_node *n, ulna_id value) {
     *variable = (tensor){variable->name, used.type, {ULNA_OPEN}, used.quantization};
     emit_fail(n->e, tensor_check(variable));
   }
-  ulna_id like = ULNA_NONE;
-  tensor description = {"", variable->type, {ULNA_OPEN}, variable->quantization};
-  emit_fail(n->e, network_add_tensor(n->e->net, &description, &like));
-  return like;
+  return emit_tensor(n->e, &(tensor){"", variable->type, {ULNA_OPEN}, variable->quantization});
 }
 
 static void lower_read_variable(tflite_node *n) {

@@ -1,4 +1,5 @@
 /* Operators that work on each element alone. */
+#include "formats/formulas.h"
 #include "formats/tflite/node.h"
 
 static void emit_function(tflite_node *n, unary_op op, float alpha, float beta) {
@@ -53,11 +54,9 @@ static void lower_select_v2(tflite_node *n) { emit_select(n, input_id(n, 0)); }
 
 /* A condition of rank 1 picks whole entries of the first axis. */
 static void lower_select(tflite_node *n) {
-  static const int64_t column[ULNA_MAX_RANK] = {-1, 1, 1, 1, 1, 1, 1, 1};
   ulna_id condition = input_id(n, 0);
   int rank = tflite_rank(n, 1);
-  if (tflite_rank(n, 0) == 1 && rank > 1)
-    condition = emit_reshape(n->e, condition, column, rank, NEW);
+  if (tflite_rank(n, 0) == 1 && rank > 1) condition = spread(n->e, condition, rank - 1);
   emit_select(n, condition);
 }
 
@@ -73,9 +72,9 @@ static void lower_bucketize(tflite_node *n) {
   ulna_type type = input_tensor(n, 0).type == ULNA_FLOAT64 ? ULNA_FLOAT64 : ULNA_FLOAT32;
   ulna_id x = emit_unsqueeze(e, emit_cast(e, input_id(n, 0), type), -1, NEW);
   ulna_id boundaries = emit_cast(e, tflite_list_constant(n, n->options.boundaries), type);
-  ulna_id passed = emit_unary(e, UNARY_NOT, emit_binary(e, BINARY_LESS, x, boundaries, NEW), NEW);
+  ulna_id passed = apply(e, UNARY_NOT, combine(e, BINARY_LESS, x, boundaries));
   passed = emit_cast(e, passed, output_tensor(n, 0).type);
-  emit_reduce(e, REDUCE_SUM, passed, emit_ints(e, INT64S(-1)), false, output_id(n, 0));
+  emit_reduce(e, REDUCE_SUM, passed, LIST_OF(e, -1), false, output_id(n, 0));
 }
 
 const tflite_operator tflite_elementwise[] = {

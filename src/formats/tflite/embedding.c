@@ -1,6 +1,7 @@
 /* Looking up rows of a table. A quantised table stays so, and only the rows taken are expanded. */
 #include <string.h>
 
+#include "formats/formulas.h"
 #include "formats/tflite/node.h"
 
 enum { COMBINE_SUM, COMBINE_MEAN, COMBINE_ROOT };
@@ -24,10 +25,9 @@ static ulna_id take_scaled_rows(tflite_node *n, ulna_id table) {
   int64_t block = shape_product(&t.shape, 1, t.shape.rank) / blocks;
   ulna_id rows = emit_gather(e, tflite_stored(n, table), input_id(n, 0), 0, NEW);
   ulna_id x = emit_reshape(e, emit_cast(e, rows, ULNA_FLOAT32), INT64S(-1, blocks, block), NEW);
-  if (q->zero_points)
-    x = emit_binary(e, BINARY_SUB, x, take_per_block(n, &t, ULNA_INT32, q->zero_points), NEW);
-  x = emit_binary(e, BINARY_MUL, x, take_per_block(n, &t, ULNA_FLOAT32, q->scales), NEW);
-  return emit(e, LAYER_RESHAPE, NULL, IDS(x, emit_shape(e, rows)), NEW);
+  if (q->zero_points) x = minus(e, x, take_per_block(n, &t, ULNA_INT32, q->zero_points));
+  x = times(e, x, take_per_block(n, &t, ULNA_FLOAT32, q->scales));
+  return reshaped(e, x, emit_shape(e, rows));
 }
 
 /* True if each row is a whole number of runs that have one scale each. */
@@ -54,8 +54,8 @@ static void lower_lookup(tflite_node *n) {
 
 /* Adds up the rows of a matrix by their coordinates in `grid`. */
 static ulna_id sum_by_bucket(emitter *e, ulna_id rows, ulna_id buckets, ulna_id grid) {
-  ulna_id shape = emit_concat(e, IDS(grid, emit_dim(e, rows, 1)), 0, NEW);
-  ulna_id zeros = emit(e, LAYER_FILL, NULL, IDS(shape, emit_scalar(e, rows, 0)), NEW);
+  ulna_id shape = JOIN(e, grid, emit_dim(e, rows, 1));
+  ulna_id zeros = filled(e, shape, emit_scalar(e, rows, 0));
   layer_params p = {.scatter_nd = {SCATTER_ADD}};
   return emit(e, LAYER_SCATTER_ND, &p, IDS(zeros, buckets, rows), NEW);
 }
@@ -71,18 +71,17 @@ static void lower_sparse_lookup(tflite_node *n) {
   ulna_id weights = emit_unsqueeze(e, input_id(n, 3), 1, NEW);
   ulna_id taken = emit_gather(e, input_id(n, 4), input_id(n, 0), 0, NEW);
   ulna_id rows = emit(e, LAYER_FLATTEN, NULL, IDS(taken), NEW);
-  ulna_id sums = sum_by_bucket(e, emit_binary(e, BINARY_MUL, rows, weights, NEW), buckets, grid);
+  ulna_id sums = sum_by_bucket(e, times(e, rows, weights), buckets, grid);
   if (combiner != COMBINE_SUM) {
-    if (combiner == COMBINE_ROOT) weights = emit_unary(e, UNARY_SQUARE, weights, NEW);
+    if (combiner == COMBINE_ROOT) weights = apply(e, UNARY_SQUARE, weights);
     ulna_id total = sum_by_bucket(e, weights, buckets, grid);
-    if (combiner == COMBINE_ROOT) total = emit_unary(e, UNARY_SQRT, total, NEW);
-    ulna_id is_empty = emit_binary(e, BINARY_EQUAL, total, emit_scalar(e, total, 0), NEW);
-    total = emit(e, LAYER_SELECT, NULL, IDS(is_empty, emit_scalar(e, total, 1), total), NEW);
-    sums = emit_binary(e, BINARY_DIV, sums, total, NEW);
+    if (combiner == COMBINE_ROOT) total = apply(e, UNARY_SQRT, total);
+    ulna_id is_empty = combine_with(e, BINARY_EQUAL, total, 0);
+    total = choose(e, is_empty, emit_scalar(e, total, 1), total);
+    sums = over(e, sums, total);
   }
-  ulna_id row_shape = emit_slice(e, emit_shape(e, taken), 0, 1, INT64_MAX, NEW);
-  emit(e, LAYER_RESHAPE, NULL, IDS(sums, emit_concat(e, IDS(grid, row_shape), 0, NEW)),
-       output_id(n, 0));
+  ulna_id row_shape = dims_of(e, taken, 1, INT64_MAX);
+  emit(e, LAYER_RESHAPE, NULL, IDS(sums, JOIN(e, grid, row_shape)), output_id(n, 0));
 }
 
 const tflite_operator tflite_embeddings[] = {

@@ -43,7 +43,7 @@ static int64_t extend_sign(const uint8_t *bytes, size_t size) {
   return (int64_t)((bits ^ sign) - sign);
 }
 
-static uint64_t read_unsigned(flat_buffer *b, uint64_t position, size_t size) {
+uint64_t flat_unsigned(flat_buffer *b, uint64_t position, size_t size) {
   const uint8_t *bytes = flat_range(b, position, size);
   uint64_t value = 0;
   if (bytes) memcpy(&value, bytes, size);
@@ -51,13 +51,13 @@ static uint64_t read_unsigned(flat_buffer *b, uint64_t position, size_t size) {
 }
 
 static uint64_t follow(flat_buffer *b, uint64_t position) {
-  return position + read_unsigned(b, position, 4);
+  return position + flat_unsigned(b, position, 4);
 }
 
 static flat_table table_from(flat_buffer *b, uint64_t position) {
   flat_table absent = {b};
-  int64_t vtable = (int64_t)position - (int32_t)read_unsigned(b, position, 4);
-  size_t vtable_size = vtable < 0 ? 0 : (size_t)read_unsigned(b, (uint64_t)vtable, 2);
+  int64_t vtable = (int64_t)position - (int32_t)flat_unsigned(b, position, 4);
+  size_t vtable_size = vtable < 0 ? 0 : (size_t)flat_unsigned(b, (uint64_t)vtable, 2);
   if (vtable_size < 4) set_fault(b, FLAT_CORRUPT);
   if (b->fault || !flat_range(b, (uint64_t)vtable, vtable_size) || !flat_charge(b, vtable_size))
     return absent;
@@ -69,7 +69,7 @@ flat_table flat_root(flat_buffer *b) { return table_from(b, follow(b, 0)); }
 /* Where a field lies, or 0 if it is absent. */
 static uint64_t field_position(flat_table t, int slot) {
   if (slot >= t.slots) return 0;
-  uint64_t offset = read_unsigned(t.buffer, t.vtable + 4 + 2 * (size_t)slot, 2);
+  uint64_t offset = flat_unsigned(t.buffer, t.vtable + 4 + 2 * (size_t)slot, 2);
   return offset ? t.position + offset : 0;
 }
 
@@ -98,7 +98,7 @@ static flat_vector vector_of(flat_table t, int slot, size_t item_size) {
   uint64_t position = field_position(t, slot);
   if (!position) return absent;
   position = follow(t.buffer, position);
-  uint64_t count = read_unsigned(t.buffer, position, 4);
+  uint64_t count = flat_unsigned(t.buffer, position, 4);
   const uint8_t *items = flat_range(t.buffer, position + 4, count * item_size);
   return items ? (flat_vector){t.buffer, items, (size_t)count} : absent;
 }

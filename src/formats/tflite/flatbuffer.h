@@ -40,6 +40,8 @@ ULNA_MUST_CHECK ulna_status flat_check(const flat_buffer *b);
 bool flat_charge(flat_buffer *b, size_t bytes);
 /* NULL, with a fault, unless all `size` bytes lie in the buffer. */
 const uint8_t *flat_range(flat_buffer *b, uint64_t position, uint64_t size);
+/* The number in such a range, or 0. */
+uint64_t flat_unsigned(flat_buffer *b, uint64_t position, size_t size);
 
 flat_table flat_root(flat_buffer *b);
 static inline bool flat_exists(flat_table t) { return t.position != 0; }

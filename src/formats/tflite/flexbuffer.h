@@ -8,7 +8,7 @@
 /* One entry of the map. Anything malformed reads as absent. */
 typedef struct flex_value {
   enum { FLEX_ABSENT, FLEX_NUMBER, FLEX_STRING, FLEX_VECTOR } kind;
-  double number;        /* an integer, a float or a bool */
+  double number;        /* an integer, a float or a bool; else 0 */
   const uint8_t *items; /* a string's bytes, with no NUL, or a vector's */
   size_t count, width;
   int item_type; /* of a typed vector */

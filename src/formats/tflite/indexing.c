@@ -1,4 +1,5 @@
 /* Operators that pick or place elements by index. */
+#include "formats/formulas.h"
 #include "formats/tflite/node.h"
 
 static void lower_gather(tflite_node *n) {
@@ -14,7 +15,7 @@ static void lower_gather_nd(tflite_node *n) {
 
 static void emit_scatter(tflite_node *n, scatter_op op, ulna_id shape, ulna_id background,
                          ulna_id indices, ulna_id updates) {
-  ulna_id x = emit(n->e, LAYER_FILL, NULL, IDS(shape, background), NEW);
+  ulna_id x = filled(n->e, shape, background);
   emit(n->e, LAYER_SCATTER_ND, &(layer_params){.scatter_nd = {op}}, IDS(x, indices, updates),
        output_id(n, 0));
 }
@@ -30,7 +31,7 @@ static void lower_sparse_to_dense(tflite_node *n) {
   ulna_id indices = input_id(n, 0), out = output_id(n, 0);
   if (tflite_rank(n, 0) < 2) indices = emit_reshape(e, indices, INT64S(-1, 1), NEW);
   ulna_id values = tflite_relabel(n, input_id(n, 2), out), count = emit_dim(e, indices, 0);
-  values = emit(e, LAYER_BROADCAST_TO, NULL, IDS(values, count), NEW);
+  values = broadcast_to(e, values, count);
   emit_scatter(n, SCATTER_UPDATE, input_id(n, 1), tflite_relabel(n, input_id(n, 3), out), indices,
                values);
 }
@@ -44,8 +45,8 @@ static void lower_segment_reduce(tflite_node *n) {
 static void lower_segment_sum(tflite_node *n) {
   emitter *e = n->e;
   ulna_id ids = input_id(n, 1), largest = emit_reduce(e, REDUCE_MAX, ids, ULNA_NONE, false, NEW);
-  largest = emit_binary(e, BINARY_MAXIMUM, largest, emit_scalar(e, ids, -1), NEW);
-  ulna_id count = emit_binary(e, BINARY_ADD, largest, emit_scalar(e, ids, 1), NEW);
+  largest = combine(e, BINARY_MAXIMUM, largest, emit_scalar(e, ids, -1));
+  ulna_id count = plus(e, largest, emit_scalar(e, ids, 1));
   layer_params p = {.segment_reduce = {SCATTER_ADD}};
   emit(e, LAYER_SEGMENT_REDUCE, &p, IDS(input_id(n, 0), ids, count), output_id(n, 0));
 }
@@ -76,19 +77,17 @@ static void lower_values_and_indices(tflite_node *n) {
 /* Row i of each matrix gets the diagonal's value i in its column i. */
 static void emit_diagonal(tflite_node *n, ulna_id matrices, ulna_id diagonal) {
   emitter *e = n->e;
-  ulna_id columns = emit_unsqueeze(e, tflite_positions(n, diagonal, -1), -1, NEW);
+  ulna_id columns = emit_unsqueeze(e, positions_along(e, diagonal, -1), -1, NEW);
   diagonal = emit_unsqueeze(e, tflite_relabel(n, diagonal, output_id(n, 0)), -1, NEW);
-  columns = emit(e, LAYER_BROADCAST_TO, NULL, IDS(columns, emit_shape(e, diagonal)), NEW);
+  columns = broadcast_to(e, columns, emit_shape(e, diagonal));
   emit(e, LAYER_SCATTER_ELEMENTS, &(layer_params){.scatter_elements = {SCATTER_UPDATE, -1}},
        IDS(matrices, columns, diagonal), output_id(n, 0));
 }
 
 static void lower_matrix_diag(tflite_node *n) {
   emitter *e = n->e;
-  ulna_id x = input_id(n, 0),
-          shape = emit_concat(e, IDS(emit_shape(e, x), emit_dim(e, x, -1)), 0, NEW);
-  emit_diagonal(n, emit(e, LAYER_FILL, NULL, IDS(shape, emit_scalar(e, output_id(n, 0), 0)), NEW),
-                x);
+  ulna_id x = input_id(n, 0), shape = JOIN(e, emit_shape(e, x), emit_dim(e, x, -1));
+  emit_diagonal(n, filled(e, shape, emit_scalar(e, output_id(n, 0), 0)), x);
 }
 
 static void lower_matrix_set_diag(tflite_node *n) {

@@ -1,4 +1,5 @@
 /* The three integer forms of an LSTM; see docs/arithmetic.md. */
+#include "formats/formulas.h"
 #include "formats/tflite/recurrent.h"
 
 /* ---- QuantizedLstm ---- */
@@ -45,7 +46,7 @@ static ulna_id real_bias(tflite_node *n, int bias, int weights, float step) {
   if (input_id(n, bias) == ULNA_NONE) return ULNA_NONE;
   ulna_id steps = emit_cast(n->e, tflite_stored(n, input_id(n, bias)), ULNA_FLOAT32);
   ulna_id unit = emit_scalar(n->e, steps, (double)first_scale(n, input_id(n, weights)) * step);
-  return emit_binary(n->e, BINARY_MUL, steps, unit, NEW);
+  return times(n->e, steps, unit);
 }
 
 static void set_real_biases(tflite_node *n, const direction *d, ulna_id *inputs) {

@@ -1,6 +1,7 @@
 /* MediaPipe's pooling with positions, and its inverse. A position counts within its window. */
 #include <string.h>
 
+#include "formats/formulas.h"
 #include "formats/tflite/node.h"
 
 enum { MAX_WINDOW = 256 };
@@ -25,23 +26,23 @@ static void read_options(tflite_node *n) {
 /* For each coordinate along an axis of the input, the coordinate within its window. */
 static ulna_id within_window(tflite_node *n, int axis) {
   emitter *e = n->e;
-  ulna_id coordinates = tflite_positions(n, input_id(n, 0), axis);
+  ulna_id coordinates = positions_along(e, input_id(n, 0), axis);
   ulna_id size = emit_int(e, n->options.filter[axis]);
   if (n->options.padding == TFLITE_SAME) {
-    ulna_id negated = emit_unary(e, UNARY_NEG, emit_dim(e, input_id(n, 0), axis), NEW);
-    ulna_id padding = emit_binary(e, BINARY_FLOOR_MOD, negated, size, NEW);
-    ulna_id before = emit_binary(e, BINARY_FLOOR_DIV, padding, emit_int(e, 2), NEW);
-    coordinates = emit_binary(e, BINARY_ADD, coordinates, before, NEW);
+    ulna_id negated = apply(e, UNARY_NEG, emit_dim(e, input_id(n, 0), axis));
+    ulna_id padding = combine(e, BINARY_FLOOR_MOD, negated, size);
+    ulna_id before = combine(e, BINARY_FLOOR_DIV, padding, emit_int(e, 2));
+    coordinates = plus(e, coordinates, before);
   }
-  return emit_binary(e, BINARY_FLOOR_MOD, coordinates, size, NEW);
+  return combine(e, BINARY_FLOOR_MOD, coordinates, size);
 }
 
 /* For each spatial cell of the input, its position in its window. */
 static ulna_id window_positions(tflite_node *n) {
   emitter *e = n->e;
   ulna_id rows = within_window(n, 1), columns = within_window(n, 2);
-  rows = emit_binary(e, BINARY_MUL, rows, emit_int(e, n->options.filter[2]), NEW);
-  ulna_id cells = emit_binary(e, BINARY_ADD, emit_unsqueeze(e, rows, 1, NEW), columns, NEW);
+  rows = times(e, rows, emit_int(e, n->options.filter[2]));
+  ulna_id cells = plus(e, emit_unsqueeze(e, rows, 1, NEW), columns);
   cells = emit_cast(e, emit_reshape(e, cells, INT64S(-1), NEW), ULNA_FLOAT32);
   /* MediaPipe adds this so that a GPU's rounding cannot change the integer part. */
   return emit_unary_with(e, UNARY_LINEAR, 1, 0.1F, cells, NEW);
@@ -60,21 +61,21 @@ static void lower_arg_max_pool(tflite_node *n) {
 
 /* [batch, height, 1, width, 1, channels] */
 static ulna_id make_room_for_windows(emitter *e, ulna_id x) {
-  return emit(e, LAYER_UNSQUEEZE, NULL, IDS(x, emit_ints(e, INT64S(2, 4))), NEW);
+  return emit(e, LAYER_UNSQUEEZE, NULL, IDS(x, LIST_OF(e, 2, 4)), NEW);
 }
 
 static void lower_unpool(tflite_node *n) {
   emitter *e = n->e;
   read_options(n);
   int64_t height = n->options.filter[1], width = n->options.filter[2];
-  ulna_id x = input_id(n, 0), cells = tflite_count_to(n, emit_int(e, height * width));
+  ulna_id x = input_id(n, 0), cells = count_to(e, emit_int(e, height * width));
   cells = emit_cast(e, emit_reshape(e, cells, INT64S(height, 1, width, 1), NEW), ULNA_INT32);
   ulna_id positions = make_room_for_windows(e, emit_cast(e, input_id(n, 1), ULNA_INT32));
-  ulna_id chosen = emit_binary(e, BINARY_EQUAL, positions, cells, NEW);
+  ulna_id chosen = combine(e, BINARY_EQUAL, positions, cells);
   ulna_id values = make_room_for_windows(e, x);
-  values = emit(e, LAYER_SELECT, NULL, IDS(chosen, values, emit_scalar(e, x, 0)), NEW);
-  ulna_id factors = emit_ints(e, INT64S(1, height, width, 1));
-  ulna_id shape = emit_binary(e, BINARY_MUL, emit_shape(e, x), factors, NEW);
+  values = choose(e, chosen, values, emit_scalar(e, x, 0));
+  ulna_id factors = LIST_OF(e, 1, height, width, 1);
+  ulna_id shape = times(e, emit_shape(e, x), factors);
   emit(e, LAYER_RESHAPE, NULL, IDS(values, shape), output_id(n, 0));
 }
 

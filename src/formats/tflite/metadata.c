@@ -9,53 +9,6 @@ enum { UNIT_TAG, UNIT_OPTIONS, NORMALIZATION_TAG = 1 };
 enum { NORMALIZATION_MEAN, NORMALIZATION_STD };
 enum { FILE_NAME, FILE_TYPE = 2, AXIS_LABELS = 2, VALUE_LABELS };
 
-/* The sizes of a zip's records, and where their fields lie. */
-enum { END_SIZE = 22, END_DIRECTORY_SIZE = 12, END_DIRECTORY = 16 };
-enum {
-  LISTING_SIZE = 46,
-  LISTING_METHOD = 10,
-  LISTING_DATA_SIZE = 20,
-  LISTING_NAME_SIZE = 28,
-  LISTING_HEADER = 42
-};
-enum { HEADER_SIZE = 30, HEADER_NAME_SIZE = 26 };
-
-static uint64_t zip_field(flat_buffer *zip, uint64_t position, size_t size) {
-  const uint8_t *bytes = flat_range(zip, position, size);
-  uint64_t value = 0;
-  if (bytes) memcpy(&value, bytes, size);
-  return value;
-}
-
-static bool has_bytes_at(flat_buffer *zip, uint64_t position, const void *wanted, size_t size) {
-  const uint8_t *bytes = flat_range(zip, position, size);
-  return bytes && flat_charge(zip, size) && !memcmp(bytes, wanted, size);
-}
-
-/* The contents of an uncompressed member, or nothing. The writer leaves no zip comment. */
-static flat_vector find_member(flat_buffer *zip, flat_vector name) {
-  uint64_t end = zip->size - END_SIZE;
-  if (zip->size < END_SIZE || !has_bytes_at(zip, end, "PK\5\6", 4)) return (flat_vector){0};
-  uint64_t listing = end - zip_field(zip, end + END_DIRECTORY_SIZE, 4);
-  /* Positions count from the start of the file or of the zip, depending on the writer. */
-  uint64_t start = listing - zip_field(zip, end + END_DIRECTORY, 4);
-  while (listing < end && has_bytes_at(zip, listing, "PK\1\2", 4)) {
-    uint64_t name_size = zip_field(zip, listing + LISTING_NAME_SIZE, 2);
-    if (name_size == name.count && !zip_field(zip, listing + LISTING_METHOD, 2) &&
-        has_bytes_at(zip, listing + LISTING_SIZE, name.items, name.count)) {
-      uint64_t header = start + zip_field(zip, listing + LISTING_HEADER, 4);
-      uint64_t data = header + HEADER_SIZE + zip_field(zip, header + HEADER_NAME_SIZE, 2) +
-                      zip_field(zip, header + HEADER_NAME_SIZE + 2, 2);
-      size_t size = (size_t)zip_field(zip, listing + LISTING_DATA_SIZE, 4);
-      const uint8_t *bytes = flat_range(zip, data, size);
-      if (bytes && flat_charge(zip, size) && !zip->fault) return (flat_vector){zip, bytes, size};
-    }
-    listing += LISTING_SIZE + name_size + zip_field(zip, listing + LISTING_NAME_SIZE + 2, 2) +
-               zip_field(zip, listing + LISTING_NAME_SIZE + 4, 2);
-  }
-  return (flat_vector){0};
-}
-
 /* The first file of labels is the one in the default language. */
 static ulna_status read_labels(module *m, flat_buffer *zip, flat_table port, port_note *note) {
   flat_vector files = flat_items(port, PORT_FILES, 4);
@@ -63,7 +16,7 @@ static ulna_status read_labels(module *m, flat_buffer *zip, flat_table port, por
     flat_table file = flat_table_at(files, i);
     int type = flat_int8(file, FILE_TYPE);
     if (type != AXIS_LABELS && type != VALUE_LABELS) continue;
-    flat_vector labels = find_member(zip, flat_items(file, FILE_NAME, 1));
+    flat_vector labels = tflite_zip_member(zip, flat_items(file, FILE_NAME, 1));
     if (!labels.count) continue;
     note->labels = region_text(&m->region, (const char *)labels.items, labels.count);
     if (!note->labels) return out_of_memory();

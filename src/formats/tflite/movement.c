@@ -1,4 +1,5 @@
 /* Operators that move elements, or that make and read shapes. */
+#include "formats/formulas.h"
 #include "formats/tflite/node.h"
 
 static void lower_move(tflite_node *n) {
@@ -107,15 +108,14 @@ static ulna_id lengthen_shape(tflite_node *n, int index) {
   emitter *e = n->e;
   ulna_id shape = input_id(n, index);
   ulna_id own = emit_dim(e, shape, 0), other = emit_dim(e, input_id(n, 1 - index), 0);
-  ulna_id missing =
-      emit_binary(e, BINARY_SUB, emit_binary(e, BINARY_MAXIMUM, own, other, NEW), own, NEW);
-  ulna_id ones = emit(e, LAYER_FILL, NULL, IDS(missing, emit_scalar(e, shape, 1)), NEW);
-  return emit_concat(e, IDS(ones, shape), 0, NEW);
+  ulna_id missing = minus(e, combine(e, BINARY_MAXIMUM, own, other), own);
+  ulna_id ones = filled(e, missing, emit_scalar(e, shape, 1));
+  return JOIN(e, ones, shape);
 }
 
 static void lower_broadcast_args(tflite_node *n) {
   ulna_id a = lengthen_shape(n, 0), b = lengthen_shape(n, 1);
-  ulna_id stretches = emit_binary(n->e, BINARY_EQUAL, a, emit_scalar(n->e, a, 1), NEW);
+  ulna_id stretches = combine_with(n->e, BINARY_EQUAL, a, 1);
   emit(n->e, LAYER_SELECT, NULL, IDS(stretches, b, a), output_id(n, 0));
 }
 

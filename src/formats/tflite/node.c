@@ -3,8 +3,6 @@
 
 #include <string.h>
 
-#include "formats/tflite/flexbuffer.h"
-
 /* Known by name, so that a message can give it. */
 static const tflite_operator refused[] = {
     {"HASHTABLE_LOOKUP", 10},
@@ -81,9 +79,8 @@ ulna_id tflite_list_constant(tflite_node *n, option_list list) {
   return id;
 }
 
-double tflite_custom_number(const tflite_node *n, const char *key, double absent) {
-  flex_value value = flex_find(n->custom_options.items, n->custom_options.count, key);
-  return value.kind == FLEX_NUMBER ? value.number : absent;
+flex_value tflite_custom_option(const tflite_node *n, const char *key) {
+  return flex_find(n->custom_options.items, n->custom_options.count, key);
 }
 
 window tflite_window(tflite_node *n, int rank) {
@@ -152,23 +149,12 @@ ulna_id tflite_weights(tflite_node *n, ulna_id weights, ulna_id input) {
   if (t.type != ULNA_UINT8 || !is_hybrid(n, weights, input)) return weights;
   t = (tensor){.type = ULNA_INT8, .shape.rank = ULNA_OPEN, .quantization = t.quantization};
   t.quantization.zero_points = NULL;
-  ulna_id id = ULNA_NONE;
-  emit_fail(n->e, network_add_tensor(n->e->net, &t, &id));
-  return emit(n->e, LAYER_BITCAST, NULL, IDS(weights), id);
+  return emit(n->e, LAYER_BITCAST, NULL, IDS(weights), emit_tensor(n->e, &t));
 }
 
 input_rounding tflite_rounding(const tflite_node *n, ulna_id weights, ulna_id input) {
   if (!is_hybrid(n, weights, input)) return ROUND_INPUT_NEVER;
   return n->options.asymmetric_quantize_inputs ? ROUND_INPUT_ASYMMETRIC : ROUND_INPUT_SYMMETRIC;
-}
-
-ulna_id tflite_count_to(tflite_node *n, ulna_id limit) {
-  ulna_id zero = emit_int(n->e, 0), one = emit_int(n->e, 1);
-  return emit(n->e, LAYER_RANGE, NULL, IDS(zero, limit, one), NEW);
-}
-
-ulna_id tflite_positions(tflite_node *n, ulna_id x, int axis) {
-  return tflite_count_to(n, emit_squeeze(n->e, emit_dim(n->e, x, axis), 0, NEW));
 }
 
 void tflite_lower_directly(tflite_node *n) {

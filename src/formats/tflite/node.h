@@ -6,6 +6,7 @@
 
 #include <inttypes.h>
 
+#include "formats/tflite/flexbuffer.h"
 #include "formats/tflite/options.h"
 #include "layers/emit.h"
 
@@ -109,8 +110,8 @@ void tflite_write_state(tflite_node *n, int index, ulna_id value);
 
 /* A list as a constant of rank 1. */
 ulna_id tflite_list_constant(tflite_node *n, option_list list);
-/* A number from a custom operator's FlexBuffers map. */
-double tflite_custom_number(const tflite_node *n, const char *key, double absent);
+/* An entry of a custom operator's FlexBuffers map. */
+flex_value tflite_custom_option(const tflite_node *n, const char *key);
 /* The window that the options give for the last `rank` of depth, height and width. */
 window tflite_window(tflite_node *n, int rank);
 /* False if the activation is no clamp. */
@@ -137,9 +138,6 @@ input_rounding tflite_rounding(const tflite_node *n, ulna_id weights, ulna_id in
 
 /* ---- Lowerings that several files use ---- */
 
-/* 0, 1, ... below an int64 scalar, or below the length of an axis. */
-ulna_id tflite_count_to(tflite_node *n, ulna_id limit);
-ulna_id tflite_positions(tflite_node *n, ulna_id x, int axis);
 /* The layer that `variant` names, with the node's operands in their order and default parameters.
  */
 void tflite_lower_directly(tflite_node *n);

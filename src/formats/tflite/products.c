@@ -1,6 +1,7 @@
 /* Convolutions and matrix products. */
 #include <string.h>
 
+#include "formats/formulas.h"
 #include "formats/tflite/node.h"
 
 static ulna_id weights_of(tflite_node *n, int index, int input) {
@@ -81,7 +82,7 @@ static ulna_id unshuffle_weights(tflite_node *n) {
   emitter *e = n->e;
   int64_t rows = tflite_dim(n, 1, 0), columns = tflite_dim(n, 1, 1);
   ulna_id bytes = tflite_stored(n, input_id(n, 1));
-  bytes = emit_binary(e, BINARY_XOR, bytes, emit_scalar(e, bytes, 0x80), NEW);
+  bytes = combine_with(e, BINARY_XOR, bytes, 0x80);
   bytes = emit_reshape(e, bytes, INT64S(rows / 4, columns / 16, 4, 16), NEW);
   bytes = emit_transpose(e, bytes, INT64S(0, 2, 1, 3), NEW);
   return tflite_relabel(n, emit_reshape(e, bytes, INT64S(rows, columns), NEW), input_id(n, 1));
@@ -95,11 +96,8 @@ static void lower_fully_connected(tflite_node *n) {
   ulna_id x = input_id(n, 0);
   ulna_id weights = o->weights_format ? unshuffle_weights(n) : weights_of(n, 1, 0);
   bool is_matrix = tflite_rank(n, 0) == 2 && tflite_dim(n, 0, 1) == tflite_dim(n, 1, 1);
-  if (!o->keep_dims && !is_matrix) {
-    ulna_id rest = emit_ints(n->e, INT64S(-1)), depth = emit_dim(n->e, weights, 1);
-    ulna_id shape = emit_concat(n->e, IDS(rest, depth), 0, NEW);
-    x = emit(n->e, LAYER_RESHAPE, NULL, IDS(x, shape), NEW);
-  }
+  if (!o->keep_dims && !is_matrix)
+    x = reshaped(n->e, x, JOIN(n->e, LIST_OF(n->e, -1), emit_dim(n->e, weights, 1)));
   layer_params p = layer_defaults(LAYER_MAT_MUL);
   p.mat_mul.transpose_b = true;
   p.mat_mul.rounding = tflite_rounding(n, weights, x);

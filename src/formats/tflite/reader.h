@@ -2,6 +2,7 @@
 #pragma once
 
 #include "formats/formats.h"
+#include "formats/names.h"
 #include "formats/tflite/graph.h"
 
 /* The slots of the schema's tables. */
@@ -45,8 +46,8 @@ typedef struct tflite_reader {
   flat_vector subgraphs, buffers;
   operator_code *codes;
   size_t code_count;
-  struct named_variable **variables; /* a hash table */
-  int depth;                         /* of subgraphs being read */
+  name_table variables; /* their indices, by container and name */
+  int depth;            /* of subgraphs being read */
 } tflite_reader;
 
 typedef struct file_subgraph {
@@ -84,3 +85,6 @@ ULNA_MUST_CHECK ulna_status tflite_read_tensor(file_subgraph *g, size_t index);
  * output. Metadata is advice, so any that is malformed is passed over. */
 ULNA_MUST_CHECK ulna_status tflite_read_metadata(tflite_reader *r, port_note *notes,
                                                  size_t input_count, size_t output_count);
+
+/* zip.c: the contents of an uncompressed member, or nothing. */
+flat_vector tflite_zip_member(flat_buffer *zip, flat_vector name);

@@ -1,5 +1,6 @@
 /* Recurrent cells. A float one is a MatMul over the whole sequence, and then a Recurrent. */
 #include "formats/tflite/recurrent.h"
+#include "formats/formulas.h"
 
 /* ---- Operands ---- */
 
@@ -28,7 +29,7 @@ static ulna_id project(tflite_node *n, const direction *d, ulna_id weights, ulna
   ulna_id gates = multiply(n, input_id(n, d->input), weights, ULNA_NONE, NEW);
   if (extra_weights == ULNA_NONE) return gates;
   ulna_id extra = multiply(n, input_id(n, d->extra_input), extra_weights, ULNA_NONE, NEW);
-  return emit_binary(n->e, BINARY_ADD, gates, extra, NEW);
+  return plus(n->e, gates, extra);
 }
 
 /* The range of an activation other than tanh. */

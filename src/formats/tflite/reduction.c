@@ -1,5 +1,4 @@
 /* Reductions, normalisations, pooling and resizing. */
-#include "formats/tflite/flexbuffer.h"
 #include "formats/tflite/node.h"
 
 static void lower_reduce(tflite_node *n) {
@@ -50,10 +49,6 @@ static void emit_pool(tflite_node *n, int rank) {
 
 static void lower_pool(tflite_node *n) { emit_pool(n, 2); }
 
-static flex_value custom_option(const tflite_node *n, const char *key) {
-  return flex_find(n->custom_options.items, n->custom_options.count, key);
-}
-
 /* Reads the middle three of five numbers. Those for the batch and the channels must be 1. */
 static bool read_spatial(flex_value list, int32_t values[MAX_SPATIAL_RANK]) {
   for (size_t i = 0; i < 5; i++) {
@@ -66,14 +61,15 @@ static bool read_spatial(flex_value list, int32_t values[MAX_SPATIAL_RANK]) {
 }
 
 static void lower_pool_3d(tflite_node *n) {
-  flex_value format = custom_option(n, "data_format"), padding = custom_option(n, "padding");
+  flex_value format = tflite_custom_option(n, "data_format"),
+             padding = tflite_custom_option(n, "padding");
   NODE_SUPPORTS(n, !format.kind || flex_equals(format, "NDHWC"), "data_format must be NDHWC");
   NODE_REQUIRE(n, flex_equals(padding, "SAME") || flex_equals(padding, "VALID"),
                "padding must be SAME or VALID");
   n->options.padding = flex_equals(padding, "SAME") ? TFLITE_SAME : TFLITE_VALID;
   NODE_REQUIRE(n,
-               read_spatial(custom_option(n, "ksize"), n->options.filter) &&
-                   read_spatial(custom_option(n, "strides"), n->options.strides),
+               read_spatial(tflite_custom_option(n, "ksize"), n->options.filter) &&
+                   read_spatial(tflite_custom_option(n, "strides"), n->options.strides),
                "ksize and strides must be five positive numbers that start and end with 1");
   emit_pool(n, 3);
 }

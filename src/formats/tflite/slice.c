@@ -1,4 +1,5 @@
 /* SLICE, and STRIDED_SLICE with its five masks. */
+#include "formats/formulas.h"
 #include "formats/tflite/node.h"
 
 enum { MAX_ENTRIES = 2 * ULNA_MAX_RANK };
@@ -62,7 +63,7 @@ static ulna_id override(tflite_node *n, const slice_plan *plan, int32_t mask, ul
   ulna_id condition = emit_constant(n->e, &description, (void **)&chosen);
   for (int i = 0; chosen && i < plan->entries.count; i++)
     chosen[i] = has_bit(mask, plan->entries.values[i]);
-  return emit(n->e, LAYER_SELECT, NULL, IDS(condition, replacement, values), NEW);
+  return choose(n->e, condition, replacement, values);
 }
 
 /* With constant arguments, all but the Slice is computed here and now. */
@@ -71,12 +72,12 @@ static ulna_id emit_planned_slice(tflite_node *n, const slice_plan *plan, ulna_i
   const tflite_options *o = &n->options;
   ulna_id starts = pick_entries(n, 1, plan), ends = pick_entries(n, 2, plan);
   ulna_id steps = pick_entries(n, 3, plan), last = emit_int(e, INT64_MAX);
-  if (o->offset) ends = emit_binary(e, BINARY_ADD, starts, ends, NEW);
+  if (o->offset) ends = plus(e, starts, ends);
   if (o->begin_mask || o->end_mask) {
     ulna_id zero = emit_int(e, 0), before_first = emit_int(e, -INT64_MAX);
-    ulna_id backwards = emit_binary(e, BINARY_LESS, steps, zero, NEW);
-    ulna_id from = emit(e, LAYER_SELECT, NULL, IDS(backwards, last, zero), NEW);
-    ulna_id to = emit(e, LAYER_SELECT, NULL, IDS(backwards, before_first, last), NEW);
+    ulna_id backwards = combine(e, BINARY_LESS, steps, zero);
+    ulna_id from = choose(e, backwards, last, zero);
+    ulna_id to = choose(e, backwards, before_first, last);
     starts = override(n, plan, o->begin_mask, from, starts);
     ends = override(n, plan, o->end_mask, to, ends);
   }

@@ -2,6 +2,8 @@
  * some of these, the only statement of what they do. */
 #include "formats/tflite/stablehlo.h"
 
+#include "formats/formulas.h"
+
 unsigned stablehlo_axes(tflite_node *n, option_list list, int rank, int64_t *axes) {
   unsigned mask = 0;
   for (size_t i = 0; i < list.count; i++) {
@@ -73,7 +75,7 @@ static void lower_iota(tflite_node *n) {
   int32_t axis = n->options.axis;
   ulna_shape shape = result_shape(n);
   NODE_REQUIRE(n, axis >= 0 && axis < shape.rank, "axis %d is outside the output", (int)axis);
-  ulna_id counts = tflite_count_to(n, emit_int(n->e, shape.dims[axis]));
+  ulna_id counts = count_to(n->e, emit_int(n->e, shape.dims[axis]));
   emit_spread(n, emit_cast(n->e, counts, output_tensor(n, 0).type),
               (option_list){&axis, 1, ULNA_INT32});
 }
@@ -87,8 +89,7 @@ static void lower_slice(tflite_node *n) {
 
 /* The inputs from `first` on are scalars, one for each axis. */
 static ulna_id stack_starts(tflite_node *n, int first) {
-  layer_params p = {.concat.stack = true};
-  return emit(n->e, LAYER_CONCAT, &p, n->inputs + first, n->input_count - first, NEW);
+  return stack_along(n->e, n->inputs + first, n->input_count - first, 0);
 }
 
 static void lower_dynamic_slice(tflite_node *n) {
@@ -111,7 +112,7 @@ static bool all_equal(option_list list, int64_t value) {
 static ulna_id emit_dilation(tflite_node *n, option_list list, int64_t extra) {
   if (all_equal(list, 1 - extra)) return input_id(n, 0);
   ulna_id dilations = tflite_list_constant(n, list);
-  dilations = emit_binary(n->e, BINARY_ADD, dilations, emit_int(n->e, extra), NEW);
+  dilations = plus(n->e, dilations, emit_int(n->e, extra));
   return emit(n->e, LAYER_DILATE, NULL, IDS(input_id(n, 0), dilations, input_id(n, 1)), NEW);
 }
 
@@ -119,8 +120,7 @@ static void lower_pad(tflite_node *n) {
   ulna_id x = emit_dilation(n, n->options.pad_interior, 1);
   ulna_id low = tflite_list_constant(n, n->options.pad_low);
   ulna_id high = tflite_list_constant(n, n->options.pad_high);
-  ulna_id pairs =
-      emit(n->e, LAYER_CONCAT, &(layer_params){.concat = {1, true}}, IDS(low, high), NEW);
+  ulna_id pairs = stack_along(n->e, IDS(low, high), 1);
   emit(n->e, LAYER_PAD, NULL, IDS(x, pairs, input_id(n, 1)), output_id(n, 0));
 }
 
@@ -137,7 +137,7 @@ static void lower_compare(tflite_node *n) {
 }
 
 static void lower_clamp(tflite_node *n) {
-  ulna_id raised = emit_binary(n->e, BINARY_MAXIMUM, input_id(n, 1), input_id(n, 0), NEW);
+  ulna_id raised = combine(n->e, BINARY_MAXIMUM, input_id(n, 1), input_id(n, 0));
   emit_binary(n->e, BINARY_MINIMUM, raised, input_id(n, 2), output_id(n, 0));
 }
 
@@ -212,26 +212,25 @@ static int64_t entry_or_one(option_list list, int axis) {
 }
 
 /* Gathers each window's cells along a new axis, and reduces that. */
-static ulna_id reduce_along(tflite_node *n, reducer r, ulna_id x, int axis) {
+static ulna_id reduce_windows_along(tflite_node *n, reducer r, ulna_id x, int axis) {
   emitter *e = n->e;
   int64_t size = entry_or_one(n->options.sizes, axis), step = entry_or_one(n->options.steps, axis);
   int64_t dilation = entry_or_one(n->options.window_dilations, axis);
   if (MIN(MIN(size, dilation), step) < 1 || MAX(size, dilation) > INT32_MAX)
     return emit_fail(e, bad_model("its window along axis %d is out of range", axis));
   if (size == 1 && step == 1) return x;
-  ulna_id zero = emit_int(e, 0), length = emit_squeeze(e, emit_dim(e, x, axis), 0, NEW);
-  ulna_id limit = emit_binary(e, BINARY_SUB, length, emit_int(e, (size - 1) * dilation), NEW);
-  limit = emit_binary(e, BINARY_MAXIMUM, limit, zero, NEW);
+  ulna_id zero = emit_int(e, 0), length = as_scalar(e, emit_dim(e, x, axis));
+  ulna_id limit = minus(e, length, emit_int(e, (size - 1) * dilation));
+  limit = combine(e, BINARY_MAXIMUM, limit, zero);
   ulna_id starts = emit(e, LAYER_RANGE, NULL, IDS(zero, limit, emit_int(e, step)), NEW);
-  ulna_id span = emit_int(e, size * dilation);
-  ulna_id offsets = emit(e, LAYER_RANGE, NULL, IDS(zero, span, emit_int(e, dilation)), NEW);
-  ulna_id cells = emit_binary(e, BINARY_ADD, emit_unsqueeze(e, offsets, 1, NEW), starts, NEW);
+  ulna_id offsets = scaled(e, count_to(e, emit_int(e, size)), (double)dilation);
+  ulna_id cells = plus(e, emit_unsqueeze(e, offsets, 1, NEW), starts);
   x = emit_gather(e, x, cells, axis, NEW);
-  return emit_reduce(e, r.many, x, emit_ints(e, INT64S(axis)), false, NEW);
+  return reduce_along(e, r.many, x, axis, false);
 }
 
 static void emit_windows(tflite_node *n, reducer r, ulna_id x) {
-  for (int axis = 0; axis < tflite_rank(n, 0); axis++) x = reduce_along(n, r, x, axis);
+  for (int axis = 0; axis < tflite_rank(n, 0); axis++) x = reduce_windows_along(n, r, x, axis);
   emit_binary(n->e, r.pair, x, input_id(n, 1), output_id(n, 0));
 }
 

@@ -3,6 +3,7 @@
  * Both relate windows of an operand to a "packed" tensor, the result or the updates. The operand's
  * axes are put in an order in which the first few are indexed cell by cell, and the windows cover
  * the others whole. */
+#include "formats/formulas.h"
 #include "formats/tflite/stablehlo.h"
 
 typedef struct window_plan {
@@ -90,16 +91,11 @@ static ulna_id emit_cells(tflite_node *n, const window_plan *p, ulna_id starts) 
   if (e->status) return ULNA_NONE;
   int64_t strides[ULNA_MAX_RANK];
   shape_strides(&block, strides);
-  ulna_id numbers = tflite_count_to(n, emit_int(e, shape_product(&block, 0, block.rank)));
+  ulna_id numbers = count_to(e, emit_int(e, shape_product(&block, 0, block.rank)));
   ulna_id offsets = emit_unsqueeze(e, numbers, 1, NEW);
-  offsets = emit_binary(e, BINARY_FLOOR_DIV, offsets, emit_ints(e, strides, p->indexed), NEW);
-  offsets = emit_binary(e, BINARY_FLOOR_MOD, offsets, emit_ints(e, p->sizes, p->indexed), NEW);
-  return emit_binary(e, BINARY_ADD, emit_unsqueeze(e, starts, -2, NEW), offsets, NEW);
-}
-
-/* The first `count` dimensions of `x`. */
-static ulna_id leading_dims(emitter *e, ulna_id x, int count) {
-  return emit_slice(e, emit_shape(e, x), 0, 0, count, NEW);
+  offsets = combine(e, BINARY_FLOOR_DIV, offsets, emit_ints(e, strides, p->indexed));
+  offsets = combine(e, BINARY_FLOOR_MOD, offsets, emit_ints(e, p->sizes, p->indexed));
+  return plus(e, emit_unsqueeze(e, starts, -2, NEW), offsets);
 }
 
 static ulna_id undo_transpose(emitter *e, ulna_id x, const int64_t *order, int rank, ulna_id out) {
@@ -117,13 +113,13 @@ static void lower_gather(tflite_node *n) {
   ulna_id x = tflite_relabel(n, input_id(n, 0), output_id(n, 0));
   x = emit_transpose(e, x, p.order, p.rank, NEW);
   ulna_id starts = emit_starts(n, &p), sizes = emit_ints(e, p.sizes, p.indexed);
-  ulna_id last = emit_binary(e, BINARY_SUB, leading_dims(e, x, p.indexed), sizes, NEW);
-  starts = emit_binary(e, BINARY_MAXIMUM, starts, emit_int(e, 0), NEW);
-  starts = emit_binary(e, BINARY_MINIMUM, starts, last, NEW);
+  ulna_id last = minus(e, dims_of(e, x, 0, p.indexed), sizes);
+  starts = combine(e, BINARY_MAXIMUM, starts, emit_int(e, 0));
+  starts = combine(e, BINARY_MINIMUM, starts, last);
   x = emit(e, LAYER_GATHER_ND, NULL, IDS(x, emit_cells(n, &p, starts)), NEW);
   ulna_id extent = emit_ints(e, p.packed_sizes + p.batch_rank, p.packed_rank - p.batch_rank);
-  ulna_id shape = emit_concat(e, IDS(leading_dims(e, starts, p.batch_rank), extent), 0, NEW);
-  x = emit(e, LAYER_RESHAPE, NULL, IDS(x, shape), NEW);
+  ulna_id shape = JOIN(e, dims_of(e, starts, 0, p.batch_rank), extent);
+  x = reshaped(e, x, shape);
   undo_transpose(e, x, p.packed_order, p.packed_rank, output_id(n, 0));
 }
 
@@ -145,13 +141,13 @@ static scatter_op body_scatter_op(tflite_node *n) {
 /* Sends cells outside the operand to the spare row after its last. */
 static ulna_id divert_outside(emitter *e, ulna_id cells, ulna_id x, int indexed) {
   static const int64_t first_only[ULNA_MAX_RANK] = {1};
-  ulna_id dims = leading_dims(e, x, indexed);
-  ulna_id below = emit_binary(e, BINARY_LESS, cells, emit_int(e, 0), NEW);
-  ulna_id above = emit_binary(e, BINARY_GREATER_EQUAL, cells, dims, NEW);
-  ulna_id outside = emit_binary(e, BINARY_OR, below, above, NEW);
-  outside = emit_reduce(e, REDUCE_MAX, outside, emit_ints(e, INT64S(-1)), true, NEW);
-  ulna_id spare = emit_binary(e, BINARY_MUL, dims, emit_ints(e, first_only, indexed), NEW);
-  return emit(e, LAYER_SELECT, NULL, IDS(outside, spare, cells), NEW);
+  ulna_id dims = dims_of(e, x, 0, indexed);
+  ulna_id below = combine(e, BINARY_LESS, cells, emit_int(e, 0));
+  ulna_id above = combine(e, BINARY_GREATER_EQUAL, cells, dims);
+  ulna_id outside = combine(e, BINARY_OR, below, above);
+  outside = reduce_along(e, REDUCE_MAX, outside, -1, true);
+  ulna_id spare = times(e, dims, emit_ints(e, first_only, indexed));
+  return choose(e, outside, spare, cells);
 }
 
 /* Updates that fall outside the operand are dropped. */
@@ -166,9 +162,9 @@ static void lower_scatter(tflite_node *n) {
   ulna_id x = emit_transpose(e, input_id(n, 0), p.order, p.rank, NEW);
   ulna_id cells = divert_outside(e, emit_cells(n, &p, emit_starts(n, &p)), x, p.indexed);
   ulna_id whole = emit_ints(e, p.sizes + p.indexed, p.rank - p.indexed);
-  ulna_id shape = emit_concat(e, IDS(leading_dims(e, cells, p.batch_rank + 1), whole), 0, NEW);
+  ulna_id shape = JOIN(e, dims_of(e, cells, 0, p.batch_rank + 1), whole);
   ulna_id updates = emit_transpose(e, input_id(n, 2), p.packed_order, p.packed_rank, NEW);
-  updates = emit(e, LAYER_RESHAPE, NULL, IDS(updates, shape), NEW);
+  updates = reshaped(e, updates, shape);
   ulna_id pairs = emit_reshape(e, emit_ints(e, spare_row, 2 * p.rank), INT64S(p.rank, 2), NEW);
   x = emit(e, LAYER_PAD, NULL, IDS(x, pairs), NEW);
   x = emit(e, LAYER_SCATTER_ND, &params, IDS(x, cells, updates), NEW);

@@ -1,14 +1,6 @@
 /* Reading a subgraph, with those that it calls and the variables that they name. */
 #include "formats/tflite/reader.h"
 
-enum { VARIABLE_BUCKETS = 1024 };
-
-struct named_variable {
-  option_list container, name;
-  int32_t index;
-  struct named_variable *next;
-};
-
 static int32_t read_body(tflite_node *n, int32_t subgraph, int first_input);
 static void expand(tflite_node *n, int32_t subgraph);
 static int32_t find_variable(tflite_node *n);
@@ -92,9 +84,10 @@ static ulna_status bind_outputs(file_subgraph *g, const tflite_node *replaced) {
       tensor from = emitted(&e, value), to = output_tensor(replaced, (int)i);
       emit(&e, same_encoding(&from, &to) ? LAYER_IDENTITY : LAYER_CONVERT, NULL, IDS(value),
            replaced->outputs[i]);
+    } else {
+      emit_output(&e, value);
     }
     TRY(emit_finish(&e));
-    if (!replaced) TRY(network_push_id(g->graph.net, &g->graph.net->outputs, value));
   }
   return NULL;
 }
@@ -140,31 +133,26 @@ static int32_t read_body(tflite_node *n, int32_t subgraph, int first_input) {
 
 static void expand(tflite_node *n, int32_t subgraph) { read_for(n, subgraph, n->e->net, 0); }
 
-static bool same_text(option_list a, option_list b) {
-  return a.count == b.count && !memcmp(a.items, b.items, a.count);
-}
-
-static struct named_variable **bucket_of(tflite_reader *r, option_list name) {
-  if (!r->variables)
-    r->variables = REGION_NEW(&r->scratch, struct named_variable *, VARIABLE_BUCKETS);
-  uint32_t hash = 0;
-  for (size_t i = 0; i < name.count; i++) hash = hash * 31 + (uint32_t)option_at(name, i);
-  return r->variables ? &r->variables[hash % VARIABLE_BUCKETS] : NULL;
+/* A variable is added when it is first named. */
+static ulna_status number_variable(tflite_reader *r, const tflite_options *o, int32_t *index) {
+  module *m = r->module;
+  const char *container = region_text(&r->scratch, o->container.items, o->container.count);
+  const char *name = region_text(&m->region, o->name.items, o->name.count);
+  if (!container || !name) return out_of_memory();
+  const char *key = region_format(&r->scratch, "%zu %s%s", strlen(container), container, name);
+  if (!key) return out_of_memory();
+  const int32_t *known = name_find(&r->variables, key);
+  *index = known ? *known : (int32_t)m->variables.count;
+  if (known) return NULL;
+  known = region_copy(&r->scratch, index, sizeof *index);
+  tensor *variable = known ? LIST_PUSH(&m->region, &m->variables) : NULL;
+  if (!variable) return out_of_memory();
+  variable->name = name;
+  return name_put(&r->variables, key, known);
 }
 
 static int32_t find_variable(tflite_node *n) {
-  tflite_reader *r = reader_of(n);
-  option_list container = n->options.container, name = n->options.name;
-  struct named_variable **bucket = bucket_of(r, name), *v = bucket ? *bucket : NULL;
-  for (; v && flat_charge(&r->file, 1 + container.count + name.count); v = v->next)
-    if (same_text(v->container, container) && same_text(v->name, name)) return v->index;
-  module *m = r->module;
-  const char *kept = region_text(&m->region, name.items, name.count);
-  v = bucket && kept ? REGION_NEW(&r->scratch, struct named_variable, 1) : NULL;
-  tensor *variable = v ? LIST_PUSH(&m->region, &m->variables) : NULL;
-  if (!variable) return emit_fail(n->e, out_of_memory());
-  variable->name = kept;
-  *v = (struct named_variable){container, name, (int32_t)m->variables.count - 1, *bucket};
-  *bucket = v;
-  return v->index;
+  int32_t index = -1;
+  emit_fail(n->e, number_variable(reader_of(n), &n->options, &index));
+  return n->e->status ? -1 : index;
 }

@@ -2,11 +2,13 @@
 #include "formats/tflite/node.h"
 
 static int32_t custom_count(const tflite_node *n, const char *key, int32_t absent) {
-  return (int32_t)round_into(tflite_custom_number(n, key, absent), 0, (int_range){-1, INT32_MAX});
+  flex_value value = tflite_custom_option(n, key);
+  if (value.kind != FLEX_NUMBER) return absent;
+  return (int32_t)round_into(value.number, 0, (int_range){-1, INT32_MAX});
 }
 
 static float custom_real(const tflite_node *n, const char *key) {
-  return (float)tflite_custom_number(n, key, 0);
+  return (float)tflite_custom_option(n, key).number;
 }
 
 static void lower_detection(tflite_node *n) {

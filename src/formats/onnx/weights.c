@@ -1,5 +1,4 @@
 /* ONNX Runtime's operators for quantised weights. */
-#include "formats/onnx/scope.h"
 #include "formats/onnx/shared.h"
 
 /* Bytes as the 4- or 8-bit integers that they pack along their last axis. */
@@ -51,7 +50,7 @@ static ulna_id lower_mat_mul_n_bits(onnx_node *n) {
                                         : encoding_dequantize(n, &code, weights);
   ulna_id a = onnx_input(n, A);
   if (padded > depth)
-    a = pad_axes(n, a, LIST_OF(e, 0, padded - depth), LIST_OF(e, -1), ULNA_NONE, PAD_CONSTANT);
+    a = onnx_pad(n, a, LIST_OF(e, 0, padded - depth), LIST_OF(e, -1), ULNA_NONE, PAD_CONSTANT);
   layer_params p = layer_defaults(LAYER_MAT_MUL);
   p.mat_mul.transpose_b = true;
   return emit(e, LAYER_MAT_MUL, &p, IDS(a, weights, onnx_input(n, BIAS)), NEW);
@@ -121,7 +120,7 @@ static ulna_id lower_mat_mul_to_float(onnx_node *n) {
   return onnx_dequantized_product(n, &of_a, &of_b, onnx_input(n, 6));
 }
 
-const onnx_operator onnx_microsoft_operators[] = {
+const onnx_operator onnx_weight_operators[] = {
     {"com.microsoft.MatMulNBits", lower_mat_mul_n_bits, 3, 6},
     {"com.microsoft.MatMulBnb4", lower_mat_mul_bnb4, 3, 3},
     {"com.microsoft.GatherBlockQuantized", lower_gather_block_quantized, 3, 4},

@@ -1,8 +1,7 @@
-/* Short forms for the formulas and shape arithmetic that lowerings write. Each gives a new tensor.
- */
+/* Short forms for the readers' formulas and shape arithmetic. Each gives a new tensor. */
 #pragma once
 
-#include "formats/onnx/node.h"
+#include "layers/emit.h"
 
 static inline ulna_id apply(emitter *e, unary_op op, ulna_id x) {
   return emit_unary(e, op, x, NEW);
@@ -38,6 +37,7 @@ ulna_id float_list(emitter *e, const float *values, int count);
 ulna_id reduce_along(emitter *e, reduce_op op, ulna_id x, int axis, bool keep_dims);
 ulna_id softmax_along(emitter *e, ulna_id x, int axis, bool log, ulna_id out);
 ulna_id gather_elements(emitter *e, ulna_id x, ulna_id indices, int axis);
+ulna_id stack_along(emitter *e, const ulna_id *parts, int count, int axis);
 ulna_id mat_mul(emitter *e, ulna_id a, ulna_id b, bool transpose_b);
 
 /* ---- Shapes, as int64 lists that may not be known until the model runs ---- */
@@ -49,8 +49,9 @@ ulna_id mat_mul(emitter *e, ulna_id a, ulna_id b, bool transpose_b);
 ulna_id dims_of(emitter *e, ulna_id x, int64_t first, int64_t end);
 /* The product of a list, as a list of one. */
 ulna_id product_of(emitter *e, ulna_id list);
-/* 0, 1, ... below `count`, which has one element. */
+/* 0, 1, ... below `count`, which has one element, or below the length of an axis. */
 ulna_id count_to(emitter *e, ulna_id count);
+ulna_id positions_along(emitter *e, ulna_id x, int axis);
 /* The axes from `first` to `end` - 1. */
 ulna_id axis_range(emitter *e, int first, int end);
 
@@ -64,10 +65,6 @@ ulna_id filled(emitter *e, ulna_id shape, ulna_id value);
 ulna_id broadcast_to(emitter *e, ulna_id x, ulna_id shape);
 /* x[start:end] along an axis, where the bounds are lists of one. */
 ulna_id slice_between(emitter *e, ulna_id x, int axis, ulna_id start, ulna_id end);
-/* Pads or crops `axes`, or all if that is ULNA_NONE. `amounts` lists those before, then those
- * after. */
-ulna_id pad_axes(onnx_node *n, ulna_id x, ulna_id amounts, ulna_id axes, ulna_id value,
-                 pad_mode mode);
 
 /* True if the tensor is known to have no elements. */
 bool is_empty(const emitter *e, ulna_id x);

@@ -1,5 +1,5 @@
 /* Open addressing with linear probing, at most half full. */
-#include "formats/onnx/names.h"
+#include "formats/names.h"
 
 #include <string.h>
 

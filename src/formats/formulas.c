@@ -1,5 +1,5 @@
 /* Formulas and shape arithmetic. */
-#include "formats/onnx/arithmetic.h"
+#include "formats/formulas.h"
 
 #include <string.h>
 
@@ -26,6 +26,10 @@ ulna_id gather_elements(emitter *e, ulna_id x, ulna_id indices, int axis) {
   return emit(e, LAYER_GATHER_ELEMENTS, &p, IDS(x, indices), NEW);
 }
 
+ulna_id stack_along(emitter *e, const ulna_id *parts, int count, int axis) {
+  return emit(e, LAYER_CONCAT, &(layer_params){.concat = {axis, true}}, parts, count, NEW);
+}
+
 ulna_id mat_mul(emitter *e, ulna_id a, ulna_id b, bool transpose_b) {
   layer_params p = layer_defaults(LAYER_MAT_MUL);
   p.mat_mul.transpose_b = transpose_b;
@@ -49,7 +53,13 @@ ulna_id product_of(emitter *e, ulna_id list) {
 }
 
 ulna_id count_to(emitter *e, ulna_id count) {
-  return emit(e, LAYER_RANGE, NULL, IDS(emit_int(e, 0), as_scalar(e, count), emit_int(e, 1)), NEW);
+  count = as_scalar(e, count);
+  return emit(e, LAYER_RANGE, NULL, IDS(emit_scalar(e, count, 0), count, emit_scalar(e, count, 1)),
+              NEW);
+}
+
+ulna_id positions_along(emitter *e, ulna_id x, int axis) {
+  return count_to(e, emit_dim(e, x, axis));
 }
 
 ulna_id axis_range(emitter *e, int first, int end) {
@@ -86,17 +96,6 @@ ulna_id broadcast_to(emitter *e, ulna_id x, ulna_id shape) {
 
 ulna_id slice_between(emitter *e, ulna_id x, int axis, ulna_id start, ulna_id end) {
   return emit(e, LAYER_SLICE, NULL, IDS(x, start, end, LIST_OF(e, axis)), NEW);
-}
-
-ulna_id pad_axes(onnx_node *n, ulna_id x, ulna_id amounts, ulna_id axes, ulna_id value,
-                 pad_mode mode) {
-  emitter *e = n->e;
-  amounts = emit_transpose(e, emit_reshape(e, amounts, INT64S(2, -1), NEW), INT64S(1, 0), NEW);
-  if (axes != ULNA_NONE) {
-    ulna_id none = filled(e, LIST_OF(e, onnx_rank(n, x), 2), emit_scalar(e, amounts, 0));
-    amounts = emit(e, LAYER_SCATTER_ND, NULL, IDS(none, spread(e, axes, 1), amounts), NEW);
-  }
-  return emit(e, LAYER_PAD, &(layer_params){.pad.mode = mode}, IDS(x, amounts, value), NEW);
 }
 
 bool is_empty(const emitter *e, ulna_id x) {

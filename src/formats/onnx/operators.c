@@ -1,0 +1,94 @@
+/* The operators that Ulna has, and the one message for all that a model needs and it lacks. */
+#include <string.h>
+
+#include "formats/onnx/scope.h"
+
+enum { MOST_LISTED = 40 };
+
+static const onnx_operator *const operator_tables[] = {
+    onnx_attention_operators,        onnx_control_operators,       onnx_convolution_operators,
+    onnx_einsum_operators,           onnx_elementwise_operators,   onnx_indexing_operators,
+    onnx_linear_attention_operators, onnx_loss_operators,          onnx_weight_operators,
+    onnx_movement_operators,         onnx_normalization_operators, onnx_packing_operators,
+    onnx_pooling_operators,          onnx_transformer_operators,   onnx_product_operators,
+    onnx_qlinear_operators,          onnx_quantization_operators,  onnx_recurrent_operators,
+    onnx_reduction_operators,        onnx_resize_operators,        onnx_signal_operators,
+    onnx_source_operators,           onnx_vision_operators,        onnx_fused_operators,
+    onnx_rotary_operators,
+};
+
+typedef struct survey {
+  onnx_importer *importer;
+  name_table seen;
+  const char *list;
+  int count;
+} survey;
+
+static const char *why_out_of_scope(const char *type) {
+  static const struct {
+    const char *part, *reason;
+  } families[] = {
+      {"ai.onnx.ml.", " (classical machine learning is out of scope)"},
+      {"training.", " (training is out of scope)"},
+      {"Sequence", " (sequences are out of scope)"},
+      {"Optional", " (optional values are out of scope)"},
+      {"String", " (strings are out of scope)"},
+      {"Regex", " (strings are out of scope)"},
+      {"TfIdf", " (strings are out of scope)"},
+  };
+  for (size_t i = 0; i < COUNT_OF(families); i++)
+    if (strstr(type, families[i].part)) return families[i].reason;
+  return "";
+}
+
+static ulna_status check_opset(int opset) {
+  if (opset <= ONNX_NEWEST_OPSET) return NULL;
+  return unsupported("the model has opset %d, and Ulna reads up to %d; onnx.version_converter can "
+                     "change it",
+                     opset, ONNX_NEWEST_OPSET);
+}
+
+static ulna_status survey_graph(survey *s, const graph_message *graph, int depth);
+
+static ulna_status survey_type(survey *s, const char *type, int depth) {
+  onnx_importer *importer = s->importer;
+  if (name_find(&importer->operators, type) || name_find(&s->seen, type)) return NULL;
+  TRY(name_put(&s->seen, type, type));
+  const function_message *function = name_find(&importer->model.functions, type);
+  if (function) {
+    TRY(check_opset(function->opset));
+    return survey_graph(s, &function->body, depth + 1);
+  }
+  const model_source *source = importer->tensors.source;
+  if (source->has_custom_operator &&
+      source->has_custom_operator(importer->tensors.module->runtime, type))
+    return NULL;
+  if (s->count++ < MOST_LISTED)
+    s->list = region_format(&importer->scratch, "%s%s%.100s%s", s->list, *s->list ? ", " : "", type,
+                            why_out_of_scope(type));
+  return s->list ? NULL : out_of_memory();
+}
+
+static ulna_status survey_graph(survey *s, const graph_message *graph, int depth) {
+  if (depth > MAX_NESTING)
+    return over_limit("graphs and functions are nested more than %d deep", MAX_NESTING);
+  for (size_t i = 0; i < graph->nodes.count; i++) {
+    const node_message *node = &graph->nodes.items[i];
+    TRY(survey_type(s, node->type, depth));
+    for (int j = 0; j < node->attributes.count; j++)
+      if (node->attributes.items[j].graph)
+        TRY(survey_graph(s, node->attributes.items[j].graph, depth + 1));
+  }
+  return NULL;
+}
+
+ulna_status onnx_find_operators(onnx_importer *importer) {
+  for (size_t i = 0; i < COUNT_OF(operator_tables); i++)
+    for (const onnx_operator *op = operator_tables[i]; op->type; op++)
+      TRY(name_put(&importer->operators, op->type, op));
+  survey s = {importer, {&importer->scratch}, ""};
+  TRY(survey_graph(&s, importer->model.graph, 0));
+  if (!s.count) return check_opset(importer->model.opset);
+  return unsupported("the model needs %d operator%s that Ulna lacks: %s%s", s.count,
+                     s.count == 1 ? "" : "s", s.list, s.count > MOST_LISTED ? ", ..." : "");
+}

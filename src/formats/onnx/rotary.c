@@ -1,0 +1,64 @@
+/* Rotary position embedding. */
+#include "formats/onnx/heads.h"
+
+static ulna_id rotate(emitter *e, ulna_id x, ulna_id cosine, ulna_id sine, bool interleaved) {
+  ulna_id pairs = LIST_OF(e, 0, 0, 0, interleaved ? -1 : 2, interleaved ? 2 : -1);
+  int axis = interleaved ? 4 : 3;
+  ulna_id parts[] = {NEW, NEW};
+  emit_many(e, LAYER_SPLIT, &(layer_params){.split = {axis, true}},
+            IDS(reshaped_keeping(e, x, pairs)), parts, 2);
+  ulna_id real = minus(e, times(e, parts[0], cosine), times(e, parts[1], sine));
+  ulna_id imaginary = plus(e, times(e, parts[0], sine), times(e, parts[1], cosine));
+  ulna_id y = stack_along(e, IDS(real, imaginary), axis);
+  return reshaped_keeping(e, y, JOIN(e, LIST_OF(e, 0, 0, 0), emit_dim(e, x, 3)));
+}
+
+ulna_id heads_rotate(emitter *e, ulna_id x, int head_axis, const rotation *r) {
+  ulna_id tables[] = {r->cosines, r->sines};
+  for (int i = 0; i < 2; i++) {
+    if (r->positions != ULNA_NONE) tables[i] = emit_gather(e, tables[i], r->positions, 0, NEW);
+    tables[i] = emit_unsqueeze(e, tables[i], head_axis, NEW);
+  }
+  if (known_dim(e, x, 3) == 2 * known_dim(e, r->cosines, -1))
+    return rotate(e, x, tables[0], tables[1], r->interleaved);
+  ulna_id width = scaled(e, emit_dim(e, r->cosines, -1), 2);
+  ulna_id turned = slice_between(e, x, 3, LIST_OF(e, 0), width);
+  turned = rotate(e, turned, tables[0], tables[1], r->interleaved);
+  return emit_concat(e, IDS(turned, slice_between(e, x, 3, width, LIST_OF(e, INT64_MAX))), 3, NEW);
+}
+
+static ulna_id rotate_input(onnx_node *n, rotation r) {
+  emitter *e = n->e;
+  ulna_id x = onnx_input(n, 0);
+  r.interleaved = onnx_flag(n, "interleaved", false);
+  int64_t heads = onnx_int(n, "num_heads", 0), pairs = known_dim(e, r.cosines, -1);
+  int32_t width = onnx_int(n, "rotary_embedding_dim", 0);
+  if (width && !dims_agree(width / 2, pairs))
+    return onnx_malformed(n, "rotary_embedding_dim is not twice the width of the tables");
+  if (onnx_rank(n, x) != 3) return heads_rotate(e, x, 1, &r);
+  if (!heads && pairs > 0) heads = known_dim(e, x, 2) / (2 * pairs);
+  return heads_pack(e, heads_rotate(e, heads_unpack(e, x, heads), 2, &r));
+}
+
+static ulna_id lower_rotary_embedding(onnx_node *n) {
+  return rotate_input(n, (rotation){onnx_input(n, 1), onnx_input(n, 2), onnx_input(n, 3)});
+}
+
+/* ONNX Runtime's form has its inputs in another order, and may give only the first position. */
+static ulna_id lower_runtime_rotary_embedding(onnx_node *n) {
+  emitter *e = n->e;
+  if (onnx_float(n, "scale", 1) != 1 || onnx_flag(n, "is_packed_batching", false))
+    return onnx_refuse(n, "a scale and packed batches are not supported");
+  ulna_id positions = onnx_input(n, 1);
+  if (onnx_rank(n, positions) < 2) {
+    ulna_id offsets = positions_along(e, onnx_input(n, 0), -2);
+    positions = plus(e, spread(e, positions, 1), offsets);
+  }
+  return rotate_input(n, (rotation){onnx_input(n, 2), onnx_input(n, 3), positions});
+}
+
+const onnx_operator onnx_rotary_operators[] = {
+    {"RotaryEmbedding", lower_rotary_embedding, 3, 4},
+    {"com.microsoft.RotaryEmbedding", lower_runtime_rotary_embedding, 4, 4},
+    {0},
+};
