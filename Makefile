@@ -1,21 +1,5 @@
 # Short commands over the presets in CMakePresets.json. Each installs what it lacks.
-#
-#   make                 build/ulna, build/libulna.so and build/libulna_delegate.so
-#   make install         those, with headers and manuals, under PREFIX
-#   make deb             the same as a Debian package, in build/
-#   make demo            classify a picture
-#   make test            the C and Python tests
-#   make test-sanitize   the C tests and the command line's, under ASan and UBSan
-#   make test-simde      the AVX-512 kernels' tests through SIMDe; `make test` adds them if the CPU
-#                        has no AVX-512
-#   make test-gpu        GpuAcc's tests and real models, on PoCL if there is no other device
-#   make test-oclgrind   its C tests under Oclgrind, with race detection
-#   make test-threads    the concurrency tests under ThreadSanitizer
-#   make fuzz            each libFuzzer target for FUZZ_SECONDS
-#   make test-arm        the C tests and real models under qemu-user, as each of ARM_CPUS and 32-bit
-#   make lint            formats, clang-tidy, ruff and mypy
-#   make bench           Ulna beside LiteRT, ONNX Runtime and OpenVINO, with BENCH_ARGS
-#   make bench-arm       llvm-mca's model of the Arm product loops
+# docs/building.md describes the targets and variables.
 
 export JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 export VENV ?= .venv

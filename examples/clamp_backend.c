@@ -1,7 +1,8 @@
 /* A plug-in backend that runs one kind of layer: clamps of float32 tensors, which is every ReLU.
+ * The optimiser fuses most of them into the layer before, and --original keeps them apart.
  *
  *   cc -shared -fPIC clamp_backend.c $(pkg-config --cflags ulna) -o libulna_clamp.so
- *   ulna inspect MODEL --plugin ./libulna_clamp.so --backends Clamp,CpuAcc */
+ *   ulna bench MODEL --original --plugin ./libulna_clamp.so --backends Clamp,CpuAcc --profile */
 #include <string.h>
 
 #include <ulna/backend.h>

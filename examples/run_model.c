@@ -1,4 +1,4 @@
-/* Classifies a camera frame: run_model examples/shapes.tflite */
+/* Classifies a camera frame with shapes.tflite. Run it in the project's root, or give the path. */
 #include <stdio.h>
 #include <stdlib.h>
 

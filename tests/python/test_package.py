@@ -282,11 +282,11 @@ def test_cutting_and_inspecting():
     assert {"CpuAcc", "CpuRef"} <= set(ulna.backends())
 
 
-@pytest.mark.parametrize("page", ["python.md", "from-litert.md"])
-def test_the_manuals_examples_run(models, monkeypatch, page):
-    monkeypatch.chdir(models)
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/from-litert.md"])
+def test_the_manuals_examples_run(monkeypatch, page):
+    monkeypatch.chdir(ROOT)
     namespace = {}
-    for block in (ROOT / "docs" / page).read_text().split("```python\n")[1:]:
+    for block in (ROOT / page).read_text().split("```python\n")[1:]:
         if "import torch" not in block or importlib.util.find_spec("torch"):
             exec(block.split("```")[0], namespace)
-    assert namespace["scores"].shape == (1, 1001)
+    assert namespace["scores"].shape == (1, 5)
