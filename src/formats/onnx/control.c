@@ -1,7 +1,7 @@
 /* If, Loop and Scan. An ONNX subgraph sees the names around it, whereas a body sees only its
  * inputs, so each outer value that it uses is passed in. */
-#include "formats/onnx/loop.h"
 #include "formats/onnx/scope.h"
+#include "formats/onnx/sequence.h"
 
 /* A subgraph being read: into `body`, or in place if that is NULL. */
 typedef struct subgraph {
@@ -26,7 +26,8 @@ static void pass_name(onnx_node *n, const char *name, subgraph *subgraphs, int c
   if (!outer || name_find(&subgraphs->scope.values, name)) return;
   for (subgraph *s = subgraphs; s < subgraphs + count; s++) {
     onnx_value inner = *outer;
-    if (s->body && outer->id != ULNA_NONE)
+    if (s->body && outer->sequence) inner = sequence_capture(s->body, outer);
+    else if (s->body && outer->id != ULNA_NONE)
       inner = (onnx_value){body_capture(s->body, outer->id), outer->type, ULNA_NONE};
     scope_define(&s->scope, name, inner);
   }
@@ -109,40 +110,65 @@ static ulna_id lower_if(onnx_node *n) {
 
 /* ---- Loop and Scan ---- */
 
-/* Reads the body of a loop whose inputs are defined, and ends the loop. Its results start at output
- * `first` of the graph, after the condition if there is one. */
-static ulna_id *finish_loop(onnx_node *n, onnx_loop *loop, subgraph *s, int first) {
-  pass_outer_names(n, s->graph, s, 1);
-  subgraph_read(s);
-  int count = (int)s->graph->outputs.count - first;
-  ulna_id *results = onnx_scratch(n, (size_t)count, sizeof *results);
-  if (!results) {
-    body_end(&loop->body);
-    return NULL;
-  }
-  for (int i = 0; i < count; i++) results[i] = subgraph_output(s, first + i);
-  loop_end(loop, first ? subgraph_output(s, 0) : ULNA_NONE, results, count);
-  return results;
-}
-
 static void define_input(subgraph *s, int index, ulna_id id) {
   scope_define_tensor(&s->scope, s->graph->inputs.items[index].name, id);
 }
 
+/* The node's input `index`, if that is a sequence. */
+static const onnx_value *sequence_input(const onnx_node *n, int index) {
+  return onnx_has_input(n, index) && n->inputs[index]->sequence ? n->inputs[index] : NULL;
+}
+
+/* A While layer gives the tensors that it carries first. A sequence counts among those that it
+ * stacks, so this is the place of each of a Loop's outputs among the layer's. */
+static int *result_places(onnx_node *n, int carried_tensors) {
+  int *places = onnx_scratch(n, (size_t)n->output_count, sizeof *places);
+  for (int i = 0, carried = 0, stacked = carried_tensors; places && i < n->output_count; i++)
+    places[i] = carried < carried_tensors && !sequence_input(n, 2 + i) ? carried++ : stacked++;
+  return places;
+}
+
+/* What a pass gives for the Loop's output `index`. */
+static ulna_id pass_result(subgraph *s, const onnx_value *start, int index) {
+  if (!start->sequence) return subgraph_output(s, 1 + index);
+  return sequence_appended(s->scope.e, start,
+                           scope_find(&s->scope, s->graph->outputs.items[1 + index].name));
+}
+
 static ulna_id lower_loop(onnx_node *n) {
   const graph_message *graph = graph_attribute(n, "body");
-  int inputs = MAX(n->input_count, 2);
-  if (n->output_count < inputs - 2) onnx_malformed(n, "it has fewer outputs than carried values");
-  if (!has_ports(n, graph, inputs, 1 + n->output_count)) return ULNA_NONE;
+  int carried = MAX(n->input_count - 2, 0), count = n->output_count, tensors = 0;
+  if (count < carried) onnx_malformed(n, "it has fewer outputs than carried values");
+  for (int i = 0; i < carried; i++) tensors += !sequence_input(n, 2 + i);
+  const int *places = result_places(n, tensors);
+  onnx_value *starts = onnx_scratch(n, (size_t)count, sizeof *starts);
+  ulna_id *results = onnx_scratch(n, (size_t)count, sizeof *results);
+  if (!has_ports(n, graph, 2 + carried, 1 + count)) return ULNA_NONE;
+
   onnx_loop loop;
   loop_begin(&loop, n, onnx_input(n, 0), onnx_input(n, 1));
   subgraph s = subgraph_begin(n, graph, &loop.body);
   define_input(&s, 0, loop.step);
   define_input(&s, 1, loop.active);
-  for (int i = 2; i < inputs; i++)
-    define_input(&s, i, loop_carry(&loop, onnx_exact_input(n, i), true));
-  const ulna_id *results = finish_loop(n, &loop, &s, 1);
-  return results ? set_outputs(n, results) : ULNA_NONE;
+  for (int i = 0; i < carried; i++) {
+    if (sequence_input(n, 2 + i)) {
+      starts[i] = sequence_value(n, (onnx_sequence){SEQUENCE_EARLIER}, onnx_input_type(n, 2 + i));
+      scope_define(&s.scope, graph->inputs.items[2 + i].name, starts[i]);
+    } else {
+      define_input(&s, 2 + i, loop_carry(&loop, onnx_exact_input(n, 2 + i), true));
+    }
+  }
+  pass_outer_names(n, graph, &s, 1);
+  subgraph_read(&s);
+  for (int i = 0; i < count; i++) results[places[i]] = pass_result(&s, &starts[i], i);
+  loop_end(&loop, subgraph_output(&s, 0), results, count);
+  n->float_type = ULNA_FLOAT32;
+  for (int i = 0; i < count; i++) {
+    const onnx_value *first = sequence_input(n, 2 + i);
+    if (first) n->outputs[i] = sequence_extended(n, first, results[places[i]]);
+    else onnx_set_output(n, i, results[places[i]]);
+  }
+  return ULNA_NONE;
 }
 
 /* A list with an entry for each scanned input or output; all zeros if it is absent. */
@@ -163,6 +189,7 @@ static ulna_id lower_scan(onnx_node *n) {
   const int32_t *backwards = scan_list(n, "scan_input_directions", scanned);
   const int32_t *output_axes = scan_list(n, "scan_output_axes", stacked);
   const int32_t *prepends = scan_list(n, "scan_output_directions", stacked);
+  ulna_id *results = onnx_scratch(n, (size_t)n->output_count, sizeof *results);
   if (!has_ports(n, graph, n->input_count, n->output_count)) return ULNA_NONE;
 
   onnx_loop loop;
@@ -174,12 +201,14 @@ static ulna_id lower_scan(onnx_node *n) {
                  i < states ? loop_carry(&loop, x, false)
                             : loop_slice(&loop, x, input_axes[i - states], backwards[i - states]));
   }
-  ulna_id *results = finish_loop(n, &loop, &s, 0);
-  if (!results) return ULNA_NONE;
+  pass_outer_names(n, graph, &s, 1);
+  subgraph_read(&s);
+  for (int i = 0; i < n->output_count; i++) results[i] = subgraph_output(&s, i);
+  loop_end(&loop, ULNA_NONE, results, n->output_count);
   for (int i = 0; i < stacked; i++) {
     ulna_id y = results[states + i];
     if (prepends[i]) y = emit(n->e, LAYER_REVERSE, NULL, IDS(y, LIST_OF(n->e, 0)), NEW);
-    results[states + i] = loop_move_steps(n, y, output_axes[i]);
+    results[states + i] = onnx_move_axis(n, y, 0, output_axes[i]);
   }
   return set_outputs(n, results);
 }

@@ -58,10 +58,9 @@ static ulna_id lower_conv(onnx_node *n) {
 }
 
 /* From [inputs, outputs / groups, window...] to [outputs, window..., inputs / groups]. */
-static ulna_id transposed_filter(emitter *e, ulna_id weights, int rank, int32_t groups) {
-  if (groups == 1)
-    return emit(e, LAYER_TRANSPOSE, NULL,
-                IDS(weights, JOIN(e, axis_range(e, 1, rank), LIST_OF(e, 0))), NEW);
+static ulna_id transposed_filter(onnx_node *n, ulna_id weights, int rank, int32_t groups) {
+  emitter *e = n->e;
+  if (groups == 1) return onnx_move_axis(n, weights, 0, -1);
   ulna_id inputs = combine_with(e, BINARY_DIV, emit_dim(e, weights, 0), groups);
   ulna_id grouped = reshaped(e, weights, JOIN(e, LIST_OF(e, groups), inputs, LIST_OF(e, -1)));
   return reshaped(e, emit_transpose(e, grouped, INT64S(0, 2, 1), NEW),
@@ -108,7 +107,7 @@ static ulna_id lower_conv_transpose(onnx_node *n) {
   if (p->groups < 1) onnx_malformed(n, "group must be positive");
   if (e->status) return ULNA_NONE;
   onnx_ints(n, "output_padding", p->extra, rank - 2);
-  ulna_id filter = transposed_filter(e, weights, rank, p->groups);
+  ulna_id filter = transposed_filter(n, weights, rank, p->groups);
   check_kernel_shape(n, filter, rank);
   fit_output_shape(n, x, filter, rank, p);
   x = emit_channels_last(e, x, rank, NEW);

@@ -76,10 +76,10 @@ static ulna_id lower_linear_attention(onnx_node *n) {
   onnx_set_output(n, 1, results[0]);
   ulna_id steps = dims_of(e, query, 0, 2);
   if (onnx_wants_output(n, 2))
-    onnx_set_output(n, 2, reshaped(e, loop_move_steps(n, results[2], 1), JOIN(e, steps, matrix)));
+    onnx_set_output(n, 2, reshaped(e, onnx_move_axis(n, results[2], 0, 1), JOIN(e, steps, matrix)));
   n->float_type = onnx_input_type(n, QUERY);
   ulna_id width = times(e, product_of(e, dims_of(e, query, 2, 4)), emit_dim(e, value, 4));
-  ulna_id y = reshaped(e, loop_move_steps(n, results[1], 1), JOIN(e, steps, width));
+  ulna_id y = reshaped(e, onnx_move_axis(n, results[1], 0, 1), JOIN(e, steps, width));
   float scale = onnx_float(n, "scale", 0);
   return scale == 0 ? over_root_depth(e, y, query) : scaled(e, y, scale);
 }

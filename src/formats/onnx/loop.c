@@ -106,12 +106,3 @@ void loop_end(onnx_loop *loop, ulna_id condition, ulna_id *results, int count) {
               OWN_VALUES + count);
   for (int i = 0; i < count; i++) results[i] = outputs ? outputs[OWN_VALUES + i] : ULNA_NONE;
 }
-
-ulna_id loop_move_steps(onnx_node *n, ulna_id stacked, int axis) {
-  if (axis == 0) return stacked;
-  emitter *e = n->e;
-  int rank = onnx_rank(n, stacked), place = onnx_axis(n, stacked, axis);
-  ulna_id order =
-      JOIN(e, axis_range(e, 1, place + 1), LIST_OF(e, 0), axis_range(e, place + 1, rank));
-  return emit(e, LAYER_TRANSPOSE, NULL, IDS(stacked, order), NEW);
-}

@@ -33,6 +33,3 @@ ulna_id loop_slice(onnx_loop *loop, ulna_id outer, int axis, bool backwards);
 /* `results` are the next carried values, and then values to stack along a new first axis. They are
  * replaced by the layer's outputs. A `condition` of ULNA_NONE leaves it as it was. */
 void loop_end(onnx_loop *loop, ulna_id condition, ulna_id *results, int count);
-
-/* Moves the first axis of a stacked result to `axis`. */
-ulna_id loop_move_steps(onnx_node *n, ulna_id stacked, int axis);

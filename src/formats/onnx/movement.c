@@ -6,7 +6,11 @@ static ulna_id move(onnx_node *n, layer_kind kind, const layer_params *params, u
   return emit(n->e, kind, params, IDS(onnx_held_input(n, 0), list), NEW);
 }
 
-static ulna_id lower_identity(onnx_node *n) { return onnx_held_input(n, 0); }
+static ulna_id lower_identity(onnx_node *n) {
+  if (!n->inputs[0]->sequence || !n->output_count) return onnx_held_input(n, 0);
+  n->outputs[0] = *n->inputs[0];
+  return ULNA_NONE;
+}
 
 static ulna_id lower_dropout(onnx_node *n) {
   onnx_ignore(n, "ratio");

@@ -21,8 +21,14 @@ ulna_id onnx_lower_as(onnx_node *n, const char *type) {
 
 /* ---- Inputs ---- */
 
+static ulna_id tensor_of(emitter *e, const onnx_value *value) {
+  if (!value->sequence) return value->id;
+  return emit_fail(
+      e, unsupported("only operators on sequences, and loops, can take or give a sequence"));
+}
+
 static ulna_id held_as(emitter *e, const onnx_value *value, ulna_type type) {
-  tensor held = emitted(e, value->id);
+  tensor held = emitted(e, tensor_of(e, value));
   if (held.type == type && !is_quantized(&held)) return value->id;
   layer_kind kind = is_quantized(&held) ? LAYER_BITCAST : LAYER_CONVERT;
   return emit(e, kind, NULL, IDS(value->id), emit_typed(e, type));
@@ -50,7 +56,7 @@ ulna_id onnx_exact_input(onnx_node *n, int index) {
 ulna_id onnx_held_input(onnx_node *n, int index) {
   if (!onnx_has_input(n, index)) return ULNA_NONE;
   /* Scales along an axis would not follow their elements. */
-  ulna_id id = n->inputs[index]->id;
+  ulna_id id = tensor_of(n->e, n->inputs[index]);
   return emitted(n->e, id).quantization.count > 1 ? onnx_input(n, index) : id;
 }
 
@@ -83,6 +89,19 @@ int onnx_axis(onnx_node *n, ulna_id x, int64_t axis) {
   int resolved;
   emit_fail(n->e, axis_resolve(axis, onnx_rank(n, x), &resolved));
   return resolved;
+}
+
+ulna_id onnx_move_axis(onnx_node *n, ulna_id x, int from, int to) {
+  if (from == to) return x;
+  int rank = onnx_rank(n, x);
+  from = onnx_axis(n, x, from);
+  to = onnx_axis(n, x, to);
+  int64_t order[ULNA_MAX_RANK];
+  for (int i = 0; i < rank; i++) {
+    int other = i - (i > to); /* its place among the axes that stay */
+    order[i] = i == to ? from : other + (other >= from);
+  }
+  return emit_transpose(n->e, x, order, rank, NEW);
 }
 
 /* ---- Outputs ---- */

@@ -15,8 +15,14 @@ typedef struct onnx_value {
   ulna_type type;   /* what ONNX says */
   ulna_id computed; /* what onnx_input made of it, or ULNA_NONE */
   const struct onnx_node *producer;
-  int index; /* among the producer's outputs */
+  int index;                            /* among the producer's outputs */
+  const struct onnx_sequence *sequence; /* in place of `id`, if it is one; else NULL */
 } onnx_value;
+
+/* False for an input or output that is left out. */
+static inline bool onnx_value_exists(const onnx_value *value) {
+  return value->id != ULNA_NONE || value->sequence;
+}
 
 typedef struct onnx_node {
   emitter *e;
@@ -58,8 +64,8 @@ extern const onnx_operator onnx_attention_operators[], onnx_control_operators[],
     onnx_normalization_operators[], onnx_packing_operators[], onnx_pooling_operators[],
     onnx_transformer_operators[], onnx_product_operators[], onnx_qlinear_operators[],
     onnx_quantization_operators[], onnx_recurrent_operators[], onnx_reduction_operators[],
-    onnx_resize_operators[], onnx_rotary_operators[], onnx_signal_operators[],
-    onnx_source_operators[], onnx_vision_operators[];
+    onnx_resize_operators[], onnx_rotary_operators[], onnx_sequence_operators[],
+    onnx_signal_operators[], onnx_source_operators[], onnx_vision_operators[];
 
 /* Lowers the node as the built-in operator that it extends. */
 ulna_id onnx_lower_as(onnx_node *n, const char *type);
@@ -93,6 +99,8 @@ ulna_id onnx_list_operand(onnx_node *n, const char *attribute, int since, int in
 int onnx_rank(onnx_node *n, ulna_id x);
 /* An axis of `x` counted from the front. */
 int onnx_axis(onnx_node *n, ulna_id x, int64_t axis);
+/* `x` with one axis moved to another place. */
+ulna_id onnx_move_axis(onnx_node *n, ulna_id x, int from, int to);
 
 ulna_id onnx_value_computed(emitter *e, onnx_value *value);
 ulna_id onnx_value_exact(emitter *e, const onnx_value *value);

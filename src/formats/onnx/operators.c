@@ -14,7 +14,7 @@ static const onnx_operator *const operator_tables[] = {
     onnx_qlinear_operators,          onnx_quantization_operators,  onnx_recurrent_operators,
     onnx_reduction_operators,        onnx_resize_operators,        onnx_signal_operators,
     onnx_source_operators,           onnx_vision_operators,        onnx_fused_operators,
-    onnx_rotary_operators,
+    onnx_rotary_operators,           onnx_sequence_operators,
 };
 
 typedef struct survey {
@@ -30,7 +30,6 @@ static const char *why_out_of_scope(const char *type) {
   } families[] = {
       {"ai.onnx.ml.", " (classical machine learning is out of scope)"},
       {"training.", " (training is out of scope)"},
-      {"Sequence", " (sequences are out of scope)"},
       {"Optional", " (optional values are out of scope)"},
       {"String", " (strings are out of scope)"},
       {"Regex", " (strings are out of scope)"},

@@ -15,22 +15,20 @@ static ulna_id place_values(emitter *e, digits d) {
   return emit_ints(e, values, d.count);
 }
 
-static ulna_id rows_of(emitter *e, ulna_id x) { return dims_of(e, x, 0, -1); }
-
 /* Along the last axis, which zeros make up to whole numbers. */
 static ulna_id join_digits(onnx_node *n, ulna_id x, digits d) {
   emitter *e = n->e;
   ulna_id length = emit_dim(e, x, -1);
   ulna_id missing = combine_with(e, BINARY_FLOOR_MOD, apply(e, UNARY_NEG, length), d.count);
   ulna_id numbers = combine_with(e, BINARY_DIV, plus(e, length, missing), d.count);
-  ulna_id shape = JOIN(e, rows_of(e, x), numbers, LIST_OF(e, d.count));
+  ulna_id shape = JOIN(e, dims_of(e, x, 0, -1), numbers, LIST_OF(e, d.count));
   x = onnx_pad(n, x, JOIN(e, LIST_OF(e, 0), missing), LIST_OF(e, -1), ULNA_NONE, PAD_CONSTANT);
   return reduce_along(e, REDUCE_SUM, times(e, reshaped(e, x, shape), place_values(e, d)), -1,
                       false);
 }
 
 static ulna_id split_digits(emitter *e, ulna_id x, digits d) {
-  ulna_id shape = JOIN(e, rows_of(e, x), scaled(e, emit_dim(e, x, -1), d.count));
+  ulna_id shape = JOIN(e, dims_of(e, x, 0, -1), scaled(e, emit_dim(e, x, -1), d.count));
   ulna_id shifted = over(e, emit_unsqueeze(e, x, -1, NEW), place_values(e, d));
   return reshaped(e, combine_with(e, BINARY_REMAINDER, shifted, (double)d.radix), shape);
 }
@@ -59,34 +57,34 @@ static digits word_bits(onnx_node *n, ulna_type type) {
   return (digits){2, type == ULNA_UINT8 ? 8 : 32};
 }
 
-/* Swaps the node's axis with the last. */
-static ulna_id swap_axis(onnx_node *n, ulna_id x) {
-  int64_t order[ULNA_MAX_RANK] = {0, 1, 2, 3, 4, 5, 6, 7};
-  int rank = onnx_rank(n, x), axis = onnx_axis(n, x, onnx_int(n, "axis", -1));
-  if (n->e->status || axis == rank - 1) return x;
-  order[axis] = rank - 1;
-  order[rank - 1] = axis;
-  return emit_transpose(n->e, x, order, rank, NEW);
+/* The work is along the last axis, so the node's axis goes there and back. */
+static ulna_id read_rows(onnx_node *n) {
+  ulna_id x = onnx_move_axis(n, onnx_input(n, 0), onnx_int(n, "axis", -1), -1);
+  return emit_cast(n->e, x, ULNA_INT64);
+}
+
+static ulna_id give_rows(onnx_node *n, ulna_id x, ulna_type type) {
+  return onnx_move_axis(n, emit_cast(n->e, x, type), -1, onnx_int(n, "axis", -1));
 }
 
 static ulna_id lower_pack(onnx_node *n) {
   emitter *e = n->e;
   digits bits, group = read_group(n, &bits);
   ulna_type type = onnx_type(n, "output_type", ULNA_UINT8);
-  ulna_id groups = join_digits(n, emit_cast(e, swap_axis(n, onnx_input(n, 0)), ULNA_INT64), group);
+  ulna_id groups = join_digits(n, read_rows(n), group);
   ulna_id words = join_digits(n, split_digits(e, groups, bits), word_bits(n, type));
-  return swap_axis(n, emit_cast(e, words, type));
+  return give_rows(n, words, type);
 }
 
 static ulna_id lower_unpack(onnx_node *n) {
   emitter *e = n->e;
   digits bits, group = read_group(n, &bits);
-  ulna_id words = emit_cast(e, swap_axis(n, onnx_input(n, 0)), ULNA_INT64);
+  ulna_id words = read_rows(n);
   ulna_id groups =
       join_digits(n, split_digits(e, words, word_bits(n, onnx_input_type(n, 0))), bits);
   ulna_id count = emit_reshape(e, onnx_input(n, 1), INT64S(1), NEW);
   ulna_id codes = slice_between(e, split_digits(e, groups, group), -1, LIST_OF(e, 0), count);
-  return swap_axis(n, emit_cast(e, codes, ULNA_UINT8));
+  return give_rows(n, codes, ULNA_UINT8);
 }
 
 const onnx_operator onnx_packing_operators[] = {

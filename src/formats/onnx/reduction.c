@@ -103,7 +103,7 @@ static ulna_id lower_log_cum_sum_exp(onnx_node *n) {
   total = plus(e, apply(e, UNARY_LOG, sum), shift);
   ulna_id results[] = {total, total};
   loop_end(&loop, ULNA_NONE, results, 2);
-  ulna_id y = reshaped(n->e, loop_move_steps(n, results[1], axis), emit_shape(n->e, x));
+  ulna_id y = reshaped(n->e, onnx_move_axis(n, results[1], 0, axis), emit_shape(n->e, x));
   return emit_cast(n->e, y, emitted(n->e, input).type);
 }
 

@@ -93,7 +93,7 @@ static void bind_inputs(onnx_node *n) {
   for (int i = 0; i < n->input_count && !n->e->status; i++) {
     const char *name = n->message->inputs.items[i];
     onnx_value *value = *name ? scope_find(n->scope, name) : NULL;
-    if (!value || value->id == ULNA_NONE) continue;
+    if (!value || !onnx_value_exists(value)) continue;
     n->inputs[i] = value;
     if (!n->float_type && type_is_float(value->type)) n->float_type = value->type;
   }
@@ -155,7 +155,7 @@ static void define_outputs(onnx_node *n, ulna_id first_new) {
     const char *name = n->message->outputs.items[i];
     if (!*name) continue;
     ulna_id id = n->outputs[i].id;
-    if (id == ULNA_NONE) onnx_refuse(n, "output %d is not supported", i);
+    if (!onnx_value_exists(&n->outputs[i])) onnx_refuse(n, "output %d is not supported", i);
     scope_define(n->scope, name, n->outputs[i]);
     if (id < first_new) continue;
     const char *copy = region_text(&n->e->net->module->region, name, strlen(name));

@@ -15,13 +15,10 @@ static ulna_id lower_bias_gelu(onnx_node *n) {
 
 /* With the named flag, the first axis belongs just before the last. */
 static ulna_id batched_operand(onnx_node *n, int index, const char *flag) {
-  emitter *e = n->e;
   ulna_id x = onnx_input(n, index);
   if (!onnx_flag(n, flag, false)) return x;
-  int last = onnx_rank(n, x) - 1;
-  if (last < 2) return onnx_malformed(n, "%s needs at least three axes", flag);
-  return emit(e, LAYER_TRANSPOSE, NULL,
-              IDS(x, JOIN(e, axis_range(e, 1, last), LIST_OF(e, 0, last))), NEW);
+  if (onnx_rank(n, x) < 3) return onnx_malformed(n, "%s needs at least three axes", flag);
+  return onnx_move_axis(n, x, 0, -2);
 }
 
 static ulna_id lower_fused_mat_mul(onnx_node *n) {
