@@ -14,11 +14,15 @@ typedef struct planner {
   const struct rounded_input *rounded; /* see products/rounding.c */
 } planner;
 
+/* Appends a layer's steps. It is not called if all outputs are empty; inputs may be. */
+typedef ulna_status layer_planner(planner *p, const layer_call *call, const void *packed);
+/* For layers whose reference is as quick as their work allows. It keeps the partition whole. */
+layer_planner plan_reference;
+
 /* How CpuAcc runs one kind of layer. */
 typedef struct acc_layer {
   layer_kind kind;
-  /* Appends steps. It is not called if all outputs are empty; inputs may be. */
-  ulna_status (*plan)(planner *p, const layer_call *call, const void *packed);
+  layer_planner *plan;
   /* NULL, or the reason that CpuAcc cannot run this layer. May be NULL. */
   const char *(*declines)(const layer_call *call);
   /* Prepares constants once for all plans. `call` holds the hinted shapes. May be NULL. */

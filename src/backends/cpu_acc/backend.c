@@ -125,6 +125,11 @@ static ulna_status plan(const partition *part, const void *compiled, schedule *s
 
 const backend cpu_acc_backend = {"CpuAcc", isa_name, declines, byte_type, compile, plan};
 
+ulna_status plan_reference(planner *p, const layer_call *call, const void *packed) {
+  (void)packed;
+  return schedule_reference(p->s, call->layer);
+}
+
 static size_t index_of(const planner *p, const layer *l) {
   return (size_t)(l - p->partition->network->layers.items) - p->partition->first;
 }

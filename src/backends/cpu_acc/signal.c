@@ -1,6 +1,6 @@
 /* Fourier transforms and random numbers on CpuAcc. */
+#include "backends/cpu_acc/acc.h"
 #include "backends/cpu_acc/kernels/fourier_kernels.h"
-#include "backends/cpu_acc/plain.h"
 #include "layers/fourier.h"
 
 /* Lines are transformed side by side, in groups that fill a vector or the first-level cache. */

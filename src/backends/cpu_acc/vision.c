@@ -1,7 +1,6 @@
 /* Detection and sampling on CpuAcc. */
+#include "backends/cpu_acc/indexing/rows.h"
 #include "backends/cpu_acc/kernels/blend_kernels.h"
-#include "backends/cpu_acc/plain.h"
-#include "backends/cpu_acc/rows.h"
 
 #define PIXEL_NS 10.0
 #define VALUE_NS 0.2

@@ -1,9 +1,12 @@
-/* Rounding to bytes for products, whose steps are known to fit int32 and need no clamp as floats.
- */
+/* Rounding vectors of steps into bytes. */
 #pragma once
 
 #include "backends/cpu_acc/kernels/vec.h"
 
+/* Every output of 8 or 16 bits saturates within this many steps. */
+#define MOST_STEPS 0x1p17F
+
+/* A byte_output, ready for use. */
 typedef struct bounded_output {
   vs zero_point;
   vb low, high, flip;
@@ -16,7 +19,7 @@ KERNEL_INLINE bounded_output bounded_output_of(const byte_output *o) {
                           !o->zero_point && !o->min && o->max == UINT8_MAX && !o->flip};
 }
 
-/* As vb_round_shuffled. */
+/* round_into for steps that are known to fit int32, in the order that vb_pack leaves. */
 KERNEL_INLINE vb vb_round_bounded(const bounded_output *o, const vf steps[4]) {
   vs first = vs_pack(vi_round(steps[0]), vi_round(steps[1])),
      second = vs_pack(vi_round(steps[2]), vi_round(steps[3]));
@@ -24,6 +27,13 @@ KERNEL_INLINE vb vb_round_bounded(const bounded_output *o, const vf steps[4]) {
   vb bytes =
       vb_pack(vs_add_saturating(first, o->zero_point), vs_add_saturating(second, o->zero_point));
   return vb_min(vb_max(bytes, o->low), o->high) ^ o->flip;
+}
+
+/* The same for any steps but NaN, in order. */
+KERNEL_INLINE vb vb_round(const bounded_output *o, const vf steps[4]) {
+  vf bounded[4];
+  UNROLLED for (size_t i = 0; i < 4; i++) bounded[i] = vf_below(steps[i], vf_splat(MOST_STEPS));
+  return vb_unshuffle(vb_round_bounded(o, bounded));
 }
 
 /* Stores `count` bytes of a vector's `quarters` quarters from `first` on. Those two are constants.

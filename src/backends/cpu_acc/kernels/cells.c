@@ -242,9 +242,7 @@ KERNEL_INLINE void update_fixed_cell(spot at) {
 }
 
 KERNEL_INLINE void store_fixed_hidden(spot at, vi stored, int32_t zero_point) {
-  typedef int16_t half __attribute__((vector_size(VEC_BYTES / 2)));
-  half steps = __builtin_convertvector(stored - zero_point, half);
-  memcpy(hidden_at(at, 2), &steps, sizeof steps);
+  vi_store_s16(hidden_at(at, 2), stored - zero_point, LANES);
   store_output(at, vi_narrow(stored), 1);
 }
 

@@ -85,22 +85,10 @@ __attribute__((nonnull)) static void scatter(char *to, const char *from, const s
 
 /* ---- Fills ---- */
 
-KERNEL_INLINE vb splat_element(const char *from, size_t size) {
-  typedef uint64_t wide __attribute__((vector_size(VEC_BYTES)));
-  uint64_t bits = 0;
-  memcpy(&bits, from, size);
-  switch (size) {
-  case 1: return vb_splat((uint8_t)bits);
-  case 2: return (vb)vs_splat((int16_t)bits);
-  case 4: return (vb)vi_splat((int32_t)bits);
-  default: return (vb)(bits + (wide){0});
-  }
-}
-
 KERNEL_INLINE void fill_sized(copy_tile t, char *to, const char *from, size_t rows, size_t bytes,
                               size_t size) {
   for (ptrdiff_t row = 0; row < (ptrdiff_t)rows; row++, to += t.row_to) {
-    vb value = splat_element(from + row * t.row_from, size);
+    vb value = vb_repeat(from + row * t.row_from, size);
     if (bytes < VEC_BYTES) {
       vb_store_n(to, value, bytes);
       continue;

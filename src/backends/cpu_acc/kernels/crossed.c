@@ -1,7 +1,7 @@
 /* Crossed products: balancing the weights, scaling the pixels, and the tiles. */
 #include "backends/cpu_acc/kernels/crossed.h"
 
-#include "backends/cpu_acc/kernels/vec_lines.h"
+#include "backends/cpu_acc/kernels/vec_fold.h"
 
 #if defined(KERNEL_AVX512)
 
@@ -102,15 +102,6 @@ KERNEL_INLINE bool is_crossed(size_t row) { return row % 2 == 0; }
 /* Pixels are scaled in groups whose crossed ones fit the lanes of a vector. */
 #define GROUP_PIXELS (LANES / divide_up(CROSSED_TILE_ROWS, 2) * CROSSED_TILE_ROWS)
 
-/* The total of each vector, in its lane. */
-KERNEL_INLINE vf totals_of(vf each[LANES]) {
-  UNROLLED for (size_t count = LANES / 2; count; count /= 2) {
-    UNROLLED for (size_t i = 0; i < count; i++) each[i] =
-        vf_evens(each[2 * i], each[2 * i + 1]) + vf_odds(each[2 * i], each[2 * i + 1]);
-  }
-  return each[0];
-}
-
 typedef struct input_sizes {
   vf squares; /* of one pixel, scaled */
   vf largest; /* of a group, as given */
@@ -148,14 +139,14 @@ KERNEL_INLINE vf rescale(char *words, size_t steps, float scale) {
 KERNEL_INLINE void scale_group(const crossed_block *b, const size_t *crossed, size_t count,
                                vf sums[LANES], vf largest) {
   vf dead = vf_largest(largest) * (LEAST_STEP_FACTOR / TYPICAL);
-  vf means = totals_of(sums) * (1 / TYPICAL / TYPICAL / (float)b->steps);
+  vf means = vf_totals(sums, LANES) * (1 / TYPICAL / TYPICAL / (float)b->steps);
   vi fit = (means > dead * dead + 0x1p-90F) & (means < INFINITY);
   /* Halving the exponent is the square root, near enough. */
   vf factors = vf_select(fit, nearest_power((vf)(((vi)means >> 1) + (127 << 22))), vf_splat(1)),
      scales = inverse_power(factors);
   for (size_t i = 0; i < count; i++)
     sums[i] = rescale(b->words + crossed[i] * b->stride, b->steps, scales[i]);
-  vf starts = vf_select(fit, totals_of(sums) * -0.5F, vf_splat(NAN));
+  vf starts = vf_select(fit, vf_totals(sums, LANES) * -0.5F, vf_splat(NAN));
   for (size_t i = 0; i < count; i++) {
     b->pixels[crossed[i]].start = starts[i];
     b->pixels[crossed[i]].factor = factors[i];

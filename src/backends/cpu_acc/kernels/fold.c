@@ -78,16 +78,15 @@ KERNEL_INLINE void fold_rows(folding f, const fold_job *j) {
 
 /* Sums a vector of bytes down the rows in 16 bits: as pairs, whose odd bytes are summed apart. */
 KERNEL_INLINE void sum_byte_columns(const fold_job *j, const char *x, size_t n, int32_t *out) {
-  typedef uint16_t pairs __attribute__((vector_size(VEC_BYTES)));
-  pairs both = {0}, odd = {0};
+  vus both = {0}, odd = {0};
   size_t rows = j->counts[1], stride = j->strides[1];
   for (; rows >= 2; rows -= 2, x += 2 * stride) {
-    pairs a = (pairs)(vb_load_part(x, n, j->end) ^ j->flip);
-    pairs b = (pairs)(vb_load_part(x + stride, n, j->end) ^ j->flip);
+    vus a = (vus)(vb_load_part(x, n, j->end) ^ j->flip);
+    vus b = (vus)(vb_load_part(x + stride, n, j->end) ^ j->flip);
     both += a + b;
     odd += (a >> 8) + (b >> 8);
   }
-  pairs last = rows ? (pairs)(vb_load_part(x, n, j->end) ^ j->flip) : (pairs){0};
+  vus last = rows ? (vus)(vb_load_part(x, n, j->end) ^ j->flip) : (vus){0};
   odd += last >> 8;
   vu evens = (vu)(both + last - (odd << 8)), odds = (vu)odd;
   vf sums[] = {(vf)(evens & 0xffff), (vf)(odds & 0xffff), (vf)(evens >> 16), (vf)(odds >> 16)};
@@ -170,7 +169,7 @@ KERNEL_INLINE vf fold_short_runs(folding f, const fold_job *j, const char *x) {
       v[i] = combine(f, v[i], load_term(f, j, x + i * j->step, LANES));
     }
   }
-  return fold_lanes(f, v);
+  return fold_lanes(f, v, LANES);
 }
 
 KERNEL_INLINE void fold_runs(folding f, const fold_job *j) {
@@ -184,7 +183,7 @@ KERNEL_INLINE void fold_runs(folding f, const fold_job *j) {
     size_t count = MIN(LANES, left);
     vf v[LANES];
     for (size_t i = 0; i < LANES; i++) v[i] = i < count ? fold_run(f, j, x + i * j->step) : (vf){0};
-    vf_store_part(out, fold_lanes(f, v), count);
+    vf_store_part(out, fold_lanes(f, v, LANES), count);
     x += count * j->step;
     left -= count;
   }

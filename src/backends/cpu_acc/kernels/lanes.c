@@ -1,6 +1,7 @@
 /* Widening and narrowing for the reducing layers. */
 #include "backends/cpu_acc/kernels/lanes.h"
 
+#include "backends/cpu_acc/kernels/bounded_output.h"
 #include "backends/cpu_acc/kernels/vec_lines.h"
 #include "base/half.h"
 
@@ -44,25 +45,8 @@ KERNEL_INLINE vf finished(const lane_finish *f, bool from_integers, const float 
   return f->root && !from_integers ? vf_sqrt(x) : x;
 }
 
-KERNEL_INLINE vf without_nan(vf x) {
-  return (vf)((vi)x & (x == x)); /* NOLINT(misc-redundant-expression) */
-}
-
-/* Stores the low half of each of `n` lanes. */
-KERNEL_INLINE void store_halves(void *out, vi x, size_t n) {
-  typedef int16_t halves __attribute__((vector_size(VEC_BYTES / 2)));
-  halves narrow = __builtin_convertvector(x, halves);
-  if (n == LANES) memcpy(out, &narrow, sizeof narrow);
-  else memcpy(out, &narrow, 2 * n);
-}
-
-KERNEL_INLINE vi to_bfloat16(vf x) {
-  vu bits = (vu)x, rounded = (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
-  return vi_select(x == x, (vi)rounded, vi_splat(0x7fc0)); /* NOLINT(misc-redundant-expression) */
-}
-
 KERNEL_INLINE void store_narrow(const element_sink *s, ulna_type type, char *out, vf x, size_t n) {
-  if (!type_is_float(type)) x = without_nan(x);
+  if (!type_is_float(type)) x = vf_zero_nan(x);
   x = vf_clamp(x, vf_splat(s->min), vf_splat(s->max));
   vb spare = {0};
   switch (type) {
@@ -71,8 +55,8 @@ KERNEL_INLINE void store_narrow(const element_sink *s, ulna_type type, char *out
     vf_store_f16(n == LANES ? out : (char *)&spare, x);
     if (n < LANES) vb_store_n(out, spare, 2 * n);
     break;
-  case ULNA_BFLOAT16: store_halves(out, to_bfloat16(x), n); break;
-  case ULNA_INT16: store_halves(out, vi_round(x) + s->zero_point, n); break;
+  case ULNA_BFLOAT16: vi_store_s16(out, vf_to_bfloat16(x), n); break;
+  case ULNA_INT16: vi_store_s16(out, vi_round(x) + s->zero_point, n); break;
   default: vb_store_n(out, vi_narrow(vi_round(x) + s->bytes.zero_point) ^ s->bytes.flip, n);
   }
 }
@@ -80,14 +64,14 @@ KERNEL_INLINE void store_narrow(const element_sink *s, ulna_type type, char *out
 KERNEL_INLINE void narrow_as(element_sink s, ulna_type type, lane_finish f, bool from_integers,
                              const float *lanes, char *out, size_t count) {
   if (type == ULNA_UINT8) {
-    vector_output o = vector_output_of(&s.bytes);
+    bounded_output o = bounded_output_of(&s.bytes);
     for (; count >= VEC_BYTES; count -= VEC_BYTES, lanes += VEC_BYTES, out += VEC_BYTES) {
       vf x[4];
       UNROLLED for (size_t i = 0; i < 4; i++) {
         x[i] = finished(&f, from_integers, lanes + i * LANES);
-        if (!from_integers) x[i] = without_nan(x[i]);
+        if (!from_integers) x[i] = vf_zero_nan(x[i]);
       }
-      vb_store(out, vb_round(&o, x[0], x[1], x[2], x[3]));
+      vb_store(out, vb_round(&o, x));
     }
   }
   for (; count >= LANES; count -= LANES, lanes += LANES, out += LANES * s.size)

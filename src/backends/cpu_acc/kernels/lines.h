@@ -40,10 +40,19 @@ typedef struct line_kernel {
   void (*across)(const line_job *job); /* the lines lie side by side */
 } line_kernel;
 
-typedef struct line_kernels {
-  line_kernel softmax, arg_max, cumulate;
-  /* The results have slack, which is overwritten. */
-  void (*arg_max_window)(const window_job *job, float *maxima, int32_t *positions);
-} line_kernels;
+typedef struct softmax_kernels {
+  line_kernel lines;
+} softmax_kernels;
+KERNEL_TABLE(softmax_kernels)
 
-KERNEL_TABLE(line_kernels)
+typedef struct arg_max_kernels {
+  line_kernel lines;
+  /* The results have slack, which is overwritten. */
+  void (*window)(const window_job *job, float *maxima, int32_t *positions);
+} arg_max_kernels;
+KERNEL_TABLE(arg_max_kernels)
+
+typedef struct cumulate_kernels {
+  line_kernel lines;
+} cumulate_kernels;
+KERNEL_TABLE(cumulate_kernels)

@@ -28,9 +28,6 @@ KERNEL_INLINE vf raised(const map_constants *k, vf x, vf y) {
   return exact_unless(k, ordinary, x, y, vf_exp(exponent));
 }
 
-typedef double wide_lanes __attribute__((vector_size(2 * VEC_BYTES)));
-#define WIDE(x) __builtin_convertvector(x, wide_lanes)
-
 typedef struct division {
   vf quotient, rest;
   vi ordinary;
@@ -39,7 +36,7 @@ typedef struct division {
 /* The rounded quotient may be one too large, which the exact rest shows. */
 KERNEL_INLINE division divide_down(vf x, vf y) {
   vf quotient = vf_floor(x / y);
-  vf rest = __builtin_convertvector(WIDE(x) - WIDE(quotient) * WIDE(y), vf);
+  vf rest = __builtin_convertvector(WIDENED(x) - WIDENED(quotient) * WIDENED(y), vf);
   vi over = (rest != 0) & (((vi)rest ^ (vi)y) < 0);
   return (division){vf_select(over, quotient - 1.0F, quotient), vf_select(over, rest + y, rest),
                     (vf_abs(quotient) < 0x1p22F) & (vf_abs(y) < INFINITY)};

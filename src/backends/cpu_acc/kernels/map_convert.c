@@ -3,7 +3,6 @@
 #include "backends/cpu_acc/kernels/map_loop.h"
 
 #define HALF_VECTOR(type) type __attribute__((vector_size(VEC_BYTES / 2), aligned(1), may_alias))
-typedef HALF_VECTOR(uint16_t) half_u16;
 typedef HALF_VECTOR(int32_t) half_i32;
 typedef HALF_VECTOR(float) half_f32;
 
@@ -20,10 +19,6 @@ KERNEL_INLINE vi steps8(const map_constants *k, const char *in) {
 KERNEL_INLINE vi steps16(const map_constants *k, const char *in) {
   return ((vi_load_s16(in) & 0xffff) ^ k->flips[0]) - k->zero_points[0];
 }
-KERNEL_INLINE void store16(char *out, vi x) {
-  *(half_u16 *)out = __builtin_convertvector(x, half_u16);
-}
-
 MAP_KERNEL(widen8, LANES, 4, {1}) { vi_store(out, steps8(k, in[0])); }
 MAP_KERNEL(widen16, LANES, 4, {2}) { vi_store(out, steps16(k, in[0])); }
 MAP_KERNEL(widen32, LANES / 2, 8, {4}) {
@@ -35,7 +30,7 @@ MAP_KERNEL(narrow8, VEC_BYTES, 1, {4}) {
   UNROLLED for (size_t i = 0; i < 4; i++) x[i] = vi_load(in[0] + i * VEC_BYTES) & 0xff;
   vb_store(out, vb_unshuffle(vb_pack(vs_pack(x[0], x[1]), vs_pack(x[2], x[3]))));
 }
-MAP_KERNEL(narrow16, LANES, 2, {4}) { store16(out, vi_load(in[0])); }
+MAP_KERNEL(narrow16, LANES, 2, {4}) { vi_store_s16(out, vi_load(in[0]), LANES); }
 /* Keeps the 32 bits from bit `op` on. */
 MAP_KERNEL(narrow32, LANES / 2, 4, {8}) {
   *(half_i32 *)out = __builtin_convertvector((vul)vb_load(in[0]) >> k->op, half_i32);
@@ -50,15 +45,8 @@ MAP_KERNEL(look_up16, 8, 2, {2}) {
 
 /* ---- Quantising ---- */
 
-KERNEL_INLINE vf zero_for_nan(vf x) {
-  return (vf)((vi)x & (x == x)); /* NOLINT(misc-redundant-expression) */
-}
-
-/* Every output saturates within this many steps. */
-#define MOST_STEPS 0x1p17F
-
 KERNEL_INLINE vf load_steps(const map_constants *k, bool divides, const char *in) {
-  vf x = zero_for_nan(vf_pin(vf_load(in)));
+  vf x = vf_zero_nan(vf_pin(vf_load(in)));
   return divides ? vf_divide_by(vf_limit(x, MOST_STEPS * k->step.size), k->step)
                  : vf_below(x, vf_splat(MOST_STEPS));
 }
@@ -151,7 +139,7 @@ MAP_KERNEL(quantize8_lanes, VEC_BYTES, 1, {4, 4, 4}) {
   vf steps[4];
   UNROLLED for (size_t i = 0, at = 0; i < 4; i++, at += VEC_BYTES) {
     vf x = vf_round(vf_load(in[0] + at) / vf_load(in[1] + at)) + vf_load(in[2] + at);
-    steps[i] = vf_below(zero_for_nan(x), vf_splat(MOST_STEPS));
+    steps[i] = vf_below(vf_zero_nan(x), vf_splat(MOST_STEPS));
   }
   store_rounded8(k, out, steps);
 }
@@ -175,7 +163,7 @@ KERNEL_INLINE void store_steps16(const map_constants *k, bool divides, char *out
   const byte_output *o = &k->output;
   vf steps = vf_clamp(load_steps(k, divides, in), vf_splat((float)(o->min - o->zero_point)),
                       vf_splat((float)(o->max - o->zero_point)));
-  store16(out, vi_round(steps) + o->zero_point);
+  vi_store_s16(out, vi_round(steps) + o->zero_point, LANES);
 }
 
 MAP_KERNEL(round8, VEC_BYTES, 1, {4}) { store_steps8(k, false, out, in[0]); }
@@ -189,10 +177,7 @@ MAP_KERNEL(from_float16, LANES, 4, {2}) { vf_store(out, vf_load_f16(in[0])); }
 MAP_KERNEL(to_float16, LANES, 2, {4}) { vf_store_f16(out, vf_load(in[0])); }
 
 MAP_KERNEL(from_bfloat16, LANES, 4, {2}) { vb_store(out, (vb)((vu)vi_load_s16(in[0]) << 16)); }
-MAP_KERNEL(to_bfloat16, LANES, 2, {4}) {
-  vu bits = (vu)vi_load(in[0]), rounded = bits + 0x7fff + (bits >> 16 & 1);
-  store16(out, vi_select(vf_abs((vf)bits) >= 0, (vi)rounded, (vi)bits | 0x400000) >> 16);
-}
+MAP_KERNEL(to_bfloat16, LANES, 2, {4}) { vi_store_s16(out, vf_to_bfloat16(vf_load(in[0])), LANES); }
 
 MAP_KERNEL(from_float64, LANES / 2, 4, {8}) {
   *(half_f32 *)out = __builtin_convertvector((vd)vb_load(in[0]), half_f32);

@@ -4,11 +4,6 @@
 #include "backends/cpu_acc/kernels/map.h"
 #include "backends/cpu_acc/kernels/vec_math.h"
 
-typedef uint16_t vus __attribute__((vector_size(VEC_BYTES)));
-typedef int64_t vl __attribute__((vector_size(VEC_BYTES)));
-typedef uint64_t vul __attribute__((vector_size(VEC_BYTES)));
-typedef double vd __attribute__((vector_size(VEC_BYTES)));
-
 #define MOST_GROUP_VECTORS 4
 
 typedef struct map_form {
@@ -17,14 +12,6 @@ typedef struct map_form {
 } map_form;
 
 typedef void map_group(const map_constants *k, char *out, const char *const *in);
-
-KERNEL_INLINE vb vb_repeat(const void *element, size_t size) {
-  uint64_t bits = 0;
-  memcpy(&bits, element, size);
-  if (size == 1) return vb_splat((uint8_t)bits);
-  if (size == 2) return (vb)vs_splat((int16_t)bits);
-  return size == 4 ? (vb)vi_splat((int32_t)bits) : (vb)(bits + (vul){0});
-}
 
 /* How many of `bytes` lie in vector `index`. */
 KERNEL_INLINE size_t bytes_in_vector(size_t bytes, size_t index) {

@@ -47,7 +47,7 @@ KERNEL_INLINE vf sum_rows(row_sum kind, const normalize_job *j, const float *x, 
   vf v[LANES];
   for (size_t r = 0; r < LANES; r++)
     v[r] = r < count ? sum_row(kind, j, x + r * j->length, origins[r]) : (vf){0};
-  return fold_lanes(adding(kind), v);
+  return fold_lanes(adding(kind), v, LANES);
 }
 
 /* Where an element stands in an affine. */
@@ -99,16 +99,13 @@ typedef struct row_normalizers {
 
 /* In float64, where steps of 16 bits and their squares sum exactly, and no float overflows. */
 static moments wide_moments(const normalize_job *j, const float *x) {
-  typedef double halves __attribute__((vector_size(VEC_BYTES)));
-  typedef double whole __attribute__((vector_size(2 * VEC_BYTES)));
-  halves sums = {0}, squares = {0};
+  vd sums = {0}, squares = {0};
   for (size_t at = 0; at < j->length; at += LANES) {
     size_t n = MIN(j->length - at, LANES);
     union {
-      whole all;
-      halves half[2];
-    } steps = {
-        __builtin_convertvector(vf_first(vf_load_part(x + at, n, j->end), n, (vf){0}), whole)};
+      vd_wide all;
+      vd half[2];
+    } steps = {WIDENED(vf_first(vf_load_part(x + at, n, j->end), n, (vf){0}))};
     sums += steps.half[0] + steps.half[1];
     squares += steps.half[0] * steps.half[0] + steps.half[1] * steps.half[1];
   }

@@ -85,7 +85,7 @@ KERNEL_INLINE vf dot_lines(const float *x, size_t length, const float *lines, si
   for (; at + LANES <= length; at += LANES)
     add_products(sums, x + at, LANES, lines + at, stride, count);
   if (at < length) add_products(sums, x + at, length % LANES, lines + at, stride, count);
-  return fold_lanes((folding){FOLD_SUM, FOLD_FLOATS}, sums);
+  return vf_totals(sums, LANES);
 }
 
 static void dot(const float_block *input, const float *matrix, size_t stride,

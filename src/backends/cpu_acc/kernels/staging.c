@@ -1,4 +1,5 @@
 /* Copying, converting, padding and rounding the inputs of products. */
+#include "backends/cpu_acc/kernels/bounded_output.h"
 #include "backends/cpu_acc/kernels/product.h"
 #include "backends/cpu_acc/kernels/vec_lines.h"
 
@@ -95,13 +96,13 @@ static output_range measure(const float *values, size_t count) {
                         vf_largest((vf)vi_min(high, infinity))[0]};
 }
 
-KERNEL_INLINE void round_vector(const vector_output *o, const float *values, size_t count, vf scale,
-                                uint8_t *to) {
+KERNEL_INLINE void round_vector(const bounded_output *o, const float *values, size_t count,
+                                vf scale, uint8_t *to) {
   vf steps[4];
   UNROLLED for (size_t i = 0; i < 4; i++) steps[i] =
       i * LANES < count ? vf_load_n(values + i * LANES, MIN(count - i * LANES, LANES)) / scale
                         : (vf){0};
-  vb_store_n(to, vb_round(o, steps[0], steps[1], steps[2], steps[3]), count);
+  vb_store_n(to, vb_round(o, steps), count);
 }
 
 static void round_to_bytes(const float *values, size_t count, input_encoding e, uint8_t flip_mask,
@@ -110,7 +111,7 @@ static void round_to_bytes(const float *values, size_t count, input_encoding e, 
     memset(to, 0, count);
     return;
   }
-  vector_output o = vector_output_of(&(byte_output){e.zero_point, 0, UINT8_MAX, flip_mask});
+  bounded_output o = bounded_output_of(&(byte_output){e.zero_point, 0, UINT8_MAX, flip_mask});
   size_t at = 0;
   for (; at + VEC_BYTES <= count; at += VEC_BYTES)
     round_vector(&o, values + at, VEC_BYTES, vf_splat(e.scale), to + at);

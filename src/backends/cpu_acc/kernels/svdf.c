@@ -70,19 +70,6 @@ KERNEL_INLINE vb load_weights(const group *g, size_t row, size_t at) {
   return load_row(g, g->weights, g->weights_end, row, at);
 }
 
-/* Adds neighbouring lanes until the rows fill one vector. */
-KERNEL_INLINE vf add_rows(const group *g, fold_format format, vf *rows) {
-  const folding adding = {FOLD_SUM, format};
-  UNROLLED for (int level = 1; level <= LANE_LEVELS; level++) {
-    UNROLLED for (size_t i = 0; i < LANES / 2; i++) {
-      if (i < g->rows >> level)
-        rows[i] = combine(adding, vf_evens(rows[2 * i], rows[2 * i + 1]),
-                          vf_odds(rows[2 * i], rows[2 * i + 1]));
-    }
-  }
-  return rows[0];
-}
-
 KERNEL_INLINE void filter_floats(const group *g) {
   vf sums[LANES];
   UNROLLED for (size_t i = 0; i < LANES; i++) {
@@ -91,7 +78,7 @@ KERNEL_INLINE void filter_floats(const group *g) {
       sum = vf_fma((vf)load_history(g, i, at), (vf)load_weights(g, i, at), sum);
     sums[i] = sum;
   }
-  vf total = add_rows(g, FOLD_FLOATS, sums) + (vf)g->bias;
+  vf total = vf_totals(sums, g->rows) + (vf)g->bias;
   output_range range = g->call->range;
   vf_store_part(g->output, vf_clamp(total, vf_splat(range.min), vf_splat(range.max)), g->count);
 }
@@ -101,12 +88,10 @@ KERNEL_INLINE vi low_words(vb x) { return (vi)((vu)x << 16) >> 16; }
 /* requantize_wide for sums that are given modulo 2^32, with the sums of their terms' upper halves.
  */
 KERNEL_INLINE vi requantize_sums(const group *g, vu wrapped, vi high) {
-  typedef double wide __attribute__((vector_size(2 * VEC_BYTES)));
   const svdf_call *c = g->call;
-  wide sum = __builtin_convertvector(high, wide) * 0x1p16 +
-             __builtin_convertvector((vi)(wrapped - ((vu)high << 16)), wide) +
-             __builtin_convertvector((vi)g->bias, wide);
-  wide rounded = (sum * (double)c->factor + 0x1.8p52) - 0x1.8p52;
+  vd_wide sum =
+      WIDENED(high) * 0x1p16 + WIDENED((vi)(wrapped - ((vu)high << 16))) + WIDENED((vi)g->bias);
+  vd_wide rounded = (sum * (double)c->factor + 0x1.8p52) - 0x1.8p52;
   return vi_round(vf_clamp(__builtin_convertvector(rounded, vf) + (float)c->zero_point,
                            vf_splat((float)c->stored_range.min),
                            vf_splat((float)c->stored_range.max)));
@@ -126,8 +111,8 @@ KERNEL_INLINE void filter_words(const group *g) {
     wrapped_sums[i] = (vf)wrapped;
     high_sums[i] = (vf)high;
   }
-  vi stored = requantize_sums(g, (vu)add_rows(g, FOLD_INTEGERS, wrapped_sums),
-                              (vi)add_rows(g, FOLD_INTEGERS, high_sums));
+  vi stored =
+      requantize_sums(g, (vu)vi_totals(wrapped_sums, g->rows), vi_totals(high_sums, g->rows));
   vb_store_part(g->output, vi_narrow(stored), g->count);
 }
 
@@ -145,7 +130,7 @@ KERNEL_INLINE void filter_bytes(const group *g) {
     }
     sums[i] = (vf)sum;
   }
-  vi total = (vi)add_rows(g, FOLD_INTEGERS, sums);
+  vi total = vi_totals(sums, g->rows);
   vb_store_part(g->output, vi_narrow(requantize_sums(g, (vu)total, total >> 16)), g->count);
 }
 

@@ -59,7 +59,14 @@ typedef float vf __attribute__((vector_size(VEC_BYTES)));
 typedef int32_t vi __attribute__((vector_size(VEC_BYTES)));
 typedef uint32_t vu __attribute__((vector_size(VEC_BYTES)));
 typedef int16_t vs __attribute__((vector_size(VEC_BYTES)));
+typedef uint16_t vus __attribute__((vector_size(VEC_BYTES)));
 typedef uint8_t vb __attribute__((vector_size(VEC_BYTES)));
+typedef int64_t vl __attribute__((vector_size(VEC_BYTES)));
+typedef uint64_t vul __attribute__((vector_size(VEC_BYTES)));
+typedef double vd __attribute__((vector_size(VEC_BYTES)));
+/* LANES doubles, which take two vectors. */
+typedef double vd_wide __attribute__((vector_size(2 * VEC_BYTES)));
+#define WIDENED(x) __builtin_convertvector(x, vd_wide)
 
 /* Loads and stores need no alignment. */
 KERNEL_INLINE vb vb_load(const void *p) {
@@ -105,29 +112,30 @@ KERNEL_INLINE vf vf_pin(vf x) {
   return x;
 }
 
-/* A byte_output, ready for use. */
-typedef struct vector_output {
-  vf high;
-  vs zero_point;
-  vb low, flip;
-} vector_output;
-
-KERNEL_INLINE vector_output vector_output_of(const byte_output *o) {
-  return (vector_output){vf_splat((float)(o->max - o->zero_point)),
-                         vs_splat((int16_t)o->zero_point), vb_splat((uint8_t)o->min),
-                         vb_splat(o->flip)};
+/* An element of 1, 2, 4 or 8 bytes, over the whole vector. */
+KERNEL_INLINE vb vb_repeat(const void *element, size_t size) {
+  uint64_t bits = 0;
+  memcpy(&bits, element, size);
+  if (size == 1) return vb_splat((uint8_t)bits);
+  if (size == 2) return (vb)vs_splat((int16_t)bits);
+  return size == 4 ? (vb)vi_splat((int32_t)bits) : (vb)(bits + (vul){0});
 }
 
-/* round_into for four vectors of steps, none NaN, in the order that vb_pack leaves. */
-KERNEL_INLINE vb vb_round_shuffled(const vector_output *o, vf a, vf b, vf c, vf d) {
-  vs first = vs_pack(vi_round(vf_below(a, o->high)), vi_round(vf_below(b, o->high)));
-  vs second = vs_pack(vi_round(vf_below(c, o->high)), vi_round(vf_below(d, o->high)));
-  vb bytes =
-      vb_pack(vs_add_saturating(first, o->zero_point), vs_add_saturating(second, o->zero_point));
-  return vb_max(bytes, o->low) ^ o->flip;
+KERNEL_INLINE vf vf_zero_nan(vf x) {
+  return (vf)((vi)x & (x == x)); /* NOLINT(misc-redundant-expression) */
 }
 
-/* The same, in order. */
-KERNEL_INLINE vb vb_round(const vector_output *o, vf a, vf b, vf c, vf d) {
-  return vb_unshuffle(vb_round_shuffled(o, a, b, c, d));
+/* Stores the low half of each of the first `n` lanes. */
+KERNEL_INLINE void vi_store_s16(void *p, vi x, size_t n) {
+  typedef int16_t halves __attribute__((vector_size(VEC_BYTES / 2)));
+  halves narrow = __builtin_convertvector(x, halves);
+  vb bytes = {0};
+  memcpy(n == LANES ? p : &bytes, &narrow, sizeof narrow);
+  if (n < LANES) vb_store_n(p, bytes, 2 * n);
+}
+
+/* Each lane's nearest bfloat16, in its low half. */
+KERNEL_INLINE vi vf_to_bfloat16(vf x) {
+  vu bits = (vu)x, rounded = bits + 0x7fff + (bits >> 16 & 1);
+  return vi_select(vf_abs(x) >= 0, (vi)rounded, (vi)bits | 0x400000) >> 16;
 }

@@ -32,14 +32,21 @@ KERNEL_INLINE vf combine(folding f, vf a, vf b) {
   }
 }
 
-/* Folds the lanes of each of LANES vectors, with two shuffles for each. The loops have fixed
- * bounds so that the vectors stay in registers. */
-KERNEL_INLINE vf fold_lanes(folding f, vf *v) {
+/* Folds neighbouring lanes until `count` vectors, a power of two, fill one: with LANES of them,
+ * each becomes a lane. The loops have fixed bounds so that the vectors stay in registers. */
+KERNEL_INLINE vf fold_lanes(folding f, vf *v, size_t count) {
   UNROLLED for (int level = 1; level <= LANE_LEVELS; level++) {
     UNROLLED for (size_t i = 0; i < LANES / 2; i++) {
-      if (i < LANES >> level)
+      if (i < count >> level)
         v[i] = combine(f, vf_evens(v[2 * i], v[2 * i + 1]), vf_odds(v[2 * i], v[2 * i + 1]));
     }
   }
   return v[0];
+}
+
+KERNEL_INLINE vf vf_totals(vf *v, size_t count) {
+  return fold_lanes((folding){FOLD_SUM, FOLD_FLOATS}, v, count);
+}
+KERNEL_INLINE vi vi_totals(vf *v, size_t count) {
+  return (vi)fold_lanes((folding){FOLD_SUM, FOLD_INTEGERS}, v, count);
 }

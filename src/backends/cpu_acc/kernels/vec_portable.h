@@ -80,7 +80,6 @@ KERNEL_INLINE vb vb_pack(vs a, vs b) {
 }
 KERNEL_INLINE vb vb_unshuffle(vb v) { return v; }
 KERNEL_INLINE vs vs_add_saturating(vs a, vs b) {
-  typedef uint16_t wrapping __attribute__((vector_size(VEC_BYTES)));
-  vs sum = (vs)((wrapping)a + (wrapping)b), overflowed = ((a ^ sum) & (b ^ sum)) < 0;
+  vs sum = (vs)((vus)a + (vus)b), overflowed = ((a ^ sum) & (b ^ sum)) < 0;
   return (vs)vi_select((vi)overflowed, (vi)((a >> 15) ^ INT16_MAX), (vi)sum);
 }

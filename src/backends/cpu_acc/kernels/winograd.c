@@ -9,8 +9,6 @@
 /* A transform is written once over vectors that hold one of these, whatever their C type says. */
 typedef enum lane_kind { FLOATS, SHORTS, WORDS } lane_kind;
 
-typedef uint16_t shorts __attribute__((vector_size(VEC_BYTES)));
-
 typedef struct variant {
   lane_kind lanes;
   winograd_form form;
@@ -30,7 +28,7 @@ KERNEL_INLINE char *advanced(const char *pointer, ptrdiff_t by) {
 
 /* factor * a + b */
 KERNEL_INLINE vf mix(variant t, int factor, vf a, vf b) {
-  if (t.lanes == SHORTS) return (vf)((shorts)a * (uint16_t)factor + (shorts)b);
+  if (t.lanes == SHORTS) return (vf)((vus)a * (uint16_t)factor + (vus)b);
   if (t.lanes == WORDS) return (vf)((vu)a * (uint32_t)factor + (vu)b);
   return factor == 1 ? a + b : factor == -1 ? b - a : vf_fma(vf_splat((float)factor), a, b);
 }

@@ -1,5 +1,5 @@
 /* Planning Conv, TransposedConv and MatMul as pipelines, with what follows them fused in. */
-#include "backends/cpu_acc/copy.h"
+#include "backends/cpu_acc/movement/copy.h"
 #include "backends/cpu_acc/products/operands.h"
 
 /* The filter that was packed for the model, or one to pack in each run. NULL, with no error, if a

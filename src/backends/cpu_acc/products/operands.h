@@ -4,6 +4,8 @@
 
 #include "backends/cpu_acc/products/pipeline.h"
 
+#define COPIED_BYTES_PER_NS 25.0
+
 /* Packs constant weights for the model, or shares those of an earlier layer. Leaves `*packed` NULL
  * if they are not constant. */
 ULNA_MUST_CHECK ulna_status pack_constants(const compile_request *request, const layer_call *call,

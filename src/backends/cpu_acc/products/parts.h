@@ -1,4 +1,4 @@
-/* Cutting a matrix product into smaller calls. */
+/* Making the calls of a matrix product, and cutting them into smaller ones. */
 #pragma once
 
 #include "backends/cpu_acc/kernels/product.h"
@@ -6,6 +6,15 @@
 static const finish unclamped_floats = {
     FINISH_FLOATS, {-INFINITY, INFINITY}, .element_size = sizeof(float)};
 static const finish plain_sums = {FINISH_SUMS, .element_size = sizeof(int32_t)};
+
+/* The call for evenly spaced rows of `steps` words each. It has no header yet. */
+static inline gemm_call gemm_of_rows(grid input, size_t rows, size_t steps, const char *panels,
+                                     size_t columns, grid output, const finish *end) {
+  static const ptrdiff_t no_offset = 0;
+  return (gemm_call){
+      input,     output,         .width = rows,    .pixels = rows,     .offsets = &no_offset,
+      .runs = 1, .steps = steps, .panels = panels, .columns = columns, .finish = end};
+}
 
 /* The call for the panel at this column, but for its `panels`. */
 static inline gemm_call gemm_panel_at(const gemm_call *whole, size_t column, size_t width) {

@@ -96,10 +96,10 @@ static void produce(task_state *t, size_t index, interval rows, grid output) {
   if (index > 0) {
     input.data = supply(t, index, lines);
   } else {
-    size_t element = s->converts ? s->filter->input_size : s->filter->staged_size;
-    input.data =
-        (char *)p->input + ((ptrdiff_t)(t->source_image * s->y.input) + lines.first) * s->line +
-        t->columns[0].first * s->pixel + (s->reads_slice ? (size_t)channels.first * element : 0);
+    input.data = (char *)p->input +
+                 ((ptrdiff_t)(t->source_image * s->y.input) + lines.first) * s->line +
+                 t->columns[0].first * s->pixel +
+                 (s->reads_slice ? (size_t)channels.first * input_element(s) : 0);
   }
   stage_run(p, s,
             &(stage_job){input, output, t->image, (size_t)rows.first, (size_t)t->made[index].first,

@@ -6,7 +6,7 @@
  * copies goes in front of it. */
 #pragma once
 
-#include "backends/cpu_acc/chain.h"
+#include "backends/cpu_acc/elementwise/chain.h"
 #include "backends/cpu_acc/products/filter.h"
 
 #define MOST_IN_A_RUN 64
@@ -62,6 +62,10 @@ typedef struct stage {
   } * kept_runs; /* if it drops some */
   const char *weights, *headers, *addend;
 } stage;
+
+static inline size_t input_element(const stage *s) {
+  return s->converts ? s->filter->input_size : s->filter->staged_size;
+}
 
 /* A task makes a rectangle of one image, for a slice of the channels. */
 typedef struct tiling {

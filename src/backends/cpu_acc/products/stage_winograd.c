@@ -114,19 +114,12 @@ static void multiply_positions(const stage *s, const stage_job *job, const tiles
   const filter *f = s->filter;
   const filter_layout *l = &f->layout;
   const gemm_kernels *kernels = gemm_kernels_for(f->isa);
-  gemm_call g = {.input = t->inputs,
-                 .output = t->sums,
-                 .width = t->count,
-                 .pixels = t->count,
-                 .offsets = &(ptrdiff_t){0},
-                 .runs = 1,
-                 .steps = l->panel_rows / t->positions,
-                 .panels = s->weights + 4 * column * l->panel_rows,
-                 .columns = columns,
-                 .header = (const char *)zeros,
-                 .finish = l->format == WORD_FLOAT ? &unclamped_floats : &plain_sums,
-                 .cold = true,
-                 .ahead = job->ahead};
+  gemm_call g = gemm_of_rows(t->inputs, t->count, l->panel_rows / t->positions,
+                             s->weights + 4 * column * l->panel_rows, columns, t->sums,
+                             l->format == WORD_FLOAT ? &unclamped_floats : &plain_sums);
+  g.header = (const char *)zeros;
+  g.cold = true;
+  g.ahead = job->ahead;
   for (size_t i = 0; i < t->positions; i++) {
     if (l->crossed_steps) multiply_crossed(f, t, &g, i, column, column == job->first_channel);
     else kernels->multiply[l->format](&g);

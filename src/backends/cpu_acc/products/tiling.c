@@ -24,9 +24,6 @@
 static size_t input_channels(const stage *s) {
   return s->filter->groups * s->filter->layout.channels;
 }
-static size_t input_element(const stage *s) {
-  return s->converts ? s->filter->input_size : s->filter->staged_size;
-}
 static const stage *last_stage(const pipeline *p) { return &p->stages[p->count - 1]; }
 
 static bool reads_inside(const reach *r) {

@@ -1,5 +1,4 @@
 /* CpuAcc's recurrent layers: what it takes, packs and plans. */
-#include "backends/cpu_acc/plain.h"
 #include "backends/cpu_acc/recurrent/sequence.h"
 #include "backends/cpu_acc/recurrent/svdf.h"
 

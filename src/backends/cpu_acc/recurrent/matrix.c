@@ -1,6 +1,8 @@
 /* Packing a cell's matrices. */
 #include "backends/cpu_acc/recurrent/matrix.h"
 
+#include "backends/cpu_acc/products/parts.h"
+
 #include "base/half.h"
 
 #define MOST_LANES 16
@@ -14,7 +16,7 @@ typedef union chunk {
 
 /* Reads a row from word `first` on. What lies past its end stays 0. */
 static void read_chunk(const tensor *t, word_format format, size_t row, size_t first, chunk *to) {
-  size_t depth = (size_t)t->shape.dims[1], per_word = (size_t)1 << format, size = 4 / per_word;
+  size_t depth = (size_t)t->shape.dims[1], per_word = word_elements(format), size = 4 / per_word;
   size_t start = row * depth + first * per_word;
   size_t count = MIN(CHUNK_WORDS * per_word, depth - first * per_word);
   if (t->type == ULNA_FLOAT32 || (t->type == ULNA_INT8 && size == 1 && !zero_point_of(t, row))) {
@@ -89,7 +91,7 @@ cell_matrix cell_matrix_pack(cell_store *store, matrix_source source, ulna_type 
                    format,
                    source.rounding,
                    source.gates * padded,
-                   divide_up((size_t)source.weights->shape.dims[1], (size_t)1 << format)};
+                   divide_up((size_t)source.weights->shape.dims[1], word_elements(format))};
   if (store->matrices) store = store->matrices;
   m.panels = cell_store_take(store, size_multiply(4 * m.columns, m.steps));
   m.header = cell_store_take(store, 4 * m.columns * header_rows(kind));
@@ -106,17 +108,9 @@ cell_matrix cell_matrix_pack(cell_store *store, matrix_source source, ulna_type 
 
 gemm_call cell_matrix_call(const cell_matrix *m, size_t rows, char *input, size_t input_stride,
                            char *sums, size_t sums_stride) {
-  static const ptrdiff_t no_offset = 0;
-  return (gemm_call){.input = {input, (ptrdiff_t)input_stride},
-                     .output = {sums, (ptrdiff_t)sums_stride},
-                     .width = rows,
-                     .pixels = rows,
-                     .offsets = &no_offset,
-                     .runs = 1,
-                     .steps = m->steps,
-                     .panels = m->panels,
-                     .columns = m->columns,
-                     .header = m->header,
-                     .header_stride = 4 * m->columns,
-                     .finish = &m->finish};
+  gemm_call g = gemm_of_rows((grid){input, (ptrdiff_t)input_stride}, rows, m->steps, m->panels,
+                             m->columns, (grid){sums, (ptrdiff_t)sums_stride}, &m->finish);
+  g.header = m->header;
+  g.header_stride = 4 * m->columns;
+  return g;
 }

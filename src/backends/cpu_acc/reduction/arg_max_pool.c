@@ -3,7 +3,7 @@
 #include "backends/cpu_acc/reduction/family.h"
 
 typedef struct arg_max_pool_args {
-  const line_kernels *kernels;
+  const arg_max_kernels *kernels;
   const lane_kernels *movers;
   element_source source;
   element_sink maxima, positions;
@@ -41,7 +41,7 @@ static void arg_max_pool_task(const void *args, size_t task, void *scratch) {
                       a->source.end, a->channels, scratch};
     for (size_t x = 0; x < widths; x++) {
       job.count = list_cells(axes, z, y, a->spans[2][x], scratch);
-      a->kernels->arg_max_window(&job, maxima + x * a->channels, positions + x * a->channels);
+      a->kernels->window(&job, maxima + x * a->channels, positions + x * a->channels);
     }
     a->movers->narrow(&a->maxima, &(lane_finish){1}, maxima, row * length, length);
     a->movers->narrow(&a->positions, &(lane_finish){1}, positions, row * length, length);
@@ -51,7 +51,7 @@ static void arg_max_pool_task(const void *args, size_t task, void *scratch) {
 ulna_status plan_arg_max_pool(planner *p, const layer_call *call, const void *packed) {
   (void)packed;
   const ulna_shape *shape = &output_of(call, 0)->shape;
-  arg_max_pool_args pool = {line_kernels_for(p->isa),
+  arg_max_pool_args pool = {arg_max_kernels_for(p->isa),
                             lane_kernels_for(p->isa),
                             .maxima = sink_of(output_of(call, 0), WHOLE_RANGE),
                             .positions = lane_sink(output_of(call, 1)->type),

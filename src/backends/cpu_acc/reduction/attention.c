@@ -3,9 +3,9 @@
  * and join heads cost nothing, nor does repeating keys and values for a group of heads. */
 #include "backends/cpu_acc/reduction/attention.h"
 
-#include "backends/cpu_acc/copy.h"
-#include "backends/cpu_acc/kernels/product.h"
 #include "backends/cpu_acc/kernels/scores.h"
+#include "backends/cpu_acc/movement/copy.h"
+#include "backends/cpu_acc/products/parts.h"
 #include "backends/cpu_acc/reduction/family.h"
 #include "layers/movement.h"
 
@@ -59,17 +59,9 @@ static grid grid_of(const float_block *b) {
 
 static void multiply(const gemm_kernels *gemm, const float_block *input, const float *panels,
                      const float_block *output) {
-  const finish floats = {FINISH_FLOATS, WHOLE_RANGE, .element_size = sizeof(float)};
-  gemm->multiply[WORD_FLOAT](&(gemm_call){.input = grid_of(input),
-                                          .output = grid_of(output),
-                                          .width = input->rows,
-                                          .pixels = input->rows,
-                                          .offsets = &(ptrdiff_t){0},
-                                          .runs = 1,
-                                          .steps = input->columns,
-                                          .panels = (const char *)panels,
-                                          .columns = output->columns,
-                                          .finish = &floats});
+  gemm_call g = gemm_of_rows(grid_of(input), input->rows, input->columns, (const char *)panels,
+                             output->columns, grid_of(output), &unclamped_floats);
+  gemm->multiply[WORD_FLOAT](&g);
 }
 
 /* A task's scratch. */

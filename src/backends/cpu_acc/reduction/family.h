@@ -1,14 +1,13 @@
 /* What CpuAcc's reducing layers share: operands, and cutting a tensor into blocks. */
 #pragma once
 
-#include "backends/cpu_acc/chain.h"
+#include "backends/cpu_acc/elementwise/chain.h"
 #include "backends/cpu_acc/kernels/fold.h"
 #include "backends/cpu_acc/kernels/lanes.h"
 #include "layers/reduction.h"
 
-typedef ulna_status reduction_planner(planner *p, const layer_call *call, const void *packed);
-reduction_planner plan_reduce, plan_pool, plan_arg_max_pool, plan_lines, plan_normalize,
-    plan_response, plan_resize, plan_attention;
+layer_planner plan_reduce, plan_pool, plan_arg_max_pool, plan_lines, plan_normalize, plan_response,
+    plan_resize, plan_attention;
 
 /* ---- Operands ---- */
 

@@ -1,7 +1,7 @@
 /* Softmax, ArgMax and Cumulate: bringing a tensor's lines to a kernel in the form that suits them.
  */
 #include "backends/cpu_acc/kernels/lines.h"
-#include "backends/cpu_acc/copy.h"
+#include "backends/cpu_acc/movement/copy.h"
 #include "backends/cpu_acc/reduction/family.h"
 
 #define BLOCK_ELEMENTS ((size_t)2048)
@@ -138,13 +138,12 @@ static ulna_status prepare_turnings(planner *p, lines_args *a) {
 
 ulna_status plan_lines(planner *p, const layer_call *call, const void *packed) {
   (void)packed;
-  const line_kernels *kernels = line_kernels_for(p->isa);
   layer_kind kind = call->layer->kind;
   axis_split split;
   TRY(reduction_split(call, &split));
   operand x = operand_of(p->s, call->layer->inputs[0]);
   lines_args lines = {lane_kernels_for(p->isa),
-                      kernels->cumulate,
+                      cumulate_kernels_for(p->isa)->lines,
                       {*call->params, x.source.type == ULNA_INT32},
                       .results = split.length,
                       .source = x.source,
@@ -152,12 +151,12 @@ ulna_status plan_lines(planner *p, const layer_call *call, const void *packed) {
   const char *name = "cumulate";
   if (kind == LAYER_SOFTMAX) {
     name = "softmax";
-    lines.kernel = kernels->softmax;
+    lines.kernel = softmax_kernels_for(p->isa)->lines;
     lines.options = (line_options){*call->params, false, works_in_steps(call), softmax_rate(call),
                                    steps_in_one(call)};
   } else if (kind == LAYER_ARG_MAX) {
     name = "arg_max";
-    lines.kernel = kernels->arg_max;
+    lines.kernel = arg_max_kernels_for(p->isa)->lines;
     lines.results = 1;
   }
   if (split.length > (lines.options.in_steps ? LONGEST_INTEGER_SOFTMAX : INT32_MAX / 2))

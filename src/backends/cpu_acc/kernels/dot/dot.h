@@ -66,7 +66,7 @@ KERNEL_INLINE vi dot_quads(vi sum, vi a, vi weights) {
 #endif
 }
 
-/* Makes a word of the four bytes at each position, in the order that vb_round_shuffled undoes. */
+/* Makes a word of the four bytes at each position, in the order that vb_round_bounded undoes. */
 KERNEL_INLINE void gather_quads(vb a, vb b, vb c, vb d, vi quads[4]) {
 #if defined(X86)
   x86_vector ab[] = {X86(unpacklo_epi8)((x86_vector)a, (x86_vector)b),

@@ -7,9 +7,6 @@
 #include "backends/cpu_acc/kernels/dot/tile_neon.h"
 #endif
 
-typedef double vd __attribute__((vector_size(2 * VEC_BYTES)));
-typedef int16_t narrow_words __attribute__((vector_size(VEC_BYTES / 2)));
-
 /* Pixels are taken in batches whose positions are worked out once for all panels. */
 #define BATCH_PIXELS 240
 #define OFFSET_LANES (VEC_BYTES / sizeof(ptrdiff_t))
@@ -62,24 +59,21 @@ KERNEL_INLINE vi header_vector(const gemm_call *g, const pass *p, size_t row, si
 
 /* Steps of the output, as floats that round as the exact value does. */
 KERNEL_INLINE vf widen_sums(const finish *f, vi sums, const vi header[4]) {
-  vd exact = __builtin_convertvector(header[HEADER_THIRD], vd) * (1 << WIDE_BIAS_SHIFT) +
-             __builtin_convertvector(header[HEADER_FOURTH], vd) + __builtin_convertvector(sums, vd);
+  vd_wide exact = WIDENED(header[HEADER_THIRD]) * (1 << WIDE_BIAS_SHIFT) +
+                  WIDENED(header[HEADER_FOURTH]) + WIDENED(sums);
   if (!f->in_double) return __builtin_convertvector(exact, vf) * (vf)header[HEADER_FACTOR];
-  vd steps = exact * __builtin_convertvector((vf)header[HEADER_FACTOR], vd);
+  vd_wide steps = exact * WIDENED((vf)header[HEADER_FACTOR]);
   return __builtin_convertvector((steps + 0x1.8p52) - 0x1.8p52, vf);
 }
 
 KERNEL_INLINE void store_wide(const finish *f, char *output, vf steps, size_t count) {
   if (f->element_size == 1) {
-    vector_output o = vector_output_of(&f->bytes);
-    vb_store_n(output, vb_round(&o, steps, steps, steps, steps), count);
+    bounded_output o = bounded_output_of(&f->bytes);
+    vb_store_n(output, vb_round(&o, (vf[]){steps, steps, steps, steps}), count);
     return;
   }
   steps = vf_clamp(steps, vf_splat((float)f->words.min), vf_splat((float)f->words.max));
-  narrow_words words = __builtin_convertvector(vi_round(steps) + f->word_zero_point, narrow_words);
-  vb bytes = {0};
-  memcpy(&bytes, &words, sizeof words);
-  vb_store_n(output, bytes, 2 * count);
+  vi_store_s16(output, vi_round(steps) + f->word_zero_point, count);
 }
 
 /* This finish is rare and long, so it works from memory and the tiles stay small. */

@@ -1,5 +1,5 @@
 /* Running a program of map kernels, in blocks that stay in the first-level cache. */
-#include "backends/cpu_acc/program.h"
+#include "backends/cpu_acc/elementwise/program.h"
 
 /* Spreading an operand costs about as much as a kernel does on this many short rows. */
 #define FEWEST_SPREAD_ROWS 16

@@ -1,5 +1,5 @@
 /* Finding the shuffles that make up a pattern. */
-#include "backends/cpu_acc/copy_pattern.h"
+#include "backends/cpu_acc/movement/copy_pattern.h"
 
 #include <string.h>
 

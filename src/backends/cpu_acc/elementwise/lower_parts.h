@@ -1,7 +1,7 @@
 /* What the files behind lower.h share. */
 #pragma once
 
-#include "backends/cpu_acc/lower.h"
+#include "backends/cpu_acc/elementwise/lower.h"
 #include "layers/elementwise.h"
 
 #define WHOLE_RANGE ((output_range){-INFINITY, INFINITY})

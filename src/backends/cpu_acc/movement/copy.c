@@ -1,5 +1,5 @@
 /* The step that runs strided copies. */
-#include "backends/cpu_acc/copy.h"
+#include "backends/cpu_acc/movement/copy.h"
 
 /* Copies take turns, each turn about this long for all together, so that what one leaves in the
  * cache is there for the next. With many copies turns lengthen, to keep their overhead small. */

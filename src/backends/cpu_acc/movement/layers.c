@@ -1,9 +1,8 @@
 /* Movement layers on CpuAcc: shared memory where that is possible, and else one step of copies. */
-#include "layers/movement.h"
-#include "backends/cpu_acc/copy.h"
-#include "backends/cpu_acc/interleave.h"
-#include "backends/cpu_acc/plain.h"
+#include "backends/cpu_acc/movement/copy.h"
+#include "backends/cpu_acc/movement/interleave.h"
 #include "backends/cpu_acc/reduction/attention.h"
+#include "layers/movement.h"
 
 typedef struct move_planner {
   mover mover;
@@ -63,11 +62,6 @@ static ulna_status plan_view(planner *p, const layer_call *call, const void *pac
   (void)packed;
   schedule_view(p->s, call->layer->outputs[0], call->layer->inputs[0], 0);
   return NULL;
-}
-
-ulna_status plan_reference(planner *p, const layer_call *call, const void *packed) {
-  (void)packed;
-  return schedule_reference(p->s, call->layer);
 }
 
 const acc_layer acc_movement_layers[] = {

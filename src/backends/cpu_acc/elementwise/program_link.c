@@ -1,7 +1,7 @@
 /* Drafting programs of map kernels, and linking them. */
 #include <string.h>
 
-#include "backends/cpu_acc/program.h"
+#include "backends/cpu_acc/elementwise/program.h"
 
 /* Rough costs for one byte of an element. */
 #define KERNEL_NS 0.01F

@@ -1,8 +1,8 @@
 /* Choosing the kernel and the tiles for a strided copy, and looping over them. */
 #include <string.h>
 
-#include "backends/cpu_acc/copy.h"
-#include "backends/cpu_acc/copy_pattern.h"
+#include "backends/cpu_acc/movement/copy.h"
+#include "backends/cpu_acc/movement/copy_pattern.h"
 
 /* A tile's source and destination fit in the first-level cache together. */
 #define TILE_BYTES 8192

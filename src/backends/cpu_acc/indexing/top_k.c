@@ -1,10 +1,9 @@
 /* TopK: a kernel ranks each line, and its task stores the values and their positions. */
-#include "backends/cpu_acc/top_k.h"
+#include "backends/cpu_acc/indexing/family.h"
 
-#include "backends/cpu_acc/copy.h"
+#include "backends/cpu_acc/indexing/rows.h"
 #include "backends/cpu_acc/kernels/index_kernels.h"
-#include "backends/cpu_acc/plain.h"
-#include "backends/cpu_acc/rows.h"
+#include "backends/cpu_acc/movement/copy.h"
 #include "layers/ranking.h"
 
 #define RANK_NS 0.1    /* for each element of TopK's input */

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "backends/cpu_acc/acc.h"
-#include "backends/cpu_acc/lower.h"
+#include "backends/cpu_acc/elementwise/lower.h"
 
 #define MOST_MEMBERS 24
 /* A search for members ends after this many layers that cannot join. */

@@ -1,7 +1,7 @@
 /* Copies of short runs as a repeating pattern of vector shuffles. */
 #pragma once
 
-#include "backends/cpu_acc/copy.h"
+#include "backends/cpu_acc/movement/copy.h"
 
 /* Takes a copy in bytes whose last axis is contiguous. If each vector of its output comes from a
  * few vectors of input, as in reversing, interleaving or taking every third byte, sets the loop's

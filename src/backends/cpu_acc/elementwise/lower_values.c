@@ -1,5 +1,5 @@
 /* Drafting single operations, and the moves between stored, real and integer values. */
-#include "backends/cpu_acc/lower_parts.h"
+#include "backends/cpu_acc/elementwise/lower_parts.h"
 #include "base/half.h"
 
 size_t size_of(const draft *d, value_id x) { return d->values[x].size; }

@@ -1,5 +1,5 @@
 /* The step that joins two tensors element by element. */
-#include "backends/cpu_acc/interleave.h"
+#include "backends/cpu_acc/movement/interleave.h"
 
 #include "backends/cpu_acc/kernels/copy_kernels.h"
 

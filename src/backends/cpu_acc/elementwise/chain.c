@@ -1,7 +1,7 @@
 /* Chains that another layer's step applies to its output, tile by tile. */
-#include "backends/cpu_acc/chain.h"
+#include "backends/cpu_acc/elementwise/chain.h"
 
-#include "backends/cpu_acc/group.h"
+#include "backends/cpu_acc/elementwise/group.h"
 
 struct chain {
   program program;

@@ -1,6 +1,6 @@
 /* Elementwise layers as map kernels. Reals are computed in float32, and integers in 32 or 64 bits.
  */
-#include "backends/cpu_acc/lower_parts.h"
+#include "backends/cpu_acc/elementwise/lower_parts.h"
 
 static value_id lower_select(draft *d, const layer_call *call, const value_id *x) {
   const tensor *output = output_of(call, 0);

@@ -1,5 +1,5 @@
 /* Binary as map kernels. */
-#include "backends/cpu_acc/lower_parts.h"
+#include "backends/cpu_acc/elementwise/lower_parts.h"
 
 #define LARGEST_MULTIPLIED_POWER 8
 /* The product of two bytes and a smaller factor fits in an int32. */

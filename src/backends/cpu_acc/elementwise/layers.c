@@ -1,10 +1,10 @@
 /* CpuAcc's elementwise layers. Neighbours over one shape share a step, which broadcasts for them.
  */
+#include "backends/cpu_acc/elementwise/group.h"
+#include "backends/cpu_acc/elementwise/nibbles.h"
+#include "backends/cpu_acc/indexing/rows.h"
+#include "backends/cpu_acc/movement/copy.h"
 #include "layers/elementwise.h"
-#include "backends/cpu_acc/copy.h"
-#include "backends/cpu_acc/group.h"
-#include "backends/cpu_acc/nibbles.h"
-#include "backends/cpu_acc/rows.h"
 
 /* From this size on, a pass over memory costs more than a step of its own does. */
 #define LARGE_GROUP 4096

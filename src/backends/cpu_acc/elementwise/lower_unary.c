@@ -1,5 +1,5 @@
 /* Unary as map kernels. */
-#include "backends/cpu_acc/lower_parts.h"
+#include "backends/cpu_acc/elementwise/lower_parts.h"
 
 /* For so many elements, a table of all 16-bit values repays its making within 32 runs. */
 #define FEWEST_TABULATED 2048

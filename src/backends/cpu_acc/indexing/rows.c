@@ -1,5 +1,5 @@
 /* The steps that check indices. */
-#include "backends/cpu_acc/rows.h"
+#include "backends/cpu_acc/indexing/rows.h"
 
 typedef struct rows_args {
   tensor indices;
