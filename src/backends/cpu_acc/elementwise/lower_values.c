@@ -62,8 +62,10 @@ value_id rounded_steps(draft *d, value_id x, const tensor *t, float scale, outpu
   map_constants k = {.output = byte_output_of(t, range.min, range.max), .step = step_of(scale)};
   size_t size = type_size(t->type);
   const map_convert_kernels *c = d->convert;
-  if (scale != 1 && k.step.inverse > 0)
-    return DRAFT_APPLY(d, size == 1 ? c->encode8 : c->encode16, &k, size, x);
+  map_kernel *encode = size == 2                  ? c->encode16
+                       : is_whole_byte(&k.output) ? c->encode8_whole
+                                                  : c->encode8;
+  if (scale != 1 && k.step.inverse > 0) return DRAFT_APPLY(d, encode, &k, size, x);
   if (scale != 1) x = with_float(d, BINARY_DIV, x, scale);
   return size == 1 ? rounded_bytes(d, x, &k) : DRAFT_APPLY(d, c->round16, &k, size, x);
 }

@@ -37,8 +37,8 @@ KERNEL_INLINE vi arg_max_walk(contest c, bool last, walk w) {
   return last ? best : ~best;
 }
 
-KERNEL_INLINE void arg_max_lines(line_job j, bool last, bool along) {
-  contest c = {j.options->integers, -(int32_t)j.options->params.arg_max.smallest};
+KERNEL_INLINE void arg_max_lines(line_job j, bool integers, bool last, bool along) {
+  contest c = {integers, -(int32_t)j.options->params.arg_max.smallest};
   for (size_t line = 0; along && line < j.count; line++) {
     walk w = walk_along(&j, line);
     w.y = j.y + line;
@@ -52,15 +52,14 @@ KERNEL_INLINE void arg_max_lines(line_job j, bool last, bool along) {
   }
 }
 
-static void arg_max_along(const line_job *job) {
-  if (job->options->params.arg_max.last) arg_max_lines(*job, true, true);
-  else arg_max_lines(*job, false, true);
+KERNEL_INLINE void arg_max(const line_job *job, bool along) {
+  if (job->options->params.arg_max.last) arg_max_lines(*job, job->options->integers, true, along);
+  else if (job->options->integers) arg_max_lines(*job, true, false, along);
+  else arg_max_lines(*job, false, false, along);
 }
 
-static void arg_max_across(const line_job *job) {
-  if (job->options->params.arg_max.last) arg_max_lines(*job, true, false);
-  else arg_max_lines(*job, false, false);
-}
+static void arg_max_along(const line_job *job) { arg_max(job, true); }
+static void arg_max_across(const line_job *job) { arg_max(job, false); }
 
 static void arg_max_window(const window_job *job, float *maxima, int32_t *positions) {
   window_job j = *job;

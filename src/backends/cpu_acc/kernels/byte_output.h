@@ -14,6 +14,8 @@ typedef struct byte_output {
   uint8_t flip;
 } byte_output;
 
+static inline bool is_whole_byte(const byte_output *o) { return o->max - o->min == UINT8_MAX; }
+
 /* For an 8-bit tensor, clamped to the real values from `min` to `max`. */
 static inline byte_output byte_output_of(const tensor *t, float min, float max) {
   int_range range = quantized_range(t, min, max);

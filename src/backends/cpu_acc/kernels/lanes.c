@@ -28,12 +28,11 @@ KERNEL_INLINE void widen_as(element_source s, ulna_type type, const char *x, siz
   if (count) vf_store_part(lanes, load_wide(&s, type, x, count, as_integers), count);
 }
 
-static void widen(const element_source *source, size_t first, size_t count, bool as_integers,
-                  void *lanes) {
+static void widen(const element_source *source, size_t first, size_t count, void *lanes) {
   const char *x = source->data + first * source->size;
-  if (source->size == 1 && !as_integers) widen_as(*source, ULNA_UINT8, x, count, false, lanes);
-  else
-    widen_as(*source, source->size == 1 ? ULNA_UINT8 : source->type, x, count, as_integers, lanes);
+  if (source->size > 1) widen_as(*source, source->type, x, count, source->as_integers, lanes);
+  else if (source->as_integers) widen_as(*source, ULNA_UINT8, x, count, true, lanes);
+  else widen_as(*source, ULNA_UINT8, x, count, false, lanes);
 }
 
 /* ---- Narrowing ---- */

@@ -14,6 +14,7 @@ typedef struct element_source {
   size_t size;        /* of an element */
   int32_t zero_point; /* of 8-bit types, as unsigned */
   uint8_t flip;
+  bool as_integers; /* 8- and 16-bit integers are widened to int32, not float32 */
 } element_source;
 
 /* A tensor to write, of the same types. */
@@ -36,9 +37,8 @@ typedef struct lane_finish {
 
 typedef struct lane_kernels {
   size_t lanes;
-  /* Floats, or integers less their zero point, as float32; or the latter `as_integers`. */
-  void (*widen)(const element_source *source, size_t first, size_t count, bool as_integers,
-                void *lanes);
+  /* Integers lose their zero point. */
+  void (*widen)(const element_source *source, size_t first, size_t count, void *lanes);
   /* `lanes` has slack. An int32 sink takes them as they are, and a 64-bit one extends them. */
   void (*narrow)(const element_sink *sink, const lane_finish *finish, const void *lanes,
                  size_t first, size_t count);

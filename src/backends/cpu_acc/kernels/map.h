@@ -92,6 +92,7 @@ typedef struct map_convert_kernels {
   map_kernel *decode8, *decode16, *decode32; /* (x - zero point) * alpha */
   map_kernel *round8, *round16;              /* quantises what is in steps already */
   map_kernel *encode8, *encode16;            /* quantises to a `step` with an inverse */
+  map_kernel *encode8_whole;                 /* faster, for an output that is not clamped */
   map_kernel *quantize8;                     /* round8 of round(x / y) + z */
   map_kernel *widen8, *widen16, *widen32;    /* x - zero point: to int32, int32 and int64 */
   map_kernel *narrow8, *narrow16, *narrow32; /* their converses, which wrap */

@@ -93,10 +93,10 @@ KERNEL_INLINE vb vb_pack_signed(vs a, vs b) {
 #endif
 }
 
-/* Quantises in fixed point, `beta` whole steps above the zero point, unless a lane is near a tie.
- * x86 rounds NaN, and whatever an int32 cannot hold, to INT32_MIN, which counts as one. */
+/* Quantises to a byte's whole range in fixed point, `beta` whole steps above the zero point, unless
+ * a lane is near a tie. x86 rounds NaN, and whatever an int32 cannot hold, to INT32_MIN, which
+ * counts as one. */
 KERNEL_INLINE bool store_clear_steps8(const map_constants *k, char *out, const char *in) {
-  bounded_output o = bounded_output_of(&k->output);
   float offset =
       ((float)(k->output.zero_point + INT8_MIN) + k->beta + 0.5F) * 0x1p16F + DOUBTFUL_UNITS;
   vi x[4];
@@ -106,10 +106,7 @@ KERNEL_INLINE bool store_clear_steps8(const map_constants *k, char *out, const c
   }
   if (__builtin_expect(has_small_fraction(x), 0)) return false;
   vb bytes = vb_pack_signed(pack_high_halves(x[0], x[1]), pack_high_halves(x[2], x[3]));
-  if (__builtin_expect(k->output.max - k->output.min < UINT8_MAX, 0))
-    bytes = vb_min(vb_max(bytes ^ 0x80, o.low), o.high) ^ o.flip;
-  else if (!k->output.flip) bytes ^= 0x80;
-  vb_store(out, vb_unshuffle(bytes));
+  vb_store(out, vb_unshuffle(bytes ^ (uint8_t)(k->output.flip ^ 0x80)));
   return true;
 }
 
@@ -128,7 +125,6 @@ KERNEL_INLINE void store_rounded8(const map_constants *k, char *out, const vf st
 }
 
 KERNEL_INLINE void store_steps8(const map_constants *k, bool divides, char *out, const char *in) {
-  if (divides && store_clear_steps8(k, out, in)) return;
   vf steps[4];
   UNROLLED for (size_t i = 0; i < 4; i++) steps[i] = load_steps(k, divides, in + i * VEC_BYTES);
   store_rounded8(k, out, steps);
@@ -149,7 +145,7 @@ static void quantize8(const map_instruction *instruction, const map_place *place
                       size_t columns) {
   map_instruction own = *instruction;
   const map_place *scale = &places[own.in[1]], *zero = &places[own.in[2]];
-  if (scale->single && zero->single && rows == 1) {
+  if (scale->single && zero->single && rows == 1 && is_whole_byte(&own.constants.output)) {
     map_constants *k = &own.constants;
     k->beta = ((vf)vb_repeat(zero->data, sizeof(float)))[0];
     float level = k->beta + (float)k->output.zero_point;
@@ -169,6 +165,9 @@ KERNEL_INLINE void store_steps16(const map_constants *k, bool divides, char *out
 MAP_KERNEL(round8, VEC_BYTES, 1, {4}) { store_steps8(k, false, out, in[0]); }
 MAP_KERNEL(round16, LANES, 2, {4}) { store_steps16(k, false, out, in[0]); }
 MAP_KERNEL(encode8, VEC_BYTES, 1, {4}) { store_steps8(k, true, out, in[0]); }
+MAP_KERNEL(encode8_whole, VEC_BYTES, 1, {4}) {
+  if (!store_clear_steps8(k, out, in[0])) store_steps8(k, true, out, in[0]);
+}
 MAP_KERNEL(encode16, LANES, 2, {4}) { store_steps16(k, true, out, in[0]); }
 
 /* ---- Floats ---- */
@@ -233,6 +232,7 @@ const map_convert_kernels PER_ISA(map_convert_kernels) = {
     .round8 = round8,
     .round16 = round16,
     .encode8 = encode8,
+    .encode8_whole = encode8_whole,
     .encode16 = encode16,
     .quantize8 = quantize8,
     .widen8 = widen8,

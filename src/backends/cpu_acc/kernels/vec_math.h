@@ -52,7 +52,12 @@ KERNEL_INLINE vf power_of_two(vf shifted) { return (vf)(((vu)shifted + 127) << 2
 KERNEL_INLINE vf split_log2(vf x, vf *rest) {
   vf shifted = vf_fma(x, vf_splat((float)M_LOG2E), vf_splat(ROUNDING_SHIFT));
   vf n = shifted - ROUNDING_SHIFT;
+#if defined(KERNEL_AVX512) || defined(KERNEL_AVX2) || defined(KERNEL_NEON)
+  /* The product is exact, and float32 happens to hold log(2) within 2e-9. */
+  *rest = vf_fma(n, vf_splat((float)-M_LN2), x);
+#else
   *rest = vf_fma(n, vf_splat(-0x1.7f7d1cp-20F), vf_fma(n, vf_splat(-0x1.62e4p-1F), x));
+#endif
   return shifted;
 }
 
@@ -118,42 +123,65 @@ KERNEL_INLINE vf vf_log1p(vf x) {
 
 /* ---- Activations ---- */
 
-KERNEL_INLINE vf vf_sigmoid(vf x) {
+/* factor * sigmoid(x) */
+KERNEL_INLINE vf vf_times_sigmoid(vf factor, vf x) {
 #if defined(KERNEL_AVX512) /* where the whole range of exp costs no more than half of it */
-  return 1.0F / (1.0F + vf_exp(-x));
+  return factor / (1.0F + vf_exp(-x));
 #else
   vf small = vf_exp_negative((vf)((vi)x | INT32_MIN));
-  return vf_select(x > 0, vf_splat(1), small) / (small + 1.0F);
+  return vf_select(x > 0, factor, factor * small) / (small + 1.0F);
 #endif
 }
 
-/* The next two fits pass 1 before their input's limit, so that they end at exactly 1. */
-KERNEL_INLINE vf vf_tanh(vf x) {
-  x = vf_limit(x, 9.4F);
-  vf square = x * x;
-  vf top = VF_POLYNOMIAL(square, 1, 0.134095564F, 0.00352952536F, 2.11715342e-5F, 1.41466288e-8F);
-  vf bottom = VF_POLYNOMIAL(square, 1, 0.467428803F, 0.0260059368F, 3.34127981e-4F, 8.09771564e-7F);
-  return vf_limit(x * top / bottom, 1);
+/* An odd function that rises to 1, as x * top(x^2) / bottom(x^2). The fit passes 1 before `limit`,
+ * so that it ends at exactly 1. */
+typedef struct odd_fit {
+  double limit;
+  size_t degree;
+  double top[6], bottom[6];
+} odd_fit;
+
+static const odd_fit tanh_fit = {9.4,
+                                 4,
+                                 {1, 0.134095564, 0.00352952536, 2.11715342e-5, 1.41466288e-8},
+                                 {1, 0.467428803, 0.0260059368, 3.34127981e-4, 8.09771564e-7}};
+static const odd_fit erf_fit = {
+    4.15,
+    5,
+    {1.12837911, 0.189667553, 0.052668184, 0.00373837864, 2.85063114e-4, 2.06646996e-6},
+    {1, 0.501421273, 0.113819264, 0.0149143422, 0.00115738437, 3.82700346e-5}};
+
+/* A polynomial in rate * x, over its leading coefficient, which spares a multiplication. */
+KERNEL_INLINE vf vf_monic(vf x, double rate, const double *coefficients, size_t degree) {
+  double lead = coefficients[degree] * rate;
+  vf sum = x + (float)(coefficients[degree - 1] / lead);
+  UNROLLED for (size_t i = degree - 1; i > 0; i--) {
+    lead *= rate;
+    sum = vf_fma(sum, x, vf_splat((float)(coefficients[i - 1] / lead)));
+  }
+  return sum;
 }
 
-KERNEL_INLINE vf vf_erf(vf x) {
-  x = vf_limit(x, 4.15F);
-  vf square = x * x;
-  vf top = VF_POLYNOMIAL(square, 1.12837911F, 0.189667553F, 0.052668184F, 0.00373837864F,
-                         2.85063114e-4F, 2.06646996e-6F);
-  vf bottom = VF_POLYNOMIAL(square, 1, 0.501421273F, 0.113819264F, 0.0149143422F, 0.00115738437F,
-                            3.82700346e-5F);
-  return vf_limit(x * top / bottom, 1);
+/* f(rate * x), stretched to run from `low` to 1. All but `x` are constants. */
+KERNEL_INLINE vf vf_fitted(const odd_fit *f, double rate, float low, vf x) {
+  x = vf_limit(x, (float)(f->limit / rate));
+  vf ratio = x * vf_monic(x * x, rate * rate, f->top, f->degree) /
+             vf_monic(x * x, rate * rate, f->bottom, f->degree);
+  float gain = (float)(rate * f->top[f->degree] / f->bottom[f->degree] * (1 - low) / 2);
+  return vf_clamp(low == -1 ? ratio * gain : vf_fma(ratio, vf_splat(gain), vf_splat((1 + low) / 2)),
+                  vf_splat(low), vf_splat(1));
 }
+
+KERNEL_INLINE vf vf_tanh(vf x) { return vf_fitted(&tanh_fit, 1, -1, x); }
+KERNEL_INLINE vf vf_erf(vf x) { return vf_fitted(&erf_fit, 1, -1, x); }
 
 /* Below zero, the error of both GELUs is a few units in the last place of x. */
-KERNEL_INLINE vf vf_gelu(vf x) {
-  return x * vf_fma(vf_erf(x * (float)M_SQRT1_2), vf_splat(0.5F), vf_splat(0.5F));
-}
+KERNEL_INLINE vf vf_gelu(vf x) { return x * vf_fitted(&erf_fit, M_SQRT1_2, 0, x); }
 
 KERNEL_INLINE vf vf_gelu_tanh(vf x) {
-  vf inner = x * VF_POLYNOMIAL(x * x, 0.797884561F, 0.797884561F * 0.044715F);
-  return x * vf_fma(vf_tanh(inner), vf_splat(0.5F), vf_splat(0.5F));
+  const float cubic = 0.044715F;
+  return x * vf_fitted(&tanh_fit, M_2_SQRTPI * M_SQRT1_2 * cubic, 0,
+                       x * vf_fma(x, x, vf_splat(1 / cubic)));
 }
 
 KERNEL_INLINE vf vf_softplus(vf x) {

@@ -158,6 +158,7 @@ ulna_status plan_lines(planner *p, const layer_call *call, const void *packed) {
     name = "arg_max";
     lines.kernel = arg_max_kernels_for(p->isa)->lines;
     lines.results = 1;
+    lines.options.integers = x.source.as_integers = !type_is_float(x.source.type);
   }
   if (split.length > (lines.options.in_steps ? LONGEST_INTEGER_SOFTMAX : INT32_MAX / 2))
     return schedule_reference(p->s, call->layer);

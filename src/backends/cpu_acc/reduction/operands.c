@@ -26,7 +26,6 @@ typedef struct widen_args {
   element_source source;
   float *lanes;
   size_t count, tasks;
-  bool as_integers;
 } widen_args;
 
 static void widen_task(const void *args, size_t task, void *scratch) {
@@ -34,18 +33,18 @@ static void widen_task(const void *args, size_t task, void *scratch) {
   const widen_args *a = args;
   size_t first = part_start(a->count, a->tasks, task);
   size_t count = part_start(a->count, a->tasks, task + 1) - first;
-  a->movers->widen(&a->source, first, count, a->as_integers, a->lanes + first);
+  a->movers->widen(&a->source, first, count, a->lanes + first);
 }
 
 void widen_halves(planner *p, operand *x, bool keep_integers) {
   if (x->source.size != 2) return;
-  bool as_integers = keep_integers && x->source.type == ULNA_INT16;
-  operand wide = temporary_operand(p->s, as_integers ? ULNA_INT32 : ULNA_FLOAT32, x->count);
+  x->source.as_integers = keep_integers && x->source.type == ULNA_INT16;
+  operand wide =
+      temporary_operand(p->s, x->source.as_integers ? ULNA_INT32 : ULNA_FLOAT32, x->count);
   size_t tasks = schedule_tasks(p->s, 0.05 * (double)x->count, x->count);
   widen_args *a = schedule_step(p->s, (step){"widen", widen_task, .tasks = tasks}, sizeof *a);
   if (!a) return;
-  *a = (widen_args){lane_kernels_for(p->isa), .count = x->count, .tasks = tasks,
-                    .as_integers = as_integers};
+  *a = (widen_args){lane_kernels_for(p->isa), .count = x->count, .tasks = tasks};
   use_operand(p->s, &a->source, x);
   schedule_use(p->s, &a->lanes, wide.id);
   *x = wide;
@@ -55,7 +54,7 @@ const float *read_lanes(const lane_kernels *k, const element_source *source, siz
                         size_t count, float *scratch, const void **end) {
   *end = source->end;
   if (source->size == sizeof(float)) return (const float *)source->data + first;
-  k->widen(source, first, count, false, scratch);
+  k->widen(source, first, count, scratch);
   *end = (char *)scratch + lanes_size(count);
   return scratch;
 }
