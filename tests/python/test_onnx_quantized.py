@@ -188,3 +188,19 @@ def test_quantizing_rounds_as_a_division_does(rng, dtype, variable):
         model, *fed = single("QuantizeLinear", [x, *code(scale, zero, dtype)], variable=variable)
         expected = np.clip(np.rint(x / scale) + zero, limits.min, limits.max)
         np.testing.assert_array_equal(load(model).run(*fed)[0], expected)
+
+
+@pytest.mark.parametrize(
+    ("operator", "shapes"),
+    [("MatMulInteger", [(3, 20, 300), (3, 300, 9)]), ("ConvInteger", [(1, 8, 9, 9), (6, 8, 3, 3)])],
+)
+def test_a_product_of_two_quantized_activations_is_accelerated(operator, shapes):
+    x, w = (f"float[{','.join(map(str, shape))}]" for shape in shapes)
+    model = parse(f"""g ({x} x, {w} w) => (float y) {{
+        a, a_scale, a_zero = DynamicQuantizeLinear(x)  b, b_scale, b_zero = DynamicQuantizeLinear(w)
+        sums = {operator}(a, b, a_zero, b_zero)  real = Cast<to=1>(sums)
+        scale = Mul(a_scale, b_scale)  y = Mul(real, scale)
+    }}""")
+    model.graph.output[0].ClearField("type")
+    check(model, *(values("float32", *shape) for shape in shapes))
+    assert "CpuRef" not in {layer.backend for layer in load(model).network().layers}

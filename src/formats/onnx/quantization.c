@@ -43,6 +43,10 @@ static ulna_id lower_dynamic_quantize(onnx_node *n) {
 
 static bool is_conv(const onnx_node *n) { return n->variant == LAYER_CONV; }
 
+static encoding input_encoding(onnx_node *n) {
+  return encoding_of(n, -1, 2, onnx_input_type(n, 0), -2);
+}
+
 /* The weights as the layer takes them, and their encoding with these scales. */
 static ulna_id read_weights(onnx_node *n, ulna_id scale, encoding *code) {
   *code = encoding_of(n, -1, 3, onnx_input_type(n, 1), is_conv(n) ? 0 : -1);
@@ -61,7 +65,7 @@ static ulna_id multiply(onnx_node *n, ulna_id x, ulna_id weights, input_rounding
 
 static ulna_id lower_integer_product(onnx_node *n) {
   emitter *e = n->e;
-  encoding of_input = encoding_of(n, -1, 2, onnx_input_type(n, 0), -2), of_weights;
+  encoding of_input = input_encoding(n), of_weights;
   ulna_id x = onnx_held_input(n, 0), weights = read_weights(n, ULNA_NONE, &of_weights);
   if (!type_is_byte(of_input.type)) return onnx_malformed(n, "its input must have 8 bits");
   bool per_row = known_dim(e, of_input.zero_point, 0) > 1;
@@ -126,9 +130,29 @@ static ulna_id fuse_dynamic(const onnx_value *sums, const onnx_value *factor) {
                   ROUND_INPUT_WHOLE, ULNA_FLOAT32);
 }
 
+/* No integer kernel takes weights whose zero point comes at run time, as when both operands are
+ * activations. Sums that are only cast to float lose nothing by being taken in float. */
+static ulna_id sum_in_floats(const onnx_value *sums, onnx_value *factor) {
+  onnx_node *product = integer_product_under(sums);
+  if (!product) return ULNA_NONE;
+  emitter *e = product->e;
+  encoding of_input = input_encoding(product), of_weights;
+  ulna_id weights = read_weights(product, ULNA_NONE, &of_weights);
+  if (encoding_is_fixed(e, &of_weights)) return ULNA_NONE;
+  ulna_id x =
+      emit_cast(e, encoding_steps(product, &of_input, onnx_input(product, 0)), ULNA_FLOAT32);
+  weights = emit_cast(e, encoding_steps(product, &of_weights, weights), ULNA_FLOAT32);
+  ulna_id y = multiply(product, x, weights, ROUND_INPUT_NEVER, ULNA_FLOAT32);
+  return times(e, y, onnx_value_computed(e, factor));
+}
+
 ulna_id onnx_dynamic_product(onnx_node *mul) {
-  ulna_id y = fuse_dynamic(mul->inputs[0], mul->inputs[1]);
-  return y != ULNA_NONE ? y : fuse_dynamic(mul->inputs[1], mul->inputs[0]);
+  ulna_id y = ULNA_NONE;
+  for (int i = 0; i < 2 && y == ULNA_NONE; i++) {
+    y = fuse_dynamic(mul->inputs[i], mul->inputs[1 - i]);
+    if (y == ULNA_NONE) y = sum_in_floats(mul->inputs[i], mul->inputs[1 - i]);
+  }
+  return y;
 }
 
 ulna_id onnx_dequantized_product(onnx_node *n, const encoding *of_a, const encoding *of_b,

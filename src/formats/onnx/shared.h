@@ -34,7 +34,7 @@ ulna_id onnx_normalize(onnx_node *n, normalize_op op, const ulna_id operands[3],
 /* The float product of the node's first two inputs, which are integers with these encodings. */
 ulna_id onnx_dequantized_product(onnx_node *n, const encoding *of_a, const encoding *of_b,
                                  ulna_id bias);
-/* If this Mul ends a dynamically quantised product, that as one layer; else ULNA_NONE. */
+/* If this Mul ends a dynamically quantised product, a quicker form of that; else ULNA_NONE. */
 ulna_id onnx_dynamic_product(onnx_node *mul);
 
 /* The input with any quantisation that it carries, for operators that keep the scale. */
