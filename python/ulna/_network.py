@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import io
-import operator
 import os
 import weakref
 from collections.abc import Callable, Iterable, Sequence
@@ -15,20 +14,19 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from . import _core
+from ._arguments import holds_data, order_operands, raw_constant, raw_parameter, usual_output_count
 from ._errors import ArgumentError, UnsupportedError
 from ._model import Model
 from ._options import Options, Setup
 from ._runtime import Runtime
 from ._source import Kept, Snapshot, Source
-from ._table import LayerType, Operand, Parameter, builder_methods, layer_types
+from ._table import LayerType, builder_methods, layer_types
 from ._tensors import Array, QuantizationLike, Shape, Spec, Value
 
 if TYPE_CHECKING:
-    from ._core import NetworkHandle, RawTensor
+    from ._core import NetworkHandle
 
 _NONE = -1
-# Operands that hold positions or truth values, whatever type the layer computes in.
-_SELECTORS = frozenset({"indices", "ids", "lengths", "starts", "positions", "condition"})
 
 
 @dataclass(frozen=True, init=False, eq=False)
@@ -176,7 +174,7 @@ class Network:
 
         With `shape`, the values may be bytes as the library stores them, such as packed int4.
         """
-        raw = _with_data(values, dtype, quantization, name, shape)
+        raw = raw_constant(values, dtype, quantization, name, shape)
         return Tensor(self, _core.network_add_constant(self._edit(), raw))
 
     def variable(
@@ -187,7 +185,7 @@ class Network:
         name: str = "",
     ) -> int:
         """Declares state, and returns the `variable` for `read_variable` and `write_variable`."""
-        raw = _with_data(initial, dtype, quantization, name, None)
+        raw = raw_constant(initial, dtype, quantization, name, None)
         return _core.network_add_variable(self._edit(), raw)
 
     def body(self) -> Network:
@@ -216,17 +214,17 @@ class Network:
         row = layer_types().get(type)
         if row is None:
             raise ArgumentError(f"there is no layer type {type!r}")
-        values = _order_operands(row, operands, keywords)
+        values = order_operands(row, operands, keywords)
         if "name" in row.parameters:
             keywords["name"] = name
         if outputs is None:
-            outputs = _usual_output_count(row, values, keywords)
+            outputs = usual_output_count(row, values, keywords)
         if isinstance(outputs, int):
             outputs = [Spec(dtype, None, quantization)] * outputs
         if len(outputs) < sum(not operand.optional for operand in row.outputs):
             raise ArgumentError(f"{type} needs more than {len(outputs)} outputs")
         specs = [(each if isinstance(each, Spec) else Spec(each))._raw() for each in outputs]
-        parameters = [(key, _parameter(row, key, value)) for key, value in keywords.items()]
+        parameters = [(key, raw_parameter(row, key, value)) for key, value in keywords.items()]
         inputs = self._operand_ids(row, values)
         ids = _core.network_add_layer(self._edit(), type, name, inputs, parameters, specs)
         made = [Tensor(self, id) for id in ids]
@@ -329,8 +327,8 @@ class Network:
             for value in values
         ]
         pairs = list(zip(roles, tensors, strict=True))
-        like = next((t for role, t in pairs if isinstance(t, Tensor) and _holds_data(role)), None)
-        return [self._operand_id(t, like if _holds_data(role) else None) for role, t in pairs]
+        like = next((t for role, t in pairs if isinstance(t, Tensor) and holds_data(role)), None)
+        return [self._operand_id(t, like if holds_data(role) else None) for role, t in pairs]
 
     def _operand_id(self, value: Any, like: Tensor | None) -> int:
         if value is None:
@@ -342,79 +340,3 @@ class Network:
             return self.constant(stored, like.type, like.quantization).id
         truncates = like and like.dtype.kind in "biu" and np.asarray(value).dtype.kind == "f"
         return self.constant(value, like.type if like and not truncates else None).id
-
-
-def _holds_data(operand: Operand) -> bool:
-    return not (operand.sizing or operand.repeated or operand.name in _SELECTORS)
-
-
-def _with_data(
-    values: ArrayLike,
-    dtype: DTypeLike | None,
-    quantization: QuantizationLike,
-    name: str,
-    shape: Sequence[int] | None,
-) -> RawTensor:
-    if isinstance(values, bytes):
-        return Spec(dtype or "uint8", shape, quantization, name)._raw(values)
-    array = np.asarray(values)
-    if dtype is None:
-        dtype = array.dtype
-        if not isinstance(values, np.ndarray | np.generic):
-            usual = {"f": "float32", "c": "complex64"}.get(array.dtype.kind, dtype)
-            dtype = usual if array.size else "int64"
-    spec = Spec(dtype, array.shape if shape is None else shape, quantization, name)
-    return spec._raw_with(array)
-
-
-def _order_operands(row: LayerType, operands: Sequence[Any], keywords: dict[str, Any]) -> list[Any]:
-    """Takes the named operands out of `keywords`, and spreads a list for a repeated operand."""
-    values = list(operands)
-    for position, operand in enumerate(row.inputs):
-        if operand.name in keywords:
-            if position < len(operands):
-                raise ArgumentError(f"{row.name} was given {operand.name!r} twice")
-            values += [None] * (position - len(values)) + [keywords.pop(operand.name)]
-    if len(values) > len(row.inputs) and not (row.inputs and row.inputs[-1].repeated):
-        raise ArgumentError(f"{row.name} takes at most {len(row.inputs)} operands")
-    if values and len(values) == len(row.inputs) and row.inputs[-1].repeated:
-        last = values.pop()
-        values += last if isinstance(last, list | tuple) else [last]
-    return values
-
-
-def _usual_output_count(row: LayerType, operands: list[Any], keywords: dict[str, Any]) -> int:
-    body = keywords.get("then_body", keywords.get("body"))
-    if isinstance(body, Network) and row.outputs:
-        return len(body.outputs)
-    if (
-        row.name == "Split"
-        and len(operands) == 2
-        and isinstance(operands[1], Sequence | np.ndarray)
-    ):
-        return len(operands[1])
-    return sum(not operand.optional for operand in row.outputs)
-
-
-def _parameter(row: LayerType, key: str, value: Any) -> Any:
-    """The value in the type of the parameter's default, from which the extension tells its kind."""
-    default = row.parameters.get(key, Parameter(False, ())).default
-    try:
-        match default:
-            case bool():
-                return bool(value)
-            case int():
-                return operator.index(value)
-            case float():
-                return float(value)
-            case tuple():
-                each = value if np.ndim(value) else [value] * len(default)
-                return tuple(map(operator.index, each))
-            case bytes():
-                return value.encode() if isinstance(value, str) else bytes(memoryview(value))
-            case str():
-                return str(value)
-            case _:
-                return value._handle
-    except (TypeError, ValueError, AttributeError) as error:
-        raise ArgumentError(f"{row.name} parameter {key!r} cannot be {value!r}") from error
