@@ -26,7 +26,7 @@ sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
 class Job:
     """A model to load. The names are in the model's order, and the shapes are its inputs'."""
 
-    path: Path
+    path: Path = Path()
     threads: int = 1
     input_names: Sequence[str] = ()
     output_names: Sequence[str] = ()

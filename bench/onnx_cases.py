@@ -1,13 +1,9 @@
-"""Runs the onnx package's node tests through an `onnx.backend`, and counts the outcomes.
-
-python -m bench.onnx_cases          Ulna's counts beside ONNX Runtime's
-"""
+"""Runs the onnx package's node tests in Ulna and in ONNX Runtime, and counts the outcomes."""
 
 import collections
 import enum
 import warnings
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -93,7 +89,7 @@ class Judge:
             if engine == "Ulna":
                 compare(case, Backend.prepare(case.model).run)
             else:
-                session = OnnxRuntime(Job(Path(), content=case.model.SerializeToString()))
+                session = OnnxRuntime(Job(content=case.model.SerializeToString()))
                 compare(case, lambda inputs: session.run(*inputs))
         except AssertionError:
             return Outcome.WRONG

@@ -16,7 +16,6 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -144,7 +143,7 @@ def litert_call(content: bytes, arrays: Arrays) -> Call:
 
 
 def onnx_runtime_call(content: bytes, arrays: Arrays) -> Call:
-    peer = OnnxRuntime(Job(Path(), content=content))
+    peer = OnnxRuntime(Job(content=content))
     binding = peer.session.io_binding()
     for name, array in zip(peer.names, arrays, strict=True):
         binding.bind_cpu_input(name, array)

@@ -11,11 +11,6 @@ from .inputs import model_inputs
 from .report import table
 
 
-def measure_peaks(program: Path) -> dict[str, float]:
-    peaks: dict[str, float] = json.loads(subprocess.check_output([program]))
-    return peaks
-
-
 def step_table(path: Path, peaks: dict[str, float], seconds: float) -> str:
     """A step that works in cache, or saves multiplications as Winograd does, may pass 100%."""
     model = ulna.load(path, threads=1)
@@ -53,7 +48,7 @@ def step_table(path: Path, peaks: dict[str, float], seconds: float) -> str:
 
 def print_steps(paths: list[Path], program: Path, seconds: float) -> int:
     """Returns how many models did not run."""
-    peaks = measure_peaks(program)
+    peaks = json.loads(subprocess.check_output([program]))
     print(
         f"One core's peaks: {peaks['float_macs'] / 1e9:.0f} float and "
         f"{peaks['int8_macs'] / 1e9:.0f} int8 GMAC/s, and "

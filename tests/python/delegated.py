@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 from ai_edge_litert.interpreter import load_delegate
 
-from support import ROOT
+from bench.engines import DELEGATE
 from tflite_writer import BUILTIN, Graph, LiteRT, write
 
-LIBRARY = Path(os.environ.get("ULNA_DELEGATE", ROOT / "build" / "libulna_delegate.so"))
+LIBRARY = Path(os.environ.get("ULNA_DELEGATE", DELEGATE))
 STRICT = {"disable-tflite-runtime-fallback": True}
 
 

@@ -59,23 +59,8 @@ def operator_seeds(kind):
 
 
 def npy_seeds():
-    for code in [
-        "<f4",
-        ">f4",
-        "<f2",
-        ">f8",
-        "i1",
-        "u1",
-        ">i2",
-        "<u2",
-        "<i4",
-        ">u4",
-        ">i8",
-        "<u8",
-        "?",
-        "<c8",
-        ">c16",
-    ]:
+    codes = "<f4 >f4 <f2 >f8 i1 u1 >i2 <u2 <i4 >u4 >i8 <u8 ? <c8 >c16"
+    for code in codes.split():
         for version, shape, order in (1, (2, 3), "F"), (1, (), "C"), (2, (0, 2), "C"), (3, 5, "C"):
             file = io.BytesIO()
             np.lib.format.write_array(file, np.ones(shape, code, order), (version, 0))

@@ -2,7 +2,7 @@
 
 import numpy as np
 import onnx
-from onnx import numpy_helper
+from onnx import helper, numpy_helper
 
 import ulna
 from bench.engines import Job, OnnxRuntime
@@ -18,25 +18,23 @@ def parse(text, opset=21, **constants):
     return model
 
 
-def single(operator, inputs, version=21, /, *, outputs=1, variable=1, **attributes):
-    """A model of one node, and its run-time inputs: the first `variable`. None leaves one out."""
+def single(operator, inputs, version=21, /, *, outputs=1, variable=1, sized=True, **attributes):
+    """A model of one node, and its run-time inputs: the first `variable`, or those at a list of
+    positions. None leaves one out. Unless they are `sized`, only lists have fixed shapes."""
     domain, _, name = operator.rpartition(".")
-    names = ["" if array is None else f"x{i}" for i, array in enumerate(inputs)]
+    arrays = {f"x{i}": np.asarray(array) for i, array in enumerate(inputs) if array is not None}
+    names = [f"x{i}" if f"x{i}" in arrays else "" for i in range(len(inputs))]
+    positions = range(variable) if isinstance(variable, int) else variable
+    fed = {names[i]: arrays.pop(names[i]) for i in positions if names[i]}
     results = [f"y{i}" for i in range(outputs)]
-    model = parse("g () => () {}", version)
-    model.graph.node.append(
-        onnx.helper.make_node(name, names, results, domain=domain, **attributes)
-    )
+    model = parse("g () => () {}", version, **arrays)
+    model.graph.node.append(helper.make_node(name, names, results, domain=domain, **attributes))
     model.graph.output.extend(onnx.ValueInfoProto(name=result) for result in results)
-    for i, array in enumerate(inputs):
-        if i < variable:
-            kind = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
-            model.graph.input.append(
-                onnx.helper.make_tensor_value_info(names[i], kind, array.shape)
-            )
-        elif array is not None:
-            model.graph.initializer.append(numpy_helper.from_array(np.asarray(array), names[i]))
-    return model, *inputs[:variable]
+    for key, array in fed.items():
+        shape = array.shape if sized or array.ndim < 2 else [None] * array.ndim
+        kind = helper.np_dtype_to_tensor_dtype(array.dtype)
+        model.graph.input.append(helper.make_tensor_value_info(key, kind, shape))
+    return model, *fed.values()
 
 
 def load(model, **options):
@@ -48,7 +46,7 @@ def layers(model, **options):
 
 
 def peer(model, *inputs):
-    return OnnxRuntime(Job(model.SerializeToString()), exact=True).run(*inputs)
+    return OnnxRuntime(Job(content=model.SerializeToString()), exact=True).run(*inputs)
 
 
 def check(model, *inputs, tolerance=1e-5, steps=0):

@@ -70,3 +70,13 @@ def evaluate(define, *arrays, tolerance=1e-5):
     network.outputs = [made] if single else made
     results = run_on_both(network, *(array for array, _ in pairs), tolerance=tolerance)
     return results[0] if single else results
+
+
+def endless(**options):
+    """A model that loops for ever on a positive number."""
+    net = ulna.Network()
+    condition, body = net.body(), net.body()
+    condition.outputs = [condition.greater(condition.input(()), 0.0)]
+    body.outputs = [body.abs(body.input(()))]
+    net.outputs = net.while_(net.input(()), condition=condition, body=body)
+    return net.build(threads=1, **options)

@@ -8,9 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from ai_edge_litert import schema_py_generated as schema
 
 import ulna
+from bench.rewrite import for_litert
 from delegated import STRICT, Delegated, load, load_or_skip
 from support import assert_same, model_inputs, model_names, random_array, scaled
 from test_tflite_control import (
@@ -91,20 +91,11 @@ def test_operator_on_one_backend(name, backend, tmp_path_factory, monkeypatch):
 # ---- Real models ----
 
 
-def with_aligned_biases(content):
-    """LiteRT refuses a bias that names its filter's quantised axis."""
-    model = schema.ModelT.InitFromPackedBuf(content)
-    for tensor in model.subgraphs[0].tensors:
-        if tensor.quantization and len(tensor.shape) == 1:
-            tensor.quantization.quantizedDimension = 0
-    return pack(model)
-
-
 @pytest.mark.parametrize("name", model_names("*.tflite"))
 def test_model_is_as_from_its_file(models, name):
     content, model = (models / name).read_bytes(), ulna.load(models / name, threads=1)
     if name.startswith("person_detect"):
-        content = with_aligned_biases(content)
+        content = for_litert(content)
     litert = Delegated(content, STRICT)
     for seed in range(3):
         arrays = model_inputs(models / name, model.inputs, seed)

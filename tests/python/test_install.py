@@ -9,9 +9,8 @@ import subprocess
 import pytest
 
 import ulna
-from support import ROOT
+from support import BUILD, ROOT
 
-BUILD = ROOT / "build"
 EXAMPLE = ROOT / "examples" / "build_network.c"
 
 

@@ -10,16 +10,7 @@ import numpy as np
 import pytest
 
 import ulna
-
-
-def endless(**options):
-    """It loops for ever on a positive number."""
-    net = ulna.Network()
-    condition, body = net.body(), net.body()
-    condition.outputs = [condition.greater(condition.input(()), 0.0)]
-    body.outputs = [body.abs(body.input(()))]
-    net.outputs = net.while_(net.input(()), condition=condition, body=body)
-    return net.build(threads=1, **options)
+from support import endless
 
 
 def digits():

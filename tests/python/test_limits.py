@@ -13,10 +13,10 @@ from xxhash import xxh64_intdigest
 import ulna
 from fuzz_seeds import field_head
 from onnx_writer import parse
-from support import ROOT
+from support import BUILD
 from tflite_writer import Graph, Operator, fed, one_operator, options, result, write
 
-PROGRAM = ROOT / "build" / "ulna"
+PROGRAM = BUILD / "ulna"
 MILLION = 2**20
 TRUE = np.array([True])
 

@@ -9,8 +9,8 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 import ulna
-from bench.engines import Job, OnnxRuntime
 from bench.onnx_cases import compare, in_scope, load_cases
+from onnx_writer import peer
 from ulna.onnx_backend import Backend
 
 PARTS = 8
@@ -31,7 +31,7 @@ def by_its_own_graph(case, inputs):
 
 def by_onnx_runtime(case, inputs):
     """The stored outputs divide by cells that lie beyond the padding."""
-    return OnnxRuntime(Job(case.model.SerializeToString())).run(*inputs)
+    return peer(case.model, *inputs)
 
 
 def by_float64(case, inputs):

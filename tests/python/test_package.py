@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import ulna
-from support import ROOT, model_inputs
+from support import ROOT, endless, model_inputs
 
 A, B = np.float32([[1, 2, 3]]), np.float32([10, 20, 30])
 
@@ -169,12 +169,7 @@ def test_threads_take_turns(subtract):
 
 
 def test_another_thread_cancels_an_endless_run():
-    net = ulna.Network()
-    condition, body = net.body(), net.body()
-    condition.outputs = [condition.greater(condition.input(()), 0.0)]
-    body.outputs = [body.abs(body.input(()))]
-    net.outputs = net.while_(net.input(()), condition=condition, body=body)
-    model, ended = net.build(), threading.Event()
+    model, ended = endless(), threading.Event()
 
     def keep_cancelling():
         while not ended.wait(0.005):

@@ -13,8 +13,8 @@ import pytest
 from PIL import Image
 
 import ulna
+from support import ROOT
 
-ROOT = Path(__file__).resolve().parents[2]
 pytestmark = pytest.mark.skipif(not importlib.util.find_spec("ray"), reason="Ray is not installed")
 
 

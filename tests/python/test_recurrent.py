@@ -3,9 +3,7 @@
 import contextlib
 
 import numpy as np
-import onnxruntime
 import pytest
-from onnx import helper, numpy_helper
 
 import ulna
 from onnx_writer import peer, single
@@ -365,21 +363,20 @@ ACTIVATIONS = {
 
 
 def onnx_cell(rng, kind):
-    """A random one-node model, its inputs, and the names of its outputs."""
+    """A random one-node model, and its inputs."""
     (time, batch), (depth, units) = sizes(rng, 2, 7), sizes(rng, 2, 40)
     direction = str(rng.choice(["forward", "reverse", "bidirectional"]))
     ways, rows = 1 + (direction == "bidirectional"), {"LSTM": 4, "GRU": 3, "RNN": 1}[kind] * units
     attributes = {"hidden_size": units, "direction": direction}
-    shapes = {"W": (ways, rows, depth), "R": (ways, rows, units), "B": (ways, 2 * rows)}
-    constants = {name: random_array(rng, shape) / 4 for name, shape in shapes.items()}
-    feeds = {"X": random_array(rng, (time, batch, depth))}
-    feeds["lengths"] = random_array(rng, batch, "int32", (1, time))
-    feeds["h"] = random_array(rng, (ways, batch, units))
-    names, outputs = ["X", "W", "R", "B", "lengths", "h"], ["Y", "Y_h"]
+    shapes = (ways, rows, depth), (ways, rows, units), (ways, 2 * rows)
+    inputs = [random_array(rng, (time, batch, depth))]
+    inputs += [random_array(rng, shape) / 4 for shape in shapes]
+    inputs += [
+        random_array(rng, batch, "int32", (1, time)),
+        random_array(rng, (ways, batch, units)),
+    ]
     if kind == "LSTM":
-        feeds["c"] = random_array(rng, (ways, batch, units))
-        constants["P"] = random_array(rng, (ways, 3 * units))
-        names, outputs = [*names, "c", "P"], [*outputs, "Y_c"]
+        inputs += [random_array(rng, (ways, batch, units)), random_array(rng, (ways, 3 * units))]
         attributes["input_forget"] = int(rng.random() < 0.3)
     if kind == "GRU":
         attributes["linear_before_reset"] = int(rng.integers(2))
@@ -388,30 +385,17 @@ def onnx_cell(rng, kind):
     if rng.random() < 0.3:
         attributes["activations"] = ACTIVATIONS[kind] * ways
         attributes |= {"activation_alpha": [0.3] * ways, "activation_beta": [0.4] * ways}
-    names = [name if i < 3 or rng.random() < 0.5 else "" for i, name in enumerate(names)]
-    feeds = {name: array for name, array in feeds.items() if name in names}
-    graph = helper.make_graph(
-        [helper.make_node(kind, names, outputs, **attributes)],
-        kind,
-        [
-            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(a.dtype), a.shape)
-            for name, a in feeds.items()
-        ],
-        [helper.make_tensor_value_info(name, 1, None) for name in outputs],
-        [numpy_helper.from_array(a, name) for name, a in constants.items() if name in names],
-    )
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 14)], ir_version=8)
-    return model.SerializeToString(), feeds
+    inputs = [array if i < 3 or rng.random() < 0.5 else None for i, array in enumerate(inputs)]
+    outputs, fed = (3, [0, 4, 5, 6]) if kind == "LSTM" else (2, [0, 4, 5])
+    return single(kind, inputs, 14, outputs=outputs, variable=fed, **attributes)
 
 
 @pytest.mark.parametrize("kind", ["LSTM", "GRU", "RNN"])
 def test_onnx(rng, backends, kind):
-    settings = onnxruntime.SessionOptions()
-    settings.intra_op_num_threads = 1
     for _ in range(scaled(20)):
-        model, feeds = onnx_cell(rng, kind)
-        expected = onnxruntime.InferenceSession(model, settings).run(None, feeds)
-        assert_same(ulna.load(model, backends=backends).run(*feeds.values()), expected)
+        model, *arrays = onnx_cell(rng, kind)
+        ours = ulna.load(model.SerializeToString(), backends=backends)
+        assert_same(ours.run(*arrays), peer(model, *arrays))
 
 
 def test_two_directions_share_a_step(rng):

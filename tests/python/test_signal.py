@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import ulna
-from peers import check_onnx, check_tflite, onnx_operator
+from onnx_writer import single
+from peers import check_onnx, check_tflite
 from support import assert_same, evaluate, random_array, relative_rms
 from tflite_writer import LiteRT, fed, one_operator, options, result, write
 
@@ -96,11 +97,12 @@ def test_bit_generator(algorithm, words, dtype):
     ],
 )
 def test_onnx_distributions(name, given, attributes, dtype, mean, deviation):
-    model, feeds = onnx_operator(name, [] if given is None else [given], seed=0.0, **attributes)
+    inputs = [] if given is None else [given]
+    model, *arrays = single(name, inputs, variable=len(inputs), seed=0.0, **attributes)
     one, other = (ulna.load(model.SerializeToString()) for _ in range(2))
-    [values] = one.run(*feeds.values())
+    [values] = one.run(*arrays)
     assert (values.dtype, values.size) == (dtype, 9999)
     wide = values.astype("float64")
     np.testing.assert_allclose([wide.mean(), wide.std()], [mean, deviation], atol=0.04 * deviation)
-    assert np.array_equal(other.run(*feeds.values())[0], values)
-    assert not np.array_equal(one.run(*feeds.values())[0], values)
+    assert np.array_equal(other.run(*arrays)[0], values)
+    assert not np.array_equal(one.run(*arrays)[0], values)
