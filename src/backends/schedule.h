@@ -46,6 +46,7 @@ typedef struct buffer {
   bool external;  /* its address is the runtime's to give: the caller's memory, which has no SLACK,
                      or memory that outlives this schedule */
   bool has_slack; /* an external buffer has it, or a step relies on another's */
+  size_t pitch;   /* for a backend that spreads a tensor's rows out within its base; else 0 */
 } buffer;
 
 /* A pointer in a step's arguments that is to hold an address in a buffer. */

@@ -1,87 +1,150 @@
-/* The memory planner, alone. */
-#include "base/placement.h"
+/* Tensors that CpuAcc keeps among the channels of others: random webs of joins and splits. */
+#include <math.h>
+#include <string.h>
+
 #include "support.h"
 
-static size_t place(lifetime *buffers, size_t count, size_t steps) {
-  region scratch = {.allocator = default_allocator()};
-  size_t total;
-  assert_ok(place_buffers(buffers, count, steps, &scratch, &total));
-  region_clear(&scratch);
-  return total;
+#define MOST_TENSORS 64
+
+typedef struct web {
+  test_net *net;
+  bool bytes;
+  int64_t unit; /* of the channel counts */
+  ulna_id tensors[MOST_TENSORS];
+  int count;
+} web;
+
+static ulna_tensor activations(const web *w, ulna_shape shape) {
+  return w->bytes ? net_quantized(w->net, ULNA_INT8, shape, 1.0F / 32, -9)
+                  : plain_tensor(ULNA_FLOAT32, shape);
 }
 
-static size_t peak_in_use(const lifetime *buffers, size_t count, size_t steps) {
-  size_t peak = 0;
-  for (size_t step = 0; step < steps; step++) {
-    size_t sum = 0;
-    for (const lifetime *b = buffers; b < buffers + count; b++)
-      if (b->first <= step && step <= b->last) sum += round_up(b->size, CACHE_LINE);
-    peak = MAX(peak, sum);
+static int64_t channels_of(const web *w, ulna_id id) {
+  return ulna_network_tensor(w->net->network, id)->shape.dims[3];
+}
+
+static ulna_id keep(web *w, ulna_id id) { return w->tensors[w->count++] = id; }
+
+/* Mostly a recent one. */
+static ulna_id any_tensor(const web *w) {
+  int64_t back = net_pick(w->net, 0, NET_ONE_OF(w->net, 1, 2, 9));
+  return w->tensors[MAX(w->count - 1 - back, 0)];
+}
+
+static ulna_id weights(const web *w, ulna_shape shape) {
+  float size = 1 / sqrtf((float)(shape.dims[1] * shape.dims[2] * shape.dims[3]));
+  return net_constant(w->net,
+                      w->bytes ? net_per_axis(w->net, ULNA_INT8, shape, 0, size / 64)
+                               : net_fill(w->net, plain_tensor(ULNA_FLOAT32, shape), -size, size));
+}
+
+static ulna_id product(web *w, const char *type, ulna_id x, ulna_shape shape, int64_t groups,
+                       int64_t stride) {
+  return NET_LAYER(w->net, type, READS(x, weights(w, shape)),
+                   WITH(ULNA_CHOICE("padding", "same"), ULNA_INT("groups", groups),
+                        ULNA_INTS("strides", stride, stride)),
+                   GIVES(activations(w, NO_SHAPE)));
+}
+
+static ulna_id convolution(web *w, ulna_id x, int64_t outputs) {
+  int64_t size = NET_ONE_OF(w->net, 1, 1, 3), channels = channels_of(w, x);
+  if (outputs == channels && net_pick(w->net, 0, 1))
+    return product(w, "Conv", x, SHAPE(channels, 3, 3, 1), channels, 1);
+  return product(w, "Conv", x, SHAPE(outputs, size, size, channels), 1, 1);
+}
+
+static ulna_id binary(web *w, const char *op, ulna_id a, ulna_id b) {
+  return NET_LAYER(w->net, "Binary", READS(a, b), WITH(ULNA_CHOICE("op", op)),
+                   GIVES(activations(w, NO_SHAPE)));
+}
+
+static ulna_id join(web *w, const ulna_id *parts, size_t count) {
+  return NET_LAYER(w->net, "Concat", .inputs = parts, .input_count = count,
+                   WITH(ULNA_INT("axis", 3)));
+}
+
+static ulna_id split(web *w, ulna_id x) {
+  return NET_LAYER(w->net, "Split", READS(x, NET_LIST(w->net, channels_of(w, x) / 2, -1)),
+                   WITH(ULNA_INT("axis", -1)), .output_count = 2);
+}
+
+/* Half of a tensor goes through a residual branch, and all three are joined. */
+static ulna_id partial_block(web *w, ulna_id x) {
+  ulna_id halves = split(w, convolution(w, x, 2 * w->unit)), second = halves + 1;
+  ulna_id branch = binary(w, "add", second, convolution(w, second, w->unit));
+  return join(w, (ulna_id[]){halves, second, branch}, 3);
+}
+
+static ulna_id down_and_up(web *w, ulna_id x) {
+  int64_t size = net_pick(w->net, 2, 4);
+  x = product(w, "Conv", x, SHAPE(8, 1, 1, channels_of(w, x)), 1, 2);
+  return product(w, "TransposedConv", x, SHAPE(w->unit, size, size, 8), 1, 2);
+}
+
+static ulna_id any_layer(web *w, ulna_id x) {
+  test_net *net = w->net;
+  int64_t channels = channels_of(w, x);
+  switch (net_pick(net, channels > 5 * w->unit ? 4 : 0, 12)) {
+  case 0: return join(w, (ulna_id[]){x, convolution(w, x, w->unit)}, 2);
+  case 1:
+  case 2:
+  case 3: return join(w, (ulna_id[]){any_tensor(w), x, any_tensor(w)}, (size_t)net_pick(net, 2, 3));
+  case 4: return partial_block(w, x);
+  case 5: return channels > 1 ? keep(w, split(w, x)) + 1 : x;
+  case 6:
+    return NET_LAYER(net, "Slice",
+                     READS(x, NET_LIST(net, channels / 3), NET_LIST(net, channels),
+                           NET_LIST(net, 3), NET_LIST(net, NET_ONE_OF(net, 1, 1, 2))));
+  case 7: return binary(w, "mul", x, net_constant(net, activations(w, SHAPE(channels))));
+  case 8: return binary(w, "add", convolution(w, any_tensor(w), channels), x);
+  case 9: return down_and_up(w, x);
+  case 10: return NET_LAYER(net, "Reverse", READS(x, NET_LIST(net, 1)));
+  default: return convolution(w, x, w->unit);
   }
-  return peak;
 }
 
-static void check_apart(const lifetime *buffers, size_t count, size_t total) {
-  for (const lifetime *a = buffers; a < buffers + count; a++) {
-    assert_true(a->offset % CACHE_LINE == 0 && a->offset + a->size <= total);
-    for (const lifetime *b = a + 1; b < buffers + count && b->first <= a->last; b++)
-      assert_true(!a->size || !b->size || a->offset + a->size <= b->offset ||
-                  b->offset + b->size <= a->offset);
+static void webs(void **state) {
+  (void)state;
+  for (int seed = 0; seed < test_rounds(120); seed++) {
+    web w = {net_create((uint64_t)seed), seed % 2};
+    w.unit = NET_ONE_OF(w.net, 16, 16, 19, 24) * (w.bytes ? 4 : 1) + (seed % 6 == 1);
+    ulna_shape shape = SHAPE(net_pick(w.net, 1, 2), NET_ONE_OF(w.net, 2, 4, seed % 10 ? 6 : 30),
+                             2 * net_pick(w.net, 1, 4), w.unit);
+    keep(&w, net_input(w.net, activations(&w, shape)));
+    for (int64_t layers = net_pick(w.net, 3, 9); layers; layers--)
+      keep(&w, any_layer(&w, any_tensor(&w)));
+    ulna_id last = join(&w, w.tensors + w.count - 3, 3);
+    net_output(w.net, seed % 3 ? last : convolution(&w, last, 5));
+    net_check(w.net, 1e-4);
   }
 }
 
-static void random_buffers_never_overlap_and_waste_little(void **state) {
+static void blocks_copy_nothing(void **state) {
   (void)state;
-  enum { COUNT = 200 };
-  double totals = 0, peaks = 0;
-  for (int seed = 0; seed < test_rounds(200); seed++) {
-    test_net *random = net_create((uint64_t)seed);
-    lifetime buffers[COUNT];
-    size_t step = 0, steps = 0;
-    for (lifetime *b = buffers; b < buffers + COUNT; b++) {
-      step += (size_t)net_pick(random, 0, 1);
-      size_t span = (size_t)net_pick(random, 0, NET_ONE_OF(random, 1, 2, 5, 100));
-      *b = (lifetime){(size_t)net_pick(random, 0, NET_ONE_OF(random, 1, 500, 9000)), step,
-                      step + span};
-      steps = MAX(steps, b->last + 1);
-    }
-    size_t total = place(buffers, COUNT, steps);
-    check_apart(buffers, COUNT, total);
-    totals += (double)total;
-    peaks += (double)peak_in_use(buffers, COUNT, steps);
-    net_destroy(random);
-  }
-  assert_true(totals < 1.3 * peaks);
-}
-
-static void a_long_chain_needs_only_its_largest_pair(void **state) {
-  (void)state;
-  enum { COUNT = 200000 };
-  lifetime *buffers = test_malloc(COUNT * sizeof *buffers);
-  for (size_t i = 0; i < COUNT; i++) buffers[i] = (lifetime){1024 * (1 + i * 3 % 7), i, i + 1};
-  assert_int_equal(place(buffers, COUNT, COUNT + 1), 1024 * (4 + 7));
-  test_free(buffers);
-}
-
-static void the_latest_gap_is_reused(void **state) {
-  (void)state;
-  lifetime buffers[] = {{64, 0, 0}, {64, 0, 3}, {64, 0, 1}, {64, 0, 3}, {64, 2, 3}};
-  place(buffers, COUNT_OF(buffers), 4);
-  assert_int_equal(buffers[4].offset, buffers[2].offset);
-}
-
-static void a_total_that_overflows_saturates(void **state) {
-  (void)state;
-  lifetime buffers[] = {{SIZE_MAX / 2, 0, 1}, {SIZE_MAX / 2, 0, 1}, {SIZE_MAX, 1, 1}};
-  assert_true(place(buffers, COUNT_OF(buffers), 2) == SIZE_MAX);
+  web w = {net_create(0), .unit = 32};
+  ulna_id x = partial_block(&w, net_input(w.net, activations(&w, SHAPE(1, 20, 20, 8))));
+  x = join(&w, (ulna_id[]){x, down_and_up(&w, x)}, 2);
+  x = convolution(&w, x, 8);
+  assert_ok(ulna_network_set_outputs(w.net->network, &x, 1));
+  ulna_model *model;
+  ulna_context *context;
+  assert_ok(ulna_model_create(w.net->network, NULL, &model));
+  assert_ok(ulna_context_create(model, &context));
+  static const float picture[20 * 20 * 8];
+  assert_ok(ulna_context_bind_input(context, 0, picture, sizeof picture));
+  ulna_context_set_profiling(context, true);
+  assert_ok(ulna_context_run(context));
+  ulna_step_profile step;
+  size_t count = 0;
+  for (; ulna_context_profile(context, count, &step); count++)
+    assert_non_null(strstr(step.kernel, ".f32"));
+  assert_in_range(count, 4, 5);
+  ulna_context_destroy(context);
+  ulna_model_destroy(model);
+  net_destroy(w.net);
 }
 
 int main(void) {
-  const struct CMUnitTest tests[] = {
-      cmocka_unit_test(random_buffers_never_overlap_and_waste_little),
-      cmocka_unit_test(a_long_chain_needs_only_its_largest_pair),
-      cmocka_unit_test(the_latest_gap_is_reused),
-      cmocka_unit_test(a_total_that_overflows_saturates),
-  };
+  const struct CMUnitTest tests[] = {cmocka_unit_test(webs), cmocka_unit_test(blocks_copy_nothing)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

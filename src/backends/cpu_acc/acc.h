@@ -40,7 +40,10 @@ extern const acc_layer acc_elementwise_layers[], acc_indexing_layers[], acc_move
 const layer *planner_maker(const planner *p, ulna_id id);
 /* The layer whose steps do this one's work, or NULL. */
 const layer *planner_absorber(const planner *p, const layer *l);
-/* The first layer to read the tensor, if it is in this partition and not absorbed; else NULL. */
+/* The first layer to read the tensor, and the last Concat to, if in this partition; else NULL. */
+const layer *planner_reader(const planner *p, ulna_id id);
+const layer *planner_joiner(const planner *p, ulna_id id);
+/* That first layer, unless it is absorbed. */
 const layer *planner_first_reader(const planner *p, ulna_id id);
 /* The same, but only if nothing else reads the tensor, so that it need not be stored. */
 const layer *planner_only_reader(const planner *p, ulna_id id);

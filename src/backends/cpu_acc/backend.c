@@ -2,9 +2,9 @@
 #include "backends/cpu_acc/acc.h"
 #include "backends/cpu_acc/reduction/attention.h"
 
-/* What a network's partitions share. Both lists give a layer's position for each tensor, or -1. */
+/* What a network's partitions share. The lists give a layer's position for each tensor, or -1. */
 typedef struct tensor_index {
-  int32_t *maker, *first_reader;
+  int32_t *maker, *first_reader, *joiner;
   const void **memos;
 } tensor_index;
 
@@ -44,13 +44,17 @@ static ulna_type byte_type(isa level) {
 static ulna_status index_tensors(const network *net, region *r, tensor_index *index) {
   size_t count = net->tensors.count;
   *index = (tensor_index){REGION_NEW(r, int32_t, count), REGION_NEW(r, int32_t, count),
-                          REGION_NEW(r, const void *, count)};
-  if (!index->maker || !index->first_reader || !index->memos) return out_of_memory();
-  for (size_t i = 0; i < count; i++) index->maker[i] = index->first_reader[i] = -1;
+                          REGION_NEW(r, int32_t, count), REGION_NEW(r, const void *, count)};
+  if (!index->maker || !index->first_reader || !index->joiner || !index->memos)
+    return out_of_memory();
+  for (size_t i = 0; i < count; i++)
+    index->maker[i] = index->first_reader[i] = index->joiner[i] = -1;
   for (size_t at = net->layers.count; at-- > 0;) {
     const layer *l = &net->layers.items[at];
     for (int i = 0; i < l->input_count; i++)
       if (l->inputs[i] != ULNA_NONE) index->first_reader[l->inputs[i]] = (int32_t)at;
+    for (int i = 0; l->kind == LAYER_CONCAT && i < l->input_count; i++)
+      index->joiner[l->inputs[i]] = MAX(index->joiner[l->inputs[i]], (int32_t)at);
     for (int i = 0; i < l->output_count; i++)
       if (l->outputs[i] != ULNA_NONE) index->maker[l->outputs[i]] = (int32_t)at;
   }
@@ -150,8 +154,16 @@ const layer *planner_absorber(const planner *p, const layer *l) {
   return p->absorber[index_of(p, l)];
 }
 
+const layer *planner_reader(const planner *p, ulna_id id) {
+  return layer_at(p, p->index->first_reader[id]);
+}
+
+const layer *planner_joiner(const planner *p, ulna_id id) {
+  return layer_at(p, p->index->joiner[id]);
+}
+
 const layer *planner_first_reader(const planner *p, ulna_id id) {
-  const layer *l = layer_at(p, p->index->first_reader[id]);
+  const layer *l = planner_reader(p, id);
   return l && !planner_absorber(p, l) ? l : NULL;
 }
 

@@ -2,6 +2,7 @@
 #include "backends/cpu_acc/elementwise/chain.h"
 
 #include "backends/cpu_acc/elementwise/group.h"
+#include "backends/cpu_acc/placement.h"
 
 struct chain {
   program program;
@@ -50,6 +51,22 @@ static size_t grow(group *g, size_t position, size_t size) {
   return length;
 }
 
+static bool is_in_tile(const chain *c, size_t operand) {
+  ulna_id id = c->program.operands[operand].tensor;
+  return id == c->source || id == c->result;
+}
+
+static void describe_operands(const planner *p, chain *c) {
+  size_t columns = (size_t)shape_last(&p->s->tensors[c->result].shape);
+  for (size_t i = 0; i < c->program.operand_count; i++) {
+    const program_operand *operand = &c->program.operands[i];
+    if (is_in_tile(c, i) || operand->tensor == ULNA_NONE) continue;
+    size_t count = ulna_tensor_count(&p->s->tensors[operand->tensor]);
+    c->places[i] =
+        (map_place){NULL, count > columns ? placement_pitch(p, operand->tensor) : 0, count == 1};
+  }
+}
+
 chain *chain_absorb(planner *p, ulna_id *id) {
   const layer *first = planner_first_reader(p, *id);
   if (!first || !lower_operand_count(first)) return NULL;
@@ -67,27 +84,15 @@ chain *chain_absorb(planner *p, ulna_id *id) {
   if (!program_link(&g.draft, p->s, &c->program)) return NULL;
   c->places = SCHEDULE_NEW(p->s, map_place, c->program.operand_count);
   if (!c->places) return NULL;
+  describe_operands(p, c);
   for (size_t i = 0; i < length; i++) planner_absorb(p, g.members[i]);
   *id = c->result;
   return c;
 }
 
-static bool is_in_tile(const chain *c, size_t operand) {
-  ulna_id id = c->program.operands[operand].tensor;
-  return id == c->source || id == c->result;
-}
-
 void chain_use(chain *c, schedule *s) {
-  size_t columns = (size_t)shape_last(&s->tensors[c->result].shape);
-  for (size_t i = 0; i < c->program.operand_count; i++) {
-    const program_operand *operand = &c->program.operands[i];
-    if (is_in_tile(c, i)) continue;
-    size_t count =
-        operand->tensor == ULNA_NONE ? 1 : ulna_tensor_count(&s->tensors[operand->tensor]);
-    c->places[i].stride = count > columns ? columns * operand->size : 0;
-    c->places[i].single = count == 1;
-    program_use(&c->program, i, s, &c->places[i]);
-  }
+  for (size_t i = 0; i < c->program.operand_count; i++)
+    if (!is_in_tile(c, i)) program_use(&c->program, i, s, &c->places[i]);
 }
 
 void chain_run(const chain *c, void *data, size_t stride, size_t first_row, size_t rows,
@@ -101,11 +106,10 @@ void chain_run(const chain *c, void *data, size_t stride, size_t first_row, size
   program_run(&c->program, places, rows, columns);
 }
 
-const char *chain_partner(const chain *c) {
+map_place chain_partner(const chain *c) {
   for (size_t i = 0; i < c->program.operand_count; i++)
-    if (c->places[i].stride && c->program.operands[i].size == c->element_size)
-      return c->places[i].data;
-  return NULL;
+    if (c->places[i].stride && c->program.operands[i].size == c->element_size) return c->places[i];
+  return (map_place){0};
 }
 
 double chain_nanoseconds(const chain *c) { return c->program.nanoseconds; }

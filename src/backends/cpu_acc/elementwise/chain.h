@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backends/cpu_acc/acc.h"
+#include "backends/cpu_acc/kernels/map.h"
 
 typedef struct chain chain;
 
@@ -20,8 +21,8 @@ void chain_use(chain *c, schedule *s);
 void chain_run(const chain *c, void *data, size_t stride, size_t first_row, size_t rows,
                size_t first_column, size_t columns);
 
-/* While running: an operand that is laid out as the tensor itself, or NULL. */
-const char *chain_partner(const chain *c);
+/* While running: an operand that is shaped as the tensor itself, or one with no data. */
+map_place chain_partner(const chain *c);
 
 /* Roughly what it costs an element. */
 double chain_nanoseconds(const chain *c);

@@ -4,6 +4,7 @@
 #include "backends/cpu_acc/elementwise/nibbles.h"
 #include "backends/cpu_acc/indexing/rows.h"
 #include "backends/cpu_acc/movement/copy.h"
+#include "backends/cpu_acc/placement.h"
 #include "layers/elementwise.h"
 
 /* From this size on, a pass over memory costs more than a step of its own does. */
@@ -64,12 +65,17 @@ static void run_part(const void *args, size_t task, void *scratch) {
 
 /* ---- Planning a step ---- */
 
-static void find_strides(const schedule *s, const program_operand *operand, axis_strides strides) {
+static void find_strides(const planner *p, const program_operand *operand, axis_strides strides) {
   if (operand->tensor == ULNA_NONE) return;
   int64_t outer_first[ULNA_MAX_RANK];
-  shape_broadcast_strides(&s->tensors[operand->tensor].shape, ULNA_MAX_RANK, outer_first);
-  for (int axis = 0; axis < ULNA_MAX_RANK; axis++)
-    strides[axis] = (size_t)outer_first[ULNA_MAX_RANK - 1 - axis] * operand->size;
+  const ulna_shape *shape = &p->s->tensors[operand->tensor].shape;
+  shape_broadcast_strides(shape, ULNA_MAX_RANK, outer_first);
+  size_t pitch = placement_pitch(p, operand->tensor);
+  for (int axis = 0; axis < ULNA_MAX_RANK; axis++) {
+    size_t stride = (size_t)outer_first[ULNA_MAX_RANK - 1 - axis];
+    strides[axis] =
+        axis && stride ? stride / (size_t)shape_last(shape) * pitch : stride * operand->size;
+  }
 }
 
 /* Drops axes of length 1, and joins neighbours that every operand walks as one. */
@@ -129,7 +135,8 @@ static buffer_id plan_expanded(planner *p, elementwise_args *a, size_t operand, 
 static void lay_out(planner *p, elementwise_args *a, const ulna_shape *shape, buffer_id *buffers) {
   size_t operands = a->program.operand_count;
   for (size_t i = 0; i < operands; i++) {
-    find_strides(p->s, &a->program.operands[i], a->strides[i]);
+    if (a->program.operands[i].stored) placement_join(p, a->program.operands[i].tensor);
+    find_strides(p, &a->program.operands[i], a->strides[i]);
     buffers[i] = a->program.operands[i].tensor;
   }
   a->count = (size_t)shape_product(shape, 0, shape->rank);

@@ -11,6 +11,7 @@ typedef struct lookahead {
   size_t count;
   struct stretch {
     const char *next, *end;
+    size_t size, pitch;        /* of its pixels if they have gaps between them; else 0 */
   } stretches[MOST_STRETCHES]; /* the last is fetched first */
 } lookahead;
 
@@ -18,8 +19,14 @@ typedef struct lookahead {
 static inline __attribute__((always_inline)) void lookahead_advance(lookahead *ahead) {
   if (!ahead || !ahead->count) return;
   struct stretch *s = &ahead->stretches[ahead->count - 1];
-  _Pragma("GCC unroll 16") for (size_t i = 0; i < LOOKAHEAD_LINES; i++)
-      __builtin_prefetch(s->next + i * CACHE_LINE, 0, 2);
-  s->next += LOOKAHEAD_LINES * CACHE_LINE;
+  if (__builtin_expect(s->pitch, 0)) {
+    for (size_t lines = 0; lines < LOOKAHEAD_LINES; s->next += s->pitch)
+      for (size_t at = 0; at < s->size; at += CACHE_LINE, lines++)
+        __builtin_prefetch(s->next + at, 0, 2);
+  } else {
+    _Pragma("GCC unroll 16") for (size_t i = 0; i < LOOKAHEAD_LINES; i++)
+        __builtin_prefetch(s->next + i * CACHE_LINE, 0, 2);
+    s->next += LOOKAHEAD_LINES * CACHE_LINE;
+  }
   ahead->count -= s->next >= s->end;
 }

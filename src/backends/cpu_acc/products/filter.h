@@ -88,6 +88,17 @@ static inline bool filter_joins_pixels(const filter *f) {
   return l->axes[WIDTH].stride == 1 && l->channels == 1 && l->period * l->width % f->groups == 0;
 }
 
+/* Whether it is packed, and no step has to round or repeat its input first. */
+static inline bool filter_reads_as_given(const filter *f) {
+  return f && f->arithmetic != PRODUCT_ROUNDED && f->replicas == 1;
+}
+
+/* Whether its vectors run on from one output pixel into the next. */
+static inline bool filter_straddles_pixels(const filter *f) {
+  return f->fold > 1 ||
+         (filter_is_depthwise(f) && filter_joins_pixels(f) && f->groups % f->layout.width);
+}
+
 static inline size_t filter_panel_width(const filter *f) {
   return gemm_panel_width(gemm_kernels_for(f->isa));
 }

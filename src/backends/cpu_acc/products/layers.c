@@ -1,5 +1,6 @@
 /* Planning Conv, TransposedConv and MatMul as pipelines, with what follows them fused in. */
 #include "backends/cpu_acc/movement/copy.h"
+#include "backends/cpu_acc/placement.h"
 #include "backends/cpu_acc/products/operands.h"
 
 /* The filter that was packed for the model, or one to pack in each run. NULL, with no error, if a
@@ -24,7 +25,8 @@ static void absorb_addend(planner *p, stage *s) {
   const tensor *t = p->s->tensors;
   if (t[add->outputs[0]].type != ULNA_FLOAT32 || !planner_is_ready(p, other) ||
       !shape_equal(&t[other].shape, &t[s->output_id].shape) ||
-      !shape_equal(&t[other].shape, &t[add->outputs[0]].shape))
+      !shape_equal(&t[other].shape, &t[add->outputs[0]].shape) || placement_is_strided(p, other) ||
+      placement_would_join(p, add->outputs[0]))
     return;
   planner_absorb(p, add);
   s->addend_id = other;
@@ -60,6 +62,7 @@ static image_source convolution_source(planner *p, const layer_call *call, const
   const tensor *input = input_of(call, 0);
   image_source source = {call->layer->inputs[0], (size_t)input->shape.dims[0],
                          .encodings_id = ULNA_NONE};
+  if (placement_is_strided(p, source.id)) source.pitch = placement_pitch(p, source.id);
   if (f->arithmetic == PRODUCT_ROUNDED) {
     input_rounding rounding = product_options_of(call).rounding;
     source.encodings_per_image = rounding != ROUND_INPUT_WHOLE;
@@ -72,15 +75,48 @@ static image_source convolution_source(planner *p, const layer_call *call, const
   return source;
 }
 
-/* The Conv that alone reads this tensor, if it can join the pipelines that make it. */
-static const layer *next_convolution(const planner *p, ulna_id id) {
-  const layer *l = planner_only_reader(p, id);
-  if (!l || l->kind != LAYER_CONV || l->inputs[0] != id || layer_is_empty(p->s, l)) return NULL;
+/* The layer that alone reads this stage's output, if it can join the pipelines that make it. */
+static const layer *next_product(const planner *p, const stage *s) {
+  const layer *l = planner_only_reader(p, s->output_id);
+  if (!l || (l->kind != LAYER_CONV && l->kind != LAYER_MAT_MUL) || l->inputs[0] != s->output_id ||
+      layer_is_empty(p->s, l))
+    return NULL;
   const filter *f = planner_packed(p, l);
-  return f && f->arithmetic != PRODUCT_ROUNDED && f->replicas == 1 &&
-                 p->s->tensors[id].shape.rank <= 4
-             ? l
-             : NULL;
+  if (!filter_reads_as_given(f)) return NULL;
+  if (l->kind == LAYER_CONV)
+    return s->layer->kind != LAYER_MAT_MUL && p->s->tensors[s->output_id].shape.rank <= 4 ? l
+                                                                                          : NULL;
+  bool is_pointwise = f->layout.matrices == 1 && !l->params.mat_mul.transpose_a &&
+                      (size_t)shape_last(&p->s->tensors[s->output_id].shape) == s->channels;
+  return is_pointwise ? l : NULL;
+}
+
+static ulna_status follow(planner *p, const layer *l, const stage *before, stage *s) {
+  layer_call call = schedule_call(p->s, l);
+  int64_t height = (int64_t)before->y.output, width = (int64_t)before->x.output;
+  window_geometry g = {.axes = {[HEIGHT] = {height, height}, [WIDTH] = {width, width}}};
+  if (l->kind == LAYER_CONV) TRY(conv_geometry(&call, &g));
+  planner_absorb(p, l);
+  *s = begin_stage(p, &call, planner_packed(p, l), &g.axes[HEIGHT], &g.axes[WIDTH]);
+  return NULL;
+}
+
+/* Adds the steps for a stage, and for the products and elementwise layers that can follow it. */
+static ulna_status plan_run(planner *p, image_source source, stage first) {
+  stage run[MOST_IN_A_RUN], *s = run;
+  for (*s = first;; s++) {
+    absorb_followers(p, s);
+    const layer *next =
+        s + 1 < run + MOST_IN_A_RUN && !source.matrix_of ? next_product(p, s) : NULL;
+    if (!next) break;
+    TRY(follow(p, next, s, s + 1));
+  }
+  bool makes_pixels = (size_t)shape_last(&p->s->tensors[s->output_id].shape) == s->channels;
+  if (makes_pixels && s->addend_id == ULNA_NONE && !filter_straddles_pixels(s->filter))
+    placement_join(p, s->output_id);
+  if (placement_is_strided(p, s->output_id)) s->pitch = placement_pitch(p, s->output_id);
+  pipeline_schedule(p->s, source, run, (size_t)(s + 1 - run));
+  return NULL;
 }
 
 static ulna_status plan_conv(planner *p, const layer_call *call, const void *packed) {
@@ -90,21 +126,8 @@ static ulna_status plan_conv(planner *p, const layer_call *call, const void *pac
   window_geometry geometry;
   TRY(conv_geometry(call, &geometry));
   image_source source = convolution_source(p, call, f, &geometry);
-  stage run[MOST_IN_A_RUN];
-  size_t count = 0;
-  for (layer_call current = *call;;) {
-    stage *s = &run[count++];
-    *s = begin_stage(p, &current, f, &geometry.axes[HEIGHT], &geometry.axes[WIDTH]);
-    absorb_followers(p, s);
-    const layer *next = count < MOST_IN_A_RUN ? next_convolution(p, s->output_id) : NULL;
-    if (!next) break;
-    planner_absorb(p, next);
-    current = schedule_call(p->s, next);
-    f = planner_packed(p, next);
-    TRY(conv_geometry(&current, &geometry));
-  }
-  pipeline_schedule(p->s, source, run, count);
-  return NULL;
+  return plan_run(p, source,
+                  begin_stage(p, call, f, &geometry.axes[HEIGHT], &geometry.axes[WIDTH]));
 }
 
 static ulna_status plan_transposed_conv(planner *p, const layer_call *call, const void *packed) {
@@ -116,18 +139,20 @@ static ulna_status plan_transposed_conv(planner *p, const layer_call *call, cons
   window_geometry geometry = transposed_window(f, &own);
   image_source source = convolution_source(p, call, f, &geometry);
   stage s = begin_stage(p, call, f, &geometry.axes[HEIGHT], &geometry.axes[WIDTH]);
+  if (filter_phases(&f->layout) == 1) return plan_run(p, source, s);
+
+  chain *then = chain_absorb(p, &s.output_id);
   ulna_id output = s.output_id;
-  bool has_phases = s.channels != (size_t)shape_last(&output_of(call, 0)->shape);
-  if (has_phases)
-    s.output_id = schedule_temporary(p->s, size_multiply(source.images * s.y.output * s.x.output,
-                                                         s.channels * s.finish.element_size));
-  else absorb_followers(p, &s);
+  placement_join(p, output);
+  spreading *how = spreading_of(p->s, f, &own, placement_pitch(p, output), then);
+  if (!how) return out_of_memory();
+  /* Threads share large weights out by their columns, and then no band has whole pixels. */
+  size_t size =
+      size_multiply(source.images * s.y.output * s.x.output, s.channels * s.finish.element_size);
+  if (size >= f->weights_size) s.spreading = how;
+  else s.output_id = schedule_temporary(p->s, size);
   pipeline_schedule(p->s, source, &s, 1);
-  if (has_phases) {
-    chain *then = chain_absorb(p, &output);
-    schedule_spreading(p->s, f, &own, (size_t)input_of(call, 0)->shape.dims[0], s.output_id, then,
-                       output);
-  }
+  if (!s.spreading) schedule_spreading(p->s, how, &s, source.images, output);
   return NULL;
 }
 
@@ -152,8 +177,10 @@ static ulna_status plan_mat_mul(planner *p, const layer_call *call, const void *
     ulna_shape stack = {3, {shape_product(&a->shape, 0, a->shape.rank - 2), g.depth, g.rows}};
     source.id = plan_transposed(p, source.id, type_size(a->type), &stack, (int[]){0, 2, 1});
   }
-  window_axis rows = {g.rows, g.rows}, one = {1, 1};
-  if (f->layout.matrices > 1) {
+  if (f->layout.matrices == 1) { /* the whole batch is one matrix */
+    g.rows *= (int64_t)source.images;
+    source.images = 1;
+  } else {
     source.image_of = batch_indices(p->s, a, &g.batch, source.images);
     source.matrix_of = batch_indices(p->s, input_of(call, 1), &g.batch, source.images);
   }
@@ -164,10 +191,8 @@ static ulna_status plan_mat_mul(planner *p, const layer_call *call, const void *
     plan_rounding(p, f, call->params->mat_mul.rounding, count,
                   source.encoding_per_row ? count / (size_t)g.depth : 1, &source);
   }
-  stage s = begin_stage(p, call, f, &rows, &one);
-  absorb_followers(p, &s);
-  pipeline_schedule(p->s, source, &s, 1);
-  return NULL;
+  return plan_run(p, source,
+                  begin_stage(p, call, f, &(window_axis){g.rows, g.rows}, &(window_axis){1, 1}));
 }
 
 const acc_layer acc_product_layers[] = {

@@ -27,7 +27,10 @@ void schedule_depth(schedule *s, const filter *f, const window_geometry *geometr
 /* The packed window of a TransposedConv. Its outputs cover the layer's. */
 window_geometry transposed_window(const filter *f, const window_geometry *layer_window);
 
-/* Adds a step that moves each phase of the packed pixels to its pixel of the output, and then
- * applies the chain, if there is one. */
-void schedule_spreading(schedule *s, const filter *f, const window_geometry *layer_window,
-                        size_t batch, buffer_id phases, chain *then, buffer_id output);
+/* How its phases move to their pixels of the output, which are `pitch` bytes apart and then go
+ * through the chain, if there is one. NULL if memory ran out. */
+spreading *spreading_of(schedule *s, const filter *f, const window_geometry *layer_window,
+                        size_t pitch, chain *then);
+/* Adds a step that moves them all, for a stage that does not do so band by band. */
+void schedule_spreading(schedule *s, spreading *how, const stage *maker, size_t images,
+                        buffer_id output);

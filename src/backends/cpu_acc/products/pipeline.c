@@ -108,19 +108,29 @@ static void produce(task_state *t, size_t index, interval rows, grid output) {
                          t->scratch + p->work, &t->ahead});
 }
 
-/* Lists `size` bytes of each of these lines. */
-static void fetch_later(lookahead *ahead, const char *data, ptrdiff_t line, interval lines,
-                        size_t size) {
-  ptrdiff_t together = size == (size_t)line ? lines.end - lines.first : 1;
+/* Lists some pixels of each of these lines, of `size` bytes each. */
+static void fetch_later(lookahead *ahead, grid g, interval lines, interval columns, size_t size) {
+  size_t width = interval_length(columns) * (size_t)g.pixel,
+         pitch = size < (size_t)g.pixel ? (size_t)g.pixel : 0;
+  ptrdiff_t together = width == (size_t)g.line ? lines.end - lines.first : 1;
   for (ptrdiff_t y = lines.end - together;
        together > 0 && y >= lines.first && ahead->count < MOST_STRETCHES; y -= together) {
-    const char *start = data + y * line;
-    ahead->stretches[ahead->count++] = (struct stretch){start, start + (size_t)together * size};
+    const char *start = g.data + y * g.line + columns.first * g.pixel;
+    ahead->stretches[ahead->count++] =
+        (struct stretch){start, start + (size_t)together * width, size, pitch};
   }
 }
 
+/* Lists the task's pixels in these lines of a tensor that is shaped as the last stage's output. */
+static void fetch_like_output(task_state *t, const char *data, size_t pitch, interval lines) {
+  const stage *last = &t->p->stages[t->p->count - 1];
+  fetch_later(&t->ahead,
+              (grid){(char *)data, (ptrdiff_t)pitch, (ptrdiff_t)(pitch * last->x.output)}, lines,
+              t->made[t->p->count - 1], last->channels * last->finish.element_size);
+}
+
 /* Lists what the band after this one reads and writes. It may belong to the next task or image. */
-static void look_ahead(task_state *t, interval rows, grid output) {
+static void look_ahead(task_state *t, interval rows, size_t pitch) {
   const pipeline *p = t->p;
   const stage *first = p->stages, *last = &p->stages[p->count - 1];
   interval next = {rows.end, rows.end + (ptrdiff_t)p->tiling.band}, read = rows, wanted = next;
@@ -128,20 +138,22 @@ static void look_ahead(task_state *t, interval rows, grid output) {
     read = reached(&s->y, read);
     wanted = reached(&s->y, wanted);
   }
-  size_t images = p->source.images - t->image,
-         size = interval_length(t->made[p->count - 1]) * (size_t)output.pixel;
-  next = interval_clip(next, images * last->y.output);
+  ptrdiff_t made = (ptrdiff_t)(t->image * last->y.output),
+            given = (ptrdiff_t)(t->image * first->y.input);
+  next = interval_clip((interval){made + next.first, made + next.end},
+                       p->source.images * last->y.output);
   t->ahead.count = 0;
-  fetch_later(&t->ahead, output.data, output.line, next, size);
-  const char *other = last->addend ? last->addend : last->chain ? chain_partner(last->chain) : NULL;
-  if (other && other != p->input && other != p->output)
-    fetch_later(&t->ahead, other + (output.data - p->output), output.line, next, size);
-  interval columns = interval_clip(t->columns[0], first->x.input);
-  fetch_later(&t->ahead,
-              p->input + (ptrdiff_t)(t->image * first->y.input) * first->line +
-                  columns.first * first->pixel,
-              first->line, interval_clip((interval){read.end, wanted.end}, images * first->y.input),
-              interval_length(columns) * (size_t)first->pixel);
+  if (!last->spreading) fetch_like_output(t, p->output, pitch, next);
+  map_place other = last->addend  ? (map_place){(char *)last->addend, pitch}
+                    : last->chain ? chain_partner(last->chain)
+                                  : (map_place){0};
+  if (other.data && other.data != p->input && other.data != p->output)
+    fetch_like_output(t, other.data, other.stride, next);
+  fetch_later(&t->ahead, (grid){(char *)p->input, first->pixel, first->line},
+              interval_clip((interval){given + read.end, given + wanted.end},
+                            p->source.images * first->y.input),
+              interval_clip(t->columns[0], first->x.input),
+              input_channels(first) * input_element(first));
 }
 
 static size_t take_index(size_t *task, size_t count) {
@@ -173,24 +185,22 @@ static void run_task(const void *args, size_t task, void *scratch) {
   }
 
   ptrdiff_t element = (ptrdiff_t)last->finish.element_size,
-            pixel = (ptrdiff_t)last->channels * element;
+            pixel = last->pitch ? (ptrdiff_t)last->pitch : (ptrdiff_t)last->channels * element;
   ptrdiff_t line = (ptrdiff_t)last->x.output * pixel, band = (ptrdiff_t)cut->band;
-  char *corner = p->output + (ptrdiff_t)(t.image * last->y.output) * line + strip.first * pixel +
-                 t.channels.first * element;
+  grid packed = {scratch, pixel, (ptrdiff_t)interval_length(strip) * pixel};
+  char *corner = last->spreading ? NULL
+                                 : p->output + (ptrdiff_t)(t.image * last->y.output) * line +
+                                       strip.first * pixel + t.channels.first * element;
   for (ptrdiff_t y = rows.first; y < rows.end; y += band, t.cold = cut->cold_bands) {
     interval these = {y, MIN(y + band, rows.end)};
-    if (cut->looks_ahead) look_ahead(&t, these, (grid){corner, pixel, line});
-    produce(&t, p->count - 1, these, (grid){corner + y * line, pixel, line});
+    if (cut->looks_ahead) look_ahead(&t, these, (size_t)pixel);
+    produce(&t, p->count - 1, these,
+            last->spreading ? packed : (grid){corner + y * line, pixel, line});
+    if (last->spreading) spread_phases(last->spreading, packed, t.image, these, strip, p->output);
   }
 }
 
 /* ---- Scheduling ---- */
-
-/* Whether a stage that reads the tensor itself may read past its last element. */
-static bool reads_ahead(const stage *s) {
-  return !s->converts && (filter_is_depthwise(s->filter) ||
-                          s->filter->layout.run_length * s->filter->staged_size % 4);
-}
 
 /* Such as "depthwise.i8+dense.i8". */
 static const char *describe(schedule *s, const pipeline *p) {
@@ -247,6 +257,7 @@ static void add_step(schedule *s, const pipeline *planned) {
     schedule_use(s, &at->addend, at->addend_id);
     if (at->addend_id != ULNA_NONE) schedule_overwrite(s, at->output_id, at->addend_id);
     if (at->chain) chain_use(at->chain, s);
+    if (at->spreading) spreading_use(at->spreading, s);
   }
 }
 

@@ -38,6 +38,8 @@ static inline size_t reach_inputs(const reach *r, size_t outputs) {
   return ((r->align > 1 ? round_up(outputs, r->align) : outputs) - 1) * r->stride + r->span;
 }
 
+typedef struct spreading spreading;
+
 typedef struct stage {
   const filter *filter;
   bool converts; /* it only brings the input of the filter, which the next stage applies */
@@ -48,6 +50,8 @@ typedef struct stage {
   buffer_id weights_id, headers_id; /* if they are packed while running */
   ulna_id addend_id;                /* a float tensor to add before the clamp, or ULNA_NONE */
   ulna_id output_id;
+  size_t pitch;         /* of that tensor's pixels if it is strided, or 0 */
+  spreading *spreading; /* if set, each band's phases move on into that tensor */
   const layer *layer;
 
   /* Set by pipeline_tile. */
@@ -63,8 +67,18 @@ typedef struct stage {
   const char *weights, *headers, *addend;
 } stage;
 
+static inline size_t input_channels(const stage *s) {
+  return s->filter->groups * s->filter->layout.channels;
+}
+
 static inline size_t input_element(const stage *s) {
   return s->converts ? s->filter->input_size : s->filter->staged_size;
+}
+
+/* Whether a stage that reads a tensor itself may read past its last element. */
+static inline bool reads_ahead(const stage *s) {
+  return !s->converts && (filter_is_depthwise(s->filter) ||
+                          s->filter->layout.run_length * s->filter->staged_size % 4);
 }
 
 /* A task makes a rectangle of one image, for a slice of the channels. */
@@ -79,6 +93,7 @@ typedef struct tiling {
 typedef struct image_source {
   buffer_id id;
   size_t images;
+  size_t pitch; /* of the pixels if they are strided, or 0 */
   /* For a MatMul with several matrices: the input image and the matrix for each output image. */
   const size_t *image_of, *matrix_of;
   /* For a rounded input: its encodings, and whether there is one for each image, or row, or all. */
@@ -91,8 +106,9 @@ typedef struct pipeline {
   image_source source;
   size_t count;
   tiling tiling;
-  size_t slice_unit;         /* slices are multiples of this many channels */
-  size_t work, scratch_size; /* where the kernels' working memory starts, after the buffers */
+  size_t slice_unit; /* slices are multiples of this many channels */
+  /* The scratch holds any band to spread, the buffers, and from `work` on the kernels' memory. */
+  size_t work, scratch_size;
   const char *input;
   char *output;
   const input_encoding *encodings;
@@ -135,6 +151,15 @@ size_t winograd_work_size(const filter *f, size_t rows, size_t width);
 static inline const char *addend_for(const pipeline *p, const stage *s, const char *output) {
   return s->addend ? s->addend + (output - p->output) : NULL;
 }
+
+/* ---- phases.c ---- */
+
+/* Moves the phases of some packed pixels, whose first is at `from`, to their pixels of the output.
+ */
+void spread_phases(const spreading *a, grid from, size_t image, interval rows, interval columns,
+                   char *output);
+/* Makes the newest step use what that needs, but for its input and output. */
+void spreading_use(spreading *a, schedule *s);
 
 /* ---- tiling.c ---- */
 

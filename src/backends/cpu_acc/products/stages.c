@@ -130,6 +130,7 @@ static void convolve_rectangle(const stage *s, const stage_job *job) {
   d.input.pixel *= (ptrdiff_t)s->x.stride;
   size_t part = cached_channels(s, job->rows);
   if (job->channels == s->channels && filter_joins_pixels(f) &&
+      (size_t)job->output.pixel == s->channels * s->finish.element_size &&
       (s->channels % l->width || s->channels <= part)) {
     d.length *= d.runs;
     d.runs = 1;

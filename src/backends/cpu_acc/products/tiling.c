@@ -21,14 +21,16 @@
  * which makes tasks smaller. */
 #define UNEVENNESS 0.01
 
-static size_t input_channels(const stage *s) {
-  return s->filter->groups * s->filter->layout.channels;
-}
 static const stage *last_stage(const pipeline *p) { return &p->stages[p->count - 1]; }
 
 static bool reads_inside(const reach *r) {
   return r->align == 1 && r->before <= 0 &&
          reach_inputs(r, r->output) + (size_t)-r->before <= r->input;
+}
+
+static bool reads_in_place(const stage *s, const image_source *source) {
+  return reads_inside(&s->y) && reads_inside(&s->x) &&
+         !(source->pitch && (s->x.span > 1 || reads_ahead(s)));
 }
 
 static bool is_identity(const reach *r) {
@@ -58,7 +60,7 @@ static void find_slices(pipeline *p) {
     else if (sliced || s->filter->groups > 1) possible = false;
     sliced |= !s->converts;
   }
-  p->slice_unit = possible ? unit : last_stage(p)->channels;
+  p->slice_unit = possible && !last_stage(p)->spreading ? unit : last_stage(p)->channels;
 }
 
 static void assemble(pipeline *p, const image_source *source, const stage *convolutions,
@@ -67,14 +69,13 @@ static void assemble(pipeline *p, const image_source *source, const stage *convo
   p->source = *source;
   for (size_t i = 0; i < count; i++) {
     stage s = convolutions[i];
-    if (count == 1 && is_identity(&s.y) && is_identity(&s.x) && !source->matrix_of &&
-        !source->encodings_per_image) {
+    if (count == 1 && is_identity(&s.y) && is_identity(&s.x) && !s.spreading &&
+        !source->matrix_of && !source->encodings_per_image) {
       size_t pixels = source->images * s.y.output * s.x.output; /* all images are one long column */
       s.y.input = s.y.output = pixels;
       s.x.input = s.x.output = p->source.images = 1;
     }
-    if (s.filter->conversion != CONVERT_COPY ||
-        (i == 0 && !(reads_inside(&s.y) && reads_inside(&s.x))))
+    if (s.filter->conversion != CONVERT_COPY || (i == 0 && !reads_in_place(&s, source)))
       p->stages[p->count++] = conversion_for(&s);
     p->stages[p->count++] = s;
   }
@@ -109,7 +110,9 @@ static double volume(extent e) { return (double)e.rows * (double)e.width * (doub
 
 /* The memory that a band keeps busy. What only streams past does not count. */
 static double band_bytes(const pipeline *p, extent e, bool sliced) {
-  double bytes = last_stage(p)->chain ? volume(e) * (double)last_stage(p)->finish.element_size : 0;
+  double bytes = last_stage(p)->chain || last_stage(p)->spreading
+                     ? volume(e) * (double)last_stage(p)->finish.element_size
+                     : 0;
   for (const stage *s = last_stage(p); s >= p->stages + p->stages[0].converts; s--) {
     bytes += (double)stage_work_size(s, MIN(e.rows, s->y.output), MIN(e.width, s->x.output));
     e = inputs_of(s, e, sliced);
@@ -253,13 +256,16 @@ void pipeline_place_buffers(pipeline *p) {
   extent e = task_extent(p, p->tiling);
   e.rows = p->tiling.band;
   size_t work = 0;
-  p->work = 0;
+  const stage *last = last_stage(p);
+  size_t band = size_multiply(e.rows * e.width, e.channels * last->finish.element_size);
+  p->work = last->spreading ? round_up(band, CACHE_LINE) : 0;
   for (stage *s = p->stages + p->count - 1; s >= p->stages; s--) {
     work = MAX(work, stage_work_size(s, MIN(e.rows, s->y.output), MIN(e.width, s->x.output)));
     s->reads_slice &= p->tiling.slices > 1;
     e = inputs_of(s, e, s->reads_slice);
     bool buffered = s > p->stages;
     s->pixel = (ptrdiff_t)((buffered ? e.channels : input_channels(s)) * input_element(s));
+    if (!buffered && p->source.pitch) s->pixel = (ptrdiff_t)p->source.pitch;
     if (buffered && aligns_pixels(s)) s->pixel = (ptrdiff_t)round_up((size_t)s->pixel, CACHE_LINE);
     s->line = (ptrdiff_t)size_multiply((size_t)s->pixel, buffered ? e.width : s->x.input);
     if (!buffered) break;
