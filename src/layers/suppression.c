@@ -71,19 +71,25 @@ static bool any_above(const char *values, float bar) {
 }
 
 static void queue_candidates(suppressor *s) {
-  const tensor *scores = input_of(s->call, 1);
-  size_t first = s->row * s->boxes, count = 0;
-  for (size_t at = 0; at < s->boxes; at += STRIDE) {
-    size_t end = MIN(at + STRIDE, s->boxes);
+  /* Copies, which the compiler knows that no store changes. */
+  const tensor given = *input_of(s->call, 1), *scores = &given;
+  const float bar = s->min_score;
+  uint64_t *entries = s->queue.entries;
+  size_t boxes = s->boxes, first = s->row * boxes, count = 0;
+  for (size_t at = 0; at < boxes; at += STRIDE) {
+    size_t end = MIN(at + STRIDE, boxes);
     if (scores->type == ULNA_FLOAT32 && end - at == STRIDE &&
-        !any_above((const char *)scores->data + (first + at) * sizeof(float), s->min_score))
+        !any_above((const char *)scores->data + (first + at) * sizeof(float), bar))
       continue;
     for (size_t i = at; i < end; i++) {
-      float score = load_float(scores, first + i);
-      s->scores[i] = (soft_score){score};
-      s->queue.entries[count] = ranked(float_key(score), i);
-      count += score > s->min_score;
+      entries[count] = i;
+      count += load_float(scores, first + i) > bar;
     }
+  }
+  for (uint64_t *entry = entries; entry < entries + count; entry++) {
+    float score = load_float(scores, first + *entry);
+    s->scores[*entry] = (soft_score){score};
+    *entry = ranked(float_key(score), *entry);
   }
   s->queue.count = count;
   rank_queue_start(&s->queue);

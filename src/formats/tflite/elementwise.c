@@ -70,11 +70,16 @@ static void lower_fake_quant(tflite_node *n) {
 static void lower_bucketize(tflite_node *n) {
   emitter *e = n->e;
   ulna_type type = input_tensor(n, 0).type == ULNA_FLOAT64 ? ULNA_FLOAT64 : ULNA_FLOAT32;
-  ulna_id x = emit_unsqueeze(e, emit_cast(e, input_id(n, 0), type), -1, NEW);
-  ulna_id boundaries = emit_cast(e, tflite_list_constant(n, n->options.boundaries), type);
+  /* A row of all the elements for each boundary fills vectors, however few boundaries there are. */
+  ulna_id x = emit(e, LAYER_RESHAPE, NULL,
+                   (ulna_id[]){emit_cast(e, input_id(n, 0), type), LIST_OF(e, -1)}, 2, NEW);
+  ulna_id boundaries =
+      emit_unsqueeze(e, emit_cast(e, tflite_list_constant(n, n->options.boundaries), type), 1, NEW);
   ulna_id passed = apply(e, UNARY_NOT, combine(e, BINARY_LESS, x, boundaries));
   passed = emit_cast(e, passed, output_tensor(n, 0).type);
-  emit_reduce(e, REDUCE_SUM, passed, LIST_OF(e, -1), false, output_id(n, 0));
+  ulna_id counts = emit_reduce(e, REDUCE_SUM, passed, LIST_OF(e, 0), false, NEW);
+  emit(e, LAYER_RESHAPE, NULL, (ulna_id[]){counts, emit_shape(e, input_id(n, 0))}, 2,
+       output_id(n, 0));
 }
 
 const tflite_operator tflite_elementwise[] = {

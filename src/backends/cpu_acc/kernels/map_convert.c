@@ -57,21 +57,26 @@ UNARY_KERNEL(decode32, vi, vf_from_int(x) * k->alpha)
 
 #if defined(KERNEL_AVX512) || defined(KERNEL_AVX2)
 
-/* A product with the inverse scale, in units of 2^-16 steps, is closer than this to the quotient
- * wherever the output does not saturate: it and the quotient round four times by at most a unit. */
-#define DOUBTFUL_UNITS 4
+/* How far, in whole units of 2^-16 steps, a product with the inverse scale can be from the quotient
+ * where the output does not saturate. The roundings of the inverse, the product, its integer and
+ * the quotient come to at most 1 + 1/4 + 1/2 + 1/2. */
+#define DOUBTFUL_UNITS 2
 
-/* Whether the low half of any lane is below 2 * DOUBTFUL_UNITS. */
-KERNEL_INLINE bool has_small_fraction(const vi x[4]) {
-  vi large = vi_splat(0x10000 - 2 * DOUBTFUL_UNITS);
+KERNEL_INLINE vi least_halves(vi a, vi b) {
 #if defined(KERNEL_AVX512)
-  __m512i least = _mm512_min_epu16(_mm512_min_epu16((__m512i)x[0], (__m512i)x[1]),
-                                   _mm512_min_epu16((__m512i)x[2], (__m512i)x[3]));
-  return _mm512_testn_epi32_mask(least, (__m512i)large);
+  return (vi)_mm512_min_epu16((__m512i)a, (__m512i)b);
 #else
-  __m256i least = _mm256_min_epu16(_mm256_min_epu16((__m256i)x[0], (__m256i)x[1]),
-                                   _mm256_min_epu16((__m256i)x[2], (__m256i)x[3]));
-  return vi_any(((vi)least & large) == 0);
+  return (vi)_mm256_min_epu16((__m256i)a, (__m256i)b);
+#endif
+}
+
+/* Whether the low half of any lane is at most 2 * DOUBTFUL_UNITS. */
+KERNEL_INLINE bool has_small_fraction(vi x) {
+  vi clear = vi_splat(2 * DOUBTFUL_UNITS + 1);
+#if defined(KERNEL_AVX512)
+  return _mm512_cmplt_epu16_mask((__m512i)x, (__m512i)clear);
+#else
+  return vi_any((x & 0xffff) < clear);
 #endif
 }
 
@@ -93,27 +98,31 @@ KERNEL_INLINE vb vb_pack_signed(vs a, vs b) {
 #endif
 }
 
-/* Quantises to a byte's whole range in fixed point, `beta` whole steps above the zero point, unless
- * a lane is near a tie. x86 rounds NaN, and whatever an int32 cannot hold, to INT32_MIN, which
- * counts as one. */
-KERNEL_INLINE bool store_clear_steps8(const map_constants *k, char *out, const char *in) {
+/* Quantises `count` vectors of bytes over their whole range, in fixed point, `beta` whole steps
+ * above the zero point. False if a lane is near a tie, and may be wrong. x86 rounds NaN, and
+ * whatever an int32 cannot hold, to INT32_MIN, which counts as one. */
+KERNEL_INLINE bool store_clear_steps8(const map_constants *k, size_t count, char *out,
+                                      const char *in) {
   float offset =
       ((float)(k->output.zero_point + INT8_MIN) + k->beta + 0.5F) * 0x1p16F + DOUBTFUL_UNITS;
-  vi x[4];
-  UNROLLED for (size_t i = 0; i < 4; i++) {
-    x[i] = vi_round(
-        vf_fma(vf_load(in + i * VEC_BYTES), vf_splat(k->step.inverse * 0x1p16F), vf_splat(offset)));
+  vi x[MOST_GROUP_VECTORS];
+  UNROLLED for (size_t i = 0; i < 4 * count; i++) x[i] = vi_round(
+      vf_fma(vf_load(in + i * VEC_BYTES), vf_splat(k->step.inverse * 0x1p16F), vf_splat(offset)));
+  UNROLLED for (size_t i = 0; i < 4 * count; i += 4) {
+    vb bytes =
+        vb_pack_signed(pack_high_halves(x[i], x[i + 1]), pack_high_halves(x[i + 2], x[i + 3]));
+    vb_store(out + i * LANES, vb_unshuffle(bytes ^ (uint8_t)(k->output.flip ^ 0x80)));
+    x[i] = least_halves(least_halves(x[i], x[i + 1]), least_halves(x[i + 2], x[i + 3]));
+    if (i) x[0] = least_halves(x[0], x[i]);
   }
-  if (__builtin_expect(has_small_fraction(x), 0)) return false;
-  vb bytes = vb_pack_signed(pack_high_halves(x[0], x[1]), pack_high_halves(x[2], x[3]));
-  vb_store(out, vb_unshuffle(bytes ^ (uint8_t)(k->output.flip ^ 0x80)));
-  return true;
+  return __builtin_expect(!has_small_fraction(x[0]), 1);
 }
 
 #else
 
-KERNEL_INLINE bool store_clear_steps8(const map_constants *k, char *out, const char *in) {
-  (void)k, (void)out, (void)in;
+KERNEL_INLINE bool store_clear_steps8(const map_constants *k, size_t count, char *out,
+                                      const char *in) {
+  (void)k, (void)count, (void)out, (void)in;
   return false;
 }
 
@@ -131,7 +140,7 @@ KERNEL_INLINE void store_steps8(const map_constants *k, bool divides, char *out,
 }
 
 MAP_KERNEL(quantize8_lanes, VEC_BYTES, 1, {4, 4, 4}) {
-  if (k->step.inverse > 0 && store_clear_steps8(k, out, in[0])) return;
+  if (k->step.inverse > 0 && store_clear_steps8(k, 1, out, in[0])) return;
   vf steps[4];
   UNROLLED for (size_t i = 0, at = 0; i < 4; i++, at += VEC_BYTES) {
     vf x = vf_round(vf_load(in[0] + at) / vf_load(in[1] + at)) + vf_load(in[2] + at);
@@ -165,8 +174,10 @@ KERNEL_INLINE void store_steps16(const map_constants *k, bool divides, char *out
 MAP_KERNEL(round8, VEC_BYTES, 1, {4}) { store_steps8(k, false, out, in[0]); }
 MAP_KERNEL(round16, LANES, 2, {4}) { store_steps16(k, false, out, in[0]); }
 MAP_KERNEL(encode8, VEC_BYTES, 1, {4}) { store_steps8(k, true, out, in[0]); }
-MAP_KERNEL(encode8_whole, VEC_BYTES, 1, {4}) {
-  if (!store_clear_steps8(k, out, in[0])) store_steps8(k, true, out, in[0]);
+MAP_KERNEL(encode8_whole, 2 * VEC_BYTES, 1, {4}) {
+  if (store_clear_steps8(k, 2, out, in[0])) return;
+  for (size_t at = 0; at < 2 * VEC_BYTES; at += VEC_BYTES)
+    store_steps8(k, true, out + at, in[0] + 4 * at);
 }
 MAP_KERNEL(encode16, LANES, 2, {4}) { store_steps16(k, true, out, in[0]); }
 

@@ -4,7 +4,7 @@
 #include "backends/cpu_acc/kernels/map.h"
 #include "backends/cpu_acc/kernels/vec_math.h"
 
-#define MOST_GROUP_VECTORS 4
+#define MOST_GROUP_VECTORS 8
 
 typedef struct map_form {
   size_t group;               /* elements */

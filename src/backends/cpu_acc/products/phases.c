@@ -91,6 +91,17 @@ void spread_phases(const spreading *a, grid from, size_t image, interval rows, i
   }
 }
 
+void spreading_fetch(const spreading *a, lookahead *ahead, size_t image, interval rows,
+                     interval columns, char *output) {
+  const struct spread_axis *y = &a->axes[HEIGHT], *x = &a->axes[WIDTH];
+  const filter *f = a->filter;
+  if (a->axes[DEPTH].phases > 1) return;
+  grid plane = {output + image * y->output * x->output * a->pitch, (ptrdiff_t)a->pitch,
+                (ptrdiff_t)(x->output * a->pitch)};
+  fetch_later(ahead, plane, outputs_of(y, rows), outputs_of(x, columns),
+              f->groups * f->layout.merged * f->layout.outputs * f->finish.element_size);
+}
+
 /* ---- As a step of its own ---- */
 
 typedef struct spreading_args {

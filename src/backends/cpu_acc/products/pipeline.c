@@ -108,8 +108,7 @@ static void produce(task_state *t, size_t index, interval rows, grid output) {
                          t->scratch + p->work, &t->ahead});
 }
 
-/* Lists some pixels of each of these lines, of `size` bytes each. */
-static void fetch_later(lookahead *ahead, grid g, interval lines, interval columns, size_t size) {
+void fetch_later(lookahead *ahead, grid g, interval lines, interval columns, size_t size) {
   size_t width = interval_length(columns) * (size_t)g.pixel,
          pitch = size < (size_t)g.pixel ? (size_t)g.pixel : 0;
   ptrdiff_t together = width == (size_t)g.line ? lines.end - lines.first : 1;
@@ -140,9 +139,11 @@ static void look_ahead(task_state *t, interval rows, size_t pitch) {
   }
   ptrdiff_t made = (ptrdiff_t)(t->image * last->y.output),
             given = (ptrdiff_t)(t->image * first->y.input);
+  t->ahead.count = 0;
+  if (last->spreading)
+    spreading_fetch(last->spreading, &t->ahead, t->image, next, t->made[p->count - 1], p->output);
   next = interval_clip((interval){made + next.first, made + next.end},
                        p->source.images * last->y.output);
-  t->ahead.count = 0;
   if (!last->spreading) fetch_like_output(t, p->output, pitch, next);
   map_place other = last->addend  ? (map_place){(char *)last->addend, pitch}
                     : last->chain ? chain_partner(last->chain)

@@ -158,7 +158,10 @@ static inline const char *addend_for(const pipeline *p, const stage *s, const ch
  */
 void spread_phases(const spreading *a, grid from, size_t image, interval rows, interval columns,
                    char *output);
-/* Makes the newest step use what that needs, but for its input and output. */
+/* Lists those pixels of the output. */
+void spreading_fetch(const spreading *a, lookahead *ahead, size_t image, interval rows,
+                     interval columns, char *output);
+/* Makes the newest step use what a spreading needs, but for its input and output. */
 void spreading_use(spreading *a, schedule *s);
 
 /* ---- tiling.c ---- */
@@ -171,6 +174,9 @@ double pipeline_tile(pipeline *p, const image_source *source, const stage *convo
 void pipeline_place_buffers(pipeline *p);
 
 /* ---- pipeline.c ---- */
+
+/* Lists some pixels, of `size` bytes each, in each of these lines. */
+void fetch_later(lookahead *ahead, grid g, interval lines, interval columns, size_t size);
 
 /* Appends the steps for convolutions that each feed the next, cut into pipelines where that is
  * best. */
