@@ -34,6 +34,7 @@ Call = Callable[[], object]
 
 # ONNX Runtime lacks some operators' forms of opset 22, so only those that are newer ask for more.
 OPSET, NEWER = 21, dict.fromkeys(("Attention", "RMSNormalization", "RotaryEmbedding"), 23)
+ROUNDS = 5
 TYPES = ("float32", "qint8", "hybrid")
 # Tensors by their rank, and pictures by their spatial rank.
 SHAPES = {
@@ -155,15 +156,22 @@ def onnx_runtime_call(content: bytes, arrays: Arrays) -> Call:
 def time_model(
     content: bytes, arrays: Arrays, peer: Callable[[bytes, Arrays], Call], seconds: float
 ) -> list[float]:
-    """Ulna's time, and the peer's if that has a kernel."""
-    arrays = [aligned(array) for array in arrays]
-    with ulna_call(content, arrays) as ours:
-        calls = [ours]
-        with contextlib.suppress(Exception):  # ONNX Runtime's errors have no narrower base
-            theirs = peer(content, arrays)
-            theirs()
-            calls.append(theirs)
-        rounds = [[fastest_us(call, seconds / 2) for call in calls] for _ in range(2)]
+    """Ulna's time, and the peer's if that has a kernel.
+
+    Tensors of about a cache's size fit it or not by the luck of their pages, so each round gives
+    both engines new memory.
+    """
+    rounds, kept = [], []
+    with contextlib.ExitStack() as stack:
+        for _ in range(ROUNDS):
+            inputs = [aligned(array) for array in arrays]
+            calls = [stack.enter_context(ulna_call(content, inputs))]
+            with contextlib.suppress(Exception):  # ONNX Runtime's errors have no narrower base
+                theirs = peer(content, inputs)
+                theirs()
+                calls.append(theirs)
+            kept.append((inputs, calls))
+            rounds.append([fastest_us(call, seconds / ROUNDS) for call in calls])
     return list(np.min(rounds, axis=0))
 
 
@@ -193,7 +201,7 @@ def main() -> None:
     timers |= {f"onnx.{name}": time_onnx for name in sorted(onnx_operators.nodes("small"))}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("names", nargs="*", metavar="NAME", help="as CUMSUM, onnx.Relu or 'onnx.*'")
-    parser.add_argument("--seconds", type=float, default=0.02, help="for each engine and case")
+    parser.add_argument("--seconds", type=float, default=0.04, help="for each engine and case")
     parser.add_argument("--worst", type=int, default=10, help="how many to list at the end")
     arguments = parser.parse_args()
     patterns = arguments.names or ["*"]
