@@ -58,8 +58,8 @@ UNARY_KERNEL(decode32, vi, vf_from_int(x) * k->alpha)
 #if defined(KERNEL_AVX512) || defined(KERNEL_AVX2)
 
 /* How far, in whole units of 2^-16 steps, a product with the inverse scale can be from the quotient
- * where the output does not saturate. The roundings of the inverse, the product, its integer and
- * the quotient come to at most 1 + 1/4 + 1/2 + 1/2. */
+ * where the output does not saturate. The roundings of the inverse, the product with its integer,
+ * and the quotient come to at most 1 + 3/4 + 1/2. */
 #define DOUBTFUL_UNITS 2
 
 KERNEL_INLINE vi least_halves(vi a, vi b) {
@@ -103,19 +103,20 @@ KERNEL_INLINE vb vb_pack_signed(vs a, vs b) {
  * whatever an int32 cannot hold, to INT32_MIN, which counts as one. */
 KERNEL_INLINE bool store_clear_steps8(const map_constants *k, size_t count, char *out,
                                       const char *in) {
+  bool is_signed = k->output.flip;
   float offset =
-      ((float)(k->output.zero_point + INT8_MIN) + k->beta + 0.5F) * 0x1p16F + DOUBTFUL_UNITS;
+      ((float)(k->output.zero_point - (is_signed ? 128 : 0)) + k->beta + 0.5F) * 0x1p16F +
+      DOUBTFUL_UNITS;
   vi x[MOST_GROUP_VECTORS];
   UNROLLED for (size_t i = 0; i < 4 * count; i++) x[i] = vi_round(
       vf_fma(vf_load(in + i * VEC_BYTES), vf_splat(k->step.inverse * 0x1p16F), vf_splat(offset)));
+  vi least = x[0];
+  UNROLLED for (size_t i = 1; i < 4 * count; i++) least = least_halves(least, x[i]);
   UNROLLED for (size_t i = 0; i < 4 * count; i += 4) {
-    vb bytes =
-        vb_pack_signed(pack_high_halves(x[i], x[i + 1]), pack_high_halves(x[i + 2], x[i + 3]));
-    vb_store(out + i * LANES, vb_unshuffle(bytes ^ (uint8_t)(k->output.flip ^ 0x80)));
-    x[i] = least_halves(least_halves(x[i], x[i + 1]), least_halves(x[i + 2], x[i + 3]));
-    if (i) x[0] = least_halves(x[0], x[i]);
+    vs a = pack_high_halves(x[i], x[i + 1]), b = pack_high_halves(x[i + 2], x[i + 3]);
+    vb_store(out + i * LANES, vb_unshuffle(is_signed ? vb_pack_signed(a, b) : vb_pack(a, b)));
   }
-  return __builtin_expect(!has_small_fraction(x[0]), 1);
+  return __builtin_expect(!has_small_fraction(least), 1);
 }
 
 #else
