@@ -87,8 +87,7 @@ static __attribute__((noinline, cold)) vf activate_rare(const unary_params *f, v
 }
 
 KERNEL_INLINE vf activate(const unary_params *f, vf x) {
-  /* Each step waits for the last, and tanh has the shorter chain of operations. */
-  if (f->op == UNARY_SIGMOID) return vf_fitted(&tanh_fit, 0.5, 0, x);
+  if (f->op == UNARY_SIGMOID) return vf_times_sigmoid(vf_splat(1), x);
   if (f->op == UNARY_TANH) return vf_tanh(x);
   if (f->op == UNARY_CLAMP) return vf_clamp(x, vf_splat(f->alpha), vf_splat(f->beta));
   if (f->op != UNARY_HARD_SIGMOID) return activate_rare(f, x);

@@ -137,39 +137,32 @@ KERNEL_INLINE vf vf_times_sigmoid(vf factor, vf x) {
  * so that it ends at exactly 1. */
 typedef struct odd_fit {
   double limit;
-  size_t degree;
+  size_t terms;
   double top[6], bottom[6];
 } odd_fit;
 
 static const odd_fit tanh_fit = {9.4,
-                                 4,
+                                 5,
                                  {1, 0.134095564, 0.00352952536, 2.11715342e-5, 1.41466288e-8},
                                  {1, 0.467428803, 0.0260059368, 3.34127981e-4, 8.09771564e-7}};
 static const odd_fit erf_fit = {
     4.15,
-    5,
+    6,
     {1.12837911, 0.189667553, 0.052668184, 0.00373837864, 2.85063114e-4, 2.06646996e-6},
     {1, 0.501421273, 0.113819264, 0.0149143422, 0.00115738437, 3.82700346e-5}};
 
-/* A polynomial in rate * x, over its leading coefficient, which spares a multiplication. */
-KERNEL_INLINE vf vf_monic(vf x, double rate, const double *coefficients, size_t degree) {
-  double lead = coefficients[degree] * rate;
-  vf sum = x + (float)(coefficients[degree - 1] / lead);
-  UNROLLED for (size_t i = degree - 1; i > 0; i--) {
-    lead *= rate;
-    sum = vf_fma(sum, x, vf_splat((float)(coefficients[i - 1] / lead)));
-  }
-  return sum;
-}
-
-/* f(rate * x), stretched to run from `low` to 1. All but `x` are constants. */
+/* f(rate * x), stretched to run from `low` to 1. All but `x` are constants, which the coefficients
+ * take in. */
 KERNEL_INLINE vf vf_fitted(const odd_fit *f, double rate, float low, vf x) {
+  float top[COUNT_OF(f->top)], bottom[COUNT_OF(f->bottom)];
+  double power = 1;
+  UNROLLED for (size_t i = 0; i < f->terms; i++, power *= rate * rate) {
+    top[i] = (float)(f->top[i] * power * rate * (1 - low) / 2);
+    bottom[i] = (float)(f->bottom[i] * power);
+  }
   x = vf_limit(x, (float)(f->limit / rate));
-  vf ratio = x * vf_monic(x * x, rate * rate, f->top, f->degree) /
-             vf_monic(x * x, rate * rate, f->bottom, f->degree);
-  float gain = (float)(rate * f->top[f->degree] / f->bottom[f->degree] * (1 - low) / 2);
-  return vf_clamp(low == -1 ? ratio * gain : vf_fma(ratio, vf_splat(gain), vf_splat((1 + low) / 2)),
-                  vf_splat(low), vf_splat(1));
+  vf y = x * vf_horner(x * x, top, f->terms) / vf_horner(x * x, bottom, f->terms);
+  return vf_clamp(low == -1 ? y : y + (1 + low) / 2, vf_splat(low), vf_splat(1));
 }
 
 KERNEL_INLINE vf vf_tanh(vf x) { return vf_fitted(&tanh_fit, 1, -1, x); }
