@@ -187,39 +187,48 @@ void schedule_place(schedule *s, buffer_id part, buffer_id whole, size_t offset)
   if (!move_into(s, part, whole, offset)) add_copy(s, whole, offset, part, 0, sized(s, part)->size);
 }
 
-typedef struct reference_args {
-  layer layer; /* its ids index the call's own tensors */
+typedef struct kept_call {
   layer_call call;
-} reference_args;
+  layer layer;
+} kept_call;
 
-static ulna_status run_reference(void *args, void *scratch) {
-  (void)scratch;
-  reference_args *a = args;
-  return layer_run_reference(&a->call);
-}
-
-ulna_status schedule_reference(schedule *s, const layer *l) {
-  layer_call sizing = schedule_call(s, l);
-  TRY(layer_infer_shapes(&sizing));
+layer_call *schedule_keep_call(schedule *s, const layer *l,
+                               bool (*needs)(const layer_call *, int)) {
   int count = l->input_count + l->output_count;
+  kept_call *kept = SCHEDULE_NEW(s, kept_call, 1);
   tensor *operands = SCHEDULE_NEW(s, tensor, (size_t)count);
   ulna_id *ids = SCHEDULE_NEW(s, ulna_id, (size_t)count);
-  reference_args *a = schedule_step(s, (step){"reference", .checked = run_reference}, sizeof *a);
-  if (!a || !ids || !operands) return out_of_memory();
-  a->layer = *l;
-  a->layer.inputs = ids;
-  a->layer.outputs = ids + l->input_count;
-  a->call =
-      (layer_call){&a->layer, &a->layer.params, s->network, operands, sizing.scratch_size, NULL};
+  if (s->failed) return NULL;
+  *kept = (kept_call){{&kept->layer, &kept->layer.params, s->network, operands}, *l};
+  kept->layer.inputs = ids;
+  kept->layer.outputs = ids + l->input_count;
+  const layer_call given = schedule_call(s, l);
   for (int i = 0; i < count; i++) {
     ulna_id id = i < l->input_count ? l->inputs[i] : l->outputs[i - l->input_count];
     ids[i] = id == ULNA_NONE ? ULNA_NONE : i;
     if (id == ULNA_NONE) continue;
     operands[i] = s->tensors[id];
-    schedule_use(s, &operands[i].data, id);
+    if (!needs || (i < l->input_count && needs(&given, i))) schedule_use(s, &operands[i].data, id);
   }
-  if (sizing.scratch_size)
-    schedule_use(s, &a->call.scratch, schedule_temporary(s, sizing.scratch_size));
+  return &kept->call;
+}
+
+static ulna_status run_reference(void *args, void *scratch) {
+  (void)scratch;
+  return layer_run_reference(*(layer_call **)args);
+}
+
+ulna_status schedule_reference(schedule *s, const layer *l) {
+  layer_call sizing = schedule_call(s, l);
+  TRY(layer_infer_shapes(&sizing));
+  layer_call **args =
+      schedule_step(s, (step){"reference", .checked = run_reference}, sizeof(layer_call *));
+  layer_call *call = schedule_keep_call(s, l, NULL);
+  if (!call) return out_of_memory();
+  *args = call;
+  call->scratch_size = sizing.scratch_size;
+  if (call->scratch_size)
+    schedule_use(s, &call->scratch, schedule_temporary(s, call->scratch_size));
   return NULL;
 }
 

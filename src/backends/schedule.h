@@ -127,6 +127,11 @@ buffer_id schedule_root(schedule *s, buffer_id id, size_t *offset);
  * cost more than it gains, else a small multiple of the threads; at most `limit`. */
 size_t schedule_tasks(const schedule *s, double nanoseconds, size_t limit);
 
+/* The layer's call, for the newest step to keep. It has the data of the inputs that `needs` picks
+ * or, if that is NULL, of all operands. NULL on failure. */
+layer_call *schedule_keep_call(schedule *s, const layer *l,
+                               bool (*needs)(const layer_call *call, int input));
+
 /* Adds a step that runs the layer's reference. */
 ULNA_MUST_CHECK ulna_status schedule_reference(schedule *s, const layer *l);
 

@@ -96,16 +96,20 @@ typedef struct gemm_kernels {
   void (*multiply[WORD_FORMATS])(const gemm_call *call); /* the last two may be NULL */
   /* For WORD_QUAD: `factor` times the sum of each pixel's runs of `length` bytes. */
   void (*sum_pixels)(const gemm_call *call, size_t length, int32_t factor, int32_t *terms);
+  /* Reorders a finished panel in place, for calls with these `steps`. NULL if there is no need. */
+  void (*arrange[WORD_FORMATS])(char *panel, size_t row_size, size_t runs, size_t steps);
+} gemm_kernels;
+DOT_KERNEL_TABLE(gemm_kernels)
+
+typedef struct panel_kernels {
   /* Turns up to `lanes` columns, each a line of `words` words, into lines of one vector. Stores
    * each column's sum if they are integers. */
   void (*interleave)(word_format format, grid from, size_t columns, size_t words, grid to,
                      int32_t *sums);
   /* For WORD_QUAD: makes a panel, and its sums, of `depth` lines with a byte for each column. */
   void (*stack_quads)(grid from, size_t columns, size_t depth, grid to, int32_t *sums);
-  /* Reorders a finished panel in place, for calls with these `steps`. NULL if there is no need. */
-  void (*arrange[WORD_FORMATS])(char *panel, size_t row_size, size_t runs, size_t steps);
-} gemm_kernels;
-DOT_KERNEL_TABLE(gemm_kernels)
+} panel_kernels;
+DOT_KERNEL_TABLE(panel_kernels)
 
 /* The columns of a full panel. */
 static inline size_t gemm_panel_width(const gemm_kernels *kernels) {

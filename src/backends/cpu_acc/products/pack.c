@@ -70,11 +70,11 @@ static void pack_vector(const packer *p, const panel *to, size_t first) {
     }
   }
   bool tiled = l->method == METHOD_WINOGRAD;
-  p->gemm->interleave(l->format, (grid){from, .line = (ptrdiff_t)stride}, count,
-                      tiled ? l->runs * l->steps : l->panel_rows,
-                      tiled ? (grid){spare, .line = 4 * (ptrdiff_t)lanes}
-                            : (grid){vector, .line = (ptrdiff_t)to->row_size},
-                      to->sums ? to->sums + first : NULL);
+  panel_kernels_for(p->f->isa)->interleave(l->format, (grid){from, .line = (ptrdiff_t)stride},
+                                           count, tiled ? l->runs * l->steps : l->panel_rows,
+                                           tiled ? (grid){spare, .line = 4 * (ptrdiff_t)lanes}
+                                                 : (grid){vector, .line = (ptrdiff_t)to->row_size},
+                                           to->sums ? to->sums + first : NULL);
   if (tiled) transform_vector(p, spare, vector, to->row_size);
 }
 
@@ -92,7 +92,7 @@ static void copy_rows(const packer *p, const panel *to) {
           &(convert_call){from, flipped, l->inputs, 1, to->count, .flip = 0x80});
       from = flipped;
     }
-    p->gemm->stack_quads(from, to->count, l->inputs, rows, to->sums);
+    panel_kernels_for(p->f->isa)->stack_quads(from, to->count, l->inputs, rows, to->sums);
     return;
   }
   if (used < to->row_size)

@@ -69,10 +69,6 @@ ulna_status pack_constants(const compile_request *request, const layer_call *cal
 typedef struct packing_args {
   packing job;
   size_t units, tasks;
-  layer_call call;
-  layer layer;
-  ulna_id ids[4];
-  tensor operands[4]; /* the three inputs and the output */
 } packing_args;
 
 static void packing_task(const void *args, size_t task, void *scratch) {
@@ -82,6 +78,11 @@ static void packing_task(const void *args, size_t task, void *scratch) {
     filter_pack(&a->job, i, scratch);
 }
 
+static bool is_packed(const layer_call *call, int input) {
+  (void)call;
+  return input > 0;
+}
+
 void schedule_packing(schedule *s, const layer_call *call, stage *into) {
   const filter *f = into->filter;
   size_t units = filter_pack_tasks(f),
@@ -89,18 +90,7 @@ void schedule_packing(schedule *s, const layer_call *call, stage *into) {
   packing_args *a = schedule_step(
       s, (step){"pack", packing_task, .tasks = tasks, filter_pack_scratch(f)}, sizeof *a);
   if (!a) return;
-  bool has_bias = input_of(call, 2);
-  *a = (packing_args){{f, &a->call}, units,
-                      tasks,         {&a->layer, &a->layer.params, call->network, a->operands},
-                      *call->layer,  {0, 1, has_bias ? 2 : ULNA_NONE, 3}};
-  a->layer.inputs = a->ids;
-  a->layer.outputs = a->ids + 3;
-  a->layer.input_count = 3;
-  a->operands[3] = *output_of(call, 0);
-  for (int i = 0; i < 2 + has_bias; i++) {
-    a->operands[i] = *input_of(call, i);
-    if (i > 0) schedule_use(s, &a->operands[i].data, call->layer->inputs[i]);
-  }
+  *a = (packing_args){{f, schedule_keep_call(s, call->layer, is_packed)}, units, tasks};
   into->weights_id = schedule_temporary(s, f->weights_size);
   into->headers_id = schedule_temporary(s, f->headers_size);
   schedule_use(s, &a->job.weights, into->weights_id);

@@ -54,11 +54,8 @@ static ulna_status cell_pack(const compile_request *request, const layer_call *c
   return NULL;
 }
 
-/* A copy of the layer whose ids are positions among `tensors`. */
 typedef struct packing_args {
-  layer layer;
-  ulna_id ids[CELL_INPUTS];
-  tensor tensors[CELL_INPUTS];
+  const layer_call *call;
   cell_store store;
 } packing_args;
 
@@ -66,8 +63,7 @@ static void run_packing(const void *args, size_t task, void *scratch) {
   (void)task, (void)scratch;
   const packing_args *a = args;
   cell_store store = a->store;
-  cell_pack_into(&store,
-                 &(layer_call){&a->layer, &a->layer.params, .tensors = (tensor *)a->tensors});
+  cell_pack_into(&store, a->call);
 }
 
 /* Gives the buffer that the step fills, and the sizes of what it will hold. */
@@ -78,13 +74,7 @@ static ulna_status plan_packing(planner *p, const layer_call *call, packed_cell 
   *packed = schedule_temporary(p->s, measure.size);
   packing_args *a = schedule_step(p->s, (step){"pack cell", run_packing}, sizeof *a);
   if (!a) return out_of_memory();
-  *a = (packing_args){*call->layer, .store = {p->isa}};
-  a->layer.inputs = a->ids;
-  for (int i = 0; i < CELL_INPUTS; i++) {
-    a->ids[i] = input_of(call, i) ? i : ULNA_NONE;
-    if (input_of(call, i)) a->tensors[i] = *input_of(call, i);
-    if (is_weight(call, i)) schedule_use(p->s, &a->tensors[i].data, call->layer->inputs[i]);
-  }
+  *a = (packing_args){schedule_keep_call(p->s, call->layer, is_weight), {p->isa}};
   schedule_use(p->s, &a->store.memory, *packed);
   return NULL;
 }

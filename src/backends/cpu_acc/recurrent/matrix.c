@@ -36,18 +36,19 @@ static uint32_t *header_at(const cell_matrix *m, size_t row, size_t column) {
 }
 
 /* Packs one vector of columns, from `count` rows that start with `row`. */
-static void pack_vector(const gemm_kernels *kernels, const cell_matrix *m, const tensor *weights,
-                        size_t column, size_t row, size_t count) {
-  size_t panel = gemm_panel_width(kernels), first = column / panel * panel;
+static void pack_vector(isa level, const cell_matrix *m, const tensor *weights, size_t column,
+                        size_t row, size_t count) {
+  size_t panel = gemm_panel_width(gemm_kernels_for(level)), first = column / panel * panel;
   size_t stride = 4 * MIN(panel, m->columns - first);
   char *to = m->panels + 4 * (first * m->steps + column - first);
   for (size_t word = 0; word < m->steps; word += CHUNK_WORDS) {
     chunk chunks[MOST_LANES] = {0};
     int32_t sums[MOST_LANES];
     for (size_t i = 0; i < count; i++) read_chunk(weights, m->format, row + i, word, &chunks[i]);
-    kernels->interleave(m->format, (grid){(char *)chunks, .line = sizeof(chunk)}, count,
-                        MIN(CHUNK_WORDS, m->steps - word),
-                        (grid){to + word * stride, .line = (ptrdiff_t)stride}, sums);
+    panel_kernels_for(level)->interleave(m->format, (grid){(char *)chunks, .line = sizeof(chunk)},
+                                         count, MIN(CHUNK_WORDS, m->steps - word),
+                                         (grid){to + word * stride, .line = (ptrdiff_t)stride},
+                                         sums);
     for (size_t i = 0; m->rounding && i < count; i++)
       *header_at(m, HEADER_FOURTH, column + i) += (uint32_t)sums[i];
   }
@@ -100,7 +101,7 @@ cell_matrix cell_matrix_pack(cell_store *store, matrix_source source, ulna_type 
   for (size_t column = 0; column < m.columns; column += kernels->lanes) {
     size_t unit = column % padded, count = MIN(kernels->lanes, source.units - unit);
     size_t row = (source.first_gate + column / padded) * source.units + unit;
-    pack_vector(kernels, &m, source.weights, column, row, count);
+    pack_vector(store->isa, &m, source.weights, column, row, count);
     for (size_t i = 0; i < count; i++) pack_header(&m, &source, column + i, row + i);
   }
   return m;

@@ -331,59 +331,6 @@ static void sum_pixels(const gemm_call *g, size_t length, int32_t factor, int32_
 }
 #endif
 
-KERNEL_INLINE vi add_word_parts(word_format format, vi total, vi words) {
-#if defined(KERNEL_DOT)
-  if (format == WORD_QUAD) return dot_quads(total, (vi)vb_splat(1), words);
-#endif
-  return format == WORD_PAIR ? dot_pairs(total, (vi)vs_splat(1), words) : total;
-}
-
-KERNEL_INLINE vi interleave_square(word_format format, grid from, size_t columns, size_t words,
-                                   grid to, vi total) {
-  vi square[LANES];
-  UNROLLED for (size_t i = 0; i < LANES; i++) square[i] =
-      i < columns ? (vi)vb_load_n(from.data + (ptrdiff_t)i * from.line, 4 * words) : (vi){0};
-  transpose_words(square);
-  UNROLLED for (size_t i = 0; i < LANES; i++) {
-    vi row = format == WORD_PAIR ? pairs_arrange(square[i]) : square[i];
-    if (i < words) vi_store(to.data + (ptrdiff_t)i * to.line, row);
-    total = add_word_parts(format, total, row);
-  }
-  return total;
-}
-
-static void interleave(word_format format, grid from, size_t columns, size_t words, grid to,
-                       int32_t *sums) {
-  vi total = {0};
-  for (size_t word = 0; word < words;
-       word += LANES, from.data += VEC_BYTES, to.data += (ptrdiff_t)LANES * to.line) {
-    if (columns == LANES && words - word >= LANES)
-      total = interleave_square(format, from, LANES, LANES, to, total);
-    else total = interleave_square(format, from, columns, MIN(words - word, LANES), to, total);
-  }
-  if (!word_is_real(format)) vi_store(sums, total);
-}
-
-#if defined(KERNEL_DOT)
-static void stack_quads(grid from, size_t columns, size_t depth, grid to, int32_t *sums) {
-  for (size_t column = 0; column < columns; column += LANES) {
-    vi total = {0};
-    for (size_t k = 0; k < depth; k += 4) {
-      vu words = {0};
-      UNROLLED for (size_t i = 0; i < 4; i++) {
-        if (k + i >= depth) continue;
-        vb bytes = vb_load_n(from.data + (ptrdiff_t)(k + i) * from.line + column,
-                             MIN(columns - column, LANES));
-        words |= (vu)vi_load_u8(&bytes) << (8 * i);
-      }
-      vi_store(to.data + (ptrdiff_t)(k / 4) * to.line + 4 * column, (vi)words);
-      total = add_word_parts(WORD_QUAD, total, (vi)words);
-    }
-    vi_store(sums + column, total);
-  }
-}
-#endif
-
 const gemm_kernels PER_ISA(gemm_kernels) = {
     .lanes = LANES,
     .panel_vectors = PANEL_VECTORS,
@@ -394,7 +341,6 @@ const gemm_kernels PER_ISA(gemm_kernels) = {
     .quad_type = QUAD_TYPE,
     .multiply[WORD_QUAD] = multiply_quads,
     .sum_pixels = sum_pixels,
-    .stack_quads = stack_quads,
 #endif
 #if defined(KERNEL_NEON)
     .multiply[WORD_HALVES] = multiply_halves,
@@ -403,5 +349,4 @@ const gemm_kernels PER_ISA(gemm_kernels) = {
 #if defined(KERNEL_I8MM)
     .arrange[WORD_QUAD] = arrange_squares,
 #endif
-    .interleave = interleave,
 };
