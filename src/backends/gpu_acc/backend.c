@@ -84,7 +84,8 @@ static const char *declines(void *state, const ulna_backend_layer *given,
     if (t && (ulna_tensor_count(t) > INT32_MAX || ulna_tensor_size(t) > d->largest_buffer))
       return "a tensor is too large for the device";
   }
-  return gpu_layer_of(&l)->declines(d, &call);
+  const gpu_layer *family = gpu_layer_of(&l);
+  return family->declines ? family->declines(d, &call) : NULL;
 }
 
 /* ---- Partitions ---- */

@@ -11,12 +11,6 @@ chain_builder chain_start(gpu_planner *p, size_t count, size_t row) {
   return (chain_builder){p, count, row};
 }
 
-unsigned float_bits(float x) {
-  unsigned bits;
-  memcpy(&bits, &x, sizeof bits);
-  return bits;
-}
-
 int chain_add(chain_builder *c, chain_step s) {
   c->is_wide |= s.op >= OP_FIRST_WIDE;
   if (c->chain.length == GPU_CHAIN_LENGTH) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backends/gpu_acc/planner.h"
+#include "base/half.h"
 
 enum { GPU_MOST_HELD = 24 };
 
@@ -38,7 +39,6 @@ typedef struct chain_step {
 } chain_step;
 int chain_add(chain_builder *c, chain_step step);
 #define CHAIN(c, ...) chain_add(c, (chain_step){__VA_ARGS__})
-unsigned float_bits(float x);
 int chain_integer(chain_builder *c, int64_t value);
 /* A tensor's stored values, broadcast to a shape of the chain's size. This counts as a read. */
 int chain_read(chain_builder *c, ulna_id id, const ulna_shape *shape);
@@ -55,7 +55,7 @@ void chain_store(chain_builder *c, const gpu_view *v, int value);
 void chain_hold(chain_builder *c, ulna_id id, int value);
 /* Takes in as many of the layers that follow as it can. */
 void chain_absorb(chain_builder *c);
-/* The tensor if it is all that is left to store, has one read left, and is the newest value. */
+/* True if the tensor is all that is left to store, has one read left, and is the newest value. */
 bool chain_ends_in(const chain_builder *c, ulna_id id);
 /* Stores what is still needed, writes the chain into the launch's arguments, and pushes it. */
 void chain_end(chain_builder *c, gpu_launch *l, gpu_chain *args);

@@ -300,11 +300,8 @@ static int lower_recoding(chain_builder *c, const layer_call *call, int x) {
 
 void chain_lower(chain_builder *c, const layer_call *call) {
   const layer *l = call->layer;
-  int values[3] = {0},
-      count = l->kind == LAYER_SELECT   ? 3
-              : l->kind == LAYER_BINARY ? 2
-                                        : 1,
-      result;
+  int count = l->kind == LAYER_SELECT ? 3 : l->kind == LAYER_BINARY ? 2 : 1;
+  int values[3] = {0}, result;
   for (int i = 0; i < count; i++)
     values[i] = chain_read(c, l->inputs[i], &output_of(call, 0)->shape);
   switch (l->kind) {
@@ -322,7 +319,7 @@ static const char *declines(const gpu_device *d, const layer_call *call) {
   bool has_odd_type = false;
   for (int i = 0; i <= l->input_count; i++) {
     const tensor *t = i < l->input_count ? input_of(call, i) : output;
-    if (!t || (l->kind == LAYER_BINARY && i == 2 && t != output)) continue;
+    if (!t || (t != output && layer_input_flags(l, i) & ULNA_OPERAND_SIZING)) continue;
     if (t->type == ULNA_COMPLEX64) return "it is complex";
     if (l->kind != LAYER_CAST && t->quantization.count > 1) return "a tensor has several scales";
     if (l->kind != LAYER_CAST && is_quantized(t) && type_size(t->type) == 8)

@@ -18,8 +18,3 @@ int gpu_set_filter(chain_builder *c, const layer_call *call, gpu_launch *l, gpu_
                    const int64_t *steps);
 /* Plans it as a launch of its own. */
 ULNA_MUST_CHECK ulna_status gpu_plan_filter(gpu_planner *p, const layer_call *call);
-
-/* How a product's kernel finishes its sums. */
-gpu_sums gpu_sums_of(const layer_call *call);
-/* Adds what turns those into the product's output to the chain, and returns that value. */
-int gpu_finish_product(chain_builder *c, const layer_call *call);

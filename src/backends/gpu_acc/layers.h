@@ -4,7 +4,8 @@
 #include "backends/gpu_acc/planner.h"
 
 typedef struct gpu_layer {
-  /* The reason, or NULL if it runs the layer. Its operands' types all have a storage. */
+  /* The reason, or NULL if it runs the layer. Its operands' types all have a storage. A family
+   * that only moves elements has no such function. */
   const char *(*declines)(const gpu_device *d, const layer_call *call);
   /* Gives the outputs their views. It may take the layers that follow too, from `p->next`. */
   ulna_status (*plan)(gpu_planner *p, const layer_call *call);
@@ -29,6 +30,10 @@ static inline bool gpu_is_steps(const tensor *t) {
 
 /* Why a real value cannot be stored in this tensor, or NULL. */
 const char *gpu_declines_storing(const gpu_device *d, const tensor *t);
+
+/* Reduces the layer's first input over the axes in `mask`, into its output. */
+void gpu_plan_reduction(gpu_planner *p, const layer_call *call, unsigned mask, reduce_op op,
+                        output_range range);
 
 /* ---- Tensors' views ---- */
 

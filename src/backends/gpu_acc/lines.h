@@ -3,6 +3,11 @@
 
 #include "backends/gpu_acc/planner.h"
 
+enum { GPU_ITEMS_A_UNIT = 1024 }; /* that keep a compute unit busy */
+
+/* The mask of the input's axes from `first` to `last`, either of which may count from the end. */
+unsigned gpu_axes_between(const layer_call *call, int first, int last);
+
 /* Fills in `lines` and the launch's groups. The view's axes in `mask` run along the lines, and the
  * walks over those and over the others must fit. */
 void gpu_set_lines(gpu_planner *p, gpu_launch *l, gpu_lines *lines, const gpu_view *v,
@@ -13,7 +18,3 @@ gpu_view gpu_walkable(gpu_planner *p, const gpu_view *v, unsigned mask);
 
 /* The length of the rows of quads in an output that has the input's shape. */
 size_t gpu_lines_row(const gpu_lines *lines);
-
-/* Reduces the layer's first input over the axes in `mask`, into its output. */
-void gpu_plan_reduction(gpu_planner *p, const layer_call *call, unsigned mask, reduce_op op,
-                        output_range range);

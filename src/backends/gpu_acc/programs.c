@@ -42,29 +42,26 @@ SOURCE(window);
 
 enum { MOST_SOURCES = 4, SHARED_SOURCES = 3 };
 
-#define ROW(name, ...)                                                                             \
-  {                                                                                                \
-#name, sizeof(gpu_##name##_args), { __VA_ARGS__ name##_source }                                \
-  }
+#define ROW(name, ...) #name, sizeof(gpu_##name##_args), .sources = {__VA_ARGS__ name##_source }
 static const struct {
   const char *name;
   size_t args_size;
   const char *sources[MOST_SOURCES];
 } kernels[] = {
-    [KERNEL_ATTENTION] = ROW(attention, ),
-    [KERNEL_COPY] = ROW(copy, move_source, ),
-    [KERNEL_DETECTION] = ROW(detection, ),
-    [KERNEL_FILTER] = ROW(filter, chain_source, window_source, ),
-    [KERNEL_GATHER] = ROW(gather, move_source, ),
-    [KERNEL_MAP] = ROW(map, chain_source, ),
-    [KERNEL_NORMALIZE] = ROW(normalize, chain_source, lines_source, ),
-    [KERNEL_PACK] = ROW(pack, lines_source, ),
+    [KERNEL_ATTENTION] = {ROW(attention, )},
+    [KERNEL_COPY] = {ROW(copy, move_source, )},
+    [KERNEL_DETECTION] = {ROW(detection, )},
+    [KERNEL_FILTER] = {ROW(filter, chain_source, window_source, )},
+    [KERNEL_GATHER] = {ROW(gather, move_source, )},
+    [KERNEL_MAP] = {ROW(map, chain_source, )},
+    [KERNEL_NORMALIZE] = {ROW(normalize, chain_source, lines_source, )},
+    [KERNEL_PACK] = {ROW(pack, lines_source, )},
     [KERNEL_PROBE] = {"probe", sizeof(int), {multiply_source, probe_source}},
-    [KERNEL_PRODUCT] = ROW(product, chain_source, window_source, multiply_source, ),
-    [KERNEL_REDUCE] = ROW(reduce, chain_source, lines_source, ),
-    [KERNEL_RESIZE] = ROW(resize, chain_source, ),
-    [KERNEL_ROUND] = ROW(round, chain_source, lines_source, ),
-    [KERNEL_SOFTMAX] = ROW(softmax, chain_source, lines_source, ),
+    [KERNEL_PRODUCT] = {ROW(product, chain_source, window_source, multiply_source, )},
+    [KERNEL_REDUCE] = {ROW(reduce, chain_source, lines_source, )},
+    [KERNEL_RESIZE] = {ROW(resize, chain_source, )},
+    [KERNEL_ROUND] = {ROW(round, chain_source, lines_source, )},
+    [KERNEL_SOFTMAX] = {ROW(softmax, chain_source, lines_source, )},
 };
 
 const char *gpu_kernel_name(gpu_kernel kernel) { return kernels[kernel].name; }

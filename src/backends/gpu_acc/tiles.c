@@ -85,10 +85,10 @@ static bool lay_out(const gpu_device *d, const gpu_problem *q, gpu_tile tile, la
 
 /* In nanoseconds, fitted to the times of 5200 tiles of 130 products on an H100. */
 static const struct {
-  double multiply, tensor, tensor_floats, tensor_load,
-      load;                  /* in a compute unit, for a warp's sum or word */
-  double store, finish, tap; /* for its sum, and its quads */
-  double byte;               /* that a group reads */
+  double multiply, tensor, tensor_floats;                  /* in a compute unit, for a warp's sum */
+  double tensor_load, load;                                /* for its word */
+  double store, finish, tap;                               /* for its sum, and its quads */
+  double byte;                                             /* that a group reads */
   double turn, turn_factor, round, split, filtering, wave; /* that one group waits for */
   double launch;
 } cost = {0.2, 1.2, 2.4, 1.8, 2.9, 1.5, 5.2, 7.5, 0.011, 300, 5.8, 83, 7, 260, 320, 4500};

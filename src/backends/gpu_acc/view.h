@@ -19,7 +19,7 @@ gpu_view view_part(const gpu_view *v, int first, int end);
 gpu_view view_broadcast(const gpu_view *v, const ulna_shape *shape);
 gpu_view view_swapped(const gpu_view *v, int a, int b);
 
-/* These two are false, and change nothing, where strides cannot describe the result. */
+/* These are false, and change nothing, where strides cannot describe the result. */
 bool view_reshape(gpu_view *v, const ulna_shape *shape);
 /* Restates a copy from a dense tensor as one from this view of it, counted from the view's buffer.
  */

@@ -1,7 +1,6 @@
-/* Packing weights, and tabling terms. */
+/* What products and filters share: packing weights, tabling terms and finishing sums. */
 #include "backends/gpu_acc/weights.h"
 
-#include "backends/gpu_acc/chain.h"
 #include "backends/gpu_acc/layers.h"
 #include "backends/gpu_acc/lines.h"
 #include "backends/gpu_acc/view.h"
@@ -135,4 +134,30 @@ unsigned gpu_terms(gpu_planner *p, const layer_call *call, size_t channels, bool
     *has_zero_points |= zero_point != 0;
   }
   return gpu_table(p, terms, rows * pitch * sizeof *terms);
+}
+
+gpu_sums gpu_sums_of(const layer_call *call) {
+  const tensor *output = output_of(call, 0);
+  product_arithmetic arithmetic = product_arithmetic_of(call);
+  if (arithmetic != PRODUCT_EXACT) return arithmetic == PRODUCT_REAL ? SUMS_FLOAT : SUMS_OF_ROUNDED;
+  return type_is_float(output->type) || is_quantized(output) ? SUMS_SCALED : SUMS_PLAIN;
+}
+
+int gpu_finish_product(chain_builder *c, const layer_call *call) {
+  const tensor *output = output_of(call, 0), *bias = input_of(call, 2);
+  output_range range = product_options_of(call).range;
+  int x = CHAIN_RESULT;
+  c->stores_halves = true;
+  if (gpu_sums_of(call) == SUMS_PLAIN) return x;
+  if (is_quantized(output)) return chain_from_steps(c, output, x, 1, range);
+  if (bias && !bias->data) {
+    gpu_view v = gpu_dense_tensor(c->planner, call->layer->inputs[2]);
+    int64_t channels = (int64_t)view_count(&v);
+    v.shape = (ulna_shape){2, {(int64_t)c->count / channels, channels}};
+    v.strides[0] = 0;
+    v.strides[1] = 1;
+    x = CHAIN(c, OP_ADD, x, chain_load(c, &v));
+  }
+  /* Even where it changes nothing, since that saves a program. */
+  return CHAIN(c, OP_CLAMP, x, .k = {float_bits(range.min), float_bits(range.max)});
 }

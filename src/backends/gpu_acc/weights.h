@@ -1,7 +1,7 @@
 /* A product's weights, and the terms that go with its output channels. */
 #pragma once
 
-#include "backends/gpu_acc/planner.h"
+#include "backends/gpu_acc/chain.h"
 
 /* Weights as [matrices, columns, depth], and how they are packed. */
 typedef struct gpu_packing {
@@ -10,8 +10,8 @@ typedef struct gpu_packing {
   const char *options; /* multiply.cl's macros */
   size_t matrices, columns, depth, run;
   bool for_tensors;
-  size_t stored_columns, padded, sums_offset,
-      size; /* the depth in whole runs; the last two are in bytes */
+  size_t stored_columns, padded; /* the second is the depth in whole runs */
+  size_t sums_offset, size;      /* in bytes */
 } gpu_packing;
 
 /* True if positions under it could overflow. */
@@ -31,6 +31,11 @@ gpu_view gpu_packed_weights(gpu_planner *p, const layer_call *call, const gpu_pa
 /* Makes the table of terms. A bias that is not known yet is left out. Weights count as signed
  * bytes, and `*has_zero_points` tells whether any of their zero points is then not 0. */
 unsigned gpu_terms(gpu_planner *p, const layer_call *call, size_t channels, bool *has_zero_points);
+
+/* How a product's kernel finishes its sums. */
+gpu_sums gpu_sums_of(const layer_call *call);
+/* Adds what turns those into the product's output to the chain, and returns that value. */
+int gpu_finish_product(chain_builder *c, const layer_call *call);
 
 /* Uploads a partition's large constants, and packs its constant weights. */
 ULNA_MUST_CHECK ulna_status gpu_constants_create(gpu_partition *part);

@@ -214,8 +214,8 @@ typedef struct gpu_product_args {
   gpu_divisor channels; /* under one tap */
   int channel_step, zero_point;
   unsigned rows, columns, depth, flip;
-  unsigned row_step, matrix_step,
-      term_step; /* in the output, whose rows have a term for each element, and among the terms */
+  unsigned row_step, matrix_step; /* in the output, whose rows have a term for each element */
+  unsigned term_step;             /* between matrices */
   unsigned weights, weights_space, column_sums, terms, sums;
   unsigned matrices;                 /* a table of each one's input position and weight matrix */
   unsigned encodings, encoding_step; /* of rounded rows: a scale and a zero point each */
@@ -315,9 +315,9 @@ typedef struct gpu_resize_args {
   gpu_chain chain;
 } gpu_resize_args;
 
-enum { GPU_COPY_RANK = 18 };
+enum { GPU_COPY_RANK = 18, GPU_WIDEST_UNIT = 16 };
 
-/* It moves units of a power of two of bytes, up to 16, and its strides count those. */
+/* It moves units of a power of two of bytes, up to the widest, and its strides count those. */
 typedef struct gpu_copy {
   gpu_place from, to;
   unsigned unit, count, rank;

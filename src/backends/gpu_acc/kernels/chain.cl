@@ -72,7 +72,7 @@ INLINE long4 apply_wide(memory m, uint op, const uint *k, long4 a, long4 b) {
   }
   case OP_SUB_INT: return a - b;
   case OP_DIVIDE_INT: return divide(m, a, b, k[0], k[1]);
-  case OP_COMPARE_INT: return compare(k[0], a<b, a == b, a> b);
+  case OP_COMPARE_INT: return compare(k[0], (a < b), a == b, (a > b));
   case OP_COMPARE_DOUBLE: return compare_doubles(k[0], a, b);
   case OP_AND: return a & b;
   case OP_OR: return a | b;

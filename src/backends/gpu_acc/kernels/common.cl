@@ -139,8 +139,8 @@ INLINE void store_one(global char *p, uint storage, int at, word x) {
   switch (storage) {
   case GPU_F16: vstore_half_rte(as_float(low), 0, AS(half, p) + at); break;
   case GPU_BF16:
-    AS(ushort, p)
-    [at] = (isnan(as_float(low)) ? low | 0x400000 : low + 0x7fff + (low >> 16 & 1)) >> 16;
+    low = isnan(as_float(low)) ? low | 0x400000 : low + 0x7fff + (low >> 16 & 1);
+    AS(ushort, p)[at] = low >> 16;
     break;
   case GPU_I8:
   case GPU_U8: AS(uchar, p)[at] = low; break;
