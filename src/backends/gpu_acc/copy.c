@@ -52,7 +52,7 @@ void gpu_push_copies(gpu_planner *p, gpu_launch *l, const gpu_copy *copies, size
   gpu_launch_push(p, l);
 }
 
-gpu_view gpu_view_of(gpu_planner *p, ulna_id id) {
+gpu_view gpu_elements_of(gpu_planner *p, ulna_id id) {
   const tensor *t = &p->tensors[id];
   gpu_view *v = &p->views[id];
   size_t resident = p->partition->resident[id];
@@ -61,6 +61,15 @@ gpu_view gpu_view_of(gpu_planner *p, ulna_id id) {
     return *v = gpu_dense_view(GPU_CONSTANTS, resident - 1, gpu_own_storage(t), &t->shape);
   unsigned table = gpu_table(p, t->data, t->data ? ulna_tensor_size(t) : 0); /* or it is empty */
   return *v = gpu_dense_view(GPU_TABLES, table, gpu_own_storage(t), &t->shape);
+}
+
+gpu_view gpu_view_of(gpu_planner *p, ulna_id id) {
+  const ulna_shape *shape = &p->tensors[id].shape;
+  gpu_view v = gpu_elements_of(p, id);
+  if (shape_equal(&v.shape, shape) || view_reshape(&v, shape)) return v;
+  v = gpu_dense(p, &v, v.storage);
+  (void)view_reshape(&v, shape);
+  return p->views[id] = v;
 }
 
 gpu_view gpu_dense(gpu_planner *p, const gpu_view *v, gpu_storage storage) {

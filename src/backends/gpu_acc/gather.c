@@ -15,8 +15,8 @@ static bool gather_view(gpu_planner *p, const layer_call *call, const lookup *k)
   copy_add_axis(&c, (int64_t)k->outer, (int64_t)(k->rows * k->inner), (int64_t)k->inner);
   copy_add_axis(&c, (int64_t)k->inner, 1, 1);
   (void)copy_simplify(&c);
-  gpu_view v = gpu_view_of(p, call->layer->inputs[0]);
-  if (!view_compose(&v, &c) || !view_of_copy(&v, &c, &output_of(call, 0)->shape)) return false;
+  gpu_view v = gpu_elements_of(p, call->layer->inputs[0]);
+  if (!view_compose(&v, &c) || !view_of_copy(&v, &c)) return false;
   p->views[call->layer->outputs[0]] = v;
   return true;
 }

@@ -37,7 +37,10 @@ void gpu_plan_reduction(gpu_planner *p, const layer_call *call, unsigned mask, r
 
 /* ---- Tensors' views ---- */
 
-/* As it lies. In float16 mode, a float32 tensor may be stored as halves. */
+/* A tensor's elements as they lie, in their order but in any shape. So movement layers can pass
+ * through shapes that strides cannot describe. In float16 mode, floats may be stored as halves. */
+gpu_view gpu_elements_of(gpu_planner *p, ulna_id id);
+/* The same in the tensor's own shape, which may take a copy. */
 gpu_view gpu_view_of(gpu_planner *p, ulna_id id);
 /* The view itself if it is dense and has this storage, and else a copy that is. */
 gpu_view gpu_dense(gpu_planner *p, const gpu_view *v, gpu_storage storage);

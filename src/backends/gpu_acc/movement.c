@@ -7,13 +7,7 @@
 /* ---- Reshapes ---- */
 
 static ulna_status plan_reshape(gpu_planner *p, const layer_call *call) {
-  const ulna_shape *shape = &output_of(call, 0)->shape;
-  gpu_view v = gpu_view_of(p, call->layer->inputs[0]);
-  if (!view_reshape(&v, shape)) {
-    v = gpu_dense_tensor(p, call->layer->inputs[0]);
-    (void)view_reshape(&v, shape);
-  }
-  p->views[call->layer->outputs[0]] = v;
+  p->views[call->layer->outputs[0]] = gpu_elements_of(p, call->layer->inputs[0]);
   return NULL;
 }
 
@@ -40,7 +34,7 @@ static gpu_view source_of(move_planner *m, const tensor *to, const tensor *from,
                           &(ulna_shape){0});
   }
   ulna_id id = (ulna_id)(from - p->tensors);
-  gpu_view v = gpu_view_of(p, id);
+  gpu_view v = gpu_elements_of(p, id);
   if (v.storage == m->storage && !view_is_dense(&v) && view_compose(&v, c)) return v;
   v = v.storage == m->storage ? gpu_dense_tensor(p, id) : gpu_dense(p, &v, m->storage);
   c->from += v.offset;
@@ -56,7 +50,7 @@ static void note_move(mover *self, const tensor *to, const tensor *from, const s
     return;
   }
   gpu_view source = source_of(m, to, from, &c), *target = &m->p->views[to - m->p->tensors];
-  if (copy_count(&c) == ulna_tensor_count(to) && view_of_copy(&source, &c, &to->shape)) {
+  if (copy_count(&c) == ulna_tensor_count(to) && view_of_copy(&source, &c)) {
     *target = source;
     return;
   }

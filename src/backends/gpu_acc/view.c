@@ -83,17 +83,14 @@ bool view_reshape(gpu_view *v, const ulna_shape *shape) {
   return true;
 }
 
-bool view_of_copy(gpu_view *v, const strided_copy *copy, const ulna_shape *shape) {
+bool view_of_copy(gpu_view *v, const strided_copy *copy) {
   if (copy->rank > ULNA_MAX_RANK) return false;
-  gpu_view read = *v;
-  read.offset = copy->from;
-  read.shape.rank = copy->rank;
+  v->offset = copy->from;
+  v->shape.rank = copy->rank;
   for (int i = 0; i < copy->rank; i++) {
-    read.shape.dims[i] = copy->axes[i].count;
-    read.strides[i] = copy->axes[i].from;
+    v->shape.dims[i] = copy->axes[i].count;
+    v->strides[i] = copy->axes[i].from;
   }
-  if (!view_reshape(&read, shape)) return false;
-  *v = read;
   return true;
 }
 

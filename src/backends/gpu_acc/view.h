@@ -24,5 +24,5 @@ bool view_reshape(gpu_view *v, const ulna_shape *shape);
 /* Restates a copy from a dense tensor as one from this view of it, counted from the view's buffer.
  */
 bool view_compose(const gpu_view *v, strided_copy *copy);
-/* The view that a simplified copy reads, if it fills a dense tensor of this shape. */
-bool view_of_copy(gpu_view *v, const strided_copy *copy, const ulna_shape *shape);
+/* The view that a simplified copy reads, if it fills a dense tensor. */
+bool view_of_copy(gpu_view *v, const strided_copy *copy);
