@@ -131,7 +131,7 @@ static ulna_status upload(uploader *u) {
                   "uploading a constant"));
   }
   for (size_t at = 0; at < given->layer_count;) {
-    gpu_planner p = {part, d, {given->allocator}};
+    gpu_planner p = {part, d, {given->allocator}, .runs_once = true};
     size_t first = at, group = d->group;
     ulna_status status = pack_some(u, &p, &at);
     ulna_status_free(p.failure);

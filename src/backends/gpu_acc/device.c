@@ -10,6 +10,7 @@ enum {
   LARGEST_GROUP = 256,
   LOCAL_BYTES_AN_ITEM = 96, /* the most that any kernel needs, but for large product tiles */
   LARGEST_ARGUMENTS = 1024,
+  COPYING_THREADS = 6, /* more only wait for the bus */
 };
 
 void gpu_log(const gpu_device *d, ulna_log_level level, const char *format, ...) {
@@ -148,6 +149,8 @@ static ulna_status learn_device(gpu_device *d) {
   d->takes_ptx = strstr(extensions, "cl_nv_device_attribute_query");
   d->has_dot_extension = strstr(extensions, "cl_khr_integer_dot_product");
   if (d->settings.specialize < 0) d->settings.specialize = d->is_gpu;
+  if (!d->settings.threads)
+    d->settings.threads = kind_of(d->id) == KIND_GPU ? MIN(available_cores(), COPYING_THREADS) : 1;
   return NULL;
 }
 
@@ -155,6 +158,7 @@ static ulna_status start_device(gpu_device *d) {
   TRY(gpu_settings_parse(d->host->settings, &d->region, &d->settings));
   TRY(choose_device(d));
   TRY(learn_device(d));
+  TRY(pool_create(&d->host->allocator, d->settings.threads, &d->pool));
   cl_context_properties properties[] = {
       CL_CONTEXT_PLATFORM, (cl_context_properties)QUERY(d->id, CL_DEVICE_PLATFORM, cl_platform_id),
       0};
@@ -178,7 +182,7 @@ ulna_status gpu_device_open(const ulna_backend_host *host, gpu_device **opened) 
 }
 
 void gpu_device_close(gpu_device *d) {
-  gpu_arena_release(d);
+  pool_destroy(d->pool);
   if (d->timed_queue) clReleaseCommandQueue(d->timed_queue);
   if (d->queue) clReleaseCommandQueue(d->queue);
   if (d->context) clReleaseContext(d->context);

@@ -5,6 +5,7 @@
 #include <pthread.h>
 
 #include "base/memory.h"
+#include "base/pool.h"
 #include "base/status.h"
 #include "ulna/backend.h"
 
@@ -15,6 +16,7 @@ enum { GPU_SMALLEST_GROUP = 16 }; /* attention needs this many */
 
 typedef struct gpu_settings {
   int device, specialize; /* -1 to choose */
+  int threads;            /* 0 to choose */
   int tuning, instructions;
   const char *cache, *tuning_file; /* NULL for none */
 } gpu_settings;
@@ -37,6 +39,13 @@ typedef struct gpu_device {
   cl_mem arena;
   size_t arena_size, plans;
   uint64_t arena_epoch;
+  /* Pinned memory for large transfers, which goes with the arena, and the threads that fill it. */
+  struct gpu_staging {
+    cl_mem buffer;
+    char *bytes;
+    size_t size;
+  } staging;
+  thread_pool *pool;
   LIST(struct gpu_program *) programs;
   struct gpu_tunings *tunings;
   const char *multiply_options[3]; /* for bytes, halves and floats, once probed */

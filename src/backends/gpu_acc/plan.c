@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "backends/gpu_acc/tiles.h"
+#include "backends/gpu_acc/transfer.h"
 #include "base/placement.h"
 
 /* ---- Memory ---- */
@@ -139,7 +140,7 @@ static ulna_status fill_plan(gpu_planner *p, gpu_plan *plan) {
   plan->inputs = REGION_NEW(r, gpu_transfer, p->inputs.count);
   plan->outputs = REGION_NEW(r, gpu_transfer, p->outputs.count);
   plan->steps = REGION_NEW(r, ulna_backend_step, steps);
-  plan->events = REGION_NEW(r, cl_event, steps);
+  plan->events = REGION_NEW(r, cl_event, steps + 1);
   if (!plan->kernels || !plan->inputs || !plan->outputs || !plan->steps || !plan->events)
     return out_of_memory();
   TRY(place_arena(p, &plan->arena_size));
@@ -148,6 +149,7 @@ static ulna_status fill_plan(gpu_planner *p, gpu_plan *plan) {
   for (; plan->input_count < p->inputs.count; plan->input_count++) {
     gpu_transfer t = plan->inputs[plan->input_count] = *p->inputs.items[plan->input_count];
     plan->steps[plan->input_count] = (ulna_backend_step){"upload", .bytes = t.size};
+    if (!p->runs_once) TRY(gpu_staging_reserve(p->device, &t));
   }
   TRY(bind_launches(p, plan));
   for (ulna_backend_step *step = &plan->steps[plan->input_count + plan->kernel_count];
@@ -155,6 +157,7 @@ static ulna_status fill_plan(gpu_planner *p, gpu_plan *plan) {
     gpu_transfer t = plan->outputs[plan->output_count] = *p->outputs.items[plan->output_count];
     *step++ =
         (ulna_backend_step){"download", p->partition->given->layer_count - 1, .bytes = t.size};
+    TRY(gpu_staging_reserve(p->device, &t));
   }
   return NULL;
 }
@@ -178,6 +181,9 @@ void gpu_plan_destroy(gpu_plan *plan) {
   for (size_t i = 0; i < plan->kernel_count; i++)
     if (plan->kernels[i].kernel) clReleaseKernel(plan->kernels[i].kernel);
   if (plan->tables) clReleaseMemObject(plan->tables);
-  if (!--d->plans) gpu_arena_release(d);
+  if (!--d->plans) {
+    gpu_arena_release(d);
+    gpu_staging_release(d);
+  }
   region_clear(&plan->region);
 }

@@ -17,7 +17,7 @@ typedef struct gpu_plan {
   gpu_transfer *inputs, *outputs;
   size_t kernel_count, input_count, output_count;
   ulna_backend_step *steps; /* the inputs, the kernels and the outputs */
-  cl_event *events;         /* likewise */
+  cl_event *events;         /* of a timed run: its start, and then each step */
   cl_mem tables;
   size_t arena_size;
   uint64_t arena_epoch; /* that the kernels are bound to */

@@ -83,11 +83,11 @@ static void set_offset(gpu_planner *p, const gpu_launch *l, unsigned *offset, co
   else *offset += (unsigned)v->base;
 }
 
-static gpu_transfer *transfer_of(gpu_planner *p, const gpu_view *v, bool is_last) {
+static gpu_transfer *transfer_of(gpu_planner *p, const gpu_view *v, bool is_output) {
   gpu_transfer *t = gpu_array(p, 1, sizeof *t);
   if (!t) return NULL;
-  *t = (gpu_transfer){v->space, .size = view_count(v) * gpu_storage_size(v->storage)};
-  set_offset(p, NULL, &t->offset, v, is_last);
+  *t = (gpu_transfer){v->space, .size = view_count(v) * gpu_storage_size(v->storage), is_output};
+  set_offset(p, NULL, &t->offset, v, is_output);
   return t;
 }
 

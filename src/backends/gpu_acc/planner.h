@@ -64,6 +64,7 @@ typedef struct gpu_transfer {
   gpu_space space;
   unsigned offset;
   size_t size;
+  bool is_output;
 } gpu_transfer;
 
 typedef struct gpu_planner {
@@ -96,6 +97,7 @@ typedef struct gpu_planner {
   }) tables;
   size_t tables_size;
   LIST(gpu_transfer *) inputs, outputs;
+  bool runs_once;   /* so pinning memory for it would not pay */
   bool checks_data; /* a kernel may report a fault */
   gpu_launch spare; /* stands in after a failure */
 } gpu_planner;

@@ -1,5 +1,6 @@
 /* Running a plan: everything is queued, and then awaited. */
 #include "backends/gpu_acc/plan.h"
+#include "backends/gpu_acc/transfer.h"
 #include "layers/elementwise.h"
 
 double gpu_seconds_between(cl_event first, cl_profiling_info moment, cl_event last) {
@@ -19,36 +20,52 @@ static ulna_status follow_arena(gpu_plan *plan) {
   return NULL;
 }
 
-/* `events` is NULL, or has a place for each step. */
+static cl_int mark(cl_command_queue queue, cl_event *events, size_t number) {
+  return events ? clEnqueueMarkerWithWaitList(queue, 0, NULL, &events[number]) : CL_SUCCESS;
+}
+
+/* `events` is NULL, or has a place for the start and then one for each step. */
 static cl_int enqueue(const gpu_plan *plan, cl_command_queue queue, const void *const *inputs,
                       void *const *outputs, cl_event *events, cl_uint *report) {
   static const cl_uint no_report = 0;
-  cl_mem arena = plan->partition->device->arena;
-  const cl_mem spaces[] = {arena, plan->partition->constants, plan->tables};
-  cl_int result = CL_SUCCESS;
-  size_t step = 0;
-#define EVENT (events ? &events[step] : NULL)
-  if (plan->checks_data)
-    result = clEnqueueWriteBuffer(queue, arena, CL_FALSE, 0, sizeof no_report, &no_report, 0, NULL,
-                                  NULL);
+  gpu_device *d = plan->partition->device;
+  const cl_mem spaces[] = {d->arena, plan->partition->constants, plan->tables};
+  cl_int result = mark(queue, events, 0);
+  size_t step = 1;
+  if (plan->checks_data && result == CL_SUCCESS)
+    result = clEnqueueWriteBuffer(queue, d->arena, CL_FALSE, 0, sizeof no_report, &no_report, 0,
+                                  NULL, NULL);
   for (size_t i = 0; i < plan->input_count && result == CL_SUCCESS; i++, step++) {
-    const gpu_transfer *t = &plan->inputs[i];
-    if (t->size)
-      result = clEnqueueWriteBuffer(queue, arena, CL_FALSE, t->offset, t->size, inputs[i], 0, NULL,
-                                    EVENT);
+    result = gpu_transfer_run(d, queue, &plan->inputs[i], d->arena, (void *)inputs[i], false);
+    if (result == CL_SUCCESS) result = mark(queue, events, step);
   }
   for (size_t i = 0; i < plan->kernel_count && result == CL_SUCCESS; i++, step++)
-    result = gpu_enqueue(queue, &plan->kernels[i], EVENT);
+    result = gpu_enqueue(queue, &plan->kernels[i], events ? &events[step] : NULL);
   for (size_t i = 0; i < plan->output_count && result == CL_SUCCESS; i++, step++) {
     const gpu_transfer *t = &plan->outputs[i];
     bool is_last = i + 1 == plan->output_count && !plan->checks_data;
-    if (t->size)
-      result = clEnqueueReadBuffer(queue, spaces[t->space], is_last, t->offset, t->size, outputs[i],
-                                   0, NULL, EVENT);
+    result = gpu_transfer_run(d, queue, t, spaces[t->space], outputs[i], is_last);
+    if (result == CL_SUCCESS) result = mark(queue, events, step);
   }
   if (plan->checks_data && result == CL_SUCCESS)
-    result = clEnqueueReadBuffer(queue, arena, CL_TRUE, 0, sizeof *report, report, 0, NULL, NULL);
+    result =
+        clEnqueueReadBuffer(queue, d->arena, CL_TRUE, 0, sizeof *report, report, 0, NULL, NULL);
   return result;
+}
+
+/* The host does much of a transfer's work, so its time counts from the end of the step before. */
+static void collect_times(gpu_plan *plan, double *seconds) {
+  size_t steps = plan->input_count + plan->kernel_count + plan->output_count;
+  cl_event *e = plan->events;
+  for (size_t i = 0; i < steps && e[i + 1]; i++) {
+    bool is_kernel = i >= plan->input_count && i < plan->input_count + plan->kernel_count;
+    seconds[i] = is_kernel ? gpu_seconds_between(e[i + 1], CL_PROFILING_COMMAND_START, e[i + 1])
+                           : gpu_seconds_between(e[i], CL_PROFILING_COMMAND_END, e[i + 1]);
+  }
+  for (size_t i = 0; i <= steps && e[i]; i++) {
+    clReleaseEvent(e[i]);
+    e[i] = NULL;
+  }
 }
 
 static ulna_status explain_report(const gpu_plan *plan, cl_uint report) {
@@ -69,14 +86,7 @@ ulna_status gpu_plan_run(gpu_plan *plan, const void *const *inputs, void *const 
   cl_int result = enqueue(plan, queue, inputs, outputs, seconds ? plan->events : NULL, &report);
   /* Even after an error, nothing may still use the caller's memory. */
   cl_int finished = clFinish(queue);
-  for (size_t i = 0; seconds && i < plan->input_count + plan->kernel_count + plan->output_count;
-       i++) {
-    seconds[i] = plan->events[i] ? gpu_seconds_between(plan->events[i], CL_PROFILING_COMMAND_START,
-                                                       plan->events[i])
-                                 : 0;
-    if (plan->events[i]) clReleaseEvent(plan->events[i]);
-    plan->events[i] = NULL;
-  }
+  if (seconds) collect_times(plan, seconds);
   TRY(gpu_check(result == CL_SUCCESS ? finished : result, "running"));
   return report ? explain_report(plan, report) : NULL;
 }

@@ -25,19 +25,20 @@ static ulna_status parse_setting(const char *setting, gpu_settings *s) {
 #define IS(key) (strncmp(setting, key "=", sizeof(key)) == 0)
   if (IS("device")) return parse_number(value, UINT16_MAX, &s->device);
   if (IS("specialize")) return parse_number(value, 2, &s->specialize);
+  if (IS("threads")) return parse_number(value, 64, &s->threads);
   if (IS("tuning")) return parse_number(value, 3, &s->tuning);
   if (IS("instructions")) return parse_instructions(value, &s->instructions);
   if (IS("cache")) s->cache = value;
   else if (IS("tuning_file")) s->tuning_file = value;
   else
-    return bad_argument("the settings are device, cache, tuning, tuning_file, specialize and "
-                        "instructions");
+    return bad_argument("the settings are device, cache, tuning, tuning_file, specialize, "
+                        "instructions and threads");
   return NULL;
 }
 
 ulna_status gpu_settings_parse(const char *const *given, region *r, gpu_settings *s) {
   const char *shared = getenv("XDG_CACHE_HOME"), *home = getenv("HOME");
-  *s = (gpu_settings){-1, -1, 0, USE_TENSOR, ""};
+  *s = (gpu_settings){.device = -1, .specialize = -1, .instructions = USE_TENSOR, .cache = ""};
   if (shared && shared[0] == '/') s->cache = region_format(r, "%s/ulna", shared);
   else if (home && home[0] == '/') s->cache = region_format(r, "%s/.cache/ulna", home);
   if (!s->cache) return out_of_memory();
