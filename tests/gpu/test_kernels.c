@@ -181,6 +181,89 @@ static void specialised_builds(void **state) {
 
 /* ---- Sizes that take other paths ---- */
 
+/* None for a simulator, which would take hours. */
+static int large_rounds(int rounds) {
+  return getenv("ULNA_TEST_MOST_ELEMENTS") ? 0 : test_rounds(rounds);
+}
+
+/* On a GPU with tensor instructions, these have enough rows to share them in local memory. */
+static void large_products(void **state) {
+  (void)state;
+  for (int seed = 0; seed < large_rounds(8); seed++) {
+    test_net *net = gpu_net(runtime, seed);
+    ulna_shape shape = SHAPE(2, net_pick(net, 50, 60), net_pick(net, 50, 60),
+                             8 * (seed % 3 ? net_pick(net, 9, 30) : 3));
+    ulna_id x = net_input(net, plain_tensor(ULNA_FLOAT32, shape));
+    ulna_id y = add_conv(net, x, net_pick(net, 230, 256), seed % 3 ? 1 : 3, 1, 1);
+    NET_LAYER(net, "Binary",
+              READS(y, net_input(net, plain_tensor(ULNA_FLOAT32, shape_of(net, y)))));
+    net->float16 = seed % 2 == 0;
+    net_check(net, net->float16 ? 5e-3 : 1e-5);
+  }
+}
+
+static void pictures_cut_into_patches(void **state) {
+  (void)state;
+  for (int seed = 0; seed < test_rounds(12); seed++) {
+    test_net *net = gpu_net(runtime, seed);
+    int64_t size = NET_ONE_OF(net, 4, 8, 16);
+    ulna_shape planes =
+        SHAPE(2, net_pick(net, 1, 3), net_pick(net, 1, 20), size * net_pick(net, 1, 3));
+    ulna_id x = net_input(net, activation(net, seed % 3 ? ULNA_FLOAT32 : ULNA_UINT8, planes));
+    add_conv(net, NET_LAYER(net, "Transpose", READS(x, NET_LIST(net, 0, 2, 3, 1))), 5, size, size,
+             1);
+    net->float16 = seed % 3 == 1;
+    net_check(net, net->float16 ? 5e-3 : 1e-5);
+  }
+}
+
+/* As PyTorch exports it: the batch and the heads are one axis for a moment, which no stride fits.
+ */
+static ulna_id add_heads(test_net *net, int64_t batch, int64_t heads, int64_t length,
+                         int64_t depth) {
+  ulna_id x = net_input(net, plain_tensor(ULNA_FLOAT32, SHAPE(length, batch, 4)));
+  x = NET_LAYER(
+      net, "MatMul",
+      READS(x, net_constant(net, plain_tensor(ULNA_FLOAT32, SHAPE(4, 2 * heads * depth)))));
+  x = NET_LAYER(net, "Slice",
+                READS(x, NET_LIST(net, 0), NET_LIST(net, heads * depth), NET_LIST(net, 2)));
+  x = NET_LAYER(net, "Reshape", READS(x, NET_LIST(net, length, batch * heads, depth)));
+  x = NET_LAYER(net, "Transpose", READS(x, NET_LIST(net, 1, 0, 2)));
+  return NET_LAYER(net, "Reshape", READS(x, NET_LIST(net, batch, heads, length, depth)));
+}
+
+/* There are enough queries for tensor instructions. */
+static void attention_with_many_heads(void **state) {
+  (void)state;
+  for (int seed = 0; seed < large_rounds(8); seed++) {
+    test_net *net = gpu_net(runtime, seed);
+    int64_t batch = 8, heads = 9, queries = net_pick(net, 17, 80), keys = net_pick(net, 1, 140);
+    int64_t depth = 8 * net_pick(net, 1, 6), width = 8 * net_pick(net, 1, 10);
+    ulna_id query = add_heads(net, batch, heads, queries, depth),
+            key = add_heads(net, batch, heads, keys, depth);
+    ulna_id value = add_heads(net, batch, heads, keys, width), mask = ULNA_NONE;
+    if (seed % 4 > 1) mask = net_input(net, plain_tensor(ULNA_FLOAT32, SHAPE(queries, keys)));
+    NET_LAYER(net, "Attention", READS(query, key, value, mask), WITH(ULNA_FLOAT("scale", 0.2F)));
+    net->float16 = seed % 2;
+    net_check(net, net->float16 ? 5e-3 : 1e-5);
+  }
+}
+
+/* Both inputs pass through the same pinned memory, and the larger does not fit it at once. */
+static void large_transfers(void **state) {
+  (void)state;
+  ulna_runtime *threaded = runtime_with("GpuAcc.threads=3");
+  for (int seed = 0; seed < large_rounds(1); seed++) {
+    test_net *net = gpu_net(threaded, seed);
+    for (int64_t count = 600001; count < 5000000; count *= 7) {
+      ulna_id x = net_input(net, plain_tensor(ULNA_INT64, SHAPE(count)));
+      net_output(net, NET_LAYER(net, "Reshape", READS(x, NET_LIST(net, 1, count))));
+    }
+    net_check(net, 0);
+  }
+  ulna_runtime_destroy(threaded);
+}
+
 static void long_reductions(void **state) {
   (void)state;
   for (int seed = 0; seed < test_rounds(8); seed++) {
@@ -310,6 +393,10 @@ int main(void) {
                                      cmocka_unit_test(views_of_views),
                                      cmocka_unit_test(blocks),
                                      cmocka_unit_test(specialised_builds),
+                                     cmocka_unit_test(large_products),
+                                     cmocka_unit_test(pictures_cut_into_patches),
+                                     cmocka_unit_test(attention_with_many_heads),
+                                     cmocka_unit_test(large_transfers),
                                      cmocka_unit_test(long_reductions),
                                      cmocka_unit_test(group_norms),
                                      cmocka_unit_test(float16_keeps_huge_masks_and_padding),

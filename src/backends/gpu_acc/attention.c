@@ -1,4 +1,6 @@
 /* Attention. */
+#include <stdio.h>
+
 #include "backends/gpu_acc/layers.h"
 #include "backends/gpu_acc/view.h"
 #include "layers/products.h"
@@ -24,24 +26,49 @@ static void set_matrices(gpu_planner *p, gpu_launch *l, gpu_matrices *m, const g
   if (m->column_step == 1) GPU_PIN(l, m->column_step);
 }
 
-static bool has_quads(const gpu_view *v) {
-  return shape_last(&v->shape) % 4 == 0 && view_has_runs(v, 4);
+static bool has_runs(const gpu_view *v, int64_t run) {
+  return shape_last(&v->shape) % run == 0 && view_has_runs(v, run);
 }
 
-/* Where the query's heads lie within its rows, so do the output's, which the next layers then join
- * without a copy. */
+/* Where the query's heads, or its batch too, lie within its rows, so do the output's, which the
+ * next layers then join without a copy. */
 static gpu_view output_like(gpu_planner *p, const layer_call *call, const gpu_view *query) {
   const tensor *output = output_of(call, 0);
   bool halves = output->type == ULNA_FLOAT32 && query->storage == GPU_F16 &&
                 input_of(call, QUERY)->type == ULNA_FLOAT32 &&
                 !p->facts[call->layer->outputs[0]].needs_floats;
   gpu_view v = gpu_temporary(p, halves ? GPU_F16 : gpu_own_storage(output), &output->shape);
-  int heads = v.shape.rank - 3, rows = heads + 1;
-  if (heads < 0 || query->strides[heads] >= query->strides[rows]) return v;
-  gpu_view swapped = view_swapped(&v, heads, rows);
-  shape_strides(&swapped.shape, swapped.strides);
-  swapped = view_swapped(&swapped, heads, rows);
-  return swapped;
+  int rows = v.shape.rank - 2;
+  for (int i = rows - 1; i >= 0 && query->strides[i] < query->strides[rows]; i--) {
+    v.strides[i] = v.strides[rows];
+    v.strides[rows] *= v.shape.dims[i];
+  }
+  return v;
+}
+
+/* Gives the launch the kernel with tensor instructions, where it has them and they pay. */
+static ulna_status choose_warps(gpu_planner *p, gpu_launch *l, const gpu_view *views,
+                                size_t matrices) {
+  const gpu_attention_args *a = &l->args.attention;
+  size_t warps = matrices * divide_up(a->queries, GPU_WARP_QUERIES);
+  if (a->queries < GPU_WARP_QUERIES || warps < p->device->units || !a->keys ||
+      l->group < GPU_WARPS_GROUP)
+    return NULL;
+  bool halves = p->partition->given->float16;
+  for (int i = QUERY; i <= VALUE; i++) {
+    if (!has_runs(&views[i], 4)) return NULL;
+    halves &= views[i].storage == GPU_F16 && has_runs(&views[i], 8);
+  }
+  const char *options;
+  TRY(gpu_multiply_options(p->device, halves ? 2 : 4, &options));
+  if (!gpu_multiplies_tensors(options)) return NULL;
+  (void)snprintf(l->options, sizeof l->options, "%s", options);
+  gpu_define(l, "ROWS", 4);
+  gpu_define(l, "COLUMNS", GPU_WARP_QUERIES / GPU_BAND);
+  gpu_define(l, "ROW_SUMS", 0);
+  l->kernel = KERNEL_WARP_ATTENTION;
+  l->group = GPU_WARPS_GROUP;
+  return NULL;
 }
 
 static ulna_status plan(gpu_planner *p, const layer_call *call) {
@@ -68,16 +95,19 @@ static ulna_status plan(gpu_planner *p, const layer_call *call) {
                             .has_mask = views[MASK].exists,
                             .scale = call->params->attention.scale,
                             .column_tiles =
-                                gpu_divisor_of(divide_up((size_t)width, GPU_ATTENTION_COLUMNS)),
-                            .query_tiles = gpu_divisor_of(divide_up((size_t)queries, GPU_QUERIES))};
-  set_matrices(p, l, &a->query, &views[QUERY], has_quads(&views[QUERY]));
-  set_matrices(p, l, &a->key, &views[KEY], has_quads(&views[KEY]));
-  set_matrices(p, l, &a->value, &views[VALUE], has_quads(&views[VALUE]));
+                                gpu_divisor_of(divide_up((size_t)width, GPU_ATTENTION_COLUMNS))};
+  set_matrices(p, l, &a->query, &views[QUERY], has_runs(&views[QUERY], 4));
+  set_matrices(p, l, &a->key, &views[KEY], has_runs(&views[KEY], 4));
+  set_matrices(p, l, &a->value, &views[VALUE], has_runs(&views[VALUE], 4));
   if (a->has_mask) set_matrices(p, l, &a->mask, &views[MASK], false);
-  set_matrices(p, l, &a->output, result, has_quads(result));
+  set_matrices(p, l, &a->output, result, has_runs(result, 4));
   GPU_PIN(l, a->has_mask);
   GPU_PIN(l, a->depth);
   size_t matrices = (size_t)shape_product(output, 0, rank - 2);
+  TRY(choose_warps(p, l, views, matrices));
+  size_t at_once =
+      l->kernel == KERNEL_ATTENTION ? GPU_QUERIES : GPU_WARPS_GROUP / GPU_WARP * GPU_WARP_QUERIES;
+  a->query_tiles = gpu_divisor_of(divide_up((size_t)queries, at_once));
   l->groups = matrices * a->column_tiles.value * a->query_tiles.value;
   l->step.multiply_adds = matrices * (uint64_t)(queries * keys * (depth + width));
   gpu_launch_push(p, l);

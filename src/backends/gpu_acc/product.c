@@ -113,9 +113,13 @@ static size_t piece_of(const gpu_view *input, gpu_storage storage, size_t channe
   return 1;
 }
 
+static gpu_storage wanted_storage(const product_plan *t) {
+  return t->packing.storage == GPU_I8 ? t->input.storage : t->packing.storage;
+}
+
 /* A copy pays for itself where it lets many channels be loaded whole. */
 static void choose_input(product_plan *t, size_t channels) {
-  gpu_storage wanted = t->packing.storage == GPU_I8 ? t->input.storage : t->packing.storage;
+  gpu_storage wanted = wanted_storage(t);
   size_t per_word = GPU_WORD_SIZE / gpu_storage_size(wanted);
   gpu_view rows = view_part(&t->input, 0, t->input.shape.rank - 1);
   if (!view_fits_walk(&rows) ||
@@ -160,12 +164,30 @@ static bool is_pointwise(const layer_call *call, const window_geometry *geometry
   return call->layer->kind == LAYER_CONV;
 }
 
+/* Where windows lie side by side, as in a picture that is cut into patches, a row of one counts as
+ * a single cell's channels. Those may be loaded whole, though the picture has only a few. */
+static void join_taps(product_plan *t, window_axis *x) {
+  int64_t channels = shape_last(&t->input.shape),
+          per_word = GPU_WORD_SIZE / (int64_t)gpu_storage_size(wanted_storage(t));
+  if (t->call->layer->kind != LAYER_CONV || t->packing.matrices > 1 || channels % per_word == 0 ||
+      channels * x->size % per_word || x->stride != x->size || x->dilation != 1 || x->before ||
+      x->input != x->output * x->size)
+    return;
+  ulna_shape joined = t->input.shape;
+  joined.dims[joined.rank - 2] = x->output;
+  joined.dims[joined.rank - 1] *= x->size;
+  t->input = gpu_dense(t->p, &t->input, wanted_storage(t));
+  (void)view_reshape(&t->input, &joined);
+  *x = (window_axis){x->output, x->output, 1, 1, 1};
+}
+
 static ulna_status describe_conv(product_plan *t) {
   const ulna_shape *output = &output_of(t->call, 0)->shape;
   int spatial = output->rank - 2;
-  size_t groups = t->packing.matrices, channels = (size_t)shape_last(&t->input.shape) / groups;
   window_geometry geometry;
   TRY(conv_geometry(t->call, &geometry));
+  join_taps(t, &geometry.axes[MAX_SPATIAL_RANK - 1]);
+  size_t groups = t->packing.matrices, channels = (size_t)shape_last(&t->input.shape) / groups;
   choose_input(t, channels);
   gpu_view rows = view_part(&t->input, 0, 1);
   if (is_pointwise(t->call, &geometry)) {

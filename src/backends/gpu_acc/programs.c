@@ -28,6 +28,7 @@ SOURCE(filter);
 SOURCE(gather);
 SOURCE(lines);
 SOURCE(map);
+SOURCE(matrices);
 SOURCE(move);
 SOURCE(multiply);
 SOURCE(normalize);
@@ -38,9 +39,12 @@ SOURCE(reduce);
 SOURCE(resize);
 SOURCE(round);
 SOURCE(softmax);
+SOURCE(sum);
+SOURCE(tile);
+SOURCE(warp_attention);
 SOURCE(window);
 
-enum { MOST_SOURCES = 4, SHARED_SOURCES = 3 };
+enum { MOST_SOURCES = 6, SHARED_SOURCES = 3 };
 
 #define ROW(name, ...) #name, sizeof(gpu_##name##_args), .sources = {__VA_ARGS__ name##_source }
 static const struct {
@@ -48,7 +52,7 @@ static const struct {
   size_t args_size;
   const char *sources[MOST_SOURCES];
 } kernels[] = {
-    [KERNEL_ATTENTION] = {ROW(attention, )},
+    [KERNEL_ATTENTION] = {ROW(attention, matrices_source, )},
     [KERNEL_COPY] = {ROW(copy, move_source, )},
     [KERNEL_DETECTION] = {ROW(detection, )},
     [KERNEL_FILTER] = {ROW(filter, chain_source, window_source, )},
@@ -57,11 +61,15 @@ static const struct {
     [KERNEL_NORMALIZE] = {ROW(normalize, chain_source, lines_source, )},
     [KERNEL_PACK] = {ROW(pack, lines_source, )},
     [KERNEL_PROBE] = {"probe", sizeof(int), {multiply_source, probe_source}},
-    [KERNEL_PRODUCT] = {ROW(product, chain_source, window_source, multiply_source, )},
+    [KERNEL_PRODUCT] = {ROW(product, chain_source, window_source, multiply_source, tile_source,
+                            sum_source, )},
     [KERNEL_REDUCE] = {ROW(reduce, chain_source, lines_source, )},
     [KERNEL_RESIZE] = {ROW(resize, chain_source, )},
     [KERNEL_ROUND] = {ROW(round, chain_source, lines_source, )},
     [KERNEL_SOFTMAX] = {ROW(softmax, chain_source, lines_source, )},
+    [KERNEL_WARP_ATTENTION] = {"attention",
+                               sizeof(gpu_attention_args),
+                               {matrices_source, multiply_source, warp_attention_source}},
 };
 
 const char *gpu_kernel_name(gpu_kernel kernel) { return kernels[kernel].name; }

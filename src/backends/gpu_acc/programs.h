@@ -18,6 +18,7 @@ typedef enum gpu_kernel {
   KERNEL_RESIZE,
   KERNEL_ROUND,
   KERNEL_SOFTMAX,
+  KERNEL_WARP_ATTENTION,
 } gpu_kernel;
 
 const char *gpu_kernel_name(gpu_kernel kernel);

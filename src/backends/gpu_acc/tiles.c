@@ -9,16 +9,18 @@
 typedef struct item_shape {
   bool is_tensor;
   uint16_t rows, columns, at_once, group;
+  bool is_staged; /* as sum.cl has it */
 } item_shape;
 
 /* Each is a program to build, so there are few. Tuning results name them by position. */
 static const item_shape shapes[] = {
-    {false, 2, 2, 2, 256}, {false, 4, 4, 1, 256}, {false, 8, 8, 1, 128},
-    {true, 1, 2, 4, 256},  {true, 2, 2, 1, 256},  {true, 2, 2, 4, 256},
-    {true, 4, 2, 1, 256},  {true, 4, 4, 1, 128},  {true, 8, 4, 1, 128},
+    {false, 2, 2, 2, 256},      {false, 4, 4, 1, 256},       {false, 8, 8, 1, 128},
+    {true, 1, 2, 4, 256},       {true, 2, 2, 1, 256},        {true, 2, 2, 4, 256},
+    {true, 4, 2, 1, 256},       {true, 4, 4, 1, 128},        {true, 8, 4, 1, 128},
+    {true, 6, 4, 1, 128, true}, {true, 10, 4, 3, 128, true}, {true, 12, 4, 2, 128, true},
 };
 
-enum { WARP = 32, BAND = 8, MOST_BITS = 7 };
+enum { MOST_BITS = 7 };
 
 typedef struct layout {
   const item_shape *shape;
@@ -62,20 +64,24 @@ static bool cut_patches(const gpu_problem *q, layout *t) {
 static bool fit_local_memory(const gpu_device *d, const gpu_problem *q, layout *t) {
   size_t padding = t->shape->is_tensor ? 4 : 8;
   t->pitch = t->columns + (t->columns > 8 ? padding : 4 * q->row_sums);
-  t->plane = t->rows * t->pitch + (t->rows * t->pitch % WARP ? 0 : padding);
+  t->plane = t->rows * t->pitch + (t->rows * t->pitch % GPU_WARP ? 0 : padding);
   t->local_size = t->splits * t->plane * sizeof(float);
+  if (t->shape->is_staged) /* half the sums, or two turns of the input */
+    t->local_size = MAX(t->pitch * t->rows / 2 * sizeof(float),
+                        t->rows * 2 * t->shape->at_once * GPU_TENSOR_RUN * GPU_WORD_SIZE);
   return t->local_size + SLACK <= d->local_size;
 }
 
 static bool lay_out(const gpu_device *d, const gpu_problem *q, gpu_tile tile, layout *t) {
   const item_shape *s = t->shape = &shapes[tile.shape];
-  size_t band = s->is_tensor ? BAND : 1;
+  size_t band = s->is_tensor ? GPU_BAND : 1;
   t->group = MIN(s->group, d->group);
   t->splits = (size_t)1 << tile.split_bits;
-  t->row_lanes = t->group / (s->is_tensor ? WARP : 1) >> tile.column_bits >> tile.split_bits;
+  t->row_lanes = t->group / (s->is_tensor ? GPU_WARP : 1) >> tile.column_bits >> tile.split_bits;
   t->rows = t->row_lanes * s->rows * band;
   t->columns = s->columns * band << tile.column_bits;
   if (!t->rows || t->columns < 4 || t->columns > 4 * t->group) return false;
+  if (s->is_staged && (t->row_lanes > 1 || t->splits > 1)) return false;
   t->row_tiles = divide_up(q->rows, t->rows);
   t->column_tiles = divide_up(q->columns, t->columns);
   return fit_local_memory(d, q, t) && (!q->taps || cut_patches(q, t));
@@ -83,15 +89,17 @@ static bool lay_out(const gpu_device *d, const gpu_problem *q, gpu_tile tile, la
 
 /* ---- The model ---- */
 
-/* In nanoseconds, fitted to the times of 5200 tiles of 130 products on an H100. */
+/* In nanoseconds, fitted to the times of 5200 tiles of 130 products on an H100. The factor for
+ * staged tiles is the one that chose best for 90 products on an H200. */
 static const struct {
-  double multiply, tensor, tensor_floats;                  /* in a compute unit, for a warp's sum */
-  double tensor_load, load;                                /* for its word */
-  double store, finish, tap;                               /* for its sum, and its quads */
-  double byte;                                             /* that a group reads */
-  double turn, turn_factor, round, split, filtering, wave; /* that one group waits for */
+  double multiply, tensor, tensor_floats; /* in a compute unit, for a warp's sum */
+  double tensor_load, load;               /* for its word */
+  double store, finish, tap;              /* for its sum, and its quads */
+  double byte;                            /* that a group reads */
+  double turn, turn_factor, staged_factor, round, split, filtering,
+      wave; /* that one group waits for */
   double launch;
-} cost = {0.2, 1.2, 2.4, 1.8, 2.9, 1.5, 5.2, 7.5, 0.011, 300, 5.8, 83, 7, 260, 320, 4500};
+} cost = {0.2, 1.2, 2.4, 1.8, 2.9, 1.5, 5.2, 7.5, 0.011, 300, 5.8, 3, 83, 7, 260, 320, 4500};
 
 static double up(double n, double step) { return ceil(n / step); }
 
@@ -128,12 +136,13 @@ static double nanoseconds_of(const gpu_device *d, const gpu_problem *q, const la
 
   double summing = turns * turn * MIN(runs / splits, 1) + sums * (1 + s->is_tensor) * cost.store;
   double finishing = (rows * cost.finish + filtered * q->taps * cost.tap) * columns / 4;
-  double busy = each * ((double)t->group * summing + finishing) / WARP;
+  double busy = each * ((double)t->group * summing + finishing) / GPU_WARP;
   double fetching = each * (rows + columns) * q->depth * q->element_size * cost.byte;
-  double waiting = up(each, resident_groups(q, t)) *
-                   (turns * (cost.turn + turn * cost.turn_factor) +
-                    up(rows, rows_a_round) * (cost.round + splits * cost.split) +
-                    up(filtered, rows_a_round) * cost.filtering + cost.wave);
+  double waiting =
+      up(each, resident_groups(q, t)) *
+      (turns * (cost.turn + turn * (s->is_staged ? cost.staged_factor : cost.turn_factor)) +
+       (s->is_staged ? 2 : up(rows, rows_a_round)) * (cost.round + splits * cost.split) +
+       up(filtered, rows_a_round) * cost.filtering + cost.wave);
   return sqrt(busy * busy + fetching * fetching + waiting * waiting);
 }
 
@@ -142,12 +151,21 @@ static int by_time(const void *a, const void *b) {
   return (x > y) - (x < y);
 }
 
+/* The input is copied as it lies, with zeros for padding. Floats have twice the sums to hold. */
+static bool suits_staging(const gpu_device *d, const gpu_problem *q, const item_shape *s) {
+  enum { FEWEST_OUTPUTS = 8192, MOST_FLOAT_ROWS = 8 }; /* for a compute unit, and for a warp */
+  return q->pieces == 1 && !q->taps && s->group <= d->group &&
+         (q->element_size == 2 || (q->element_size == 4 && s->rows <= MOST_FLOAT_ROWS)) &&
+         (size_t)q->matrices * q->rows * q->columns >= d->units * FEWEST_OUTPUTS;
+}
+
 static bool suits(const gpu_device *d, const gpu_problem *q, const item_shape *s) {
   enum { DEEP = 64 };       /* runs, below which loading four at once gains nothing */
   enum { MOST_LOADS = 64 }; /* in a turn; more take too long to build */
   if (!d->is_gpu && d->settings.tuning < 2) return s == shapes;
   if (s->is_tensor != q->is_tensor || s->rows * s->at_once * q->pieces > MOST_LOADS) return false;
-  if (s->rows == 1) return q->rows <= BAND;
+  if (s->is_staged) return suits_staging(d, q, s);
+  if (s->rows == 1) return q->rows <= GPU_BAND;
   return s->at_once < 4 || (runs_of(q) >= DEEP && q->pieces == 1);
 }
 
@@ -179,7 +197,7 @@ bool gpu_fusing_pays(const gpu_device *d, const gpu_problem *fused) {
   double quads = (double)fused->pictures * fused->filter[0].output * fused->filter[1].output *
                  fused->columns / 4;
   double between = (double)fused->rows * fused->columns * fused->element_size;
-  double filtering = quads / WARP * fused->taps * cost.tap + 8 * between * cost.byte;
+  double filtering = quads / GPU_WARP * fused->taps * cost.tap + 8 * between * cost.byte;
   return together < tiles[0].nanoseconds + cost.launch + filtering / (double)d->units;
 }
 
@@ -199,10 +217,12 @@ void gpu_tile_apply(const gpu_device *d, gpu_launch *l, gpu_tile tile) {
     a->filter.window.axes[0].step = (int)t.pitch;
     a->filter.window.axes[1].step = (int)(t.pitch * t.patch[0].cells);
   }
+  if (t.shape->is_staged) gpu_pin(l, &a->tiling, offsetof(gpu_tiling, column_tiles));
   l->group = t.group;
   l->groups = t.row_tiles * t.column_tiles * l->problem->matrices;
   l->local_size = t.local_size;
   gpu_define(l, "ROWS", t.shape->rows);
   gpu_define(l, "COLUMNS", t.shape->columns);
   gpu_define(l, "AT_ONCE", t.shape->at_once);
+  gpu_define(l, "STAGED", t.shape->is_staged);
 }

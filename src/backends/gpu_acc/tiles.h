@@ -19,7 +19,7 @@ typedef struct gpu_tile {
   double nanoseconds; /* by a model of a GPU */
 } gpu_tile;
 
-enum { GPU_MOST_TILES = 512 };
+enum { GPU_MOST_TILES = 640 };
 
 /* Lists the tiles that fit the device, the likely fastest first. A product alone always has one. */
 size_t gpu_tiles_for(const gpu_device *d, const gpu_problem *problem,

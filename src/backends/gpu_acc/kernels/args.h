@@ -194,6 +194,9 @@ typedef struct gpu_filter_args {
 
 /* They load words of 16 bytes. Tensor instructions take a run of four, for 16 columns. */
 enum { GPU_WORD_SIZE = 16, GPU_TENSOR_RUN = 4, GPU_TENSOR_COLUMNS = 16 };
+/* A warp of work-items issues them together, and holds a band of rows or columns in one register.
+ */
+enum { GPU_WARP = 32, GPU_BAND = 8 };
 
 /* How a work-group's items, or warps, divide a tile; each count is a power of two. The partial sums
  * meet in local memory, with rows `pitch` apart and each split's `plane` after the last. */
@@ -291,7 +294,8 @@ typedef struct gpu_matrices {
   int row_step, column_step;
 } gpu_matrices;
 
-enum { GPU_QUERIES = 4, GPU_ATTENTION_COLUMNS = 64 }; /* of a work-group */
+enum { GPU_QUERIES = 4, GPU_ATTENTION_COLUMNS = 64 };  /* of a work-group */
+enum { GPU_WARP_QUERIES = 16, GPU_WARPS_GROUP = 128 }; /* with tensor instructions */
 
 typedef struct gpu_attention_args {
   gpu_matrices query, key, value, mask, output;

@@ -8,29 +8,20 @@
 #define QUADS (GPU_ATTENTION_COLUMNS / 4)
 #define PARTS (GROUP / QUADS)
 
-INLINE float lane_of(float4 x, uint i) { return i == 0 ? x.x : i == 1 ? x.y : i == 2 ? x.z : x.w; }
-
-INLINE float4 load_row(memory m, const gpu_matrices *x, uint matrix, uint row, uint column,
-                       uint end) {
-  int start = position(&x->starts.walk, matrix) + (int)row * x->row_step;
-  int4 columns = (int)column + quad_lanes(min(end - column, 4U));
-  return real(load(m, x->starts.place, start + columns * x->column_step));
-}
-
 INLINE void score_key(memory m, const gpu_attention_args *a, uint matrix, uint first_query,
                       uint key, local float *scores) {
   float4 sums[GPU_QUERIES] = {0};
 #pragma unroll 4
   for (uint i = get_local_id(0) % 4 * 4; i < a->depth; i += 16) {
     float4 k = load_row(m, &a->key, matrix, min(key, a->keys - 1), i, a->depth);
-    UNROLL for (uint q = 0; q < GPU_QUERIES; q++) {
+    EACH (q, GPU_QUERIES) {
       float4 x = load_row(m, &a->query, matrix, min(first_query + q, a->queries - 1), i, a->depth);
       bool whole = a->key.starts.place.form & GPU_QUADS;
       sums[q] = (whole ? -1 : LANES < (int)(a->depth - i)) ? fma(x, k, sums[q]) : sums[q];
     }
   }
-  UNROLL for (uint q = 0; q < GPU_QUERIES; q++) scores[q * GROUP + get_local_id(0)] =
-      sums[q].x + sums[q].y + sums[q].z + sums[q].w;
+  EACH (q, GPU_QUERIES)
+    scores[q * GROUP + get_local_id(0)] = sums[q].x + sums[q].y + sums[q].z + sums[q].w;
 }
 
 KERNEL(gpu_attention_args a) {
@@ -48,9 +39,9 @@ KERNEL(gpu_attention_args a) {
   for (uint first_key = 0; first_key < a.keys; first_key += KEYS) {
     uint last = a.keys - 1, key = min(first_key + own_key, last);
     float4 values[KEYS / PARTS];
-    UNROLL for (uint j = 0; j < KEYS / PARTS; j++) values[j] =
-        load_row(m, &a.value, matrix, min(first_key + part + j * PARTS, last),
-                 column < a.width ? column : 0, a.width);
+    EACH (j, KEYS / PARTS)
+      values[j] = load_row(m, &a.value, matrix, min(first_key + part + j * PARTS, last),
+                           column < a.width ? column : 0, a.width);
     float mask = 0;
     if (a.has_mask)
       mask =
@@ -66,7 +57,7 @@ KERNEL(gpu_attention_args a) {
     barrier(CLK_LOCAL_MEM_FENCE);
 
     float4 tops = top;
-    UNROLL for (uint i = 0; i < KEYS / 4; i++) tops = fmax(tops, scores[own_query][i]);
+    EACH (i, KEYS / 4) tops = fmax(tops, scores[own_query][i]);
     float before = top;
     top = fmax(fmax(tops.x, tops.y), fmax(tops.z, tops.w));
     float base = top == -INFINITY ? 0 : top; /* scores that are all -infinity weigh nothing */
@@ -76,30 +67,27 @@ KERNEL(gpu_attention_args a) {
 
     float4 kept = weights[KEYS];
     total *= kept;
-    UNROLL for (uint q = 0; q < GPU_QUERIES; q++) weighted[q] *= lane_of(kept, q);
-    UNROLL for (uint j = 0; j < KEYS / PARTS; j++) {
+    EACH (q, GPU_QUERIES) weighted[q] *= lane_of(kept, q);
+    EACH (j, KEYS / PARTS) {
       if (first_key + part + j * PARTS > last) continue;
       float4 weight = weights[part + j * PARTS];
       total += weight;
-      UNROLL for (uint q = 0; q < GPU_QUERIES; q++) weighted[q] =
-          fma(values[j], lane_of(weight, q), weighted[q]);
+      EACH (q, GPU_QUERIES) weighted[q] = fma(values[j], lane_of(weight, q), weighted[q]);
     }
   }
 
-  UNROLL for (uint q = 0; q < GPU_QUERIES; q++) shared[q * GROUP + item] = weighted[q];
+  EACH (q, GPU_QUERIES) shared[q * GROUP + item] = weighted[q];
   if (item % QUADS == 0) totals[part] = total;
   barrier(CLK_LOCAL_MEM_FENCE);
   for (uint q = part; q < GPU_QUERIES && first_query + q < a.queries && column < a.width;
        q += PARTS) {
     float4 sum = 0;
     float divisor = 0;
-    UNROLL for (uint p = 0; p < PARTS; p++) {
+    EACH (p, PARTS) {
       divisor += ((local float *)totals)[p * GPU_QUERIES + q];
       sum += shared[q * GROUP + p * QUADS + item % QUADS];
     }
-    int start =
-        position(&a.output.starts.walk, matrix) + (int)(first_query + q) * a.output.row_step;
-    store(m, a.output.starts.place, start + (int)column + LANES, min(a.width - column, 4U),
-          bits(a.keys ? sum * (1 / divisor) : 0));
+    store_row(m, &a.output, matrix, first_query + q, column, a.width,
+              a.keys ? sum * (1 / divisor) : 0);
   }
 }

@@ -3,6 +3,25 @@
 
 INLINE float4 logistic(float4 x) { return 1 / (1 + exp(-x)); }
 
+/* The normal distribution's share below x, within 2e-7. The series is a fit to the logarithm of its
+ * tail, which is 0 in floats at 16. With erfc, a GELU takes as long as the product before it. */
+INLINE float4 normal_share(float4 x) {
+  const float series[] = {-3.15482107e-09F,
+                          1.69897746e-07F,
+                          -3.53921041e-06F,
+                          3.52382849e-05F,
+                          -0.000150713808F,
+                          -0.000234296123F,
+                          0.00719070528F,
+                          -0.052577842F,
+                          -0.459185064F,
+                          -1.15110731F,
+                          -1};
+  float4 size = fmin(fabs(x), 16), power = series[0];
+  UNROLL for (uint i = 1; i < 11; i++) power = fma(power, size, series[i]);
+  return x < 0 ? exp2(power) : 1 - exp2(power);
+}
+
 INLINE word4 compare(uint wanted, word4 less, word4 equal, word4 greater) {
   word4 relation = less      ? (word4)GPU_LESS
                    : equal   ? (word4)GPU_EQUAL
@@ -110,7 +129,7 @@ INLINE word4 apply(memory m, uint op, const uint *k, word4 a, word4 b) {
   case OP_TANH: return bits(tanh(x));
   case OP_ELU: return bits(x < 0 ? k0 * expm1(x) : x);
   case OP_HARD_SWISH: return bits(x * clamp_real(fma(x, 1 / 6.0F, 0.5F), 0, 1));
-  case OP_GELU: return bits(0.5F * x * erfc(-x * M_SQRT1_2_F));
+  case OP_GELU: return bits(x * normal_share(x));
   case OP_GELU_TANH:
     return bits(x * logistic(M_2_SQRTPI_F * M_SQRT2_F * (x + 0.044715F * x * x * x)));
   default: return combine(op, a, b);

@@ -12,6 +12,7 @@
 #define GENERAL static __attribute__((noinline))
 #endif
 #define UNROLL _Pragma("unroll")
+#define EACH(name, end) UNROLL for (uint name = 0; name < (end); name++)
 
 typedef struct memory {
   global char *arena, *constants, *tables;
@@ -54,7 +55,7 @@ INLINE uint take_digit(uint *n, gpu_divisor d) {
 
 INLINE int position(const gpu_walk *w, uint index) {
   int at = 0;
-  UNROLL for (uint i = 0; i < GPU_WALK_RANK; i++) {
+  EACH (i, GPU_WALK_RANK) {
     if (i + 1 == w->rank) at += (int)index * w->strides[i];
     if (i + 1 < GPU_WALK_RANK && i + 1 < w->rank)
       at += (int)take_digit(&index, w->counts[i % (GPU_WALK_RANK - 1)]) * w->strides[i];

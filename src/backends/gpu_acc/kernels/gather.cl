@@ -6,7 +6,7 @@ KERNEL(gpu_gather_args a) {
        pick = take_digit(&outer, a.count);
   uint tuple = quotient(outer, a.outer) * a.count.value + pick, row = 0;
   bool fits = true;
-  UNROLL for (uint i = 0; i < 8; i++) {
+  EACH (i, 8) {
     if (i >= a.depth) continue;
     long index =
         load_one(address(m, a.indices), a.indices.form & GPU_STORAGE_MASK, tuple * a.depth + i);

@@ -19,9 +19,9 @@ typedef float4 sum4;
 #endif
 
 #ifdef TENSOR
-#define WARP 32
-#define RUN 4  /* words that a warp takes at once */
-#define BAND 8 /* rows or columns that it holds in one register */
+#define WARP GPU_WARP
+#define RUN GPU_TENSOR_RUN
+#define BAND GPU_BAND
 #define PAIR 2
 #else
 #define WARP 1
@@ -108,13 +108,13 @@ INLINE uint4 rest_of(uint4 x) { return as_uint4(as_float4(x) - as_float4(x & 0xf
 INLINE void multiply(sums *s, const words *w) {
   UNROLL for (uint j = 0; j < COLUMNS; j += 2) {
     uint8 weights = (uint8)(w->weights[j], w->weights[j + 1]);
-    UNROLL for (uint i = 0; i < ROWS; i++) {
+    EACH (i, ROWS) {
       sum large[2][PAIR] = {{0}};
       multiply_tiles(large, weights, w->input[i]);
       multiply_tiles(&s->small[i][j], weights, rest_of(w->input[i]));
       multiply_tiles(&s->small[i][j], (uint8)(rest_of(weights.lo), rest_of(weights.hi)),
                      w->input[i]);
-      UNROLL for (uint p = 0; p < 4; p++) s->at[i][j + p / 2][p % 2] += large[p / 2][p % 2];
+      EACH (p, 4) s->at[i][j + p / 2][p % 2] += large[p / 2][p % 2];
     }
   }
 }
@@ -129,7 +129,7 @@ INLINE uint4 weights_at(const words *w, uint j) {
 
 INLINE void multiply(sums *s, const words *w) {
   UNROLL for (uint j = 0; j < SUM_COLUMNS; j += PAIR) {
-    UNROLL for (uint i = 0; i < ROWS; i++) {
+    EACH (i, ROWS) {
 #ifdef TENSOR
       multiply_tiles(&s->at[i][j], (uint8)(weights_at(w, j), weights_at(w, j + 1)), w->input[i]);
 #else

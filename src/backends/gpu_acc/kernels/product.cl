@@ -1,192 +1,7 @@
-/* Convolutions and matrix products.
+/* Convolutions and matrix products. A work-group sums a tile in its items' registers. The sums then
+ * meet in local memory, and the group finishes them a quad at a time.
  *
- * Each work-item keeps a few rows by a few columns of sums in registers, and loads both operands
- * straight from global memory, AT_ONCE words at a time. So the loop has no barrier, and a
- * work-group can split the depth among its items where there are few outputs. The partial sums then
- * meet in local memory, and the group finishes its tile a quad at a time.
- *
- * The input is read PIECE neighbouring elements at once. With PATCHES a
- * tile's rows are a patch of the picture, and a filter runs over it before it leaves local memory.
- */
-
-#define PIECES (PER_WORD / PIECE)
-#define AXES (a->window.rank)
-#define INPUT_STORAGE (ELEMENT_SIZE == 1 ? GPU_U8 : a->input.place.form & GPU_STORAGE_MASK)
-#define INPUT_SIZE                                                                                 \
-  (PIECE > 1 || ELEMENT_SIZE == 1 ? ELEMENT_SIZE : INPUT_STORAGE == GPU_F32 ? 4 : 2)
-
-typedef struct tile {
-  uint matrix, first_row, first_column, rows, columns;
-  uint picture;
-  cell first_output, first_cell; /* of a patch */
-} tile;
-
-INLINE tile tile_of(const gpu_product_args *a) {
-  tile t = {get_group_id(0)};
-  t.rows = a->tiling.row_lanes * ROWS * BAND;
-  t.columns = (COLUMNS * BAND) << a->tiling.column_bits;
-  t.first_column = take_digit(&t.matrix, a->tiling.column_tiles) * t.columns;
-  t.picture = take_digit(&t.matrix, a->tiling.row_tiles);
-  t.first_row = t.picture * t.rows;
-#ifdef PATCHES
-  UNROLL for (uint i = 0; i < 2; i++) t.first_output.at[i] =
-      take_digit(&t.picture, a->patch[i].patches) * a->patch[i].outputs;
-  t.first_cell = window_origin(&a->filter.window, t.first_output);
-  UNROLL for (uint i = 0; i < 2; i++) t.first_cell.at[i] = max(t.first_cell.at[i], 0);
-#endif
-  return t;
-}
-
-/* For a tile's rows, which are few enough for floats to be exact. */
-INLINE uint small_quotient(uint n, uint divisor) { return (uint)((n + 0.5F) * (1.0F / divisor)); }
-
-/* Which of the product's rows a tile's row is. Those past the end repeat one. */
-INLINE uint row_of(const gpu_product_args *a, const tile *t, uint r) {
-#ifdef PATCHES
-  const gpu_window_axis *axes = a->filter.window.axes;
-  uint y = small_quotient(r, a->patch[0].cells), x = r - y * a->patch[0].cells;
-  y = min(y + t->first_cell.at[1], (uint)axes[1].input - 1);
-  x = min(x + t->first_cell.at[0], (uint)axes[0].input - 1);
-  return (t->picture * axes[1].input + y) * axes[0].input + x;
-#else
-  return min(t->first_row + r, a->rows - 1);
-#endif
-}
-
-/* ---- Summing ---- */
-
-/* Positions are bytes from a buffer's start, which take fewer registers than pointers. */
-typedef struct reader {
-  global char *input, *weights;
-  uint rows[ROWS], columns[COLUMNS];
-  cell origins[ROWS];
-  uint run_size; /* of the weights, for all columns */
-} reader;
-
-/* Gives `fill` unless the piece `meets` the input. */
-INLINE uint4 load_piece(const gpu_product_args *a, global char *p, bool meets, uint fill) {
-  uint4 piece = fill;
-#if PIECE == 1
-  if (meets) piece.x = load_one(p, INPUT_STORAGE, 0);
-#elif PIECES == 4
-  if (meets) piece.x = *AS(uint, p);
-#elif PIECES == 2
-  if (meets) piece.lo = *AS(uint2, p);
-#else
-  if (meets) piece = *AS(uint4, p);
-#endif
-  return piece;
-}
-
-INLINE uint4 join_pieces(const uint4 *p) {
-#if PIECES == 1
-  return p[0];
-#elif PIECES == 2
-  return (uint4)(p[0].lo, p[1].lo);
-#elif PIECES == 4
-  return (uint4)(p[0].x, p[1].x, p[2].x, p[3].x);
-#elif PIECES == 8
-  uint4 halves;
-  uint8 floats = (uint8)(p[0].x, p[1].x, p[2].x, p[3].x, p[4].x, p[5].x, p[6].x, p[7].x);
-  vstore_half8_rte(as_float8(floats), 0, (half *)&halves);
-  return halves;
-#else
-  uint4 bytes = 0;
-  UNROLL for (uint i = 0; i < 4; i++) bytes |=
-      ((uint4)(p[i].x, p[4 + i].x, p[8 + i].x, p[12 + i].x) & 255) << 8 * i;
-  return bytes;
-#endif
-}
-
-/* Padding reads as the zero point, and what lies past the depth as nothing. */
-GENERAL void load_words(const gpu_product_args *a, const reader *r, uint run, bool exists,
-                        words *w) {
-  uint4 pieces[ROWS][PIECES];
-  UNROLL for (uint p = 0; p < PIECES; p++) {
-    uint tap = (run * RUN + get_local_id(0) % RUN) * PER_WORD + p * PIECE, channel = tap;
-    bool in_depth = tap < a->depth;
-    if (AXES) channel = take_digit(&tap, a->channels);
-    cell shift = tap_shift(&a->window, AXES, tap);
-#ifdef BYTES
-    uint fill = a->flip ^ (in_depth ? (a->zero_point & 255) * 0x01010101U : 0);
-#else
-    uint fill = 0;
-#endif
-    UNROLL for (uint i = 0; i < ROWS; i++) {
-      int at;
-      bool meets = tap_position(&a->window, AXES, r->origins[i], shift, &at);
-      at += channel * (PIECE == 1 ? a->channel_step : 1);
-      pieces[i][p] =
-          load_piece(a, r->input + (r->rows[i] + (uint)at * INPUT_SIZE), in_depth && meets, fill);
-    }
-  }
-  UNROLL for (uint i = 0; i < ROWS; i++) w->input[i] =
-      join_pieces(pieces[i]) ^ (ELEMENT_SIZE == 1 ? a->flip : 0);
-  UNROLL for (uint j = 0; j < COLUMNS; j++) {
-    w->weights[j] = 0;
-    if (exists)
-      w->weights[j] =
-          AS(uint4, r->weights + (r->columns[j] + run * r->run_size))[WARP > 1 ? j * WARP : 0];
-  }
-}
-
-INLINE void sum_tile(memory m, const gpu_product_args *a, const tile *t, uint2 matrix,
-                     local sum *partials) {
-  const gpu_tiling *g = &a->tiling;
-  uint lane = get_local_id(0) / WARP, column_lanes = 1 << g->column_bits,
-       splits = 1 << g->split_bits;
-  uint in_run = get_local_id(0) % RUN, in_band = get_local_id(0) / RUN % BAND;
-  uint split = (lane >> g->column_bits) % splits,
-       row = (lane >> g->column_bits >> g->split_bits) * BAND;
-  uint runs = (a->depth + PER_WORD * RUN - 1) / (PER_WORD * RUN);
-  /* A warp's columns are neighbours, and single items take theirs in turn. */
-  uint column = lane % column_lanes * (WARP > 1 ? COLUMNS * BAND : 1),
-       column_step = WARP > 1 ? BAND : column_lanes;
-
-  reader r = {address(m, (gpu_place){a->input.place.form}),
-              address(m, place_in(a->weights_space, 0, 0))};
-  UNROLL for (uint i = 0; i < ROWS; i++) {
-    uint picture = row_of(a, t, row + in_band + i * g->row_lanes * BAND);
-    r.origins[i] = window_origin(&a->window, output_cell(&a->window, AXES, &picture));
-    uint start = matrix.x + position(&a->input.walk, picture) +
-                 origin_position(&a->window, AXES, r.origins[i]);
-    r.rows[i] = a->input.place.offset + start * INPUT_SIZE;
-  }
-  /* Columns past the end read others' weights, or the slack behind them. */
-  uint stored_columns = (a->columns + BAND * PAIR - 1) & -(BAND * PAIR);
-  r.run_size = stored_columns * RUN * 16;
-  UNROLL for (uint j = 0; j < COLUMNS; j++) {
-    uint stored = min(t->first_column + column + (WARP > 1 ? 0 : j * column_step),
-                      stored_columns - BAND * PAIR);
-    r.columns[j] =
-        a->weights + matrix.y * runs * r.run_size + (stored * RUN + get_local_id(0) % WARP) * 16;
-  }
-
-  sums s = {{{{0}}}};
-#pragma unroll 1
-  for (uint first = split; first < runs; first += AT_ONCE * splits) {
-    words loaded[AT_ONCE];
-    UNROLL for (uint d = 0; d < AT_ONCE; d++)
-        load_words(a, &r, first + d * splits, !d || first + d * splits < runs, &loaded[d]);
-#if defined(TENSOR) && AT_ONCE > 1
-    /* It does nothing, but the assembler moves no load across it to save registers. */
-    __asm__ volatile("pmevent 0;" ::: "memory");
-#endif
-    UNROLL for (uint d = 0; d < AT_ONCE; d++) multiply(&s, &loaded[d]);
-  }
-
-  partials += split * g->plane + (row + in_run * PAIR) * g->pitch;
-  UNROLL for (uint i = 0; i < ROWS; i++) {
-    UNROLL for (uint p = 0; p < PAIR; p++) {
-      local sum *to = partials + (i * g->row_lanes * BAND + p) * g->pitch;
-      UNROLL for (uint j = 0; j < COLUMNS; j++) to[column + in_band + j * column_step] =
-          sum_at(&s, i, j, p);
-      if (ROW_SUMS && column + in_band == 0) to[t->columns] = s.at[i][SUM_COLUMNS - 1][p];
-    }
-  }
-}
-
-/* ---- Finishing ---- */
+ * With PATCHES a filter runs over the tile before it leaves local memory. */
 
 /* What a work-item needs for its quad of columns, which is the same in each of its rows. */
 typedef struct column_terms {
@@ -247,6 +62,30 @@ INLINE void filter_patch(memory m, const gpu_product_args *a, const tile *t,
 }
 #endif
 
+/* A staged tile has more sums than local memory holds, so they pass through it in halves. */
+#define PART (STAGED ? ROWS / 2 : ROWS)
+/* Where there are few items to take turns, each keeps several loads of its chain on their way. */
+#if defined(SPECIALIZED) && defined(TENSOR) && IS_LARGE
+#define QUADS_AT_ONCE (STAGED ? ROWS : 4)
+#else
+#define QUADS_AT_ONCE 1
+#endif
+
+/* Takes each instruction for all the quads before the next, since no load may pass a store. */
+INLINE void run_chains(memory m, const gpu_chain *c, const int4 *x, const quad *quads) {
+#if QUADS_AT_ONCE > 1
+  word4 values[QUADS_AT_ONCE][GPU_CHAIN_LENGTH + 1];
+  EACH (n, QUADS_AT_ONCE) values[n][0] = x[n];
+#undef STEP
+#define STEP(i, form)                                                                              \
+  EACH (n, QUADS_AT_ONCE)                                                                          \
+    values[n][i + 1] = run_step(m, c, form, c->code[i].k, values[n], quads[n]);
+  STEPS
+#else
+  run_chain(m, c, x[0], quads[0]);
+#endif
+}
+
 KERNEL(gpu_product_args a, local sum4 *shared) {
   BEGIN();
   local sum *partials = (local sum *)shared;
@@ -260,9 +99,7 @@ KERNEL(gpu_product_args a, local sum4 *shared) {
   q.count = min(a.columns - q.column, 4U);
   column_terms c =
       terms_at(m, &a, t.matrix * a.term_step + q.column, matrix.y * a.columns + q.column);
-#ifdef PATCHES
-  uint rows = a.patch[0].cells * a.patch[1].cells;
-#else
+#ifndef PATCHES
   uint rows = min(t.rows, a.rows - t.first_row);
   uint corner = t.matrix * a.matrix_step + t.first_row * a.row_step + q.column;
 #ifdef PREFETCHES
@@ -271,22 +108,41 @@ KERNEL(gpu_product_args a, local sum4 *shared) {
     prefetch_chain(m, &a.chain, (quad){.index = corner + r * a.row_step});
 #endif
 #endif
-  sum_tile(m, &a, &t, matrix, partials);
+  reader operands = reader_of(m, &a, &t, matrix);
+  sums s = {{{{0}}}};
+  sum_tile(&a, &operands, (local uint4 *)shared, &s);
+#ifdef PATCHES
+  share_sums(&a.tiling, &t, &s, 0, ROWS, partials);
   barrier(CLK_LOCAL_MEM_FENCE);
 #pragma unroll 1
-  for (uint r = first; has_columns && r < rows; r += step) {
+  for (uint r = first; has_columns && r < a.patch[0].cells * a.patch[1].cells; r += step) {
     local sum *row = partials + r * a.tiling.pitch;
     int4 x = finish_quad(m, &a, &t, &c, row, column, t.first_row + r);
-#ifdef PATCHES
     q.index = row_of(&a, &t, r) * a.columns + q.column;
     *(local int4 *)(row + column) = run_part(m, &a.chain, 0, a.chain_split, x, q);
-#else
-    q.index = corner + r * a.row_step;
-    run_chain(m, &a.chain, x, q);
-#endif
   }
-#ifdef PATCHES
   barrier(CLK_LOCAL_MEM_FENCE);
   if (has_columns) filter_patch(m, &a, &t, (local const int *)partials + column, q, first, step);
+#else
+#pragma unroll 1
+  for (uint band = 0; band < ROWS; band += PART) {
+    uint start = band * BAND, end = STAGED ? min(start + PART * BAND, rows) : rows;
+    if (band) barrier(CLK_LOCAL_MEM_FENCE);
+    share_sums(&a.tiling, &t, &s, band, PART, partials);
+    barrier(CLK_LOCAL_MEM_FENCE);
+#pragma unroll 1
+    for (uint r = start + first; has_columns && r < end; r += QUADS_AT_ONCE * step) {
+      int4 x[QUADS_AT_ONCE];
+      quad quads[QUADS_AT_ONCE];
+      EACH (i, QUADS_AT_ONCE) {
+        uint row = r + i * step < end ? r + i * step : r; /* one past the end repeats the first */
+        x[i] = finish_quad(m, &a, &t, &c, partials + (row - start) * a.tiling.pitch, column,
+                           t.first_row + row);
+        quads[i] = q;
+        quads[i].index = corner + row * a.row_step;
+      }
+      run_chains(m, &a.chain, x, quads);
+    }
+  }
 #endif
 }

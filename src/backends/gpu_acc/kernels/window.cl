@@ -7,7 +7,7 @@ typedef struct cell {
 /* Takes an output pixel's coordinates from `*pixel`, which leaves its picture. */
 INLINE cell output_cell(const gpu_window *w, uint rank, uint *pixel) {
   cell c = {{0, 0, 0}};
-  UNROLL for (uint i = 0; i < 3; i++) {
+  EACH (i, 3) {
     if (i < rank) c.at[i] = take_digit(pixel, w->axes[i].output);
   }
   return c;
@@ -15,7 +15,7 @@ INLINE cell output_cell(const gpu_window *w, uint rank, uint *pixel) {
 
 /* Where an output cell's window starts. A transposed one runs backwards over a spread input. */
 INLINE cell window_origin(const gpu_window *w, cell c) {
-  UNROLL for (uint i = 0; i < 3; i++) {
+  EACH (i, 3) {
     const gpu_window_axis *x = &w->axes[i];
     c.at[i] = w->transposed ? c.at[i] + x->before : c.at[i] * (int)x->stride.value - x->before;
   }
@@ -24,7 +24,7 @@ INLINE cell window_origin(const gpu_window *w, cell c) {
 
 INLINE cell tap_shift(const gpu_window *w, uint rank, uint tap) {
   cell c = {{0, 0, 0}};
-  UNROLL for (uint i = 0; i < 3; i++) {
+  EACH (i, 3) {
     if (i < rank)
       c.at[i] = (i + 1 < rank ? take_digit(&tap, w->axes[i].size) : tap) * w->axes[i].dilation;
   }
@@ -35,8 +35,7 @@ INLINE cell tap_shift(const gpu_window *w, uint rank, uint tap) {
  */
 INLINE int origin_position(const gpu_window *w, uint rank, cell origin) {
   uint at = 0;
-  UNROLL for (uint i = 0; i < 3; i++) at +=
-      i < rank && !w->transposed ? (uint)origin.at[i] * w->axes[i].step : 0;
+  EACH (i, 3) at += i < rank && !w->transposed ? (uint)origin.at[i] * w->axes[i].step : 0;
   return at;
 }
 
@@ -44,7 +43,7 @@ INLINE int origin_position(const gpu_window *w, uint rank, cell origin) {
 INLINE bool tap_position(const gpu_window *w, uint rank, cell origin, cell shift, int *found) {
   bool meets = true;
   uint at = 0;
-  UNROLL for (uint i = 0; i < 3; i++) {
+  EACH (i, 3) {
     const gpu_window_axis *x = &w->axes[i];
     if (i >= rank) continue;
     uint input = origin.at[i] + shift.at[i];
