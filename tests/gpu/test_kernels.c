@@ -181,15 +181,16 @@ static void specialised_builds(void **state) {
 
 /* ---- Sizes that take other paths ---- */
 
-/* None for a simulator, which would take hours. */
-static int large_rounds(int rounds) {
-  return getenv("ULNA_TEST_MOST_ELEMENTS") ? 0 : test_rounds(rounds);
+/* It would take hours. */
+static void skip_on_a_simulator(void) {
+  if (getenv("ULNA_TEST_MOST_ELEMENTS")) skip();
 }
 
 /* On a GPU with tensor instructions, these have enough rows to share them in local memory. */
 static void large_products(void **state) {
   (void)state;
-  for (int seed = 0; seed < large_rounds(8); seed++) {
+  skip_on_a_simulator();
+  for (int seed = 0; seed < test_rounds(8); seed++) {
     test_net *net = gpu_net(runtime, seed);
     ulna_shape shape = SHAPE(2, net_pick(net, 50, 60), net_pick(net, 50, 60),
                              8 * (seed % 3 ? net_pick(net, 9, 30) : 3));
@@ -235,7 +236,8 @@ static ulna_id add_heads(test_net *net, int64_t batch, int64_t heads, int64_t le
 /* There are enough queries for tensor instructions. */
 static void attention_with_many_heads(void **state) {
   (void)state;
-  for (int seed = 0; seed < large_rounds(8); seed++) {
+  skip_on_a_simulator();
+  for (int seed = 0; seed < test_rounds(8); seed++) {
     test_net *net = gpu_net(runtime, seed);
     int64_t batch = 8, heads = 9, queries = net_pick(net, 17, 80), keys = net_pick(net, 1, 140);
     int64_t depth = 8 * net_pick(net, 1, 6), width = 8 * net_pick(net, 1, 10);
@@ -252,15 +254,14 @@ static void attention_with_many_heads(void **state) {
 /* Both inputs pass through the same pinned memory, and the larger does not fit it at once. */
 static void large_transfers(void **state) {
   (void)state;
+  skip_on_a_simulator();
   ulna_runtime *threaded = runtime_with("GpuAcc.threads=3");
-  for (int seed = 0; seed < large_rounds(1); seed++) {
-    test_net *net = gpu_net(threaded, seed);
-    for (int64_t count = 600001; count < 5000000; count *= 7) {
-      ulna_id x = net_input(net, plain_tensor(ULNA_INT64, SHAPE(count)));
-      net_output(net, NET_LAYER(net, "Reshape", READS(x, NET_LIST(net, 1, count))));
-    }
-    net_check(net, 0);
+  test_net *net = gpu_net(threaded, 0);
+  for (int64_t count = 600001; count < 5000000; count *= 7) {
+    ulna_id x = net_input(net, plain_tensor(ULNA_INT64, SHAPE(count)));
+    net_output(net, NET_LAYER(net, "Reshape", READS(x, NET_LIST(net, 1, count))));
   }
+  net_check(net, 0);
   ulna_runtime_destroy(threaded);
 }
 
