@@ -29,6 +29,7 @@ static const pass structure_passes[] = {
     {RULES(refresh_shapes, fold_constants, transpose_as_reshape, TIDYING), start_duplicates},
     {RULES(merge_reshapes, fuse_pad, fuse_affine, fuse_clamp, delay_reshape,
            transpose_into_mat_mul)},
+    {RULES(halve_earlier, pool_before_product, resize_after_product), count_halvings},
 };
 
 static const pass last_pass = {RULES(refresh_shapes, fold_constants, spell_out_scales,

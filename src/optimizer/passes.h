@@ -40,6 +40,9 @@ rule fuse_pad, recognize_dilation;
 rule bound_as_clamp, fuse_clamp;
 /* affine.c */
 rule fuse_affine;
+/* pixels.c */
+rule halve_earlier, pool_before_product, resize_after_product;
+void count_halvings(rewriter *r);
 /* order.c */
 rule finish_with_product;
 /* scales.c */
@@ -49,6 +52,9 @@ rule spell_out_scales;
 ULNA_MUST_CHECK ulna_status carry_bytes_as(network *net, ulna_type type);
 
 /* ---- What rules in different files share ---- */
+
+/* It has explicit padding of nothing. */
+bool is_unpadded(const window *w);
 
 /* A Convert to float32 of a quantised or 16-bit float tensor, which loses nothing. */
 bool widens(const rewriter *r, const layer *l);

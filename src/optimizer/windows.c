@@ -13,7 +13,7 @@ static bool read_spatial_pad(const rewriter *r, const layer *pad, int_list *amou
   return true;
 }
 
-static bool is_unpadded(const window *w) {
+bool is_unpadded(const window *w) {
   for (int i = 0; i < MAX_SPATIAL_RANK; i++)
     if (w->pad_before[i] || w->pad_after[i]) return false;
   return w->padding == PADDING_EXPLICIT;
