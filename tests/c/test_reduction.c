@@ -163,7 +163,7 @@ static void cumulate(void **state) {
   (void)state;
   for (int seed = 0; seed < test_rounds(80); seed++) {
     test_net *net = net_create(seed);
-    ulna_type type = (ulna_type)NET_ONE_OF(net, ULNA_FLOAT32, ULNA_FLOAT16, ULNA_INT32);
+    ulna_type type = (ulna_type)NET_ONE_OF(net, ULNA_FLOAT32, ULNA_FLOAT16, ULNA_INT32, ULNA_INT64);
     ulna_tensor x = plain_tensor(type, pick_shape(net, 3));
     NET_LAYER(net, "Cumulate", READS(net_input(net, x), NET_LIST(net, net_pick(net, -1, 2))),
               WITH(ULNA_FLAG("product", COIN(net)), ULNA_FLAG("exclusive", COIN(net)),

@@ -53,7 +53,9 @@ static const char *arg_max_pool_declines(const layer_call *call) {
 }
 
 static const char *cumulate_declines(const layer_call *call) {
-  return unless(has_floats(call) || is_plain_int32(input_of(call, 0)));
+  const tensor *input = input_of(call, 0);
+  return unless(has_floats(call) || is_plain_int32(input) ||
+                (input->type == ULNA_INT64 && !is_quantized(input)));
 }
 
 static const char *softmax_declines(const layer_call *call) {

@@ -116,8 +116,8 @@ ulna_status plan_fold(planner *p, const layer_call *call, unsigned mask, double 
 
 /* True for a Reduce that needs 64 bits of state. */
 bool reduces_wide(const layer_call *call);
-/* Plans one, whose axes must be neighbours. */
-ulna_status plan_wide_reduce(planner *p, const layer_call *call, axis_split split);
+/* Plans one, whose axes must be neighbours, or a Cumulate of plain int64. */
+ulna_status plan_wide(planner *p, const layer_call *call, axis_split split);
 
 /* Lists the windows along each axis. `*taps` is at least the input cells under any of them, but 0
  * if one has none. */

@@ -141,6 +141,7 @@ ulna_status plan_lines(planner *p, const layer_call *call, const void *packed) {
   layer_kind kind = call->layer->kind;
   axis_split split;
   TRY(reduction_split(call, &split));
+  if (input_of(call, 0)->type == ULNA_INT64) return plan_wide(p, call, split);
   operand x = operand_of(p->s, call->layer->inputs[0]);
   lines_args lines = {lane_kernels_for(p->isa),
                       cumulate_kernels_for(p->isa)->lines,

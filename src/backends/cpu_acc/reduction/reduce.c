@@ -229,5 +229,5 @@ ulna_status plan_reduce(planner *p, const layer_call *call, const void *packed) 
   int axis;
   axis_split split = longest_run(&shape, mask, &axis);
   if (split.length != count) return schedule_reference(p->s, call->layer);
-  return plan_wide_reduce(p, call, split);
+  return plan_wide(p, call, split);
 }

@@ -1,5 +1,5 @@
-/* Reduce with 64 bits of state: on int64, and for products of quantised bytes. The latter must be
- * multiplied in the reference's order, in float64, to have its bits. */
+/* Reduce and Cumulate with 64 bits of state: on int64, and for products of quantised bytes. The
+ * latter must be multiplied in the reference's order, in float64, to have its bits. */
 #include "backends/cpu_acc/reduction/family.h"
 
 #define BLOCK_RESULTS ((size_t)1024)
@@ -9,6 +9,7 @@
 typedef struct wide_args {
   reduce_op op;
   block_grid grid;
+  const cumulate_params *running; /* for a Cumulate */
   const void *input;
   tensor output;
   const double *reals; /* what each byte stands for */
@@ -48,6 +49,24 @@ static void integer_block(const wide_args *a, block b) {
   }
 }
 
+static void running_block(const wide_args *a, block b) {
+  const cumulate_params p = *a->running;
+  axis_split s = a->grid.split;
+  reduce_op op = p.product ? REDUCE_PRODUCT : REDUCE_SUM;
+  const int64_t *x = a->input;
+  int64_t *y = a->output.data;
+  size_t first = b.outer * s.inner + b.column;
+  for (size_t line = first; line < first + b.outers * b.columns; line++) {
+    int64_t total = p.product;
+    for (size_t i = 0, start = line_start(s, line); i < s.length; i++) {
+      size_t at = start + (p.reverse ? s.length - 1 - i : i) * s.inner;
+      int64_t next = combined(op, total, x[at]);
+      y[at] = p.exclusive ? total : next;
+      total = next;
+    }
+  }
+}
+
 static void product_block(const wide_args *a, block b) {
   axis_split s = a->grid.split;
   size_t first = b.outer * s.inner + b.column, end = first + b.outers * b.columns;
@@ -71,7 +90,9 @@ static void wide_task(const void *args, size_t task, void *scratch) {
   (void)scratch;
   const wide_args *a = args;
   for (size_t i = first_block(&a->grid, task), end = first_block(&a->grid, task + 1); i < end; i++)
-    (a->reals ? product_block : integer_block)(a, block_at(&a->grid, i));
+    (a->running ? running_block
+     : a->reals ? product_block
+                : integer_block)(a, block_at(&a->grid, i));
 }
 
 static const double *reals_of_bytes(schedule *s, tensor like) {
@@ -90,13 +111,16 @@ bool reduces_wide(const layer_call *call) {
   return input->type == ULNA_INT64 && op != REDUCE_MEAN;
 }
 
-ulna_status plan_wide_reduce(planner *p, const layer_call *call, axis_split split) {
+ulna_status plan_wide(planner *p, const layer_call *call, axis_split split) {
   const tensor *input = input_of(call, 0);
+  bool runs = call->layer->kind == LAYER_CUMULATE;
   block_grid grid =
       block_grid_of(p->s, split, BLOCK_RESULTS / split.inner, BLOCK_RESULTS, false, 0.3);
-  wide_args *a = schedule_step(p->s, (step){"reduce", wide_task, .tasks = grid.tasks}, sizeof *a);
+  wide_args *a = schedule_step(
+      p->s, (step){runs ? "cumulate" : "reduce", wide_task, .tasks = grid.tasks}, sizeof *a);
   if (!a) return out_of_memory();
-  *a = (wide_args){call->params->reduce.op, grid, .output = *output_of(call, 0),
+  *a = (wide_args){runs ? REDUCE_SUM : call->params->reduce.op, grid,
+                   runs ? &call->params->cumulate : NULL, .output = *output_of(call, 0),
                    .reals = is_quantized(input) ? reals_of_bytes(p->s, *input) : NULL};
   schedule_use(p->s, &a->input, call->layer->inputs[0]);
   schedule_use(p->s, &a->output.data, call->layer->outputs[0]);
