@@ -71,7 +71,7 @@ void store_real(const tensor *t, size_t index, double value) {
   case ULNA_BOOL: STORE(uint8_t, value != 0); return;
   default: break;
   }
-  int_range range = {type_min(t->type), type_max(t->type)};
+  int_range range = whole_int_range(t->type);
   size_t entry = scale_index(t, index);
   store_int(t, index,
             is_quantized(t)
@@ -80,7 +80,7 @@ void store_real(const tensor *t, size_t index, double value) {
 }
 
 int_range quantized_range(const tensor *t, float min, float max) {
-  int_range whole = {type_min(t->type), type_max(t->type)};
+  int_range whole = whole_int_range(t->type);
   return (int_range){quantize(min, scale_of(t, 0), zero_point_of(t, 0), whole),
                      quantize(max, scale_of(t, 0), zero_point_of(t, 0), whole)};
 }

@@ -21,6 +21,10 @@ typedef struct int_range {
   int64_t min, max;
 } int_range;
 
+static inline int_range whole_int_range(ulna_type type) {
+  return (int_range){type_min(type), type_max(type)};
+}
+
 /* The range of `t`'s type that stands for real values from `min` to `max`. */
 int_range quantized_range(const tensor *t, float min, float max);
 
@@ -57,4 +61,13 @@ static inline int64_t requantize_wide(int64_t sum, float factor, int32_t zero_po
 static inline double clamp_real(double value, double min, double max) {
   if (value < min) value = min;
   return value > max ? max : value;
+}
+
+/* A tensor with one scale, in steps: its stored integers less the zero point. Storing rounds. */
+static inline int64_t load_in_steps(const tensor *t, size_t index) {
+  return load_int(t, index) - zero_point_of(t, 0);
+}
+
+static inline void store_in_steps(const tensor *t, size_t index, double steps) {
+  store_int(t, index, round_into(steps, zero_point_of(t, 0), whole_int_range(t->type)));
 }

@@ -16,8 +16,7 @@ ulna_status layer_infer_shapes(layer_call *call) {
   TRY(layer_def_of(l->kind)->shape(call));
   for (int i = 0; i < l->output_count; i++) {
     const tensor *output = output_of(call, i);
-    if (output)
-      TRY(output->quantization.count > 1 ? tensor_check(output) : shape_check(&output->shape));
+    if (output) TRY(has_many_scales(output) ? tensor_check(output) : shape_check(&output->shape));
   }
   return NULL;
 }

@@ -1,6 +1,8 @@
 /* A layer: its kind, operands and parameters, all derived from the table in table.def. */
 #pragma once
 
+#include <math.h>
+
 #include "graph/tensor.h"
 #include "ulna/network.h"
 
@@ -23,6 +25,12 @@ typedef struct window {
 typedef struct output_range {
   float min, max;
 } output_range;
+
+#define WHOLE_RANGE ((output_range){-INFINITY, INFINITY})
+
+static inline bool is_whole_range(output_range range) {
+  return range.min == -INFINITY && range.max == INFINITY;
+}
 
 /* A TEXT parameter. The network owns the bytes, which a NUL follows. */
 typedef struct text {

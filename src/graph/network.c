@@ -113,15 +113,10 @@ bool network_can_fold(const network *net, const layer *l, size_t limit) {
 static bool keeps_bytes(const layer_call *call) {
   const tensor *order = call->layer->kind == LAYER_TRANSPOSE ? input_of(call, 1) : NULL;
   if (!order) return layer_has(call->layer, VIEW);
-  const ulna_shape *shape = &output_of(call, 0)->shape;
-  int64_t last = 0;
-  for (int i = 0; i < shape->rank; i++) {
-    if (shape->dims[i] == 1) continue;
-    int64_t axis = load_int(order, (size_t)i);
-    if (axis < last) return false;
-    last = axis;
-  }
-  return true;
+  const ulna_shape *shape = &input_of(call, 0)->shape;
+  int64_t axes[ULNA_MAX_RANK];
+  for (int i = 0; i < shape->rank; i++) axes[i] = load_int(order, (size_t)i);
+  return shape_keeps_order(shape, axes);
 }
 
 static ulna_status compute(module *m, layer_call *call) {

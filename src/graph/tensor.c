@@ -1,9 +1,8 @@
-/* Types, shapes and quantisation. */
+/* Types, sizes and quantisation. */
 #include "graph/tensor.h"
 
 #include <inttypes.h>
 #include <math.h>
-#include <stdio.h>
 
 static const struct type_facts {
   const char *name;
@@ -38,112 +37,8 @@ int ulna_type_bits(ulna_type type) { return facts(type)->bits; }
 int64_t type_min(ulna_type type) { return facts(type)->min; }
 int64_t type_max(ulna_type type) { return facts(type)->max; }
 
-bool shape_is_known(const ulna_shape *shape) {
-  for (int i = 0; i < shape->rank; i++)
-    if (shape->dims[i] < 0) return false;
-  return shape->rank >= 0;
-}
-
-bool shape_equal(const ulna_shape *a, const ulna_shape *b) {
-  if (a->rank != b->rank) return false;
-  for (int i = 0; i < a->rank; i++)
-    if (a->dims[i] != b->dims[i]) return false;
-  return true;
-}
-
-int64_t shape_product(const ulna_shape *shape, int first, int end) {
-  if (shape->rank < 0) return ULNA_OPEN;
-  int64_t product = 1;
-  for (int i = first; i < end; i++)
-    if (shape->dims[i] < 0 || __builtin_mul_overflow(product, shape->dims[i], &product))
-      return ULNA_OPEN;
-  return product;
-}
-
-ulna_shape shape_open(int rank) {
-  ulna_shape shape = {.rank = rank};
-  for (int i = 0; i < MIN(rank, ULNA_MAX_RANK); i++) shape.dims[i] = ULNA_OPEN;
-  return shape;
-}
-
-ulna_status shape_check(const ulna_shape *shape) {
-  if (shape->rank > ULNA_MAX_RANK)
-    return over_limit("rank %d is over the limit of %d", shape->rank, ULNA_MAX_RANK);
-  REQUIRE(shape->rank >= ULNA_OPEN, "rank %d is negative", shape->rank);
-  int64_t count = 1;
-  for (int i = 0; i < shape->rank; i++) {
-    REQUIRE(shape->dims[i] >= ULNA_OPEN, "shape %s has a negative dimension",
-            shape_text(shape).text);
-    if (__builtin_mul_overflow(count, MAX(shape->dims[i], 1), &count) || count > MAX_ELEMENTS)
-      return over_limit("shape %s is over the limit of %" PRId64 " elements",
-                        shape_text(shape).text, MAX_ELEMENTS);
-  }
-  return NULL;
-}
-
-ulna_status shape_broadcast(const ulna_shape *a, const ulna_shape *b, ulna_shape *result) {
-  ulna_shape shape = {.rank = a->rank < 0 || b->rank < 0 ? ULNA_OPEN : MAX(a->rank, b->rank)};
-  for (int back = 1; back <= shape.rank; back++) {
-    int64_t x = back <= a->rank ? a->dims[a->rank - back] : 1;
-    int64_t y = back <= b->rank ? b->dims[b->rank - back] : 1;
-    REQUIRE(x == 1 || y == 1 || dims_agree(x, y), "shapes %s and %s do not broadcast",
-            shape_text(a).text, shape_text(b).text);
-    shape.dims[shape.rank - back] = x == 1 || (x == ULNA_OPEN && y != 1) ? y : x;
-  }
-  *result = shape;
-  return NULL;
-}
-
-void shape_strides(const ulna_shape *shape, int64_t strides[ULNA_MAX_RANK]) {
-  int64_t stride = 1;
-  for (int i = shape->rank - 1; i >= 0; i--) {
-    strides[i] = stride;
-    stride *= shape->dims[i];
-  }
-}
-
-void shape_broadcast_strides(const ulna_shape *shape, int rank, int64_t strides[ULNA_MAX_RANK]) {
-  int64_t stride = 1;
-  for (int back = 1; back <= rank; back++) {
-    int64_t dim = back <= shape->rank ? shape->dims[shape->rank - back] : 1;
-    strides[rank - back] = dim == 1 ? 0 : stride;
-    stride *= dim;
-  }
-}
-
-bool shape_next_index(const ulna_shape *shape, int64_t index[ULNA_MAX_RANK]) {
-  for (int i = shape->rank - 1; i >= 0; i--) {
-    if (++index[i] < shape->dims[i]) return true;
-    index[i] = 0;
-  }
-  return false;
-}
-
-ulna_status axis_resolve(int64_t axis, int rank, int *resolved) {
-  *resolved = 0;
-  REQUIRE(axis >= -rank && axis < rank, "axis %" PRId64 " is outside rank %d", axis, rank);
-  *resolved = (int)(axis < 0 ? axis + rank : axis);
-  return NULL;
-}
-
-shape_string shape_text(const ulna_shape *shape) {
-  if (shape->rank < 0) return (shape_string){"[...]"};
-  shape_string s = {"["};
-  size_t length = 1;
-  for (int i = 0; i < MIN(shape->rank, ULNA_MAX_RANK); i++) {
-    const char *comma = i ? ", " : "";
-    char *end = s.text + length;
-    length +=
-        (size_t)(shape->dims[i] == ULNA_OPEN
-                     ? snprintf(end, sizeof s.text - length, "%s?", comma)
-                     : snprintf(end, sizeof s.text - length, "%s%" PRId64, comma, shape->dims[i]));
-  }
-  s.text[length] = ']';
-  return s;
-}
-
 size_t ulna_tensor_count(const ulna_tensor *t) {
-  int64_t count = t->shape.rank > ULNA_MAX_RANK ? 0 : shape_product(&t->shape, 0, t->shape.rank);
+  int64_t count = t->shape.rank > ULNA_MAX_RANK ? 0 : shape_count(&t->shape);
   return count < 0 ? 0 : (size_t)count;
 }
 
@@ -181,7 +76,7 @@ static ulna_status check_scale_count(const tensor *t) {
   if (q->block && expected != ULNA_OPEN) {
     ulna_shape scales = t->shape;
     scales.dims[q->axis] = (expected + q->block - 1) / q->block;
-    expected = shape_product(&scales, 0, scales.rank);
+    expected = shape_count(&scales);
   }
   REQUIRE(dims_agree(expected, (int64_t)q->count), "shape %s needs %" PRId64 " scales, not %zu",
           shape_text(&t->shape).text, expected, q->count);

@@ -109,8 +109,7 @@ static uint64_t integer_divide(binary_op op, uint64_t a, uint64_t b, bool a_nega
   return op == BINARY_DIV || op == BINARY_FLOOR_DIV ? quotient : a - quotient * b;
 }
 
-/* On values extended to 64 bits. */
-static uint64_t binary_integer(binary_op op, uint64_t a, uint64_t b, bool is_signed) {
+uint64_t binary_integer(binary_op op, uint64_t a, uint64_t b, bool is_signed) {
   bool a_negative = is_signed && a >> 63, b_negative = is_signed && b >> 63;
   bool less = a_negative == b_negative ? a < b : a_negative;
   uint64_t sign = a_negative ? UINT64_MAX : 0;
@@ -154,10 +153,9 @@ ulna_status binary_check(layer_call *call) {
   TRY(require_alike(a, input_of(call, 1)));
   TRY(require_indices(input_of(call, 2)));
   if (!binary_takes(p->op, a)) return wrong_type(a, "of a type that has this operation");
-  REQUIRE(p->range.min <= p->range.max, "min %g is not at most max %g", (double)p->range.min,
-          (double)p->range.max);
-  bool clamps = p->range.min > -INFINITY || p->range.max < INFINITY;
-  REQUIRE(!clamps || !(binary_compares(p->op) || a->type == ULNA_BOOL || a->type == ULNA_COMPLEX64),
+  TRY(require_range(p->range));
+  REQUIRE(is_whole_range(p->range) ||
+              !(binary_compares(p->op) || a->type == ULNA_BOOL || a->type == ULNA_COMPLEX64),
           "a bool or complex result cannot be clamped");
   if (binary_compares(p->op)) return output_type(output_of(call, 0), ULNA_BOOL);
   return output_for_values(output_of(call, 0), a);
@@ -189,8 +187,8 @@ static void binary_on_steps(const layer_call *call, step_factors factors) {
   broadcast_walk walk = walk_start(call, 2);
   size_t i = 0;
   do {
-    float x = (float)(load_int(a, walk.at[0]) - zero_point_of(a, 0));
-    float y = (float)(load_int(b, walk.at[1]) - zero_point_of(b, 0));
+    float x = (float)load_in_steps(a, walk.at[0]);
+    float y = (float)load_in_steps(b, walk.at[1]);
     float steps = p->op == BINARY_MUL ? x * y * factors.a : x * factors.a + y * factors.b;
     store_int(output, i++, round_into(steps, zero_point_of(output, 0), range));
   } while (walk_next(&walk));

@@ -37,8 +37,7 @@ ulna_status byte_lstm_shape(layer_call *call) {
   const ulna_shape wanted[] = {sums, sums, *cell, row, row, {3, {gates, 2, 2}}, {2, {gates, 2}}};
   for (int i = 0; i < OPERANDS; i++) {
     const tensor *t = input_of(call, i);
-    REQUIRE(dims_agree(shape_product(&t->shape, 0, t->shape.rank),
-                       shape_product(&wanted[i], 0, wanted[i].rank)),
+    REQUIRE(dims_agree(shape_count(&t->shape), shape_count(&wanted[i])),
             "tensor '%s' has shape %s, where the cell needs %s", t->name,
             shape_text(&t->shape).text, shape_text(&wanted[i]).text);
   }

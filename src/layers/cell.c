@@ -57,10 +57,9 @@ ulna_status cell_check(layer_call *call, const tensor *hidden, const tensor *sta
 static ulna_status require_size(const tensor *t, int64_t rows, int64_t columns, bool matrix) {
   if (!t) return NULL;
   const ulna_shape *shape = &t->shape, wanted = {2, {rows, columns}};
-  bool fits = matrix
-                  ? shape->rank == 2 && dims_agree(shape->dims[0], rows) &&
-                        dims_agree(shape->dims[1], columns)
-                  : dims_agree(shape_product(shape, 0, shape->rank), shape_product(&wanted, 0, 2));
+  bool fits = matrix ? shape->rank == 2 && dims_agree(shape->dims[0], rows) &&
+                           dims_agree(shape->dims[1], columns)
+                     : dims_agree(shape_count(shape), shape_product(&wanted, 0, 2));
   REQUIRE(fits, "tensor '%s' has shape %s, where the cell needs %s", t->name,
           shape_text(shape).text, shape_text(&wanted).text);
   return NULL;

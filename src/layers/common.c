@@ -15,6 +15,14 @@ ulna_status require_float(const tensor *t) {
   return !t || type_is_float(t->type) ? NULL : wrong_type(t, "a float type");
 }
 
+ulna_status require_reals(const tensor *t) {
+  return !t || holds_reals(t) ? NULL : wrong_type(t, "float or quantised");
+}
+
+ulna_status require_not_complex(const tensor *t) {
+  return t && t->type == ULNA_COMPLEX64 ? wrong_type(t, "real") : NULL;
+}
+
 ulna_status require_one_scale(const tensor *t) {
   if (!t || t->quantization.count <= 1) return NULL;
   return unsupported("tensor '%s' has %zu scales, but must have one", t->name,
@@ -22,7 +30,7 @@ ulna_status require_one_scale(const tensor *t) {
 }
 
 ulna_status require_one_element(const tensor *t) {
-  REQUIRE(!t || dims_agree(shape_product(&t->shape, 0, t->shape.rank), 1),
+  REQUIRE(!t || dims_agree(shape_count(&t->shape), 1),
           "tensor '%s' has shape %s, but must have one element", t->name,
           shape_text(&t->shape).text);
   return NULL;
@@ -33,6 +41,22 @@ ulna_status require_same_encoding(const tensor *t, const tensor *like) {
   if (t->type != like->type) return wrong_type(t, ulna_type_name(like->type));
   REQUIRE(same_encoding(t, like), "tensors '%s' and '%s' must have the same quantisation", t->name,
           like->name);
+  return NULL;
+}
+
+ulna_status require_can_index(const tensor *t, int64_t cells) {
+  REQUIRE(!t || cells - 1 <= type_max(t->type), "%s cannot index %" PRId64 " cells",
+          ulna_type_name(t->type), cells);
+  return NULL;
+}
+
+ulna_status require_range(output_range range) {
+  REQUIRE(range.min <= range.max, "min %g is above max %g", (double)range.min, (double)range.max);
+  return NULL;
+}
+
+ulna_status same_shape(layer_call *call) {
+  output_of(call, 0)->shape = input_of(call, 0)->shape;
   return NULL;
 }
 
@@ -61,7 +85,7 @@ ulna_status int_list_read(const tensor *t, int limit, int_list *list) {
   list->count = 0;
   list->known = !t;
   if (!t) return NULL;
-  int64_t count = shape_product(&t->shape, 0, t->shape.rank);
+  int64_t count = shape_count(&t->shape);
   if (count > MIN(limit, (int)COUNT_OF(list->values)))
     return bad_model("tensor '%s' has %" PRId64 " values, but may have at most %d", t->name, count,
                      limit);

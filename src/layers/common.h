@@ -15,11 +15,22 @@ ULNA_MUST_CHECK ulna_status wrong_type(const tensor *t, const char *wanted)
 /* A plain integer type of 8 bits or more. */
 ULNA_MUST_CHECK ulna_status require_indices(const tensor *t);
 ULNA_MUST_CHECK ulna_status require_float(const tensor *t);
+/* Float or quantised. */
+ULNA_MUST_CHECK ulna_status require_reals(const tensor *t);
+ULNA_MUST_CHECK ulna_status require_not_complex(const tensor *t);
 /* Not quantised, or with one scale. */
 ULNA_MUST_CHECK ulna_status require_one_scale(const tensor *t);
 /* One element, as far as its shape is known. */
 ULNA_MUST_CHECK ulna_status require_one_element(const tensor *t);
 ULNA_MUST_CHECK ulna_status require_same_encoding(const tensor *t, const tensor *like);
+
+/* Its type holds every index into this many cells, which may be ULNA_OPEN. */
+ULNA_MUST_CHECK ulna_status require_can_index(const tensor *t, int64_t cells);
+
+ULNA_MUST_CHECK ulna_status require_range(output_range range);
+
+/* The shape function of a layer whose output has its input's shape. */
+ULNA_MUST_CHECK ulna_status same_shape(layer_call *call);
 
 /* Gives an output with no type the type and quantisation of `like`. */
 void output_default(tensor *output, const tensor *like);

@@ -21,13 +21,6 @@ ulna_status shape_misfit(const char *role, const tensor *declared, const ulna_sh
                    shape_text(&declared->shape).text, shape_text(shape).text);
 }
 
-ulna_shape either_shape(const ulna_shape *a, const ulna_shape *b) {
-  ulna_shape shape = shape_open(a->rank == b->rank ? a->rank : ULNA_OPEN);
-  for (int i = 0; i < shape.rank; i++)
-    if (a->dims[i] == b->dims[i]) shape.dims[i] = a->dims[i];
-  return shape;
-}
-
 static ulna_status require_type_of(const tensor *t, const tensor *like) {
   return t->type == like->type ? NULL : wrong_type(t, ulna_type_name(like->type));
 }
@@ -110,10 +103,8 @@ ulna_status loop_check(layer_call *call) {
 }
 
 ulna_status shape_stack(const ulna_shape *entry, int64_t count, ulna_shape *stack) {
-  if (entry->rank >= ULNA_MAX_RANK)
-    return over_limit("stacking shape %s needs a rank over the limit", shape_text(entry).text);
-  *stack = (ulna_shape){entry->rank == ULNA_OPEN ? ULNA_OPEN : entry->rank + 1, {count}};
-  for (int i = 0; i < entry->rank; i++) stack->dims[i + 1] = entry->dims[i];
+  *stack = *entry;
+  if (entry->rank != ULNA_OPEN) TRY(shape_insert(stack, 0, count));
   return shape_check(stack);
 }
 

@@ -8,17 +8,6 @@
 /* Gives the indices of the networks that a layer holds, and returns how many. */
 int layer_bodies(const layer *l, int32_t bodies[MAX_BODIES]);
 
-/* True if `shape` has the rank and dimensions of `declared`, wherever both know them. */
-static inline bool shape_fits(const ulna_shape *shape, const ulna_shape *declared) {
-  if (shape->rank != declared->rank) return dims_agree(shape->rank, declared->rank);
-  for (int i = 0; i < shape->rank; i++)
-    if (!dims_agree(shape->dims[i], declared->dims[i])) return false;
-  return true;
-}
-
-/* What two shapes have in common. */
-ulna_shape either_shape(const ulna_shape *a, const ulna_shape *b);
-
 /* The error for a shape that does not fit a tensor. */
 ULNA_MUST_CHECK ulna_status shape_misfit(const char *role, const tensor *declared,
                                          const ulna_shape *shape) __attribute__((returns_nonnull));

@@ -11,8 +11,8 @@ ulna_status convert_check(layer_call *call) {
   const tensor *input = input_of(call, 0);
   tensor *output = output_of(call, 0);
   output_default(output, &(tensor){.type = ULNA_FLOAT32});
-  if (input->type == ULNA_COMPLEX64) return wrong_type(input, "real");
-  return output->type == ULNA_COMPLEX64 ? wrong_type(output, "real") : NULL;
+  TRY(require_not_complex(input));
+  return require_not_complex(output);
 }
 
 ulna_status convert_shape(layer_call *call) { return same_shape(call); }

@@ -14,7 +14,7 @@ ulna_status detection_check(layer_call *call) {
           "its numbers of classes must be positive, and its limits not negative");
   REQUIRE(p->max_overlap >= 0 && p->max_overlap <= 1, "the overlap limit %g is not from 0 to 1",
           (double)p->max_overlap);
-  for (int i = 0; i < 3; i++) TRY(require_real(input_of(call, i)));
+  for (int i = 0; i < 3; i++) TRY(require_simple_reals(input_of(call, i)));
   for (int i = 0; i < 4; i++) TRY(output_type(output_of(call, i), ULNA_FLOAT32));
   return NULL;
 }

@@ -3,15 +3,10 @@
 
 #include <complex.h>
 
-ulna_status same_shape(layer_call *call) {
-  output_of(call, 0)->shape = input_of(call, 0)->shape;
-  return NULL;
-}
-
 ulna_status output_for_values(tensor *output, const tensor *like) {
   if (!holds_reals(like)) return output_match(output, like);
   output_default(output, like);
-  return holds_reals(output) ? NULL : wrong_type(output, "float or quantised");
+  return require_reals(output);
 }
 
 void store_clamped(const tensor *t, size_t index, double value, output_range range) {

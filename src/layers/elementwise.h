@@ -3,20 +3,7 @@
 
 #include "layers/common.h"
 
-/* Float or quantised: its elements stand for real numbers, where others are integers or bools. */
-static inline bool holds_reals(const tensor *t) {
-  return type_is_float(t->type) || is_quantized(t);
-}
-
-/* Quantised with one scale, in at most 16 bits, so that float32 holds each value exactly. */
-static inline bool is_narrow_quantized(const tensor *t) {
-  return t->quantization.count == 1 && ulna_type_bits(t->type) <= 16;
-}
-
 static inline bool binary_compares(binary_op op) { return op >= BINARY_EQUAL; }
-
-/* The shape function of a layer whose output has its input's shape. */
-ULNA_MUST_CHECK ulna_status same_shape(layer_call *call);
 
 /* Gives an output with no type the encoding of `like`, and refuses one that cannot hold its values.
  */
@@ -36,6 +23,8 @@ double unary_real(const unary_params *p, double x);
 /* The same for two, where the bits are promised only if the operands are quantised. */
 double binary_real(binary_op op, double a, double b, bool quantized);
 
+/* The same for plain integers that are extended to 64 bits. A divisor is not 0. */
+uint64_t binary_integer(binary_op op, uint64_t a, uint64_t b, bool is_signed);
 /* The error for an integer divisor that holds a 0. */
 ULNA_MUST_CHECK ulna_status division_by_zero(const tensor *divisor);
 

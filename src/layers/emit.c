@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "base/clock.h"
 #include "graph/element.h"
 
 ulna_id emit_fail(emitter *e, ulna_status status) {
@@ -205,9 +206,34 @@ ulna_id emit_shape(emitter *e, ulna_id x) { return emit(e, LAYER_SHAPE, NULL, ID
 
 ulna_id emit_dim(emitter *e, ulna_id x, int axis) {
   ulna_shape shape = emitted(e, x).shape;
-  int index = axis < 0 ? axis + shape.rank : axis;
+  int index = axis_from_front(axis, shape.rank);
   if (index >= 0 && index < shape.rank && shape.dims[index] != ULNA_OPEN)
     return emit_ints(e, &shape.dims[index], 1);
   ulna_id dims = emit_shape(e, x);
   return emit_gather(e, dims, emit_ints(e, INT64S(axis)), 0, NEW);
+}
+
+ulna_id emit_seeded(emitter *e, uint64_t key, uint64_t stream, layer_kind kind,
+                    const layer_params *params, const ulna_id *inputs, int input_count,
+                    ulna_id out) {
+  module *m = e->net->module;
+  if (!key && !stream) {
+    key = clock_nanoseconds();
+    stream = m->variables.count;
+  }
+  void *data;
+  tensor start = emitted(e, emit_constant(e, &(tensor){"seed", ULNA_UINT64, {1, {3}}}, &data));
+  if (!data) return ULNA_NONE;
+  memcpy(data, (uint64_t[]){key, 0, stream}, 3 * sizeof(uint64_t));
+  int32_t variable;
+  ulna_status status = module_add_variable(m, &start, &variable);
+  if (status) return emit_fail(e, status);
+
+  ulna_id state =
+      emit(e, LAYER_READ_VARIABLE, &(layer_params){.read_variable = {variable}}, NULL, 0, NEW);
+  ulna_id operands[] = {state, inputs[0], inputs[input_count - 1]}, outputs[] = {out, NEW};
+  emit_many(e, kind, params, operands, 1 + input_count, outputs, 2);
+  emit_many(e, LAYER_WRITE_VARIABLE, &(layer_params){.write_variable = {variable}}, IDS(outputs[1]),
+            NULL, 0);
+  return outputs[0];
 }

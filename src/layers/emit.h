@@ -78,3 +78,9 @@ ulna_id emit_convert(emitter *e, ulna_id x, ulna_id like);
 /* The int64 dimensions of `x`, and one of them as a list of one. */
 ulna_id emit_shape(emitter *e, ulna_id x);
 ulna_id emit_dim(emitter *e, ulna_id x, int axis);
+
+/* Emits a Random or Multinomial layer whose state lives in a new variable. `inputs` are those after
+ * the state. If both seeds are 0 the numbers differ with each load. */
+ulna_id emit_seeded(emitter *e, uint64_t key, uint64_t stream, layer_kind kind,
+                    const layer_params *params, const ulna_id *inputs, int input_count,
+                    ulna_id out);

@@ -101,7 +101,7 @@ static size_t mark_non_zero(const tensor *t, size_t first, size_t end, uint8_t m
 }
 
 ulna_status non_zero_check(layer_call *call) {
-  if (input_of(call, 0)->type == ULNA_COMPLEX64) return wrong_type(input_of(call, 0), "real");
+  TRY(require_not_complex(input_of(call, 0)));
   return output_type(output_of(call, 0), ULNA_INT64);
 }
 

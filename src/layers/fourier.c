@@ -70,7 +70,7 @@ ulna_status fourier_shape(layer_call *call) {
 fourier_lines fourier_lines_of(const layer_call *call) {
   const fourier_params *p = &call->params->fourier;
   const ulna_shape *input = &input_of(call, 0)->shape, *output = &output_of(call, 0)->shape;
-  int axis = (int)((axis_given(call) + input->rank) % input->rank);
+  int axis = axis_from_front(axis_given(call), input->rank);
   fourier_lines l = {(size_t)shape_product(input, 0, axis),
                      (size_t)shape_product(input, axis + 1, input->rank - 1),
                      (size_t)transform_length(call, input->dims[axis]),

@@ -1,5 +1,5 @@
 /* Frame, which cuts a signal into overlapping stretches. */
-#include "layers/indexing.h"
+#include "layers/movement.h"
 
 ulna_status frame_check(layer_call *call) { return check_plain_move(call); }
 
@@ -21,7 +21,7 @@ ulna_status frame_shape(layer_call *call) {
 
 ulna_status frame_moves(const layer_call *call, mover *m) {
   const tensor *input = input_of(call, 0), *output = output_of(call, 0);
-  int axis = axis_from_front(call->params->frame.axis, input);
+  int axis = axis_from_front(call->params->frame.axis, input->shape.rank);
   int64_t inner = shape_product(&input->shape, axis + 1, input->shape.rank);
   int64_t frames = output->shape.dims[axis], width = output->shape.dims[axis + 1] * inner;
   strided_copy c = {0};

@@ -19,7 +19,7 @@ ulna_status index_read(const tensor *indices, size_t at, int64_t length, int64_t
 
 static int shared_dims(const layer_call *call) {
   if (call->layer->kind == LAYER_GATHER)
-    return axis_from_front(call->params->gather.batch_dims, input_of(call, 1));
+    return axis_from_front(call->params->gather.batch_dims, input_of(call, 1)->shape.rank);
   return call->layer->kind == LAYER_GATHER_ND ? call->params->gather_nd.batch_dims : 0;
 }
 
@@ -28,7 +28,7 @@ lookup lookup_of(const layer_call *call) {
   const ulna_shape *indices = &input_of(call, 1)->shape;
   bool tuples = call->layer->kind != LAYER_GATHER;
   int shared = shared_dims(call), depth = tuples ? (int)shape_last(indices) : 1;
-  int axis = tuples ? shared : axis_from_front(call->params->gather.axis, table);
+  int axis = tuples ? shared : axis_from_front(call->params->gather.axis, table->shape.rank);
   axis_split split = split_around(&table->shape, axis, axis + depth - 1);
   lookup l = {(size_t)shape_product(indices, 0, shared),
               (size_t)shape_product(&table->shape, shared, axis),
@@ -99,7 +99,7 @@ static ulna_status gather_scales(layer_call *call) {
   ulna_quantization *q = &like.quantization;
   TRY(layer_infer_shapes(call));
   if (output_of(call, 0)->shape.rank == ULNA_OPEN) return scales_cannot_follow(&like);
-  int axis = axis_from_front(call->params->gather.axis, &like);
+  int axis = axis_from_front(call->params->gather.axis, like.shape.rank);
   int added = output_of(call, 0)->shape.rank - like.shape.rank;
   bool along = q->axis == axis;
   if (q->axis > axis) q->axis += added;
@@ -178,7 +178,7 @@ ulna_status check_element_indices(const layer_call *call, int32_t axis) {
 ulna_status element_position(const layer_call *call, int32_t axis, size_t at,
                              const int64_t *coordinates, size_t *position) {
   const tensor *table = input_of(call, 0);
-  int along = axis_from_front(axis, table);
+  int along = axis_from_front(axis, table->shape.rank);
   int64_t cell[ULNA_MAX_RANK];
   memcpy(cell, coordinates, sizeof cell);
   TRY(index_read(input_of(call, 1), at, table->shape.dims[along], &cell[along]));
@@ -266,8 +266,8 @@ ulna_status reverse_sequence_shape(layer_call *call) {
 ulna_status reverse_sequence_reference(layer_call *call) {
   const tensor *input = input_of(call, 0), *output = output_of(call, 0),
                *lengths = input_of(call, 1);
-  int time = axis_from_front(call->params->reverse_sequence.time_axis, input);
-  int batch = axis_from_front(call->params->reverse_sequence.batch_axis, input);
+  int time = axis_from_front(call->params->reverse_sequence.time_axis, input->shape.rank);
+  int batch = axis_from_front(call->params->reverse_sequence.batch_axis, input->shape.rank);
   int64_t steps = input->shape.dims[time], strides[ULNA_MAX_RANK], at[ULNA_MAX_RANK] = {0};
   shape_strides(&input->shape, strides);
   /* The axes after both move as one. */

@@ -21,11 +21,6 @@ ULNA_MUST_CHECK ulna_status lookup_row(const lookup *l, const tensor *indices, s
 ULNA_MUST_CHECK ulna_status index_read(const tensor *indices, size_t at, int64_t length,
                                        int64_t *index);
 
-/* An axis that the layer's shape function has accepted, counted from the front. */
-static inline int axis_from_front(int32_t axis, const tensor *t) {
-  return axis < 0 ? axis + t->shape.rank : axis;
-}
-
 /* Where a block starts in `whole`, with `starts` clamped so that it fits. */
 int64_t block_position(const ulna_shape *whole, const ulna_shape *block, const tensor *starts);
 

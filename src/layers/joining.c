@@ -120,7 +120,7 @@ ulna_status concat_moves(const layer_call *call, mover *m) {
 
 /* Sets `*rest` to the length of the part whose size is -1, if that can be known. */
 static ulna_status check_sizes(const tensor *sizes, int count, int64_t length, int64_t *rest) {
-  int64_t given = shape_product(&sizes->shape, 0, sizes->shape.rank), total = 0;
+  int64_t given = shape_count(&sizes->shape), total = 0;
   REQUIRE(dims_agree(given, count), "it has %" PRId64 " sizes for %d outputs", given, count);
   bool has_rest = false;
   for (int i = 0; sizes->data && i < count; i++) {

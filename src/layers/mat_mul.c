@@ -8,13 +8,8 @@ ulna_shape matrix_batch(const ulna_shape *shape) {
 }
 
 size_t matrix_index(const ulna_shape *operand, const ulna_shape *batch, size_t index) {
-  size_t found = 0, stride = 1;
-  for (int i = operand->rank - 3, j = batch->rank - 1; i >= 0; i--, j--) {
-    if (operand->dims[i] != 1) found += index % (size_t)batch->dims[j] * stride;
-    index /= (size_t)batch->dims[j];
-    stride *= (size_t)operand->dims[i];
-  }
-  return found;
+  ulna_shape own = matrix_batch(operand);
+  return shape_broadcast_position(&own, batch, index);
 }
 
 /* The dimension before the last, which a vector has as 1. */
@@ -63,7 +58,7 @@ ulna_status mat_mul_reference(layer_call *call) {
   product p =
       product_begin(call, g.transpose_a ? (product_layout){depth, rows} : PRODUCT_AS_STORED,
                     g.transpose_b ? PRODUCT_AS_STORED : (product_layout){depth, columns}, depth);
-  size_t matrices = (size_t)shape_product(&g.batch, 0, g.batch.rank), index = 0;
+  size_t matrices = (size_t)shape_count(&g.batch), index = 0;
   for (size_t matrix = 0; matrix < matrices; matrix++) {
     size_t a = matrix_index(&input_of(call, 0)->shape, &g.batch, matrix) * rows;
     size_t b = matrix_index(&input_of(call, 1)->shape, &g.batch, matrix) * columns;

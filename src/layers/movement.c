@@ -36,19 +36,6 @@ ulna_status dims_multiply(int64_t a, int64_t b, int64_t *product) {
   return NULL;
 }
 
-ulna_status shape_insert(ulna_shape *shape, int axis, int64_t dim) {
-  if (shape->rank == ULNA_MAX_RANK)
-    return over_limit("the output's rank is over the limit of %d", ULNA_MAX_RANK);
-  for (int i = shape->rank++; i > axis; i--) shape->dims[i] = shape->dims[i - 1];
-  shape->dims[axis] = dim;
-  return NULL;
-}
-
-void shape_remove(ulna_shape *shape, int axis) {
-  shape->rank--;
-  for (int i = axis; i < shape->rank; i++) shape->dims[i] = shape->dims[i + 1];
-}
-
 uint64_t zero_element(const tensor *t) {
   uint64_t bytes = 0;
   store_int(&(tensor){.type = t->type, .data = &bytes}, 0, zero_point_of(t, 0));

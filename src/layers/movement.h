@@ -35,5 +35,3 @@ ULNA_MUST_CHECK ulna_status int_list_read_exactly(const tensor *t, int count, in
 ULNA_MUST_CHECK ulna_status size_read(const tensor *t, int64_t *size);
 /* The product of two dimensions, either of which may be open. */
 ULNA_MUST_CHECK ulna_status dims_multiply(int64_t a, int64_t b, int64_t *product);
-ULNA_MUST_CHECK ulna_status shape_insert(ulna_shape *shape, int axis, int64_t dim);
-void shape_remove(ulna_shape *shape, int axis);

@@ -2,15 +2,6 @@
 #include "layers/exact_math.h"
 #include "layers/reduction.h"
 
-static int64_t load_steps(const tensor *t, size_t index) {
-  return load_int(t, index) - zero_point_of(t, 0);
-}
-
-static void store_steps(const tensor *t, size_t index, float steps) {
-  int_range whole = {type_min(t->type), type_max(t->type)};
-  store_int(t, index, round_into(steps, zero_point_of(t, 0), whole));
-}
-
 /* ---- Softmax ---- */
 
 ulna_status softmax_check(layer_call *call) {
@@ -57,9 +48,9 @@ static void softmax_of_steps(const layer_call *call, size_t start, size_t end, s
   float log_total = softmax_log_total(total);
   for (size_t i = start; i < end; i += stride) {
     float exponent = (float)(sign * load_int(input, i) - top) * rate;
-    store_steps(output_of(call, 0), i,
-                call->params->softmax.log ? (exponent * (float)M_LN2 - log_total) * unit
-                                          : (float)softmax_weight(exponent) * (unit / total));
+    store_in_steps(output_of(call, 0), i,
+                   call->params->softmax.log ? (exponent * (float)M_LN2 - log_total) * unit
+                                             : (float)softmax_weight(exponent) * (unit / total));
   }
 }
 
@@ -94,10 +85,8 @@ ulna_status softmax_reference(layer_call *call) {
 /* ---- Normalize ---- */
 
 ulna_status normalize_check(layer_call *call) {
-  for (int i = 1; i <= 2; i++) {
-    const tensor *t = input_of(call, i);
-    if (t && !is_quantized(t)) TRY(require_float(t));
-  }
+  TRY(require_reals(input_of(call, 1)));
+  TRY(require_reals(input_of(call, 2)));
   return reduction_check_types(call, false);
 }
 
@@ -112,7 +101,7 @@ ulna_status normalize_shape(layer_call *call) {
               shape_text(&t->shape).text, shape_text(input).text);
     }
   }
-  TRY(softmax_shape(call));
+  TRY(same_shape(call));
   axis_split s;
   TRY(reduction_split(call, &s));
   size_t group = normalize_group(&call->params->normalize);
@@ -121,15 +110,11 @@ ulna_status normalize_shape(layer_call *call) {
   return NULL;
 }
 
-/* The element of `t` that is broadcast to element `index` of `shape`. */
-static double load_broadcast(const tensor *t, const ulna_shape *shape, size_t index) {
-  size_t found = 0, stride = 1;
-  for (int i = t->shape.rank - 1, j = shape->rank - 1; i >= 0; i--, j--) {
-    if (t->shape.dims[i] != 1) found += index % (size_t)shape->dims[j] * stride;
-    index /= (size_t)shape->dims[j];
-    stride *= (size_t)t->shape.dims[i];
-  }
-  return load_real(t, found);
+/* What a scale or bias has for element `index` of the input. */
+static double load_affine(const layer_call *call, int operand, size_t index, double absent) {
+  const tensor *t = input_of(call, operand);
+  return t ? load_real(t, shape_broadcast_position(&t->shape, &input_of(call, 0)->shape, index))
+           : absent;
 }
 
 static normalizer measure_group(const layer_call *call, size_t start, axis_split s) {
@@ -142,7 +127,7 @@ static normalizer measure_group(const layer_call *call, size_t start, axis_split
   size_t group = normalize_group(p), count = s.length * group;
   for (size_t k = 0; k < count; k++) {
     size_t i = start + k / group * s.inner + k % group;
-    double x = in_steps ? (double)load_steps(input, i) : load_real(input, i) - origin;
+    double x = in_steps ? (double)load_in_steps(input, i) : load_real(input, i) - origin;
     sum += x;
     squares += x * x;
   }
@@ -153,11 +138,10 @@ static normalizer measure_group(const layer_call *call, size_t start, axis_split
 
 static void store_normalized(const layer_call *call, normalizer n, size_t index) {
   const tensor *input = input_of(call, 0), *output = output_of(call, 0);
-  double scale = input_of(call, 1) ? load_broadcast(input_of(call, 1), &input->shape, index) : 1;
-  double bias = input_of(call, 2) ? load_broadcast(input_of(call, 2), &input->shape, index) : 0;
+  double scale = load_affine(call, 1, index, 1), bias = load_affine(call, 2, index, 0);
   if (works_in_steps(call)) {
-    float x = ((float)load_steps(input, index) - (float)n.mean) * (float)n.gain;
-    store_steps(output, index, (x * (float)scale + (float)bias) * steps_in_one(call));
+    float x = ((float)load_in_steps(input, index) - (float)n.mean) * (float)n.gain;
+    store_in_steps(output, index, (x * (float)scale + (float)bias) * steps_in_one(call));
   } else {
     store_real(output, index, (load_real(input, index) - n.mean) * n.gain * scale + bias);
   }
@@ -185,8 +169,7 @@ ulna_status local_response_norm_check(layer_call *call) {
 
 ulna_status local_response_norm_shape(layer_call *call) {
   REQUIRE(input_of(call, 0)->shape.rank > 0, "a scalar has no channels");
-  output_of(call, 0)->shape = input_of(call, 0)->shape;
-  return NULL;
+  return same_shape(call);
 }
 
 /* The sum of squares in the window around the element at `centre`. */

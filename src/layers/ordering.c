@@ -1,6 +1,7 @@
 /* Layers that compare elements: TopK and Unique. */
 #include "graph/network.h"
-#include "layers/indexing.h"
+#include "layers/movement.h"
+#include "layers/reduction.h"
 
 #define SIGN_BIT (UINT64_C(1) << 63)
 
@@ -42,18 +43,15 @@ static void sort_rows(key_rows rows, size_t *order, size_t *spare, size_t count)
 
 static ulna_status check_ordered(const layer_call *call) {
   const tensor *input = input_of(call, 0);
-  if (input->type == ULNA_COMPLEX64) return wrong_type(input, "real");
+  TRY(require_not_complex(input));
   TRY(require_one_scale(input));
   for (int i = 1; i < call->layer->output_count; i++) TRY(output_indices(output_of(call, i)));
   return output_match(output_of(call, 0), input);
 }
 
 static ulna_status check_indices_fit(const layer_call *call, int64_t length) {
-  for (int i = 1; i < call->layer->output_count; i++) {
-    const tensor *output = output_of(call, i);
-    REQUIRE(!output || length - 1 <= type_max(output->type), "%s cannot index %" PRId64 " cells",
-            ulna_type_name(output->type), length);
-  }
+  for (int i = 1; i < call->layer->output_count; i++)
+    TRY(require_can_index(output_of(call, i), length));
   return NULL;
 }
 
@@ -79,14 +77,13 @@ ulna_status top_k_shape(layer_call *call) {
 
 ulna_status top_k_reference(layer_call *call) {
   const tensor *input = input_of(call, 0), *values = output_of(call, 0);
-  int axis = axis_from_front(call->params->top_k.axis, input);
+  int axis = axis_from_front(call->params->top_k.axis, input->shape.rank);
   axis_split s = split_around(&input->shape, axis, axis);
   size_t k = (size_t)values->shape.dims[axis];
   key_rows rows = {call->scratch, 1};
   size_t *order = (size_t *)(rows.keys + s.length);
   for (size_t line = 0; line < s.outer * s.inner; line++) {
-    size_t from = line / s.inner * s.length * s.inner + line % s.inner;
-    size_t to = line / s.inner * k * s.inner + line % s.inner;
+    size_t from = line_start(s, line), to = line_start((axis_split){s.outer, k, s.inner}, line);
     for (size_t i = 0; i < s.length; i++) {
       uint64_t key = order_key(input, from + i * s.inner);
       rows.keys[i] = call->params->top_k.smallest ? key : ~key;
@@ -185,7 +182,7 @@ static void store_sizes(const tensor *output, const size_t *values) {
 
 ulna_status unique_reference(layer_call *call) {
   const tensor *input = input_of(call, 0);
-  int axis = axis_from_front(call->params->unique.axis, input);
+  int axis = axis_from_front(call->params->unique.axis, input->shape.rank);
   axis_split s = split_around(&input->shape, axis, axis);
   groups g = group_slices(input, s, call->scratch);
   if (call->params->unique.sorted) sort_rows(g.rows, g.firsts, g.spare, g.count);

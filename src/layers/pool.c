@@ -34,8 +34,7 @@ static ulna_status check_window(const window *w, const int32_t *size) {
 
 ulna_status pool_check(layer_call *call) {
   const pool_params *p = &call->params->pool;
-  REQUIRE(p->range.min <= p->range.max, "min %g is above max %g", (double)p->range.min,
-          (double)p->range.max);
+  TRY(require_range(p->range));
   TRY(check_window(&p->window, p->size));
   return reduction_check_types(call, true);
 }
@@ -122,11 +121,7 @@ ulna_status arg_max_pool_check(layer_call *call) {
 ulna_status arg_max_pool_shape(layer_call *call) {
   const ulna_shape *input = &input_of(call, 0)->shape;
   TRY(pool_shape(call));
-  int64_t cells = shape_product(input, 1, input->rank - 1);
-  ulna_type type = output_of(call, 1)->type;
-  REQUIRE(cells - 1 <= type_max(type), "%s cannot index %" PRId64 " cells", ulna_type_name(type),
-          cells);
-  return NULL;
+  return require_can_index(output_of(call, 1), shape_product(input, 1, input->rank - 1));
 }
 
 ulna_status arg_max_pool_reference(layer_call *call) {

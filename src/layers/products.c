@@ -51,11 +51,6 @@ input_encoding input_encoding_of(input_rounding rounding, float min, float max) 
 
 /* ---- Checks ---- */
 
-static ulna_status require_real_valued(const tensor *t) {
-  return !t || type_is_float(t->type) || is_quantized(t) ? NULL
-                                                         : wrong_type(t, "float or quantised");
-}
-
 static ulna_status require_integer(const tensor *t) {
   return !t || type_is_integer(t->type) ? NULL : wrong_type(t, "an integer type, as the input is");
 }
@@ -75,12 +70,11 @@ static ulna_status require_channel_scales(const layer_call *call) {
 ulna_status product_check(layer_call *call) {
   const tensor *input = input_of(call, 0), *weights = input_of(call, 1), *bias = input_of(call, 2);
   tensor *output = output_of(call, 0);
-  output_range range = product_options_of(call).range;
-  REQUIRE(range.min <= range.max, "min %g is above max %g", (double)range.min, (double)range.max);
+  TRY(require_range(product_options_of(call).range));
   output_default(output, input);
   if (type_is_float(input->type)) {
-    TRY(require_real_valued(weights));
-    TRY(require_real_valued(bias));
+    TRY(require_reals(weights));
+    TRY(require_reals(bias));
     return require_float(output);
   }
   if (!type_is_integer(input->type)) return wrong_type(input, "a float or integer type");
@@ -104,7 +98,7 @@ static size_t scale_room(const layer_call *call) {
 
 ulna_status product_shape(layer_call *call, int64_t channels) {
   const tensor *bias = input_of(call, 2);
-  REQUIRE(!bias || dims_agree(shape_product(&bias->shape, 0, bias->shape.rank), channels),
+  REQUIRE(!bias || dims_agree(shape_count(&bias->shape), channels),
           "the bias has shape %s, but there are %" PRId64 " output channels",
           shape_text(&bias->shape).text, channels);
   TRY(require_channel_scales(call));
@@ -167,8 +161,7 @@ static void store_exact(const product *p, size_t index, size_t channel, uint64_t
   const tensor *bias = input_of(p->call, 2), *output = output_of(p->call, 0);
   int64_t sum, added = bias ? load_int(bias, channel) : 0;
   /* Only a plain integer output wraps. */
-  if (__builtin_add_overflow((int64_t)products, added, &sum) &&
-      (type_is_float(output->type) || is_quantized(output)))
+  if (__builtin_add_overflow((int64_t)products, added, &sum) && holds_reals(output))
     sum = added < 0 ? INT64_MIN : INT64_MAX;
   float factor = product_factor(p->call, channel);
   if (type_is_float(output->type)) {

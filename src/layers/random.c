@@ -1,8 +1,6 @@
-/* Counter-based random numbers, after Salmon and others, "Parallel random numbers: as easy as 1, 2,
- * 3". */
-#include "layers/random.h"
+/* Random and Multinomial, on the counter-based generators of Salmon and others,
+ * "Parallel random numbers: as easy as 1, 2, 3". */
 
-#include "base/clock.h"
 #include "layers/movement.h"
 #include "layers/reals.h"
 
@@ -204,29 +202,4 @@ ulna_status multinomial_reference(layer_call *call) {
   }
   store_next_state(call, g.counter + (uint64_t)rows * round_up(count, 4) * COUNTERS_A_SAMPLE);
   return NULL;
-}
-
-ulna_id emit_seeded(emitter *e, uint64_t key, uint64_t stream, layer_kind kind,
-                    const layer_params *params, const ulna_id *inputs, int input_count,
-                    ulna_id out) {
-  module *m = e->net->module;
-  if (!key && !stream) {
-    key = clock_nanoseconds();
-    stream = m->variables.count;
-  }
-  void *data;
-  tensor start = emitted(e, emit_constant(e, &(tensor){"seed", ULNA_UINT64, {1, {3}}}, &data));
-  if (!data) return ULNA_NONE;
-  memcpy(data, (uint64_t[]){key, 0, stream}, 3 * sizeof(uint64_t));
-  int32_t variable;
-  ulna_status status = module_add_variable(m, &start, &variable);
-  if (status) return emit_fail(e, status);
-
-  ulna_id state =
-      emit(e, LAYER_READ_VARIABLE, &(layer_params){.read_variable = {variable}}, NULL, 0, NEW);
-  ulna_id operands[] = {state, inputs[0], inputs[input_count - 1]}, outputs[] = {out, NEW};
-  emit_many(e, kind, params, operands, 1 + input_count, outputs, 2);
-  emit_many(e, LAYER_WRITE_VARIABLE, &(layer_params){.write_variable = {variable}}, IDS(outputs[1]),
-            NULL, 0);
-  return outputs[0];
 }

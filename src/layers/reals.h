@@ -4,8 +4,9 @@
 #include "layers/common.h"
 
 /* Floats, or integers with one scale. Passes NULL. */
-static inline ulna_status require_real(const tensor *t) {
-  return t && is_quantized(t) ? require_one_scale(t) : require_float(t);
+static inline ulna_status require_simple_reals(const tensor *t) {
+  TRY(require_reals(t));
+  return require_one_scale(t);
 }
 
 /* load_real as a float, without a call for the usual type. */

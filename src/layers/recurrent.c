@@ -50,9 +50,7 @@ ulna_status recurrent_check(layer_call *call) {
   TRY(require_float(gates));
   TRY(require_same_encoding(input_of(call, CELL_HIDDEN), gates));
   TRY(require_same_encoding(input_of(call, CELL_STATE), gates));
-  for (int i = 0; i < CELL_LENGTHS; i++)
-    if (input_of(call, i) && !holds_reals(input_of(call, i)))
-      return wrong_type(input_of(call, i), "float or quantised");
+  for (int i = 0; i < CELL_LENGTHS; i++) TRY(require_reals(input_of(call, i)));
   TRY(require_indices(input_of(call, CELL_LENGTHS)));
   REQUIRE(call->params->recurrent.rounding != ROUND_INPUT_WHOLE, "a cell rounds each row alone");
   return cell_check(call, gates, gates);

@@ -1,7 +1,6 @@
 /* Reduce, ArgMax and Cumulate. */
+#include "layers/elementwise.h"
 #include "layers/reduction.h"
-
-static bool is_real_valued(const tensor *t) { return type_is_float(t->type) || is_quantized(t); }
 
 ulna_status reduction_check_types(layer_call *call, bool plain) {
   const tensor *input = input_of(call, 0);
@@ -9,10 +8,9 @@ ulna_status reduction_check_types(layer_call *call, bool plain) {
   output_default(output, input);
   TRY(require_one_scale(input));
   TRY(require_one_scale(output));
-  if (is_real_valued(input))
-    return is_real_valued(output) ? NULL : wrong_type(output, "float or quantised");
-  if (!plain) return wrong_type(input, "float or quantised");
-  if (input->type == ULNA_COMPLEX64) return wrong_type(input, "real");
+  if (holds_reals(input)) return require_reals(output);
+  if (!plain) return require_reals(input);
+  TRY(require_not_complex(input));
   return require_same_encoding(output, input);
 }
 
@@ -24,7 +22,7 @@ static bool is_less(const tensor *t, int64_t a, int64_t b) {
 
 accumulator accumulator_start(const layer_call *call, reduce_op op) {
   const tensor *input = input_of(call, 0);
-  bool is_integer = !is_real_valued(input) || (works_in_steps(call) && op != REDUCE_PRODUCT);
+  bool is_integer = !holds_reals(input) || (works_in_steps(call) && op != REDUCE_PRODUCT);
   accumulator a = {call, op, is_integer, op == REDUCE_PRODUCT, op == REDUCE_PRODUCT};
   if (op == REDUCE_MIN) {
     a.integer = input->type == ULNA_UINT64 ? -1 : type_max(input->type) - zero_point_of(input, 0);
@@ -36,29 +34,17 @@ accumulator accumulator_start(const layer_call *call, reduce_op op) {
   return a;
 }
 
-static int64_t combine_integers(const tensor *t, reduce_op op, int64_t a, int64_t b) {
-  switch (op) {
-  case REDUCE_PRODUCT: return (int64_t)((uint64_t)a * (uint64_t)b);
-  case REDUCE_MIN: return is_less(t, b, a) ? b : a;
-  case REDUCE_MAX: return is_less(t, a, b) ? b : a;
-  default: return (int64_t)((uint64_t)a + (uint64_t)b);
-  }
-}
-
-static double combine_reals(reduce_op op, double a, double b) {
-  switch (op) {
-  case REDUCE_PRODUCT: return a * b;
-  case REDUCE_MIN: return b < a || isnan(b) ? b : a;
-  case REDUCE_MAX: return b > a || isnan(b) ? b : a;
-  default: return a + b;
-  }
-}
-
 void accumulator_add(accumulator *a, size_t index) {
   const tensor *t = input_of(a->call, 0);
+  static const binary_op ops[] = {[REDUCE_SUM] = BINARY_ADD,
+                                  [REDUCE_MEAN] = BINARY_ADD,
+                                  [REDUCE_PRODUCT] = BINARY_MUL,
+                                  [REDUCE_MIN] = BINARY_MINIMUM,
+                                  [REDUCE_MAX] = BINARY_MAXIMUM};
   if (a->is_integer)
-    a->integer = combine_integers(t, a->op, a->integer, load_int(t, index) - zero_point_of(t, 0));
-  else a->real = combine_reals(a->op, a->real, load_real(t, index));
+    a->integer = (int64_t)binary_integer(ops[a->op], (uint64_t)a->integer,
+                                         (uint64_t)load_in_steps(t, index), t->type != ULNA_UINT64);
+  else a->real = binary_real(ops[a->op], a->real, load_real(t, index), false);
 }
 
 void accumulator_store(const accumulator *a, size_t index, double count, output_range range) {
@@ -115,7 +101,7 @@ ulna_status reduce_shape(layer_call *call) {
   const tensor *axes = input_of(call, 1);
   const ulna_shape *input = &input_of(call, 0)->shape;
   bool keep_dims = call->params->reduce.keep_dims;
-  if (axes && !axes->data && shape_product(&axes->shape, 0, axes->shape.rank) != 0) {
+  if (axes && !axes->data && shape_count(&axes->shape) != 0) {
     if (keep_dims) output_of(call, 0)->shape = shape_open(input->rank);
     return NULL;
   }
@@ -130,7 +116,7 @@ ulna_status reduce_reference(layer_call *call) {
   unsigned mask;
   TRY(reduce_axes(call, &mask));
   ulna_shape kept = reduced_shape(input, mask, true), reduced = reduced_shape(input, ~mask, true);
-  int64_t count = shape_product(&reduced, 0, reduced.rank), strides[ULNA_MAX_RANK];
+  int64_t count = shape_count(&reduced), strides[ULNA_MAX_RANK];
   shape_strides(input, strides);
   int64_t at[ULNA_MAX_RANK] = {0}, along[ULNA_MAX_RANK] = {0};
   size_t index = 0;
@@ -175,7 +161,7 @@ ulna_status reduction_split(const layer_call *call, axis_split *split) {
 }
 
 ulna_status arg_max_check(layer_call *call) {
-  if (input_of(call, 0)->type == ULNA_COMPLEX64) return wrong_type(input_of(call, 0), "real");
+  TRY(require_not_complex(input_of(call, 0)));
   TRY(require_one_scale(input_of(call, 0)));
   TRY(require_indices(input_of(call, 1)));
   return output_indices(output_of(call, 0));
@@ -194,9 +180,7 @@ ulna_status arg_max_shape(layer_call *call) {
   }
   output->shape = reduced_shape(input, 1U << axis, keep_dims);
   REQUIRE(input->dims[axis] != 0 || !ulna_tensor_count(output), "axis %d is empty", axis);
-  REQUIRE(input->dims[axis] - 1 <= type_max(output->type), "%s cannot index %" PRId64 " elements",
-          ulna_type_name(output->type), input->dims[axis]);
-  return NULL;
+  return require_can_index(output, input->dims[axis]);
 }
 
 bool element_wins(const tensor *t, size_t index, size_t best, bool smallest) {

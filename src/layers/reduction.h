@@ -4,8 +4,6 @@
 #include "layers/common.h"
 #include "layers/window.h"
 
-#define WHOLE_RANGE ((output_range){-INFINITY, INFINITY})
-
 /* True if the layer is an integer layer: its input and output are both quantised, in 16 bits or
  * fewer. It then works on the input's steps, which are its values less the zero point. */
 static inline bool works_in_steps(const layer_call *call) {

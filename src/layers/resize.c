@@ -11,7 +11,7 @@ ulna_status resize_check(layer_call *call) {
   TRY(require_indices(input_of(call, AXES)));
   /* The pixels of a plain picture are real values too. */
   const tensor *input = input_of(call, 0), *output = output_of(call, 0);
-  if (type_is_integer(input->type) && (type_is_float(output->type) || is_quantized(output))) {
+  if (type_is_integer(input->type) && holds_reals(output)) {
     TRY(require_one_scale(input));
     return require_one_scale(output);
   }
@@ -27,7 +27,7 @@ static ulna_status read_axes(const layer_call *call, int_list *axes) {
   int64_t count = input_of(call, AXES) ? axes->count : ULNA_OPEN;
   for (int i = SIZES; i <= SCALES; i++) {
     const tensor *t = input_of(call, i);
-    int64_t given = t ? shape_product(&t->shape, 0, t->shape.rank) : ULNA_OPEN;
+    int64_t given = t ? shape_count(&t->shape) : ULNA_OPEN;
     REQUIRE(given <= rank && dims_agree(given, count),
             "'%s' has %" PRId64 " values, but there are %" PRId64 " axes", t->name, given,
             count == ULNA_OPEN ? rank : count);
@@ -68,7 +68,7 @@ static ulna_status read_target(const layer_call *call, ulna_shape *shape,
   *shape = axes.known ? input_of(call, 0)->shape : shape_open(input_of(call, 0)->shape.rank);
   for (int i = 0; i < ULNA_MAX_RANK; i++) scales[i] = 1;
   for (int i = 0; axes.known && i < axes.count; i++) {
-    int64_t axis = axes.values[i] + (axes.values[i] < 0 ? shape->rank : 0);
+    int64_t axis = axis_from_front(axes.values[i], shape->rank);
     TRY(read_size(call, (size_t)i, shape->dims[axis], &shape->dims[axis], &scales[axis]));
   }
   return NULL;
@@ -196,19 +196,14 @@ static void run_pass(const layer_call *call, const resize_pass *pass, axis_split
 }
 
 static double load_value(const tensor *t, size_t index) {
-  return is_quantized(t) ? (double)load_int(t, index) - zero_point_of(t, 0) : load_real(t, index);
+  return is_quantized(t) ? (double)load_in_steps(t, index) : load_real(t, index);
 }
 
 static void store_value(const layer_call *call, size_t index, double value) {
   const tensor *output = output_of(call, 0);
   float factor = steps_factor(call, 1);
   if (factor != 1) value = (float)value * factor;
-  if (!is_quantized(output)) {
-    store_real(output, index, value);
-    return;
-  }
-  int_range whole = {type_min(output->type), type_max(output->type)};
-  store_int(output, index, round_into(value, zero_point_of(output, 0), whole));
+  (is_quantized(output) ? store_in_steps : store_real)(output, index, value);
 }
 
 /* Picks elements without passing them through a float. */
@@ -218,8 +213,7 @@ static void copy_nearest(const layer_call *call, const resize_passes *passes) {
   shape_strides(&input->shape, strides);
   size_t index = 0, size = type_size(input->type);
   do {
-    int64_t from = 0;
-    for (int i = 0; i < input->shape.rank; i++) from += at[i] * strides[i];
+    int64_t from = (int64_t)shape_position(&input->shape, at);
     for (const resize_pass *pass = passes->items; pass < passes->items + passes->count; pass++) {
       int64_t cell = at[pass->axis];
       size_t nearest = resize_weights(&call->params->resize, pass, (size_t)cell, &(float){0});

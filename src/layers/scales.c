@@ -22,12 +22,6 @@ ulna_status scales_need_shapes(layer_call *call) {
                      input_of(call, 0)->name);
 }
 
-size_t shape_position(const ulna_shape *shape, const int64_t *coordinates) {
-  int64_t position = 0;
-  for (int i = 0; i < shape->rank; i++) position = position * shape->dims[i] + coordinates[i];
-  return (size_t)position;
-}
-
 ulna_status scales_follow(const layer_call *call, tensor *output, int axis, int block,
                           element_source *source, const void *context) {
   const tensor *first = input_of(call, 0);
@@ -36,7 +30,7 @@ ulna_status scales_follow(const layer_call *call, tensor *output, int axis, int 
   for (int i = 0; i < grid.rank; i++)
     if (i == axis) grid.dims[i] = (int64_t)divide_up((size_t)grid.dims[i], (size_t)MAX(block, 1));
     else if (!block) grid.dims[i] = 1;
-  size_t count = (size_t)shape_product(&grid, 0, grid.rank);
+  size_t count = (size_t)shape_count(&grid);
   region *r = &call->network->module->region;
   float *scales = REGION_NEW(r, float, count);
   int32_t *zero_points = REGION_NEW(r, int32_t, count);

@@ -3,8 +3,6 @@
 
 #include "layers/common.h"
 
-static inline bool has_many_scales(const tensor *t) { return t->quantization.count > 1; }
-
 /* The input that an output element is copied from, and its row-major position there. */
 typedef const tensor *element_source(const void *context, const int64_t *coordinates,
                                      size_t *position);
@@ -19,6 +17,3 @@ ULNA_MUST_CHECK ulna_status scales_follow(const layer_call *call, tensor *output
 
 /* The error for a layer that would mix elements of different scales along the quantised axis. */
 ULNA_MUST_CHECK ulna_status scales_cannot_follow(const tensor *t) __attribute__((returns_nonnull));
-
-/* The row-major position of the element with these coordinates. */
-size_t shape_position(const ulna_shape *shape, const int64_t *coordinates);

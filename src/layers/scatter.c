@@ -1,29 +1,8 @@
 /* Layers that write at indices: the scatters, SegmentReduce, UpdateSlice and OneHot. */
 #include <float.h>
 
+#include "layers/elementwise.h"
 #include "layers/indexing.h"
-
-static int64_t combine_integers(scatter_op op, int64_t a, int64_t b, bool is_unsigned) {
-  uint64_t x = (uint64_t)a, y = (uint64_t)b;
-  bool less = is_unsigned ? x < y : a < b;
-  switch (op) {
-  case SCATTER_ADD: return (int64_t)(x + y);
-  case SCATTER_SUB: return (int64_t)(x - y);
-  case SCATTER_MUL: return (int64_t)(x * y);
-  case SCATTER_MIN: return less ? a : b;
-  default: return less ? b : a;
-  }
-}
-
-static double combine_reals(scatter_op op, double a, double b) {
-  switch (op) {
-  case SCATTER_ADD: return a + b;
-  case SCATTER_SUB: return a - b;
-  case SCATTER_MUL: return a * b;
-  case SCATTER_MIN: return b < a || isnan(b) ? b : a;
-  default: return b > a || isnan(b) ? b : a;
-  }
-}
 
 static void combine(scatter_op op, const tensor *output, size_t to, const tensor *updates,
                     size_t from, size_t count) {
@@ -31,20 +10,26 @@ static void combine(scatter_op op, const tensor *output, size_t to, const tensor
     copy_span(output, to, updates, from, count);
     return;
   }
-  bool real = type_is_float(output->type) || is_quantized(output);
-  for (size_t end = to + count; to < end; to++, from++)
-    if (real)
-      store_real(output, to, combine_reals(op, load_real(output, to), load_real(updates, from)));
-    else
-      store_int(output, to,
-                combine_integers(op, load_int(output, to), load_int(updates, from),
-                                 output->type == ULNA_UINT64));
+  static const binary_op ops[] = {[SCATTER_ADD] = BINARY_ADD,
+                                  [SCATTER_SUB] = BINARY_SUB,
+                                  [SCATTER_MUL] = BINARY_MUL,
+                                  [SCATTER_MIN] = BINARY_MINIMUM,
+                                  [SCATTER_MAX] = BINARY_MAXIMUM};
+  for (size_t end = to + count; to < end; to++, from++) {
+    if (holds_reals(output)) {
+      store_real(output, to,
+                 binary_real(ops[op], load_real(output, to), load_real(updates, from), false));
+    } else {
+      uint64_t a = (uint64_t)load_int(output, to), b = (uint64_t)load_int(updates, from);
+      store_int(output, to, (int64_t)binary_integer(ops[op], a, b, output->type != ULNA_UINT64));
+    }
+  }
 }
 
 static ulna_status check_update(const layer_call *call, scatter_op op, const tensor *indices,
                                 const tensor *updates) {
   const tensor *input = input_of(call, 0);
-  if (op != SCATTER_UPDATE && input->type == ULNA_COMPLEX64) return wrong_type(input, "real");
+  if (op != SCATTER_UPDATE) TRY(require_not_complex(input));
   TRY(require_one_scale(input));
   TRY(require_indices(indices));
   TRY(require_same_encoding(updates, input));
@@ -52,9 +37,7 @@ static ulna_status check_update(const layer_call *call, scatter_op op, const ten
 }
 
 static ulna_status require_shape(const tensor *t, const ulna_shape *shape) {
-  bool fits = t->shape.rank == shape->rank;
-  for (int i = 0; fits && i < shape->rank; i++) fits = dims_agree(t->shape.dims[i], shape->dims[i]);
-  REQUIRE(fits || shape->rank == ULNA_OPEN, "tensor '%s' has shape %s, but must have %s", t->name,
+  REQUIRE(shape_fits(&t->shape, shape), "tensor '%s' has shape %s, but must have %s", t->name,
           shape_text(&t->shape).text, shape_text(shape).text);
   return NULL;
 }
@@ -101,7 +84,8 @@ ulna_status scatter_elements_check(layer_call *call) {
 bool scatters_lines(const layer_call *call) {
   const tensor *input = input_of(call, 0);
   return input_of(call, 1)->shape.rank == 1 && input->shape.rank > 1 &&
-         axis_from_front(call->params->scatter_elements.axis, input) == input->shape.rank - 1;
+         axis_from_front(call->params->scatter_elements.axis, input->shape.rank) ==
+             input->shape.rank - 1;
 }
 
 ulna_status scatter_elements_shape(layer_call *call) {
@@ -231,7 +215,7 @@ ulna_status one_hot_shape(layer_call *call) {
 
 ulna_status one_hot_reference(layer_call *call) {
   const tensor *output = output_of(call, 0);
-  int axis = axis_from_front(call->params->one_hot.axis, output);
+  int axis = axis_from_front(call->params->one_hot.axis, output->shape.rank);
   axis_split s = split_around(&output->shape, axis, axis);
   fill_with(output, input_of(call, 3));
   for (size_t i = 0; i < s.outer * s.inner; i++) {

@@ -103,17 +103,9 @@ static void copy_from_axis(const tensor *to, int64_t to_index, const tensor *fro
   }
 }
 
-/* The unused half of a 4-bit tensor's last byte is always zero. */
-static void clear_spare_nibble(const tensor *t) {
-  if (type_size(t->type)) return;
-  size_t count = ulna_tensor_count(t);
-  if (count % 2) ((uint8_t *)t->data)[count / 2] &= 15;
-}
-
 void copy_elements(const tensor *to, const tensor *from, strided_copy copy) {
   if (!copy_simplify(&copy)) return;
   copy_from_axis(to, copy.to, from, copy.from, copy.axes, copy.rank);
-  clear_spare_nibble(to);
 }
 
 void copy_span(const tensor *to, size_t to_index, const tensor *from, size_t from_index,
@@ -121,5 +113,4 @@ void copy_span(const tensor *to, size_t to_index, const tensor *from, size_t fro
   if (!count) return;
   copy_row(to->data, (int64_t)to_index, from->data, (int64_t)from_index,
            (copy_axis){(int64_t)count, 1, 1}, (int64_t)type_size(to->type));
-  clear_spare_nibble(to);
 }

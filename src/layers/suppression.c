@@ -7,7 +7,7 @@
 
 ulna_status suppression_check(layer_call *call) {
   for (int i = 0; i < call->layer->input_count; i++)
-    TRY(i == 2 ? require_indices(input_of(call, i)) : require_real(input_of(call, i)));
+    TRY(i == 2 ? require_indices(input_of(call, i)) : require_simple_reals(input_of(call, i)));
   TRY(output_type(output_of(call, 0), ULNA_INT32));
   TRY(output_type(output_of(call, 1), ULNA_INT32));
   return output_type(output_of(call, 2), ULNA_FLOAT32);

@@ -8,12 +8,12 @@ ulna_status svdf_check(layer_call *call) {
   const svdf_params *p = &call->params->svdf;
   tensor *output = output_of(call, 0);
   REQUIRE(p->rank > 0, "rank %d is not positive", (int)p->rank);
-  REQUIRE(p->range.min <= p->range.max, "min must be at most max");
+  TRY(require_range(p->range));
   TRY(require_same_encoding(input_of(call, SVDF_HISTORY), features));
   TRY(output_match(output_of(call, 1), features));
   output_default(output, features);
   if (type_is_float(features->type)) {
-    if (!holds_reals(weights)) return wrong_type(weights, "float or quantised");
+    TRY(require_reals(weights));
     TRY(require_float(bias));
     return require_float(output);
   }
@@ -33,13 +33,13 @@ ulna_status svdf_shape(layer_call *call) {
   ulna_shape whole = {3, {features->dims[0], filters, weights->dims[1]}};
   REQUIRE(features->rank == 2 && weights->rank == 2 && weights->dims[1] != 0 &&
               dims_agree(features->dims[1], filters) &&
-              dims_agree(shape_product(history, 0, history->rank), shape_product(&whole, 0, 3)),
+              dims_agree(shape_count(history), shape_product(&whole, 0, 3)),
           "features %s, weights %s and history %s do not fit each other", shape_text(features).text,
           shape_text(weights).text, shape_text(history).text);
   REQUIRE(filters == ULNA_OPEN || filters % rank == 0,
           "rank %" PRId64 " does not divide %" PRId64 " filters", rank, filters);
   int64_t units = filters == ULNA_OPEN ? ULNA_OPEN : filters / rank;
-  REQUIRE(!bias || dims_agree(shape_product(&bias->shape, 0, bias->shape.rank), units),
+  REQUIRE(!bias || dims_agree(shape_count(&bias->shape), units),
           "the bias has shape %s, but there are %" PRId64 " outputs", shape_text(&bias->shape).text,
           units);
   output_of(call, 0)->shape = (ulna_shape){2, {features->dims[0], units}};
@@ -66,8 +66,7 @@ static void store_unit(const layer_call *call, size_t index, size_t unit, size_t
   }
   int64_t sum = bias ? load_int(bias, unit) : 0;
   for (size_t k = 0; k < length; k++)
-    sum += (load_int(history, index * length + k) - zero_point_of(history, 0)) *
-           (load_int(weights, unit * length + k) - zero_point_of(weights, 0));
+    sum += load_in_steps(history, index * length + k) * load_in_steps(weights, unit * length + k);
   store_int(output, index,
             requantize_wide(sum, svdf_factor(call), zero_point_of(output, 0),
                             quantized_range(output, range.min, range.max)));

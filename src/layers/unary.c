@@ -111,7 +111,7 @@ ulna_status unary_shape(layer_call *call) { return same_shape(call); }
 ulna_status unary_reference(layer_call *call) {
   const tensor *input = input_of(call, 0), *output = output_of(call, 0);
   const unary_params *p = &call->params->unary;
-  output_range range = {-INFINITY, INFINITY};
+  output_range range = WHOLE_RANGE;
   if (p->op == UNARY_CLAMP) range = (output_range){p->alpha, p->beta};
   bool integers = type_is_integer(output->type) && !is_quantized(output);
   for (size_t i = 0, count = ulna_tensor_count(input); i < count; i++) {

@@ -12,12 +12,12 @@ static const tensor *same_position(const void *context, const int64_t *coordinat
 /* Scales follow to an axis that spans their own; blocks, to one that keeps them whole. */
 static bool can_carry_scales(const tensor *input, const ulna_shape *shape, int axis) {
   const ulna_quantization *q = &input->quantization;
-  axis_split old = split_around(&input->shape, q->axis, q->axis);
-  axis_split new = split_around(shape, axis, axis);
+  axis_split before = split_around(&input->shape, q->axis, q->axis);
+  axis_split after = split_around(shape, axis, axis);
   size_t block = (size_t)q->block;
-  if (!block) return old.inner % new.inner == 0 && old.outer % new.outer == 0;
-  return old.inner == new.inner &&
-         (old.length == new.length || (old.length % block == 0 && new.length % block == 0));
+  if (!block) return before.inner % after.inner == 0 && before.outer % after.outer == 0;
+  return before.inner == after.inner && (before.length == after.length ||
+                                         (before.length % block == 0 && after.length % block == 0));
 }
 
 static ulna_status check_view(layer_call *call) {
@@ -66,10 +66,10 @@ ulna_status reshape_shape(layer_call *call) {
     if (input->dims[i] <= 0) source.dims[i] = target.dims[i] = 1;
   }
   TRY(shape_check(output));
-  int64_t count = shape_product(&source, 0, source.rank);
-  int64_t given = shape_product(&target, 0, target.rank);
+  int64_t count = shape_count(&source);
+  int64_t given = shape_count(&target);
   if (count == ULNA_OPEN) return NULL;
-  bool empty = !shape_product(input, 0, input->rank) && !shape_product(output, 0, output->rank);
+  bool empty = !shape_count(input) && !shape_count(output);
   REQUIRE(rest < 0 ? count == given || empty : count == 0 || (given && count % given == 0),
           "shape %s cannot become %s", shape_text(input).text, shape_text(output).text);
   if (rest >= 0) output->dims[rest] = given ? count / given : 0;
@@ -140,10 +140,7 @@ ulna_status identity_check(layer_call *call) {
 
 ulna_status identity_reference(layer_call *call) { return copy_bytes(call); }
 
-ulna_status identity_shape(layer_call *call) {
-  output_of(call, 0)->shape = input_of(call, 0)->shape;
-  return NULL;
-}
+ulna_status identity_shape(layer_call *call) { return same_shape(call); }
 
 ulna_status bitcast_check(layer_call *call) {
   const tensor *input = input_of(call, 0), *output = output_of(call, 0);

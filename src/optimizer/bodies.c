@@ -69,7 +69,7 @@ typedef struct caller {
 
 static bool can_bind(const rewriter *r, const caller *c, int index) {
   const tensor *constant = tensor_of(r, c->layer->inputs[c->first + index]);
-  if (!constant->data || !(type_is_float(constant->type) || is_quantized(constant))) return false;
+  if (!constant->data || !holds_reals(constant)) return false;
   for (int i = 0; i < MAX_BODIES; i++) {
     const tensor *input = tensor_at(c->bodies[i], c->bodies[i]->inputs.items[index]);
     if (!same_encoding(input, constant) || !shape_fits(&constant->shape, &input->shape))

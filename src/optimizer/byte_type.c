@@ -49,8 +49,8 @@ static bool sees_only_real_values(const layer *l) {
 
 static void group_operands(const network *net, member *members, const layer *l) {
   /* A Concat may gather its inputs' scales into a list, which has their type. */
-  if (!sees_only_real_values(l) || tensor_at(net, result(l))->quantization.count > 1 ||
-      tensor_at(net, l->inputs[0])->quantization.count > 1) {
+  if (!sees_only_real_values(l) || has_many_scales(tensor_at(net, result(l))) ||
+      has_many_scales(tensor_at(net, l->inputs[0]))) {
     fix(members, l->inputs, (size_t)l->input_count);
     fix(members, l->outputs, (size_t)l->output_count);
   } else if (is_product(l)) {

@@ -21,14 +21,14 @@ static output_range range_then(output_range first, output_range second) {
 /* Float or quantised, with values that float32 holds, as a range does. */
 static bool takes_range(const tensor *t) {
   return t->type == ULNA_FLOAT32 || t->type == ULNA_FLOAT16 || t->type == ULNA_BFLOAT16 ||
-         (t->quantization.count == 1 && type_size(t->type) <= 2);
+         is_narrow_quantized(t);
 }
 
 bool bound_as_clamp(rewriter *r, const layer *l) {
   double bound;
   ulna_id x = with_scalar(r, l, &bound);
   if (!takes_range(tensor_of(r, x))) return false;
-  output_range range = {-INFINITY, INFINITY};
+  output_range range = WHOLE_RANGE;
   if (l->params.binary.op == BINARY_MAXIMUM) range.min = (float)bound;
   else if (l->params.binary.op == BINARY_MINIMUM) range.max = (float)bound;
   else return false;

@@ -1,4 +1,5 @@
 /* Common subexpressions: a layer that repeats an earlier one gives way to it. */
+#include "base/checksum.h"
 #include "base/half.h"
 #include "graph/params.h"
 #include "optimizer/passes.h"
@@ -21,19 +22,7 @@ void start_duplicates(rewriter *r) {
   if (r->seen) r->seen->capacity = capacity;
 }
 
-static uint64_t mix(uint64_t hash, uint64_t value) {
-  hash = (hash ^ value) * UINT64_C(0x9e3779b97f4a7c15);
-  return hash ^ hash >> 32;
-}
-
-static uint64_t mix_bytes(uint64_t hash, const void *bytes, size_t size) {
-  for (size_t at = 0; at < size; at += sizeof hash) {
-    uint64_t word = 0;
-    memcpy(&word, (const char *)bytes + at, MIN(size - at, sizeof word));
-    hash = mix(hash, word);
-  }
-  return hash;
-}
+static uint64_t mix(uint64_t hash, uint64_t value) { return checksum(&value, sizeof value, hash); }
 
 /* Text and bodies belong to layers that are never merged. */
 static size_t param_size(const param_def *p) {
@@ -53,10 +42,10 @@ static uint64_t hash_layer(const rewriter *r, const layer *l) {
   uint64_t hash = mix_encoding(l->kind, tensor_of(r, result(l)));
   const layer_def *def = layer_def_of(l->kind);
   for (const param_def *p = def->params; p < def->params + def->param_count; p++)
-    hash = mix_bytes(hash, param_field(p, &l->params), param_size(p));
+    hash = checksum(param_field(p, &l->params), param_size(p), hash);
   for (int i = 0; i < l->input_count; i++) {
     const tensor *t = tensor_of(r, l->inputs[i]);
-    hash = is_small_constant(t) ? mix_bytes(mix_encoding(hash, t), t->data, ulna_tensor_size(t))
+    hash = is_small_constant(t) ? checksum(t->data, ulna_tensor_size(t), mix_encoding(hash, t))
                                 : mix(hash, (uint64_t)l->inputs[i]);
   }
   return hash;

@@ -59,8 +59,8 @@ bool recognize_group_norm(rewriter *r, const layer *l) {
   const ulna_shape *shape = shape_of(r, x), *grouped = shape_of(r, result(split));
   const normalize_params *p = &norm->params.normalize;
   int rank = shape->rank;
-  if (rank < 3 || grouped->rank < 3 || (p->first_axis + grouped->rank) % grouped->rank != 2 ||
-      (p->last_axis + 1) % grouped->rank || p->group > 1)
+  if (rank < 3 || grouped->rank < 3 || axis_from_front(p->first_axis, grouped->rank) != 2 ||
+      axis_from_front(p->last_axis, grouped->rank) != grouped->rank - 1 || p->group > 1)
     return false;
   int64_t channels = shape->dims[1], groups = grouped->dims[1];
   if (groups < 1 || channels < 1 || channels > INT32_MAX || channels % groups ||

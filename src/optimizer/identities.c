@@ -89,7 +89,7 @@ bool drop_broadcast(rewriter *r, const layer *l) {
     if (!spread || (spread->kind != LAYER_BROADCAST_TO && spread->kind != LAYER_FILL)) continue;
     int value = spread->kind == LAYER_FILL;
     const tensor *source = tensor_of(r, spread->inputs[value]);
-    if ((value && source->shape.rank) || source->quantization.count > 1 ||
+    if ((value && source->shape.rank) || has_many_scales(source) ||
         !same_encoding(source, tensor_of(r, l->inputs[side])))
       continue;
     layer *d = draft(r, l);

@@ -12,8 +12,8 @@ enum { SOME_TRANSPOSE = (1 << 30) - 1, NEEDED_AS_IS = 1 << 30 };
 /* A layer on its way above a Transpose. */
 typedef struct sinking {
   rewriter *r;
-  const layer *old;
-  layer *new;
+  const layer *layer;
+  layer *draft;
   permutation in;  /* of the data inputs: old axis i is new axis in.from[i] */
   permutation out; /* of the outputs, likewise */
 } sinking;
@@ -22,7 +22,7 @@ typedef struct sinking {
 
 static bool move_axis(const sinking *s, int32_t *axis) {
   if (*axis < -s->in.rank || *axis >= s->in.rank) return false;
-  *axis = (int32_t)s->in.from[*axis + (*axis < 0 ? s->in.rank : 0)];
+  *axis = (int32_t)s->in.from[axis_from_front(*axis, s->in.rank)];
   return true;
 }
 
@@ -31,22 +31,22 @@ static unsigned set_axes(const sinking *s, int input, int_list axes) {
   unsigned mask = 0;
   for (int i = 0; i < axes.count; i++) {
     if (axes.values[i] < -s->in.rank || axes.values[i] >= s->in.rank) return 0;
-    int64_t axis = axes.values[i] + (axes.values[i] < 0 ? s->in.rank : 0);
+    int64_t axis = axis_from_front(axes.values[i], s->in.rank);
     mask |= 1U << axis;
     axes.values[i] = s->in.from[axis];
   }
-  s->new->inputs[input] = emit_ints(&s->r->e, axes.values, axes.count);
+  s->draft->inputs[input] = emit_ints(&s->r->e, axes.values, axes.count);
   return mask;
 }
 
 static unsigned move_axes(const sinking *s, int input) {
   int_list axes;
-  return constant_ints(s->r, operand(s->old, input), &axes) ? set_axes(s, input, axes) : 0;
+  return constant_ints(s->r, operand(s->layer, input), &axes) ? set_axes(s, input, axes) : 0;
 }
 
 /* The same where the axes default to `count` from `first` on. */
 static bool move_optional_axes(const sinking *s, int input, int first, int64_t count) {
-  if (operand(s->old, input) != ULNA_NONE) return move_axes(s, input);
+  if (operand(s->layer, input) != ULNA_NONE) return move_axes(s, input);
   if (count < 1 || count > s->in.rank) return false;
   int_list axes = {(int)count};
   for (int i = 0; i < count; i++) axes.values[i] = first + i;
@@ -54,17 +54,17 @@ static bool move_optional_axes(const sinking *s, int input, int first, int64_t c
 }
 
 static int64_t length_of(const sinking *s, int input) {
-  const ulna_shape *shape = shape_of(s->r, operand(s->old, input));
+  const ulna_shape *shape = shape_of(s->r, operand(s->layer, input));
   return shape->rank == 1 ? shape->dims[0] : ULNA_OPEN;
 }
 
 /* Reorders an input that has one row for each axis. */
 static bool move_rows(const sinking *s, int input) {
-  const ulna_shape *shape = shape_of(s->r, s->old->inputs[input]);
+  const ulna_shape *shape = shape_of(s->r, s->layer->inputs[input]);
   if (shape->rank < 1 || shape->dims[0] != s->in.rank) return false;
   permutation inverse = permutation_inverse(&s->in);
   ulna_id order = emit_ints(&s->r->e, inverse.from, inverse.rank);
-  s->new->inputs[input] = emit_gather(&s->r->e, s->old->inputs[input], order, 0, NEW);
+  s->draft->inputs[input] = emit_gather(&s->r->e, s->layer->inputs[input], order, 0, NEW);
   return true;
 }
 
@@ -92,21 +92,23 @@ static permutation permutation_sorting(const int64_t *keys, int rank) {
 typedef bool sinker(sinking *s);
 
 static bool sink_elementwise(sinking *s) {
-  return s->old->kind != LAYER_BINARY || operand(s->old, 2) == ULNA_NONE;
+  return s->layer->kind != LAYER_BINARY || operand(s->layer, 2) == ULNA_NONE;
 }
 
 static bool sink_concat(sinking *s) {
-  return !s->new->params.concat.stack &&move_axis(s, &s->new->params.concat.axis);
+  return !s->draft->params.concat.stack && move_axis(s, &s->draft->params.concat.axis);
 }
 
 static bool sink_split(sinking *s) {
-  split_params *p = &s->new->params.split;
-  int axis = p->axis + (p->axis < 0 ? s->in.rank : 0);
+  split_params *p = &s->draft->params.split;
+  int axis = axis_from_front(p->axis, s->in.rank);
   return move_axis(s, &p->axis) && (!p->unstack || drop_axes(s, 1U << axis));
 }
 
-static bool sink_softmax(sinking *s) { return move_axis(s, &s->new->params.softmax.axis); }
-static bool sink_shuffle(sinking *s) { return move_axis(s, &s->new->params.channel_shuffle.axis); }
+static bool sink_softmax(sinking *s) { return move_axis(s, &s->draft->params.softmax.axis); }
+static bool sink_shuffle(sinking *s) {
+  return move_axis(s, &s->draft->params.channel_shuffle.axis);
+}
 static bool sink_slice(sinking *s) { return move_optional_axes(s, 3, 0, length_of(s, 1)); }
 static bool sink_reverse(sinking *s) { return move_axes(s, 1); }
 static bool sink_by_rows(sinking *s) { return move_rows(s, 1); }
@@ -114,35 +116,35 @@ static bool sink_squeeze(sinking *s) { return drop_axes(s, move_axes(s, 1)); }
 
 static bool sink_resize(sinking *s) {
   /* An integer layer's bits depend on the order in which its axes are resampled. */
-  bool ordered = s->old->params.resize.filter != RESIZE_NEAREST &&
-                 !type_is_float(tensor_of(s->r, result(s->old))->type);
+  bool ordered = s->layer->params.resize.filter != RESIZE_NEAREST &&
+                 !type_is_float(tensor_of(s->r, result(s->layer))->type);
   int64_t count = MAX(length_of(s, 1), length_of(s, 2));
   return !ordered && move_optional_axes(s, 3, count < s->in.rank, count);
 }
 
 static bool sink_gather(sinking *s) {
-  gather_params *p = &s->new->params.gather;
-  int axis = p->axis + (p->axis < 0 ? s->in.rank : 0), rank = rank_of(s->r, s->old->inputs[1]);
+  gather_params *p = &s->draft->params.gather;
+  int axis = axis_from_front(p->axis, s->in.rank), rank = rank_of(s->r, s->layer->inputs[1]);
   return !p->batch_dims && move_axis(s, &p->axis) &&
          (rank == 1 || (rank == 0 && drop_axes(s, 1U << axis)));
 }
 
 static bool sink_reduce(sinking *s) {
-  const reduce_params *p = &s->old->params.reduce;
-  if (p->op == REDUCE_PRODUCT && is_quantized(tensor_of(s->r, result(s->old)))) return false;
+  const reduce_params *p = &s->layer->params.reduce;
+  if (p->op == REDUCE_PRODUCT && is_quantized(tensor_of(s->r, result(s->layer)))) return false;
   unsigned mask = move_axes(s, 1);
   return p->keep_dims ? mask != 0 : drop_axes(s, mask);
 }
 
 static bool sink_arg_max(sinking *s) {
   unsigned mask = move_axes(s, 1);
-  return s->old->params.arg_max.keep_dims ? mask != 0 : drop_axes(s, mask);
+  return s->layer->params.arg_max.keep_dims ? mask != 0 : drop_axes(s, mask);
 }
 
 static bool sink_normalize(sinking *s) {
-  normalize_params *p = &s->new->params.normalize;
-  int first = p->first_axis + (p->first_axis < 0 ? s->in.rank : 0);
-  int last = p->last_axis + (p->last_axis < 0 ? s->in.rank : 0);
+  normalize_params *p = &s->draft->params.normalize;
+  int first = axis_from_front(p->first_axis, s->in.rank);
+  int last = axis_from_front(p->last_axis, s->in.rank);
   if (p->group > 1 || !move_axis(s, &p->first_axis) || !move_axis(s, &p->last_axis)) return false;
   for (int i = first; i < last; i++)
     if (s->in.from[i + 1] != s->in.from[i] + 1) return false;
@@ -151,24 +153,24 @@ static bool sink_normalize(sinking *s) {
 
 /* Rows go through a matrix one by one, in whatever order they stand. */
 static bool sink_mat_mul(sinking *s) {
-  return rank_of(s->r, s->old->inputs[1]) == 2 && !s->old->params.mat_mul.transpose_a &&
+  return rank_of(s->r, s->layer->inputs[1]) == 2 && !s->layer->params.mat_mul.transpose_a &&
          s->in.rank > 1 && s->in.from[s->in.rank - 1] == s->in.rank - 1;
 }
 
 /* Each new axis follows the one before it. */
 static bool sink_unsqueeze(sinking *s) {
   int_list axes;
-  int rank = rank_of(s->r, result(s->old));
-  if (!constant_ints(s->r, s->old->inputs[1], &axes) || rank == ULNA_OPEN) return false;
+  int rank = rank_of(s->r, result(s->layer));
+  if (!constant_ints(s->r, s->layer->inputs[1], &axes) || rank == ULNA_OPEN) return false;
   unsigned mask = 0;
-  for (int i = 0; i < axes.count; i++) mask |= 1U << (axes.values[i] + rank) % rank;
+  for (int i = 0; i < axes.count; i++) mask |= 1U << axis_from_front(axes.values[i], rank);
   int64_t keys[ULNA_MAX_RANK] = {0}, key = -1;
   for (int i = 0, old = 0; i < rank; i++) keys[i] = key = mask >> i & 1 ? key : s->in.from[old++];
   s->out = permutation_sorting(keys, rank);
   axes.count = 0;
   for (int i = 0; i < rank; i++)
     if (mask >> i & 1) axes.values[axes.count++] = s->out.from[i];
-  s->new->inputs[1] = emit_ints(&s->r->e, axes.values, axes.count);
+  s->draft->inputs[1] = emit_ints(&s->r->e, axes.values, axes.count);
   return true;
 }
 
@@ -196,15 +198,16 @@ static bool place_reshaped_axes(const sinking *s, const ulna_shape *from, const 
 }
 
 static bool sink_reshape(sinking *s) {
-  const ulna_shape *from = shape_of(s->r, s->old->inputs[0]), *to = shape_of(s->r, result(s->old));
+  const ulna_shape *from = shape_of(s->r, s->layer->inputs[0]),
+                   *to = shape_of(s->r, result(s->layer));
   int64_t keys[ULNA_MAX_RANK] = {0}, dims[ULNA_MAX_RANK];
-  if (!shape_is_expressible(from) || !shape_is_expressible(to) ||
-      !shape_product(from, 0, from->rank) || !place_reshaped_axes(s, from, to, keys))
+  if (!shape_is_expressible(from) || !shape_is_expressible(to) || !shape_count(from) ||
+      !place_reshaped_axes(s, from, to, keys))
     return false;
   s->out = permutation_sorting(keys, to->rank);
   for (int i = 0; i < to->rank; i++) dims[s->out.from[i]] = to->dims[i];
-  s->new->params.reshape.copy_zeros = false;
-  s->new->inputs[1] = emit_ints(&s->r->e, dims, to->rank);
+  s->draft->params.reshape.copy_zeros = false;
+  s->draft->inputs[1] = emit_ints(&s->r->e, dims, to->rank);
   return true;
 }
 
@@ -301,17 +304,17 @@ static bool is_transposed_alike(const sinking *s, ulna_id id) {
 /* Sinking pays if it may cancel Transposes ahead, and it is harmless if it only moves one. It adds
  * one for another operand only if that is sure to cancel the one ahead. */
 static bool is_worth_sinking(const sinking *s) {
-  const layer *l = s->old;
+  const layer *l = s->layer;
   permutation inverse = permutation_inverse(&s->in);
   bool adds = false, frees = false;
   for (int i = 0; i < data_inputs(l); i++) {
     const tensor *t = tensor_of(s->r, l->inputs[i]);
     if (l->inputs[i] == ULNA_NONE) continue;
-    if (t->shape.rank == ULNA_OPEN || t->shape.rank > s->in.rank || t->quantization.count > 1)
+    if (t->shape.rank == ULNA_OPEN || t->shape.rank > s->in.rank || has_many_scales(t))
       return false;
     ulna_shape shape = broadcast_shape(s, l->inputs[i]);
     if (is_transposed_alike(s, l->inputs[i])) frees |= read_once(s->r, l->inputs[i]);
-    else adds |= !t->data && !permutation_keeps_order(&inverse, &shape);
+    else adds |= !t->data && !shape_keeps_order(&shape, inverse.from);
   }
   uint32_t ahead = transpose_ahead(s->r, l);
   if (adds) return s->r->facts.items[result(l)].note == pack(&inverse);
@@ -348,15 +351,15 @@ bool sink_transpose(rewriter *r, const layer *l) {
   int first = 0;
   while (first < data_inputs(l) && !permutation_of(r, maker(r, l->inputs[first]), &s.in)) first++;
   if (first == data_inputs(l) || (first && l->kind == LAYER_NORMALIZE) ||
-      rank_of(r, result(l)) == ULNA_OPEN || tensor_of(r, result(l))->quantization.count > 1 ||
+      rank_of(r, result(l)) == ULNA_OPEN || has_many_scales(tensor_of(r, result(l))) ||
       !is_worth_sinking(&s))
     return false;
   s.out = s.in;
-  s.new = draft(r, l);
-  if (!s.new || !sinkers[l->kind].adjust(&s)) return false;
-  for (int i = 0; i < data_inputs(l); i++) s.new->inputs[i] = emit_untransposed(&s, l->inputs[i]);
-  emit_draft(r, s.new, result(l));
+  s.draft = draft(r, l);
+  if (!s.draft || !sinkers[l->kind].adjust(&s)) return false;
+  for (int i = 0; i < data_inputs(l); i++) s.draft->inputs[i] = emit_untransposed(&s, l->inputs[i]);
+  emit_draft(r, s.draft, result(l));
   for (int i = 0; i < l->output_count; i++)
-    s.new->outputs[i] = emit_permuted(r, s.new->outputs[i], &s.out);
-  return replace_all(r, l, s.new->outputs);
+    s.draft->outputs[i] = emit_permuted(r, s.draft->outputs[i], &s.out);
+  return replace_all(r, l, s.draft->outputs);
 }

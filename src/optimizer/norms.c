@@ -34,7 +34,7 @@ static ulna_id averaged(norm *n, ulna_id id) {
       rank_of(n->r, l->inputs[0]) != shape->rank || rank_of(n->r, result(l)) == ULNA_OPEN)
     return ULNA_NONE;
   unsigned axes = 0;
-  for (int i = 0; i < list.count; i++) axes |= 1U << (list.values[i] + shape->rank) % shape->rank;
+  for (int i = 0; i < list.count; i++) axes |= 1U << axis_from_front(list.values[i], shape->rank);
   if (!n->axes) n->axes = axes;
   return axes && axes == n->axes ? l->inputs[0] : ULNA_NONE;
 }

@@ -75,8 +75,7 @@ typedef struct permutation {
 /* False unless the layer is a Transpose whose permutation is known. */
 bool permutation_of(const rewriter *r, const layer *l, permutation *p);
 permutation permutation_inverse(const permutation *p);
-/* True if it leaves the elements of a tensor of this shape in their order. */
-bool permutation_keeps_order(const permutation *p, const ulna_shape *input);
+
 /* Emits a Transpose, merged with any that makes `x`, and nothing where they cancel. */
 ulna_id emit_permuted(rewriter *r, ulna_id x, const permutation *p);
 /* The same for the last two axes. */

@@ -22,7 +22,7 @@ static ulna_id narrow_source(const rewriter *r, ulna_id id) {
 }
 
 static bool is_integer_activation(const tensor *t) {
-  return t->quantization.count == 1 && type_size(t->type) >= 1 && type_size(t->type) <= 2;
+  return is_narrow_quantized(t) && type_size(t->type);
 }
 
 static input_rounding *rounding_in(layer *l) {
@@ -130,7 +130,7 @@ bool multiply_integers(rewriter *r, const layer *l) {
   if (rank_of(r, bias) != 1 || rank_of(r, d->inputs[1]) < 2) return false;
   output_range *range = range_in(d->kind, &d->params);
   layer_params add = {.binary = {BINARY_ADD, *range}};
-  *range = (output_range){-INFINITY, INFINITY};
+  *range = WHOLE_RANGE;
   ulna_id sums = emit_draft(r, d, result(l));
   return replace(r, l, emit(&r->e, LAYER_BINARY, &add, IDS(sums, bias), NEW));
 }

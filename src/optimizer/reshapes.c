@@ -3,7 +3,7 @@
 
 bool merge_reshapes(rewriter *r, const layer *l) {
   const layer *first = is_reshape(l) ? maker(r, l->inputs[0]) : NULL;
-  if (!is_reshape(first) || tensor_of(r, result(l))->quantization.count > 1) return false;
+  if (!is_reshape(first) || has_many_scales(tensor_of(r, result(l)))) return false;
   const ulna_shape *shape = shape_of(r, result(l));
   if (shape_is_expressible(shape)) return replace(r, l, emit_shaped(r, first->inputs[0], shape));
   return l->kind == LAYER_RESHAPE && !l->params.reshape.copy_zeros &&
@@ -31,8 +31,7 @@ static bool can_take_old_shape(const rewriter *r, const layer *reshape, ulna_id 
 /* Backends finish a product with the elementwise layers that directly follow it. */
 bool delay_reshape(rewriter *r, const layer *l) {
   bool binary = l->kind == LAYER_BINARY && operand(l, 2) == ULNA_NONE;
-  if ((l->kind != LAYER_UNARY && !binary) || tensor_of(r, result(l))->quantization.count > 1)
-    return false;
+  if ((l->kind != LAYER_UNARY && !binary) || has_many_scales(tensor_of(r, result(l)))) return false;
   for (int side = 0; side <= binary; side++) {
     fusion_target target = fusion_target_of(r, l->inputs[side]);
     if (!target.reshape || !is_product(target.layer) ||

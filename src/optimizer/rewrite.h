@@ -74,9 +74,6 @@ bool read_once(const rewriter *r, ulna_id id);
 static inline bool is_reshape(const layer *l) {
   return l && layer_has(l, VIEW) && layer_has(l, MOVES);
 }
-static inline bool is_whole_range(output_range range) {
-  return range.min == -INFINITY && range.max == INFINITY;
-}
 /* A Binary layer with this operation, no fused clamp and no `shape`. */
 bool is_binary(const layer *l, binary_op op);
 static inline bool is_product(const layer *l) {

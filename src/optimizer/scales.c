@@ -14,7 +14,7 @@ static ulna_id emit_entries(rewriter *r, const tensor *t, bool scales) {
 }
 
 static bool has_channel_scales(const tensor *t) {
-  return type_is_byte(t->type) && t->quantization.count > 1 && !t->quantization.block &&
+  return type_is_byte(t->type) && has_many_scales(t) && !t->quantization.block &&
          t->shape.rank != ULNA_OPEN &&
          t->shape.dims[t->quantization.axis] == (int64_t)t->quantization.count;
 }

@@ -12,10 +12,7 @@ typedef struct entry {
   int axis;
 } entry;
 
-static int64_t count_of(const rewriter *r, ulna_id id) {
-  const ulna_shape *shape = shape_of(r, id);
-  return shape_is_known(shape) ? shape_product(shape, 0, shape->rank) : ULNA_OPEN;
-}
+static int64_t count_of(const rewriter *r, ulna_id id) { return shape_count(shape_of(r, id)); }
 
 static bool is_short_list(const rewriter *r, ulna_id id) {
   const tensor *t = tensor_of(r, id);

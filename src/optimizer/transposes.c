@@ -8,11 +8,9 @@ bool permutation_of(const rewriter *r, const layer *l, permutation *p) {
   for (int i = 0; i < list.count; i++) list.values[i] = list.count - 1 - i;
   if (operand(l, 1) != ULNA_NONE && !constant_ints(r, l->inputs[1], &list)) return false;
   /* An open result means that the layer has not accepted its list. */
-  if (list.count < 0 || list.count != rank_of(r, result(l)) || input->quantization.count > 1)
-    return false;
+  if (list.count < 0 || list.count != rank_of(r, result(l)) || has_many_scales(input)) return false;
   *p = (permutation){list.count};
-  for (int i = 0; i < p->rank; i++)
-    p->from[i] = list.values[i] + (list.values[i] < 0 ? p->rank : 0);
+  for (int i = 0; i < p->rank; i++) p->from[i] = axis_from_front(list.values[i], p->rank);
   return true;
 }
 
@@ -20,16 +18,6 @@ permutation permutation_inverse(const permutation *p) {
   permutation inverse = {p->rank};
   for (int i = 0; i < p->rank; i++) inverse.from[p->from[i]] = i;
   return inverse;
-}
-
-bool permutation_keeps_order(const permutation *p, const ulna_shape *input) {
-  int64_t last = -1;
-  for (int i = 0; i < p->rank; i++) {
-    if (input->dims[p->from[i]] == 1) continue;
-    if (p->from[i] < last) return false;
-    last = p->from[i];
-  }
-  return true;
 }
 
 static permutation no_permutation(int rank) {
@@ -76,7 +64,7 @@ bool merge_transposes(rewriter *r, const layer *l) {
 
 bool transpose_as_reshape(rewriter *r, const layer *l) {
   permutation p;
-  return permutation_of(r, l, &p) && permutation_keeps_order(&p, shape_of(r, l->inputs[0])) &&
+  return permutation_of(r, l, &p) && shape_keeps_order(shape_of(r, l->inputs[0]), p.from) &&
          replace(r, l, emit_shaped(r, l->inputs[0], shape_of(r, result(l))));
 }
 

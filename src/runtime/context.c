@@ -1,8 +1,6 @@
 /* A context's life, and the shapes and buffers that its caller gives it. */
 #include "runtime/context.h"
 
-#include "layers/control.h"
-
 /* NULL on failure. */
 static port_state *new_ports(region *r, const ulna_port *ports, size_t count) {
   port_state *states = REGION_NEW(r, port_state, count);
@@ -79,7 +77,7 @@ static ulna_status check_input_shape(const tensor *declared, const ulna_shape *s
                         shape_text(shape).text);
   tensor resized = *declared;
   resized.shape = *shape;
-  return resized.quantization.count > 1 ? tensor_check(&resized) : shape_check(shape);
+  return has_many_scales(&resized) ? tensor_check(&resized) : shape_check(shape);
 }
 
 ulna_status ulna_context_resize_input(ulna_context *c, size_t index, const ulna_shape *shape) {

@@ -46,7 +46,7 @@ static ulna_status find_layout(const tensor *t, picture_layout *layout) {
                         shape_text(shape).text);
   if (!(type_is_float(t->type) || type_is_integer(t->type)) || !type_size(t->type))
     return bad_argument("a tensor of %s cannot hold pixels", ulna_type_name(t->type));
-  if (t->quantization.count > 1) return bad_argument("a picture's tensor takes only one scale");
+  if (has_many_scales(t)) return bad_argument("a picture's tensor takes only one scale");
   if (!t->data) return bad_argument("the tensor has no data to fill");
   size_t a = (size_t)dims[0], b = (size_t)dims[1], c = (size_t)dims[2];
   *layout = is_channel_count(dims[2]) ? (picture_layout){a, b, c, c, 1}

@@ -1,5 +1,5 @@
 /* What a model declares of its inputs and outputs, and the shapes that follow from that. */
-#include "layers/control.h"
+
 #include "runtime/infer.h"
 #include "runtime/model.h"
 

@@ -22,7 +22,7 @@ static bool is_simple_bytes(const tensor *t) {
 ulna_status ulna_tensor_quantize(const tensor *t, const float *values, size_t count) {
   TRY(check_values(t, values, count));
   if (is_simple_bytes(t)) {
-    int_range range = {type_min(t->type), type_max(t->type)};
+    int_range range = whole_int_range(t->type);
     float scale = scale_of(t, 0);
     int32_t zero_point = zero_point_of(t, 0);
     uint8_t *bytes = t->data;

@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "formats/onnx/node.h"
-#include "layers/random.h"
 
 static ulna_id lower_dft(onnx_node *n) {
   layer_params p = {.fourier = {onnx_flag(n, "inverse", false), onnx_flag(n, "onesided", false)}};

@@ -130,8 +130,9 @@ void tflite_emit_activated(tflite_node *n, layer_kind kind, layer_params *params
 
 ulna_id tflite_relabel(tflite_node *n, ulna_id x, ulna_id like) {
   tensor from = emitted(n->e, x), to = emitted(n->e, like);
-  bool has_many_scales = from.quantization.count > 1 || to.quantization.count > 1;
-  if (from.type != to.type || has_many_scales || same_encoding(&from, &to)) return x;
+  if (from.type != to.type || has_many_scales(&from) || has_many_scales(&to) ||
+      same_encoding(&from, &to))
+    return x;
   return emit(n->e, LAYER_BITCAST, NULL, IDS(x), emit_like(n->e, like));
 }
 

@@ -1,6 +1,5 @@
 /* Fourier transforms and random numbers. */
 #include "formats/tflite/node.h"
-#include "layers/random.h"
 
 enum { HLO_RNG_DEFAULT, HLO_RNG_PHILOX, HLO_RNG_THREEFRY };
 

@@ -4,7 +4,6 @@
 #include "backends/cpu_acc/elementwise/lower.h"
 #include "layers/elementwise.h"
 
-#define WHOLE_RANGE ((output_range){-INFINITY, INFINITY})
 #define EXACT_NS 20.0F
 
 /* ---- Values ---- */

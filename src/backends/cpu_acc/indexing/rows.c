@@ -143,7 +143,7 @@ row_list plan_lookup_rows(planner *p, ulna_id indices, const lookup *l) {
 
 static rows_args element_args(const layer_call *call, int32_t axis) {
   const tensor *table = input_of(call, 0);
-  int along = axis_from_front(axis, table);
+  int along = axis_from_front(axis, table->shape.rank);
   rows_args a = {.count = ulna_tensor_count(input_of(call, 1))};
   shape_strides(&table->shape, a.paces);
   a.lengths[0] = table->shape.dims[along];

@@ -169,7 +169,7 @@ static void one_hot_task(const void *args, size_t task, void *scratch) {
 ulna_status plan_one_hot(planner *p, const layer_call *call, const void *packed) {
   if (!is_common(call, 0)) return plan_reference(p, call, packed);
   const tensor *output = output_of(call, 0);
-  int axis = axis_from_front(call->params->one_hot.axis, output);
+  int axis = axis_from_front(call->params->one_hot.axis, output->shape.rank);
   plan_whole_output(p, call, call->layer->inputs[3], NULL, 0);
   one_hot_args *a = schedule_step(p->s, (step){"one_hot", one_hot_task}, sizeof *a);
   if (!a) return NULL;

@@ -45,7 +45,7 @@ static void top_task(const void *args, size_t task, void *scratch) {
 
 ulna_status plan_top_k(planner *p, const layer_call *call, const void *packed) {
   const tensor *input = input_of(call, 0), *indices = output_of(call, 1);
-  int axis = axis_from_front(call->params->top_k.axis, input);
+  int axis = axis_from_front(call->params->top_k.axis, input->shape.rank);
   axis_split s = split_around(&input->shape, axis, axis);
   bool has_keys = type_is_byte(input->type) || input->type == ULNA_INT16 ||
                   input->type == ULNA_INT32 || input->type == ULNA_FLOAT32;
