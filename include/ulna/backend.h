@@ -38,8 +38,8 @@ typedef struct ulna_backend_layer {
  * until what was compiled from it is released, except for the tensors' data. */
 typedef struct ulna_partition {
   const ulna_backend_layer *layers;
-  /* Constants have data, which may be misaligned. The others' shapes are a hint, and may be open.
-   */
+  /* Constants have data, which may be misaligned. The others' shapes are a hint, and may be
+   * open. */
   const ulna_tensor *tensors;
   const ulna_id *inputs, *outputs; /* the tensors that enter, but for constants, and that leave */
   size_t layer_count, tensor_count, input_count, output_count;

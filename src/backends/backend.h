@@ -6,8 +6,8 @@
 #include "base/pool.h"
 
 /* Layers that follow each other in a network and run on one backend. No shape within a partition
- * depends on data that it computes. Its layers are neither BY_RUNTIME nor computed while planning.
- */
+ * depends on data that it computes. Its layers are neither BY_RUNTIME nor computed while
+ * planning. */
 typedef struct partition {
   const network *network;
   size_t first, end; /* of the network's layers */
@@ -29,8 +29,8 @@ typedef struct compile_request {
   partition partition;
   region *region; /* lives as long as the model */
   /* The network's tensors with the shapes that the declared inputs give, which may still be open.
-   * They are a hint: what is compiled serves any shape. Constants may be misaligned and lack SLACK.
-   */
+   * They are a hint: what is compiled serves any shape. Constants may be misaligned and lack
+   * SLACK. */
   const tensor *hints;
   isa isa;
   bool float16;      /* float32 layers may compute in float16 */
@@ -53,8 +53,8 @@ typedef struct compile_request {
 typedef struct backend {
   const char *name;
   const char *(*describe)(isa level);
-  /* NULL if it runs this layer for every shape that the layer takes; otherwise the reason why not.
-   */
+  /* NULL if it runs this layer for every shape that the layer takes; otherwise the reason why
+   * not. */
   const char *(*declines)(const struct backend *self, const layer_call *call);
   /* The 8-bit type that it computes in, or ULNA_TYPE_UNSET. It takes both. May be NULL. */
   ulna_type (*byte_type)(isa level);

@@ -5,8 +5,8 @@
 
 /* Handing a task to another core and fetching its data there cost about a microsecond. */
 #define SHORTEST_TASK_NS 3000.0
-/* Soon after a large shared step the data is spread over the cores, and it costs more to gather it.
- */
+/* Soon after a large shared step the data is spread over the cores, and it costs more to gather
+ * it. */
 #define SHORTEST_FOLLOWING_TASK_NS 700.0
 #define LARGE_STEP_BYTES 350000
 #define RECENT_STEPS 4
@@ -233,7 +233,6 @@ ulna_status schedule_reference(schedule *s, const layer *l) {
 }
 
 bool layer_is_empty(const schedule *s, const layer *l) {
-  for (int i = 0; i < l->output_count; i++)
-    if (l->outputs[i] != ULNA_NONE && ulna_tensor_count(&s->tensors[l->outputs[i]])) return false;
-  return true;
+  layer_call call = schedule_call(s, l);
+  return layer_outputs_are_empty(&call);
 }

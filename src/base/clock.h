@@ -9,3 +9,7 @@ static inline uint64_t clock_nanoseconds(void) {
   (void)clock_gettime(CLOCK_MONOTONIC, &now);
   return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
 }
+
+static inline double seconds_since(uint64_t start) {
+  return (double)(clock_nanoseconds() - start) * 1e-9;
+}

@@ -1,15 +1,16 @@
-/* How many cores this process may use, and how unequal they are. */
+/* Asking Linux about affinity, control groups and the cores' capacities. */
+#include "base/cores.h"
+
 #include <limits.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/pool.h"
 #include "base/sizes.h"
 
-/* Linux rates Arm's big and little cores. Elsewhere, and on servers, asking only slows the start.
- */
+/* Linux rates Arm's big and little cores. Elsewhere, and on servers, asking only slows the
+ * start. */
 #if defined(__aarch64__) || defined(__arm__)
 #define CORES_MAY_DIFFER true
 #else

@@ -12,6 +12,7 @@
 #include <sys/mman.h>
 
 #include "base/clock.h"
+#include "base/cores.h"
 #include "base/cpu.h"
 #include "base/memory.h"
 #include "base/status.h"

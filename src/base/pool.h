@@ -8,12 +8,6 @@ typedef struct thread_pool thread_pool;
 /* `thread` is below pool_threads(), and is 0 on the caller's thread. */
 typedef void pool_task(void *user, size_t task, int thread);
 
-/* The cores that affinity and the container's quota allow. */
-int available_cores(void);
-/* With that many threads on the fastest cores: how much longer the slowest takes than the fastest,
- * as a multiple of the latter's time. 0 if they are alike. */
-double slowest_core_lag(int threads);
-
 /* `threads` counts the caller; a pool of one is NULL. Workers start when first needed, and again
  * after a fork. */
 ULNA_MUST_CHECK ulna_status pool_create(const ulna_allocator *allocator, int threads,

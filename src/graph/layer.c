@@ -21,10 +21,22 @@ ulna_status layer_infer_shapes(layer_call *call) {
   return NULL;
 }
 
-static bool has_output_elements(const layer_call *call) {
+bool layer_outputs_are_empty(const layer_call *call) {
   for (int i = 0; i < call->layer->output_count; i++)
-    if (output_of(call, i) && ulna_tensor_count(output_of(call, i))) return true;
-  return false;
+    if (output_of(call, i) && ulna_tensor_count(output_of(call, i))) return false;
+  return true;
+}
+
+bool layer_can_run_now(const layer_call *call) {
+  const layer *l = call->layer;
+  if (layer_has(l, BY_RUNTIME)) return false;
+  for (int i = 0; i < l->input_count; i++) {
+    const tensor *t = input_of(call, i);
+    if (t && (layer_has(l, READS_SHAPE_ONLY) ? !shape_is_known(&t->shape) : !t->data)) return false;
+  }
+  for (int i = 0; i < l->output_count; i++)
+    if (output_of(call, i) && !shape_is_known(&output_of(call, i)->shape)) return false;
+  return true;
 }
 
 /* An odd number of 4-bit elements leaves half a byte, which must not show what the memory held. */
@@ -34,7 +46,7 @@ static void clear_spare_bits(const tensor *t) {
 }
 
 ulna_status layer_run_reference(layer_call *call) {
-  if (!has_output_elements(call)) return NULL;
+  if (layer_outputs_are_empty(call)) return NULL;
   /* Empty scratch still has an address, to which a reference may add 0. */
   _Alignas(CACHE_LINE) char nothing[1];
   layer_call with_scratch = *call;

@@ -166,11 +166,19 @@ static inline bool layer_has(const layer *l, unsigned traits) {
 /* The ULNA_OPERAND_* flags of input `index`. */
 unsigned layer_input_flags(const layer *l, int index);
 
+#define MAX_BODIES 2
+/* Gives the indices of the networks that a layer holds, and returns how many. */
+int layer_bodies(const layer *l, int32_t bodies[MAX_BODIES]);
+
 /* Parameters with every default filled in. Always start from these. */
 layer_params layer_defaults(layer_kind kind);
 
 /* Runs `shape` if the inputs' ranks are known, and checks the results against the limits. */
 ULNA_MUST_CHECK ulna_status layer_infer_shapes(layer_call *call);
+/* True if no output has an element, so that there is nothing to compute. */
+bool layer_outputs_are_empty(const layer_call *call);
+/* True if the layer has a reference, and all the shapes and data that it needs are known. */
+bool layer_can_run_now(const layer_call *call);
 /* Runs `reference` unless all outputs are empty. */
 ULNA_MUST_CHECK ulna_status layer_run_reference(layer_call *call);
 /* Puts the layer's type and name in front of an error. */

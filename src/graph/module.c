@@ -7,6 +7,8 @@
 
 /* Smaller constants live in the region, where they cannot be freed early. */
 enum { LARGE_CONSTANT = 1024 };
+/* Fewer of a file's bytes are not worth a system call. */
+enum { WORTH_DROPPING = 32 << 10 };
 
 static ulna_status create_empty(const ulna_allocator *allocator, ulna_runtime *runtime,
                                 module **created) {
@@ -83,6 +85,16 @@ ulna_status module_map_file(module *m, const char *path, mapped_file *file) {
   TRY(file_map(path, entry));
   *file = *entry;
   return NULL;
+}
+
+bool module_drop_pages(const module *m, const void *data, size_t size) {
+  for (size_t i = 0; i < m->files.count; i++) {
+    const mapped_file *file = &m->files.items[i];
+    if ((uintptr_t)data - (uintptr_t)file->bytes >= file->size) continue;
+    if (size >= WORTH_DROPPING) file_drop_pages(file, data, size);
+    return true;
+  }
+  return false;
 }
 
 void module_allow_folding(module *m, size_t bytes) {

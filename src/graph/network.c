@@ -1,11 +1,7 @@
-/* Adding tensors and layers to a network, and folding layers into constants. */
+/* Adding tensors and layers to a network. */
 #include "graph/network.h"
 
 #include "graph/copy.h"
-#include "graph/element.h"
-#include "graph/work.h"
-
-#define WORTH_DROPPING ((size_t)256 << 10)
 
 ulna_status network_add_tensor(network *net, const tensor *t, ulna_id *id) {
   static const tensor blank = {.shape.rank = ULNA_OPEN};
@@ -88,67 +84,4 @@ ulna_status network_add_layer(network *net, const layer *l) {
     if (copy.outputs[i] != ULNA_NONE && !*tensor_at(net, copy.outputs[i])->name)
       tensor_at(net, copy.outputs[i])->name = copy.name;
   return NULL;
-}
-
-bool network_can_fold(const network *net, const layer *l, size_t limit) {
-  if (layer_has(l, BY_RUNTIME)) return false;
-  layer_call call = network_call(net, l);
-  for (int i = 0; i < l->input_count; i++) {
-    const tensor *input = input_of(&call, i);
-    if (input &&
-        !(layer_has(l, READS_SHAPE_ONLY) ? shape_is_known(&input->shape) : input->data != NULL))
-      return false;
-  }
-  size_t size = 0;
-  for (int i = 0; i < l->output_count; i++) {
-    const tensor *output = output_of(&call, i);
-    if (!output) continue;
-    if (!shape_is_known(&output->shape)) return false;
-    size = size_add(size, ulna_tensor_size(output));
-  }
-  return (size <= limit || layer_has(l, VIEW)) && layer_work(&call) <= net->module->folding_left;
-}
-
-/* Making the weights of a 1 by 1 or depthwise convolution channels-last moves only axes of 1. */
-static bool keeps_bytes(const layer_call *call) {
-  const tensor *order = call->layer->kind == LAYER_TRANSPOSE ? input_of(call, 1) : NULL;
-  if (!order) return layer_has(call->layer, VIEW);
-  const ulna_shape *shape = &input_of(call, 0)->shape;
-  int64_t axes[ULNA_MAX_RANK];
-  for (int i = 0; i < shape->rank; i++) axes[i] = load_int(order, (size_t)i);
-  return shape_keeps_order(shape, axes);
-}
-
-static ulna_status compute(module *m, layer_call *call) {
-  TRY(layer_infer_shapes(call));
-  if (keeps_bytes(call)) {
-    output_of(call, 0)->data = input_of(call, 0)->data;
-    return NULL;
-  }
-  for (int i = 0; i < call->layer->output_count; i++) {
-    tensor *output = output_of(call, i);
-    if (output && !(output->data = module_allocate(m, ulna_tensor_size(output))))
-      return out_of_memory();
-  }
-  if (call->scratch_size &&
-      !(call->scratch = memory_allocate(&m->region.allocator, call->scratch_size)))
-    return out_of_memory();
-  ulna_status status = layer_run_reference(call);
-  memory_release(&m->region.allocator, call->scratch);
-  return status;
-}
-
-ulna_status network_fold(network *net, const layer *l) {
-  layer_call call = network_call(net, l);
-  net->module->folding_left -= MIN(layer_work(&call), net->module->folding_left);
-  ulna_status status = compute(net->module, &call);
-  for (int i = 0; status && i < l->output_count; i++)
-    if (output_of(&call, i)) output_of(&call, i)->data = NULL;
-  /* The inputs are seldom needed again, and come back from the file if they are. */
-  for (int i = 0; !status && !keeps_bytes(&call) && i < l->input_count; i++)
-    for (size_t f = 0; input_of(&call, i) && f < net->module->files.count; f++)
-      if (ulna_tensor_size(input_of(&call, i)) >= WORTH_DROPPING)
-        file_drop_pages(&net->module->files.items[f], input_of(&call, i)->data,
-                        ulna_tensor_size(input_of(&call, i)));
-  return layer_blame(l, status);
 }

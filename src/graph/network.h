@@ -12,15 +12,24 @@
 typedef struct module module;
 typedef LIST(ulna_id) id_list;
 
+/* What the whole module tells about one network. */
+typedef struct network_facts {
+  bool repeats; /* it is the body of a loop */
+  int depth;    /* of the bodies within it */
+  bool reads;   /* it, or a body within it, reads a variable */
+  bool writes;  /* or has an effect */
+} network_facts;
+
 /* A tensor with data is a constant. An input's open dimensions may be resized, and nothing may be
- * assumed of them. Each other tensor is made by one layer, which stands before those that use it.
- */
+ * assumed of them. Each other tensor is made by one layer, which stands before those that use
+ * it. */
 typedef struct ulna_network {
   module *module;
   int32_t index; /* in the module */
   LIST(tensor) tensors;
   LIST(layer) layers;
   id_list inputs, outputs; /* an output may be any tensor, and may stand twice */
+  network_facts facts;     /* as module_prune last found them */
 } network;
 
 /* What a file says of an input or output beyond its tensor. */
@@ -69,6 +78,8 @@ ULNA_MUST_CHECK ulna_status module_add_variable(module *m, const tensor *t, int3
 /* Maps a file for as long as the module lives. */
 ULNA_MUST_CHECK ulna_status module_map_file(module *m, const char *path, mapped_file *file);
 
+/* If the data lies in one of its files, returns true and lets the system take back the pages. */
+bool module_drop_pages(const module *m, const void *data, size_t size);
 /* Allows the folding that this many more bytes of weights may need. */
 void module_allow_folding(module *m, size_t bytes);
 

@@ -24,6 +24,15 @@ layer_params layer_defaults(layer_kind kind) {
   return params;
 }
 
+int layer_bodies(const layer *l, int32_t bodies[MAX_BODIES]) {
+  if (!layer_has(l, BY_RUNTIME)) return 0;
+  const layer_def *def = layer_def_of(l->kind);
+  int count = 0;
+  for (const param_def *p = def->params; p < def->params + def->param_count; p++)
+    if (p->kind == ULNA_PARAM_BODY) bodies[count++] = *(const int32_t *)param_field(p, &l->params);
+  return count;
+}
+
 static ulna_status set_ints(const param_def *def, int32_t *field, const int64_t *values,
                             size_t count) {
   if (count > (size_t)def->length) return bad_argument("it takes at most %d values", def->length);

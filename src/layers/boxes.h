@@ -28,6 +28,6 @@ size_t box_set_size(size_t count);
 void box_set_add(box_set *set, box b, int32_t group);
 /* The intersection over union of `b` and one member; 0 if either has no area. */
 float box_set_overlap(const box_set *set, size_t member, box b);
-/* True if `b` overlaps a member of its group by more than `limit` or, if `inclusive`, by as much.
- */
+/* True if `b` overlaps a member of its group by more than `limit` or, if `inclusive`, by as
+ * much. */
 bool box_set_covers(const box_set *set, box b, int32_t group, float limit, bool inclusive);

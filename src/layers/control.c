@@ -6,16 +6,6 @@
 
 #include "layers/common.h"
 
-int layer_bodies(const layer *l, int32_t bodies[MAX_BODIES]) {
-  if (!layer_has(l, BY_RUNTIME)) return 0;
-  const layer_def *def = layer_def_of(l->kind);
-  int count = 0;
-  for (const param_def *p = def->params; p < def->params + def->param_count; p++)
-    if (p->kind == ULNA_PARAM_BODY)
-      memcpy(&bodies[count++], (const char *)&l->params + p->offset, sizeof *bodies);
-  return count;
-}
-
 ulna_status shape_misfit(const char *role, const tensor *declared, const ulna_shape *shape) {
   return bad_model("%s '%s' has shape %s, which %s does not fit", role, declared->name,
                    shape_text(&declared->shape).text, shape_text(shape).text);
@@ -202,8 +192,8 @@ ulna_status custom_shape(layer_call *call) {
   return custom_invoke(call, custom->shape, custom->user);
 }
 
-/* The table names a reference for every layer, though these are never folded or given to a backend.
- */
+/* The table names a reference for every layer, though these are never folded or given to a
+ * backend. */
 static ulna_status no_reference(const layer_call *call) {
   return unsupported("only the runtime can run %s", layer_def_of(call->layer->kind)->type.name);
 }

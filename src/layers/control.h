@@ -3,11 +3,6 @@
 
 #include "graph/network.h"
 
-#define MAX_BODIES 2
-
-/* Gives the indices of the networks that a layer holds, and returns how many. */
-int layer_bodies(const layer *l, int32_t bodies[MAX_BODIES]);
-
 /* The error for a shape that does not fit a tensor. */
 ULNA_MUST_CHECK ulna_status shape_misfit(const char *role, const tensor *declared,
                                          const ulna_shape *shape) __attribute__((returns_nonnull));

@@ -5,8 +5,8 @@
 
 static inline bool binary_compares(binary_op op) { return op >= BINARY_EQUAL; }
 
-/* Gives an output with no type the encoding of `like`, and refuses one that cannot hold its values.
- */
+/* Gives an output with no type the encoding of `like`, and refuses one that cannot hold its
+ * values. */
 ULNA_MUST_CHECK ulna_status output_for_values(tensor *output, const tensor *like);
 
 /* Stores a real value, clamped to the range. */

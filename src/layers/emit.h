@@ -14,9 +14,8 @@
 
 typedef struct emitter {
   network *net;
-  const char *name; /* for the layers */
-  size_t
-      fold_limit; /* a layer of constants with at most this many output bytes is computed at once */
+  const char *name;  /* for the layers */
+  size_t fold_limit; /* a layer of constants is computed at once, up to this many output bytes */
   ulna_status status;
 } emitter;
 

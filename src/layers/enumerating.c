@@ -41,8 +41,8 @@ ulna_status range_shape(layer_call *call) {
   return NULL;
 }
 
-/* The three usual types take whole blocks, which the compiler vectorises. Gives how many it wrote.
- */
+/* The three usual types take whole blocks, which the compiler vectorises. Gives how many it
+ * wrote. */
 static size_t count_in_blocks(const tensor *output, const tensor *start, const tensor *step) {
   const size_t count = ulna_tensor_count(output) / BLOCK * BLOCK;
   if (output->type == ULNA_FLOAT32) {

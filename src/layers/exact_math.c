@@ -4,8 +4,8 @@
 #include <math.h>
 #include <stdbool.h>
 
-/* Constants in parts whose leading ones have trailing zeros, so that multiples of them are exact.
- */
+/* Constants in parts whose leading ones have trailing zeros, so that multiples of them are
+ * exact. */
 #define LN2_HIGH 0x1.62e42feep-1
 #define LN2_LOW 0x1.a39ef35793c76p-33
 #define HALF_PI_HIGH 0x1.921fb544p0

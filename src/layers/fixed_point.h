@@ -40,8 +40,8 @@ FIXED_FUNCTION fixed fixed_shift(fixed x, fixed bits) {
   return (x >> bits) - (((mask >> 1) - (x >> 31) - (x & mask)) >> 31);
 }
 
-/* Applies a fixed_multiplier. The limit is past any sum with a 16-bit value that does not saturate.
- */
+/* Applies a fixed_multiplier. The limit is past any sum with a 16-bit value that does not
+ * saturate. */
 FIXED_FUNCTION fixed fixed_rescale(fixed x, fixed mantissa, fixed first, fixed second) {
   return fixed_clamp(fixed_shift(fixed_product(x, mantissa, first), second), -0x10000, 0x10000);
 }

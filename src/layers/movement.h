@@ -10,8 +10,8 @@ typedef struct mover {
   void (*move)(struct mover *self, const tensor *to, const tensor *from, const strided_copy *copy);
 } mover;
 
-/* Hands over the copies of a movement layer whose shapes are known and whose output is not empty.
- */
+/* Hands over the copies of a movement layer whose shapes are known and whose output is not
+ * empty. */
 ULNA_MUST_CHECK ulna_status layer_moves(const layer_call *call, mover *m);
 
 /* The bytes of real zero in `t`'s encoding. */

@@ -294,8 +294,8 @@ static copy_axis directed(const grid_axis *a, int64_t count, int64_t space, int6
   return a->to_batch ? (copy_axis){count, space, batch} : (copy_axis){count, batch, space};
 }
 
-/* Adds padded cells `start` to `end` - 1: the end of a block, whole blocks, and the start of one.
- */
+/* Adds padded cells `start` to `end` - 1: the end of a block, whole blocks, and the start of
+ * one. */
 static void add_grid_cells(piece_list *list, const grid_axis *a, int64_t start, int64_t end) {
   while (start < end) {
     int64_t grid = start % a->block, length = MIN(a->block - grid, end - start);

@@ -46,8 +46,8 @@ static void threefry(const generator *g, uint32_t x[4][COUNTERS]) {
   }
 }
 
-/* Fills `words` with the part of the sequence that starts at word `first`, a multiple of its size.
- */
+/* Fills `words` with the part of the sequence that starts at word `first`, a multiple of its
+ * size. */
 static void generate(generator *g, size_t first) {
   uint32_t x[4][COUNTERS];
   uint64_t counter = g->counter + first / g->width;

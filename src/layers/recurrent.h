@@ -3,8 +3,8 @@
 
 #include "layers/products.h"
 
-/* The operands of both cells. The last is Recurrent's lengths, and QuantizedLstm's input weights.
- */
+/* The operands of both cells. The last is Recurrent's lengths, and QuantizedLstm's input
+ * weights. */
 enum {
   CELL_SEQUENCE,
   CELL_WEIGHTS,

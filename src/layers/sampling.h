@@ -1,5 +1,5 @@
-/* GridSample and RegionPool as weighted cells along two axes, which references and backends blend.
- */
+/* GridSample and RegionPool as weighted cells along two axes, which references and backends
+ * blend. */
 #pragma once
 
 #include "layers/common.h"

@@ -51,10 +51,10 @@ bool inline_branch(rewriter *r, const layer *l) {
   }
   import_layers(r, body, imported);
   import_tensors(r, body, imported, body->outputs.items, l->output_count, results);
-  for (int i = 0; i < l->output_count; i++)
-    if (!same_encoding(tensor_of(r, results[i]), tensor_of(r, l->outputs[i]))) return false;
+
   if (!replace_all(r, l, results)) return false;
-  return r->repeat = true;
+  r->repeat = true;
+  return true;
 }
 
 /* ---- Weights that are passed to a body become its own, so that they can be packed ---- */

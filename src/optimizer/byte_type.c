@@ -2,8 +2,8 @@
  *
  * int8 and uint8 with zero points 128 apart hold the same real values, so layers give the same
  * results on either. Tensors that must share an encoding form a group, and a group changes its type
- * unless something sees its bytes. The layers at its border then read one type and write the other.
- */
+ * unless something sees its bytes. The layers at its border then read one type and write the
+ * other. */
 #include "optimizer/passes.h"
 
 /* A union-find forest over the tensors. */

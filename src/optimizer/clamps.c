@@ -1,17 +1,6 @@
 /* Clamps, and fusing them into the layer before. */
 #include "optimizer/passes.h"
 
-fusion_target fusion_target_of(const rewriter *r, ulna_id id) {
-  const layer *l = read_once(r, id) ? maker(r, id) : NULL;
-  if (!is_reshape(l)) return (fusion_target){l};
-  return (fusion_target){read_once(r, l->inputs[0]) ? maker(r, l->inputs[0]) : NULL, l};
-}
-
-bool replace_with_fused(rewriter *r, const layer *l, fusion_target target, layer *d) {
-  ulna_id fused = emit_draft(r, d, result(l));
-  return replace(r, l, target.reshape ? emit_on(r, target.reshape, fused, ULNA_NONE) : fused);
-}
-
 /* The one range that does what clamping to `first` and then to `second` does. */
 static output_range range_then(output_range first, output_range second) {
   return (output_range){CLAMP(first.min, second.min, second.max),

@@ -29,8 +29,8 @@ static bool keeps_batch(const rewriter *r, const layer *reshape, ulna_id x) {
          constant_ints(r, operand(reshape, 1), &sizes) && sizes.values[0] == 0;
 }
 
-/* Turns a scale or bias, with a value for all, each group or each channel, into a list by channel.
- */
+/* Turns a scale or bias, with a value for all, each group or each channel, into a list by
+ * channel. */
 static bool list_by_channel(rewriter *r, ulna_id *id, const ulna_shape *grouped, int64_t channels) {
   if (*id == ULNA_NONE) return true;
   const tensor *t = tensor_of(r, *id);

@@ -51,8 +51,7 @@ static ulna_id beside_neutral(const rewriter *r, const layer *l) {
 
 bool drop_identity(rewriter *r, const layer *l) {
   if (l->output_count != 1 || !l->input_count) return false;
-  ulna_id x = changes_nothing(r, l) ? l->inputs[0] : beside_neutral(r, l);
-  return same_encoding(tensor_of(r, x), tensor_of(r, result(l))) && replace(r, l, x);
+  return replace(r, l, changes_nothing(r, l) ? l->inputs[0] : beside_neutral(r, l));
 }
 
 /* Whether two encodings hold the same real values, as int8 and uint8 do 128 steps apart. */

@@ -1,6 +1,6 @@
 /* Sinking Transposes: L(transpose(x)) becomes transpose(L'(x)), until two meet and cancel. A
- * channels-first model, whose spatial layers each stand between two, keeps only those at its edges.
- */
+ * channels-first model, whose spatial layers each stand between two, keeps only those at its
+ * edges. */
 #include <stdlib.h>
 
 #include "optimizer/passes.h"

@@ -34,6 +34,12 @@ bool is_binary(const layer *l, binary_op op) {
          is_whole_range(l->params.binary.range) && operand(l, 2) == ULNA_NONE;
 }
 
+fusion_target fusion_target_of(const rewriter *r, ulna_id id) {
+  const layer *l = read_once(r, id) ? maker(r, id) : NULL;
+  if (!is_reshape(l)) return (fusion_target){l};
+  return (fusion_target){read_once(r, l->inputs[0]) ? maker(r, l->inputs[0]) : NULL, l};
+}
+
 output_range *range_in(layer_kind kind, layer_params *params) {
   switch (kind) {
   case LAYER_CONV: return &params->conv.range;
@@ -70,9 +76,9 @@ bool constant_ints(const rewriter *r, ulna_id id, int_list *list) {
   *list = (int_list){0};
   if (!t->data || !type_is_integer(t->type) || ulna_tensor_count(t) > COUNT_OF(list->values))
     return false;
-  for (; (size_t)list->count < ulna_tensor_count(t); list->count++)
-    list->values[list->count] = load_int(t, (size_t)list->count);
-  return list->known = true;
+  *list = (int_list){(int)ulna_tensor_count(t), .known = true};
+  for (int i = 0; i < list->count; i++) list->values[i] = load_int(t, (size_t)i);
+  return true;
 }
 
 bool all_equal(const rewriter *r, ulna_id id, int64_t value) {

@@ -1,7 +1,7 @@
 /* The order of the passes. */
 #include "optimizer/optimizer.h"
 
-#include "layers/control.h"
+#include "graph/prune.h"
 #include "optimizer/passes.h"
 
 #define RULES(...) ((rule *const[]){__VA_ARGS__, NULL})
@@ -44,7 +44,7 @@ static ulna_status run_passes(network *net, const pass *passes, size_t count,
 
 static ulna_status optimize_network(network *net, const optimizer_options *options,
                                     module_state *shared) {
-  TRY(sweep_network(net));
+  TRY(network_sweep(net)); /* a holder may have made constants of a body's inputs */
   TRY(run_passes(net, quantized_passes, COUNT_OF(quantized_passes), shared));
   TRY(run_passes(net, structure_passes, COUNT_OF(structure_passes), shared));
   if (type_is_byte(options->byte_type)) TRY(carry_bytes_as(net, options->byte_type));

@@ -8,6 +8,6 @@ typedef struct optimizer_options {
   ulna_type byte_type;
 } optimizer_options;
 
-/* Every network's shapes are freshly inferred before and after. Inputs and outputs keep their
+/* The module is pruned before and after. Inputs and outputs keep their
  * order, names, types and quantisation. */
 ULNA_MUST_CHECK ulna_status optimize_module(module *m, const optimizer_options *options);

@@ -59,14 +59,6 @@ bool is_unpadded(const window *w);
 /* A Convert to float32 of a quantised or 16-bit float tensor, which loses nothing. */
 bool widens(const rewriter *r, const layer *l);
 
-/* The layer that makes `id`, looking through one reshape, if a rewrite would leave both unread. */
-typedef struct fusion_target {
-  const layer *layer, *reshape;
-} fusion_target;
-fusion_target fusion_target_of(const rewriter *r, ulna_id id);
-/* Emits a draft of the target, and its reshape, in place of `l`. */
-bool replace_with_fused(rewriter *r, const layer *l, fusion_target target, layer *d);
-
 /* Output axis i is input axis from[i]. */
 typedef struct permutation {
   int rank;

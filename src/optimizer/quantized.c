@@ -32,8 +32,8 @@ static input_rounding *rounding_in(layer *l) {
 
 /* ---- Widening late ---- */
 
-/* A layer that only picks or moves elements goes before the Convert, and is folded with a constant.
- */
+/* A layer that only picks or moves elements goes before the Convert, and is folded with a
+ * constant. */
 bool delay_widening(rewriter *r, const layer *l) {
   if (!layer_has(l, MOVES) || l->kind == LAYER_CONCAT || l->kind == LAYER_TILE ||
       l->kind == LAYER_BROADCAST_TO)

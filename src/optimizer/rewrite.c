@@ -1,6 +1,8 @@
 /* Running a pass over a network. */
 #include "optimizer/rewrite.h"
 
+#include "graph/prune.h"
+
 void *rewriter_array(rewriter *r, size_t count, size_t size) {
   void *memory = region_array(&r->scratch, count, size);
   if (!memory) emit_fail(&r->e, out_of_memory());
@@ -37,6 +39,8 @@ static ulna_status record_layers(rewriter *r, size_t first, size_t first_new_ten
 bool replace_all(rewriter *r, const layer *l, const ulna_id *replacements) {
   if (!r->e.status) r->e.status = cover_tensors(r);
   if (r->e.status) return false;
+  for (int i = 0; i < l->output_count; i++)
+    if (!same_encoding(tensor_of(r, l->outputs[i]), tensor_of(r, replacements[i]))) return false;
   for (int i = 0; i < l->output_count; i++) {
     if (l->outputs[i] == ULNA_NONE) continue;
     tensor_facts *old = &r->facts.items[l->outputs[i]];
@@ -120,7 +124,7 @@ static ulna_status run_pass(rewriter *r, const pass *p) {
   for (size_t i = 0; i < count; i++) TRY(visit(r, p, &old[i], &changed));
   if (!changed) return NULL;
   TRY(restore_outputs(r));
-  return sweep_network(net);
+  return network_sweep(net);
 }
 
 ulna_status rewrite_network(network *net, const pass *p, module_state *shared) {
@@ -160,6 +164,11 @@ ulna_id emit_on(rewriter *r, const layer *l, ulna_id input, ulna_id like) {
   layer *d = draft(r, l);
   if (d) d->inputs[0] = input;
   return emit_draft(r, d, like);
+}
+
+bool replace_with_fused(rewriter *r, const layer *l, fusion_target target, layer *d) {
+  ulna_id fused = emit_draft(r, d, result(l));
+  return replace(r, l, target.reshape ? emit_on(r, target.reshape, fused, ULNA_NONE) : fused);
 }
 
 bool shape_is_expressible(const ulna_shape *shape) {

@@ -44,11 +44,8 @@ typedef struct pass {
 } pass;
 
 ULNA_MUST_CHECK ulna_status rewrite_network(network *net, const pass *p, module_state *shared);
-/* Drops the layers and constants that neither an output nor an effect needs. */
-ULNA_MUST_CHECK ulna_status sweep_network(network *net);
 
-/* ---- Looking back. All of these take ULNA_NONE, and what they point to lasts for the pass. ----
- */
+/* ---- Looking back. These take ULNA_NONE, and what they point to lasts for the pass. ---- */
 
 const tensor *tensor_of(const rewriter *r, ulna_id id);
 static inline const ulna_shape *shape_of(const rewriter *r, ulna_id id) {
@@ -80,6 +77,12 @@ static inline bool is_product(const layer *l) {
   return l &&
          (l->kind == LAYER_CONV || l->kind == LAYER_TRANSPOSED_CONV || l->kind == LAYER_MAT_MUL);
 }
+/* The layer that makes `id`, looking through one reshape, if a rewrite would leave both unread. */
+typedef struct fusion_target {
+  const layer *layer, *reshape;
+} fusion_target;
+fusion_target fusion_target_of(const rewriter *r, ulna_id id);
+
 /* The fused clamp among these parameters, or NULL if the kind has none. */
 output_range *range_in(layer_kind kind, layer_params *params);
 
@@ -104,8 +107,8 @@ static inline bool spend(size_t *left, size_t amount) {
   return true;
 }
 
-/* A rule's last step. Each replacement has its output's values and encoding. Returns false for
- * ULNA_NONE or after an error. */
+/* A rule's last step. Each replacement has its output's values. Returns false for one with another
+ * encoding, for ULNA_NONE, or after an error. */
 bool replace(rewriter *r, const layer *l, ulna_id replacement);
 bool replace_all(rewriter *r, const layer *l, const ulna_id *replacements);
 
@@ -117,6 +120,8 @@ layer *draft(rewriter *r, const layer *l);
 ulna_id emit_draft(rewriter *r, layer *d, ulna_id like);
 /* Emits a layer again on another first input. */
 ulna_id emit_on(rewriter *r, const layer *l, ulna_id input, ulna_id like);
+/* Emits a draft of the target, and its reshape, in place of `l`. */
+bool replace_with_fused(rewriter *r, const layer *l, fusion_target target, layer *d);
 /* `x` in this shape, which may have one open dimension. */
 ulna_id emit_shaped(rewriter *r, ulna_id x, const ulna_shape *shape);
 /* True if emit_shaped can give this shape. */

@@ -34,13 +34,15 @@ static double lower_bound(const rewriter *r, ulna_id id) {
 }
 
 /* A pool's own padding counts as zeros in an average, and never wins a max. So cells of `value`
- * must never win one either: each window holds a real cell, which is no smaller. */
+ * must never win one either: each window holds a real cell, which is no smaller. It edits `p` to
+ * suit. */
 static bool pool_takes_padding(const rewriter *r, pool_params *p, ulna_id x, double value,
                                const int_list *amounts) {
   if (p->round_up) return false;
   if (p->op != POOL_MAX) {
     if (value != 0 || !(p->count_padding || is_unpadded(&p->window))) return false;
-    return p->count_padding = true;
+    p->count_padding = true;
+    return true;
   }
   const int64_t *pair = amounts->values + 2;
   for (int i = 0; i < amounts->count / 2 - 2; i++, pair += 2)

@@ -82,14 +82,13 @@ static ulna_status assign_network(assigner *a, network *net, layer_place *places
   return NULL;
 }
 
-ulna_status model_assign(ulna_model *model, const backend_list *backends,
-                         const network_facts *facts, tensor *const *hints, region *scratch) {
-  assigner a = {model->runtime, backends, scratch, .refusals = ""};
+ulna_status model_assign(ulna_model *model, tensor *const *hints, region *scratch) {
+  assigner a = {model->runtime, &model->backends, scratch, .refusals = ""};
   module *m = model->module;
   if (!(model->programs = REGION_NEW(&m->region, program, m->networks.count)))
     return out_of_memory();
   layer_place **places;
-  TRY(module_order(m, facts, hints, scratch, &places));
+  TRY(module_order(m, hints, scratch, &places));
   for (size_t n = 0; n < m->networks.count; n++) {
     network *net = m->networks.items[n];
     TRY(assign_network(&a, net, places[n]));

@@ -1,55 +1,10 @@
 /* The public calls that make and edit networks. */
 #include <string.h>
 
-#include "formats/formats.h"
 #include "graph/params.h"
 #include "layers/emit.h"
 #include "runtime/infer.h"
 #include "runtime/runtime.h"
-
-/* ---- Creating and loading ---- */
-
-static bool has_custom_operator(const ulna_runtime *runtime, const char *name) {
-  return ulna_runtime_operator(runtime, name) != NULL;
-}
-
-static ulna_status read_into(module *m, const char *path, const void *bytes, size_t size) {
-  if (!path && !bytes) return bad_argument("the model's path or bytes are NULL");
-  mapped_file file = {bytes, size};
-  if (!bytes) TRY(module_map_file(m, path, &file));
-  module_allow_folding(m, file.size);
-  uint64_t mode = float_mode_flush(); /* importers fold constants */
-  ulna_status status =
-      format_read(&(model_source){file.bytes, file.size, path, has_custom_operator}, m);
-  float_mode_restore(mode);
-  return status;
-}
-
-ulna_status module_read(module *m, const char *path, const void *bytes, size_t size) {
-  ulna_status status = read_into(m, path, bytes, size);
-  return path ? status_prefix(status, "%s", path) : status;
-}
-
-static ulna_status load_network(ulna_runtime *runtime, const char *path, const void *bytes,
-                                size_t size, network **net) {
-  *net = NULL;
-  ulna_allocator allocator = runtime_allocator(runtime);
-  module *m;
-  TRY(module_create(&allocator, runtime, &m));
-  ulna_status status = module_read(m, path, bytes, size);
-  if (status) module_destroy(m);
-  else *net = m->networks.items[0];
-  return status;
-}
-
-ulna_status ulna_network_load(ulna_runtime *runtime, const char *path, ulna_network **net) {
-  return load_network(runtime, path, NULL, 0, net);
-}
-
-ulna_status ulna_network_load_memory(ulna_runtime *runtime, const void *bytes, size_t size,
-                                     ulna_network **net) {
-  return load_network(runtime, NULL, size ? bytes : "", size, net);
-}
 
 ulna_status ulna_network_create(ulna_runtime *runtime, ulna_network **net) {
   *net = NULL;

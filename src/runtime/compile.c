@@ -6,7 +6,7 @@
 
 typedef struct compiler {
   ulna_model *model;
-  const backend_list *backends;
+
   packed_store *store;
   region *scratch;
   thread_pool *pool;
@@ -65,7 +65,8 @@ static ulna_status compile_segment(compiler *c, segment *seg, const tensor *netw
     while (end < seg->backend_count && layers[end].backend == layers[first].backend) end++;
     compiled_part *part = LIST_PUSH(r, &seg->parts);
     if (!part) return out_of_memory();
-    *part = (compiled_part){backend_of(c->backends, &layers[first]), {net, first, end, readers}};
+    *part = (compiled_part){backend_of(&c->model->backends, &layers[first]),
+                            {net, first, end, readers}};
     store_note_layout(c->store, &end, sizeof end);
     store_note_layout(c->store, part->backend->name, strlen(part->backend->name));
     compile_request request = {.backend = part->backend,
@@ -97,12 +98,12 @@ static ulna_status compile_programs(compiler *c, tensor *const *hints) {
   return NULL;
 }
 
-ulna_status model_compile(ulna_model *model, const network_facts *facts, const module *source,
-                          packed_store *store, region *scratch) {
-  compiler c = {model, &model->backends, store, scratch};
+ulna_status model_compile(ulna_model *model, const module *source, packed_store *store,
+                          region *scratch) {
+  compiler c = {model, store, scratch};
   tensor **hints;
   TRY(model_hints(model, scratch, &hints));
-  TRY(model_assign(model, c.backends, facts, hints, scratch));
+  TRY(model_assign(model, hints, scratch));
   TRY(constants_list(model->module, source, model->programs, scratch, &c.constants));
   c.pool = pool_enter(model->runtime->pool);
   ulna_status status = compile_programs(&c, hints);

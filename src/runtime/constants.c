@@ -5,8 +5,7 @@
 #include <string.h>
 
 enum {
-  WORTH_DROPPING = 32 << 10,  /* fewer of a file's bytes are not worth a system call */
-  WORTH_COLLECTING = 1 << 20, /* nor fewer folded bytes a pass over all tensors */
+  WORTH_COLLECTING = 1 << 20, /* fewer folded bytes are not worth a pass over all tensors */
   COPY_CHUNK = 2 << 20,
 };
 
@@ -92,22 +91,11 @@ ulna_status constants_list(module *m, const module *source, const program *progr
   return NULL;
 }
 
-/* Returns whether the bytes lie in a file. */
-static bool drop_pages(const constant_table *table, const char *data, size_t size) {
-  for (size_t i = 0; i < table->source->files.count; i++) {
-    const mapped_file *file = &table->source->files.items[i];
-    if ((uintptr_t)data - (uintptr_t)file->bytes >= file->size) continue;
-    if (size >= WORTH_DROPPING) file_drop_pages(file, data, size);
-    return true;
-  }
-  return false;
-}
-
 void constants_consume(constant_table *table, const void *data) {
   constant *c = find(table, data);
   if (!c || --c->reads) return;
   repoint(table, c, NULL);
-  if (!drop_pages(table, c->data, c->size)) table->unneeded += c->size;
+  if (!module_drop_pages(table->source, c->data, c->size)) table->unneeded += c->size;
   if (table->unneeded < WORTH_COLLECTING) return;
   table->unneeded = 0;
   module_collect(table->module);
@@ -119,7 +107,7 @@ static ulna_status take_over(const constant_table *table, constant *c) {
   for (size_t done = 0; done < c->size; done += COPY_CHUNK) {
     size_t size = MIN(c->size - done, COPY_CHUNK);
     memcpy(copy + done, c->data + done, size);
-    (void)drop_pages(table, c->data + done, size);
+    (void)module_drop_pages(table->source, c->data + done, size);
   }
   repoint(table, c, copy);
   return NULL;

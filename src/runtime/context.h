@@ -96,6 +96,11 @@ void activation_finish(ulna_context *c, activation *a);
 /* Lets go of everything. */
 void activation_abandon(ulna_context *c, activation *a);
 
+/* Makes room for a stage's output: in the caller's memory if it is wanted there and fits. */
+ULNA_MUST_CHECK ulna_status place_output(ulna_context *c, activation *a, ulna_id slot,
+                                         const ulna_shape *shape, size_t size);
+ULNA_MUST_CHECK ulna_status run_direct(ulna_context *c, activation *a, const stage *st,
+                                       stage_state *state);
 ULNA_MUST_CHECK ulna_status run_control(ulna_context *c, activation *a, const stage *st);
 /* Gives the variables their first values. */
 ULNA_MUST_CHECK ulna_status reset_variables(ulna_context *c);

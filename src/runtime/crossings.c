@@ -2,8 +2,8 @@
  * can.
  *
  * The layers run in phases, on the host and on a remote backend in turn. Each goes to the earliest
- * phase of its side that its inputs allow, which gives the fewest phases for the side that starts.
- */
+ * phase of its side that its inputs allow, which gives the fewest phases for the side that
+ * starts. */
 #include "runtime/program.h"
 
 /* Gives each layer's phase, from `first`, and each tensor's. Returns how many are remote. */

@@ -3,7 +3,6 @@
 
 #include "graph/element.h"
 #include "graph/work.h"
-#include "layers/control.h"
 
 enum {
   FEW_VALUES = 256, /* lists of sizes and axes are far smaller */
@@ -33,20 +32,13 @@ ulna_status infer_values(layer_call *call, region *r) {
   return layer_run_reference(call);
 }
 
-static bool is_few(const tensor *t) {
-  return !t || (shape_is_known(&t->shape) && ulna_tensor_count(t) <= FEW_VALUES);
-}
+static bool is_few(const tensor *t) { return !t || ulna_tensor_count(t) <= FEW_VALUES; }
 
 static bool is_worth_computing(const layer_call *call) {
   const layer *l = call->layer;
-  if (layer_has(l, BY_RUNTIME)) return false;
-  for (int i = 0; i < l->input_count; i++) {
-    const tensor *input = input_of(call, i);
-    if (!input) continue;
-    if (layer_has(l, READS_SHAPE_ONLY) ? !shape_is_known(&input->shape)
-                                       : !input->data || !is_few(input))
-      return false;
-  }
+  if (!layer_can_run_now(call)) return false;
+  for (int i = 0; i < l->input_count && !layer_has(l, READS_SHAPE_ONLY); i++)
+    if (!is_few(input_of(call, i))) return false;
   for (int i = 0; i < l->output_count; i++)
     if (!is_few(output_of(call, i))) return false;
   return layer_work(call) <= (size_t)FEW_VALUES * FEW_VALUES;

@@ -1,6 +1,7 @@
 /* A model's life, from a file or network to something that contexts can run. */
 #include "runtime/model.h"
 
+#include "graph/prune.h"
 #include "optimizer/optimizer.h"
 #include "runtime/precompiled.h"
 
@@ -34,16 +35,15 @@ ulna_status model_start(const ulna_options *given, const network *net, ulna_mode
   return backend_list_parse(model->runtime, options.backends, &model->backends);
 }
 
-ulna_status model_prepare(ulna_model *model, bool optimizes, region *scratch,
-                          network_facts **facts) {
-  TRY(module_prune(model->module, scratch, facts));
+ulna_status model_prepare(ulna_model *model, bool optimizes, region *scratch) {
+  TRY(module_prune(model->module, scratch));
   TRY(model_describe_ports(model, scratch));
   if (!optimizes) return NULL;
   const backend *first = model->backends.items[0];
   optimizer_options options = {0};
   if (first->byte_type) options.byte_type = first->byte_type(model->runtime->isa);
   TRY(optimize_module(model->module, &options));
-  return module_prune(model->module, scratch, facts);
+  return module_prune(model->module, scratch);
 }
 
 void model_clear(ulna_model *model) {
@@ -62,19 +62,19 @@ static ulna_status read_file(ulna_model *model, const char *path, mapped_file *f
   if (model->is_precompiled) return NULL;
   TRY(module_create(&model->allocator, model->runtime, &model->module));
   module *m = model->module;
-  if (!path) return module_read(m, NULL, file->bytes, file->size);
+  if (!path) return module_read(m, NULL, *file);
   mapped_file *kept = LIST_PUSH(&m->region, &m->files);
   if (!kept) return out_of_memory();
   *kept = *file;
   *file = (mapped_file){0};
-  return module_read(m, path, kept->bytes, kept->size);
+  return module_read(m, path, *kept);
 }
 
 static ulna_status read_origin(ulna_model *model, const origin *from, region *scratch) {
   if (from->network)
     return module_clone(from->network->module, &model->allocator, model->runtime, &model->module);
   mapped_file file = {from->bytes, from->size};
-  if (from->path) TRY(status_prefix(file_map(from->path, &file), "%s", from->path));
+  if (from->path) TRY(file_map(from->path, &file));
   ulna_status status = read_file(model, from->path, &file, scratch);
   if (from->path) file_unmap(&file);
   return status;
@@ -83,11 +83,9 @@ static ulna_status read_origin(ulna_model *model, const origin *from, region *sc
 static ulna_status fill(ulna_model *model, const origin *from, region *scratch) {
   TRY(read_origin(model, from, scratch));
   if (model->is_precompiled) return NULL;
-  network_facts *facts;
-  ulna_status status = model_prepare(model, !model->keep_layers, scratch, &facts);
+  TRY(model_prepare(model, !model->keep_layers, scratch));
   const module *source = from->network ? from->network->module : model->module;
-  if (!status) status = model_compile(model, facts, source, &(packed_store){0}, scratch);
-  return from->path ? status_prefix(status, "%s", from->path) : status;
+  return model_compile(model, source, &(packed_store){0}, scratch);
 }
 
 static ulna_status create(const origin *from, const ulna_options *options, ulna_model **created) {
@@ -96,7 +94,9 @@ static ulna_status create(const origin *from, const ulna_options *options, ulna_
   if (!status) {
     region scratch = {.allocator = model->allocator};
     uint64_t mode = float_mode_flush(); /* folding and packing round as a run does */
-    status = budget_explain(&model->budget, fill(model, from, &scratch));
+    status = fill(model, from, &scratch);
+    if (from->path) status = status_prefix(status, "%s", from->path);
+    status = budget_explain(&model->budget, status);
     float_mode_restore(mode);
     region_clear(&scratch);
   }

@@ -31,8 +31,7 @@ ULNA_MUST_CHECK ulna_status model_start(const ulna_options *options, const netwo
 void model_clear(ulna_model *model);
 
 /* Prunes the model's module, describes its ports and, if `optimizes`, runs the passes. */
-ULNA_MUST_CHECK ulna_status model_prepare(ulna_model *model, bool optimizes, region *scratch,
-                                          network_facts **facts);
+ULNA_MUST_CHECK ulna_status model_prepare(ulna_model *model, bool optimizes, region *scratch);
 
 /* Describes the signatures. Passes may renumber tensors, so this comes before them. */
 ULNA_MUST_CHECK ulna_status model_describe_ports(ulna_model *model, region *scratch);
@@ -41,15 +40,12 @@ ULNA_MUST_CHECK ulna_status model_describe_ports(ulna_model *model, region *scra
 ULNA_MUST_CHECK ulna_status model_hints(const ulna_model *model, region *scratch, tensor ***hints);
 
 /* Orders the layers, gives each to a backend, and makes the programs. */
-ULNA_MUST_CHECK ulna_status model_assign(ulna_model *model, const backend_list *backends,
-                                         const network_facts *facts, tensor *const *hints,
-                                         region *scratch);
+ULNA_MUST_CHECK ulna_status model_assign(ulna_model *model, tensor *const *hints, region *scratch);
 /* The backend that a layer was given to, or NULL. */
 const backend *backend_of(const backend_list *backends, const layer *l);
 
 /* Assigns backends, makes the programs and packs the weights. The model then depends on no memory
  * but its own and a file that the store maps. `source` is the module whose files its constants may
  * lie in. */
-ULNA_MUST_CHECK ulna_status model_compile(ulna_model *model, const network_facts *facts,
-                                          const module *source, packed_store *store,
-                                          region *scratch);
+ULNA_MUST_CHECK ulna_status model_compile(ulna_model *model, const module *source,
+                                          packed_store *store, region *scratch);

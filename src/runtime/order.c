@@ -2,7 +2,7 @@
  *
  * Every layer goes to the earliest level that its inputs allow. So independent cuts fall together,
  * and all the reads of variables come before one segment and all the writes after it. */
-#include "layers/control.h"
+#include "graph/prune.h"
 #include "runtime/program.h"
 
 /* Arithmetic on shapes with results this small is not worth a step, even if no shape needs it. */
@@ -25,7 +25,6 @@ typedef struct access_levels {
 
 typedef struct orderer {
   const network *net;
-  const network_facts *facts;
   const tensor *hints;
   tensor_facts *tensors;
   access_levels *variables;
@@ -44,7 +43,7 @@ static bool is_sized_by_data(const orderer *o, const layer *l, int index) {
 /* A loop that fills in a list would take quadratic time if each pass copied it. */
 static bool may_update_in_place(const orderer *o, const layer *l) {
   ulna_id list = l->inputs[0];
-  if (!o->facts[o->net->index].repeats || !o->tensors[list].is_input) return false;
+  if (!o->net->facts.repeats || !o->tensors[list].is_input) return false;
   if (list == l->inputs[1] || list == l->inputs[2]) return false;
   const tensor *hint = &o->hints[list];
   return !shape_is_known(&hint->shape) || ulna_tensor_size(hint) >= WORTH_UPDATING_IN_PLACE;
@@ -115,23 +114,18 @@ static void plan_what_sizes(orderer *o, const layer *l, layer_place *place) {
 
 /* The earliest level from `level` on that keeps the order in which variables are used. */
 static int32_t after_accesses(orderer *o, const layer *l, int32_t level) {
-  bool reads = l->kind == LAYER_READ_VARIABLE, writes = layer_has(l, HAS_EFFECT);
+  network_facts facts = layer_facts(o->net, l);
+  if (!facts.reads && !facts.writes) return level;
   access_levels *target = &o->any;
-  if (reads) target = &o->variables[l->params.read_variable.variable];
+  if (l->kind == LAYER_READ_VARIABLE) target = &o->variables[l->params.read_variable.variable];
   if (l->kind == LAYER_WRITE_VARIABLE) target = &o->variables[l->params.write_variable.variable];
-  int32_t bodies[MAX_BODIES];
-  for (int i = layer_bodies(l, bodies); i-- > 0;) {
-    reads |= o->facts[bodies[i]].reads;
-    writes |= o->facts[bodies[i]].writes;
-  }
-  if (!reads && !writes) return level;
   if (target != &o->any && target->net != o->net) *target = (access_levels){o->net};
-  level = MAX(MAX(level, o->barrier), writes ? target->used : target->written);
+  level = MAX(MAX(level, o->barrier), facts.writes ? target->used : target->written);
   if (target == &o->any) o->barrier = level;
   access_levels *updated[] = {target, &o->any};
   for (size_t i = 0; i < COUNT_OF(updated); i++) {
     updated[i]->used = MAX(updated[i]->used, level);
-    if (writes) updated[i]->written = MAX(updated[i]->written, level);
+    if (facts.writes) updated[i]->written = MAX(updated[i]->written, level);
   }
   return level;
 }
@@ -192,9 +186,8 @@ static ulna_status order_network(orderer o, network *net, region *scratch, layer
   return network_sort(net, places, levels, scratch);
 }
 
-ulna_status module_order(module *m, const network_facts *facts, tensor *const *hints,
-                         region *scratch, layer_place ***places) {
-  orderer o = {.facts = facts, .variables = REGION_NEW(scratch, access_levels, m->variables.count)};
+ulna_status module_order(module *m, tensor *const *hints, region *scratch, layer_place ***places) {
+  orderer o = {.variables = REGION_NEW(scratch, access_levels, m->variables.count)};
   *places = REGION_NEW(scratch, layer_place *, m->networks.count);
   if (!o.variables || !*places) return out_of_memory();
   for (size_t i = 0; i < m->networks.count; i++) {

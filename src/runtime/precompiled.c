@@ -27,12 +27,11 @@ static ulna_status compile_from(ulna_model *model, container *c, const precompil
   model->is_precompiled = true;
   TRY(module_create(&model->allocator, model->runtime, &model->module));
   TRY(saved_read_precompiled(c, model->module));
-  network_facts *facts;
-  TRY(model_prepare(model, false, scratch, &facts));
+  TRY(model_prepare(model, false, scratch));
   REQUIRE(part->buffer_count <= c->blocks.count, "its packed weights are missing");
   packed_store store = {model->file ? STORE_MAPS : STORE_COPIES, .file = c,
                         .next_block = c->blocks.count - part->buffer_count};
-  TRY(model_compile(model, facts, model->module, &store, scratch));
+  TRY(model_compile(model, model->module, &store, scratch));
   REQUIRE(store.next_block == c->blocks.count && store.layout == part->layout,
           "the backends arrange its weights differently here");
   return NULL;

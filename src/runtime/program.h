@@ -10,8 +10,7 @@
 typedef enum layer_role {
   ROLE_BACKEND, /* a backend runs it */
   ROLE_PLANNED, /* it depends on shapes alone, and is computed while planning */
-  ROLE_DIRECT, /* a stage of its own that is never planned, such as one whose shapes follow its data
-                */
+  ROLE_DIRECT,  /* a stage of its own that is never planned, as when its shapes follow its data */
   ROLE_CONTROL, /* a stage of its own that calls bodies or uses a variable */
 } layer_role;
 
@@ -49,19 +48,6 @@ typedef struct program {
   id_list inputs, outputs; /* slots; ULNA_NONE for an input that nothing reads */
 } program;
 
-/* What the whole module tells about one network. */
-typedef struct network_facts {
-  bool visiting, reached;
-  bool repeats; /* it is the body of a loop */
-  int depth;    /* of the bodies within it */
-  bool reads;   /* it, or a body within it, reads a variable */
-  bool writes;  /* or has an effect */
-} network_facts;
-
-/* Refuses cycles and deep nesting, drops the layers and bodies that nothing needs, and infers all
- * shapes afresh. `facts` has an entry for each network. */
-ULNA_MUST_CHECK ulna_status module_prune(module *m, region *scratch, network_facts **facts);
-
 /* Where a layer stands in its program. Segments have odd levels. */
 typedef struct layer_place {
   layer_role role;
@@ -69,8 +55,7 @@ typedef struct layer_place {
 } layer_place;
 
 /* Puts each network's layers in an order with few cuts, and gives their places by network. */
-ULNA_MUST_CHECK ulna_status module_order(module *m, const network_facts *facts,
-                                         tensor *const *hints, region *scratch,
+ULNA_MUST_CHECK ulna_status module_order(module *m, tensor *const *hints, region *scratch,
                                          layer_place ***places);
 
 /* Sorts the layers, and their places, by a key for each. Equals keep their order. */

@@ -4,6 +4,8 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "base/cores.h"
+
 const char *ulna_version(void) { return ULNA_VERSION; }
 
 ulna_allocator runtime_allocator(const ulna_runtime *runtime) {

@@ -19,6 +19,6 @@ ulna_allocator runtime_allocator(const ulna_runtime *runtime);
 void runtime_log(const ulna_runtime *runtime, ulna_log_level level, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 
-/* Fills a fresh module from a file or, if `path` is NULL, from memory. */
-ULNA_MUST_CHECK ulna_status module_read(module *m, const char *path, const void *bytes,
-                                        size_t size);
+/* Fills a fresh module from a file's bytes, which it borrows. `path` is NULL for bytes in memory.
+ */
+ULNA_MUST_CHECK ulna_status module_read(module *m, const char *path, mapped_file file);

@@ -2,6 +2,7 @@
 #include "base/checksum.h"
 #include "base/replace.h"
 #include "formats/ulna/saved.h"
+#include "graph/prune.h"
 #include "runtime/constants.h"
 #include "runtime/precompiled.h"
 
@@ -48,22 +49,20 @@ static ulna_status drop_replaced(saving *s, const packed_store *store) {
 /* Compiling uses up a module's constants, so it gets a copy, which it treats as a load will. */
 static ulna_status precompile(saving *s, const network *net, packed_store *store) {
   ulna_model *model = s->model;
-  network_facts *facts;
   TRY(module_clone(net->module, &model->allocator, model->runtime, &model->module));
-  TRY(model_prepare(model, !model->keep_layers, &s->scratch, &facts));
+  TRY(model_prepare(model, !model->keep_layers, &s->scratch));
   TRY(renew_notes(model));
   s->optimized = model->module;
   TRY(module_clone(s->optimized, &model->allocator, model->runtime, &model->module));
-  TRY(model_prepare(model, false, &s->scratch, &facts));
-  TRY(model_compile(model, facts, s->portable, store, &s->scratch));
+  TRY(model_prepare(model, false, &s->scratch));
+  TRY(model_compile(model, s->portable, store, &s->scratch));
   return drop_replaced(s, store);
 }
 
 static ulna_status gather(saving *s, const network *net, bool portable_only) {
   const ulna_model *model = s->model;
-  network_facts *facts;
   TRY(module_clone(net->module, &model->allocator, model->runtime, &s->portable));
-  TRY(module_prune(s->portable, &s->scratch, &facts));
+  TRY(module_prune(s->portable, &s->scratch));
   if (portable_only) return saved_describe(&s->file, s->portable, NULL, NULL);
   packed_store store = {STORE_RECORDS, .scratch = &s->scratch};
   TRY(precompile(s, net, &store));
