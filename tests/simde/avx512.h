@@ -88,4 +88,4 @@ EMULATION __m512 scale_by_power(__m512 v, __m512 power) {
                                   _mm256_round_ps(HALF_OF(v, 1), rounding)}}                       \
        .floats)
 
-#define _mm512_testn_epi32_mask(a, b) ((__mmask16)~_mm512_test_epi32_mask(a, b))
+#define _mm512_cmplt_epu16_mask(a, b) ((__mmask32)~_mm512_cmpge_epu16_mask(a, b))
