@@ -64,15 +64,15 @@ static bool compare(binary_op op, bool less, bool equal, bool greater) {
 double binary_real(binary_op op, double a, double b, bool quantized) {
   double difference = quantized ? (float)(a - b) : a - b;
   switch (op) {
-  case BINARY_ADD: return a + b;
-  case BINARY_SUB: return a - b;
-  case BINARY_MUL: return a * b;
+  case BINARY_ADD:
+  case BINARY_SUB:
+  case BINARY_MUL:
+  case BINARY_MINIMUM:
+  case BINARY_MAXIMUM: return combine_reals(op, a, b);
   case BINARY_DIV: return a / b;
   case BINARY_FLOOR_DIV: return floor_divide(a, b);
   case BINARY_FLOOR_MOD: return floor_modulo(a, b);
   case BINARY_REMAINDER: return fmod(a, b);
-  case BINARY_MINIMUM: return isnan(b) || b < a ? b : a;
-  case BINARY_MAXIMUM: return isnan(b) || b > a ? b : a;
   case BINARY_POW: return quantized ? exact_pow(a, b) : pow(a, b);
   case BINARY_SQUARED_DIFFERENCE: return difference * difference;
   case BINARY_PRELU: return a < 0 ? a * b : a;
@@ -109,20 +109,21 @@ static uint64_t integer_divide(binary_op op, uint64_t a, uint64_t b, bool a_nega
   return op == BINARY_DIV || op == BINARY_FLOOR_DIV ? quotient : a - quotient * b;
 }
 
-uint64_t binary_integer(binary_op op, uint64_t a, uint64_t b, bool is_signed) {
+/* On values extended to 64 bits. */
+static uint64_t binary_integer(binary_op op, uint64_t a, uint64_t b, bool is_signed) {
   bool a_negative = is_signed && a >> 63, b_negative = is_signed && b >> 63;
-  bool less = a_negative == b_negative ? a < b : a_negative;
+  bool less = integer_is_less(a, b, is_signed);
   uint64_t sign = a_negative ? UINT64_MAX : 0;
   switch (op) {
-  case BINARY_ADD: return a + b;
-  case BINARY_SUB: return a - b;
-  case BINARY_MUL: return a * b;
+  case BINARY_ADD:
+  case BINARY_SUB:
+  case BINARY_MUL:
+  case BINARY_MINIMUM:
+  case BINARY_MAXIMUM: return combine_integers(op, a, b, is_signed);
   case BINARY_DIV:
   case BINARY_FLOOR_DIV:
   case BINARY_FLOOR_MOD:
   case BINARY_REMAINDER: return integer_divide(op, a, b, a_negative, b_negative);
-  case BINARY_MINIMUM: return less ? a : b;
-  case BINARY_MAXIMUM: return less ? b : a;
   case BINARY_POW: return integer_power(a, b);
   case BINARY_SQUARED_DIFFERENCE: return (a - b) * (a - b);
   case BINARY_PRELU: return a_negative ? a * b : a;

@@ -23,8 +23,32 @@ double unary_real(const unary_params *p, double x);
 /* The same for two, where the bits are promised only if the operands are quantised. */
 double binary_real(binary_op op, double a, double b, bool quantized);
 
-/* The same for plain integers that are extended to 64 bits. A divisor is not 0. */
-uint64_t binary_integer(binary_op op, uint64_t a, uint64_t b, bool is_signed);
+/* The operations that Reduce and the scatters apply too: add, sub, mul, minimum and maximum. */
+static inline double combine_reals(binary_op op, double a, double b) {
+  switch (op) {
+  case BINARY_ADD: return a + b;
+  case BINARY_SUB: return a - b;
+  case BINARY_MUL: return a * b;
+  case BINARY_MINIMUM: return isnan(b) || b < a ? b : a;
+  default: return isnan(b) || b > a ? b : a;
+  }
+}
+
+static inline bool integer_is_less(uint64_t a, uint64_t b, bool is_signed) {
+  return is_signed ? (int64_t)a < (int64_t)b : a < b;
+}
+
+/* The same on integers that are extended to 64 bits. They wrap. */
+static inline uint64_t combine_integers(binary_op op, uint64_t a, uint64_t b, bool is_signed) {
+  switch (op) {
+  case BINARY_ADD: return a + b;
+  case BINARY_SUB: return a - b;
+  case BINARY_MUL: return a * b;
+  case BINARY_MINIMUM: return integer_is_less(a, b, is_signed) ? a : b;
+  default: return integer_is_less(a, b, is_signed) ? b : a;
+  }
+}
+
 /* The error for an integer divisor that holds a 0. */
 ULNA_MUST_CHECK ulna_status division_by_zero(const tensor *divisor);
 

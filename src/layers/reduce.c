@@ -17,7 +17,7 @@ ulna_status reduction_check_types(layer_call *call, bool plain) {
 /* ---- Accumulating ---- */
 
 static bool is_less(const tensor *t, int64_t a, int64_t b) {
-  return t->type == ULNA_UINT64 ? (uint64_t)a < (uint64_t)b : a < b;
+  return integer_is_less((uint64_t)a, (uint64_t)b, t->type != ULNA_UINT64);
 }
 
 accumulator accumulator_start(const layer_call *call, reduce_op op) {
@@ -42,9 +42,10 @@ void accumulator_add(accumulator *a, size_t index) {
                                   [REDUCE_MIN] = BINARY_MINIMUM,
                                   [REDUCE_MAX] = BINARY_MAXIMUM};
   if (a->is_integer)
-    a->integer = (int64_t)binary_integer(ops[a->op], (uint64_t)a->integer,
-                                         (uint64_t)load_in_steps(t, index), t->type != ULNA_UINT64);
-  else a->real = binary_real(ops[a->op], a->real, load_real(t, index), false);
+    a->integer =
+        (int64_t)combine_integers(ops[a->op], (uint64_t)a->integer,
+                                  (uint64_t)load_in_steps(t, index), t->type != ULNA_UINT64);
+  else a->real = combine_reals(ops[a->op], a->real, load_real(t, index));
 }
 
 void accumulator_store(const accumulator *a, size_t index, double count, output_range range) {

@@ -15,13 +15,14 @@ static void combine(scatter_op op, const tensor *output, size_t to, const tensor
                                   [SCATTER_MUL] = BINARY_MUL,
                                   [SCATTER_MIN] = BINARY_MINIMUM,
                                   [SCATTER_MAX] = BINARY_MAXIMUM};
+  bool reals = holds_reals(output);
   for (size_t end = to + count; to < end; to++, from++) {
-    if (holds_reals(output)) {
+    if (reals) {
       store_real(output, to,
-                 binary_real(ops[op], load_real(output, to), load_real(updates, from), false));
+                 combine_reals(ops[op], load_real(output, to), load_real(updates, from)));
     } else {
       uint64_t a = (uint64_t)load_int(output, to), b = (uint64_t)load_int(updates, from);
-      store_int(output, to, (int64_t)binary_integer(ops[op], a, b, output->type != ULNA_UINT64));
+      store_int(output, to, (int64_t)combine_integers(ops[op], a, b, output->type != ULNA_UINT64));
     }
   }
 }
