@@ -1,11 +1,11 @@
 /* Choosing a device, learning its limits, and holding its memory. */
 #include "backends/gpu_acc/device.h"
 
-#include "base/cores.h"
-
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
+
+#include "base/cores.h"
 
 enum {
   MOST_DEVICES = 64,
