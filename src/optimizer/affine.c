@@ -9,12 +9,13 @@ typedef struct affine_step {
   binary_op op;
   const tensor *constant;
   size_t channels;
+  bool varies; /* by channel */
 } affine_step;
 
 static bool scales(const affine_step *step) { return step->op >= BINARY_MUL; }
 
 static float apply(const affine_step *step, float value, size_t channel) {
-  float c = (float)load_real(step->constant, ulna_tensor_count(step->constant) > 1 ? channel : 0);
+  float c = (float)load_real(step->constant, step->varies ? channel : 0);
   switch (step->op) {
   case BINARY_ADD: return value + c;
   case BINARY_SUB: return value - c;
@@ -105,7 +106,8 @@ bool fuse_affine(rewriter *r, const layer *l) {
       tensor_of(r, result(l))->type != ULNA_FLOAT32 ||
       !is_per_channel(r, constant, l->inputs[side], target))
     return false;
-  affine_step step = {op, constant, (size_t)shape_last(shape_of(r, result(target.layer)))};
+  affine_step step = {op, constant, (size_t)shape_last(shape_of(r, result(target.layer))),
+                      ulna_tensor_count(constant) > 1};
   layer *d = draft(r, target.layer);
   if (!d || !spend(&r->shared->bytes, size_multiply(step.channels, 2 * sizeof(float))))
     return false;
