@@ -236,7 +236,8 @@ double pipeline_tile(pipeline *p, const image_source *source, const stage *convo
       best = ns;
       p->tiling = choices[i];
     }
-    if (best < SHARING_NS) break;
+    /* One thread gains by slices only if it would fetch the weights for several bands. */
+    if (best < SHARING_NS || (threads == 1 && cuts == 1 && p->tiling.band == last->y.output)) break;
   }
   return best;
 }
