@@ -65,18 +65,18 @@ def same_tokens(path: Path) -> bool:
 
 
 def report_new_lengths(path: Path) -> None:
-    """The first run at a length over the faster of the next two, after a longer run."""
+    """The first run at a length over the second, after a longer run."""
     session = ENGINES["ulna"].open(Job(path))
     session.run(*sentences(1, 160))
     for first in 8, 120:
         ratios = []
         for length in range(first, first + 15):
             inputs, stamps = sentences(1, length), [time.perf_counter()]
-            for _ in range(3):
+            for _ in range(2):
                 session.run(*inputs)
                 stamps.append(time.perf_counter())
-            new, *again = np.diff(stamps)
-            ratios.append(new / min(again) - 1)
+            new, again = np.diff(stamps)
+            ratios.append(new / again - 1)
         print(
             f"A new length near {first + 7} adds {statistics.median(ratios):.1%} to MiniLM's run."
         )
