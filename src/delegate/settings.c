@@ -84,7 +84,8 @@ static ulna_status parse_value(const struct key *key, const char *text, int *num
   }
   case FOLDER: {
     struct stat found;
-    return stat(text, &found) == 0 && S_ISDIR(found.st_mode) ? NULL : bad_argument("a folder");
+    bool fits = *text == '/' && stat(text, &found) == 0 && S_ISDIR(found.st_mode);
+    return fits ? NULL : bad_argument("a folder's absolute path");
   }
   default: return *text ? NULL : bad_argument("some text");
   }

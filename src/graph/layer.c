@@ -57,5 +57,7 @@ ulna_status layer_run_reference(layer_call *call) {
 }
 
 ulna_status layer_blame(const layer *l, ulna_status status) {
-  return status_prefix(status, "%s layer '%s'", layer_def_of(l->kind)->type.name, l->name);
+  const char *type = layer_def_of(l->kind)->type.name;
+  return *l->name ? status_prefix(status, "%s layer '%s'", type, l->name)
+                  : status_prefix(status, "%s layer", type);
 }

@@ -9,7 +9,9 @@ typedef struct window_axis {
   int64_t size, stride, dilation, before, after;
 } window_axis;
 
-/* Depth, height and width. An input with fewer spatial axes gets leading ones of size 1. */
+enum { DEPTH, HEIGHT, WIDTH };
+
+/* An input with fewer spatial axes than these gets leading ones of size 1. */
 typedef struct window_geometry {
   window_axis axes[MAX_SPATIAL_RANK];
 } window_geometry;

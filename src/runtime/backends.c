@@ -207,15 +207,34 @@ static ulna_status unknown_backend(const backend_registry *r, const char *name) 
                       built_in[1]->name, known);
 }
 
+static bool is_known(backend_registry *r, const char *name) {
+  char path[PATH_MAX];
+  return *find_entry(r, name) || (is_name(name) && find_plugin(r, name, path));
+}
+
+/* Backends can be added after their settings were given, so this waits for a model. */
+static ulna_status check_settings(backend_registry *r) {
+  ulna_status status = NULL;
+  pthread_mutex_lock(&r->lock);
+  for (const char *const *setting = r->host.settings; *setting && !status; setting++) {
+    char name[LONGEST_NAME + 2];
+    (void)snprintf(name, sizeof name, "%.*s", (int)strspn(*setting, NAME_CHARACTERS), *setting);
+    if (is_known(r, name)) continue;
+    status =
+        find_built_in(name) ? bad_argument("%s has no settings", name) : unknown_backend(r, name);
+    status = status_prefix(status, "the setting '%s'", *setting);
+  }
+  pthread_mutex_unlock(&r->lock);
+  return status;
+}
+
 /* Gives NULL and a reason for a backend that is not available. */
 static ulna_status find_backend(backend_registry *r, const char *name, const backend **found,
                                 const char **reason) {
   if ((*found = find_built_in(name))) return NULL;
-  char path[PATH_MAX];
   pthread_mutex_lock(&r->lock);
   entry *e = NULL;
-  bool exists = *find_entry(r, name) || (is_name(name) && find_plugin(r, name, path));
-  ulna_status status = exists ? get_entry(r, name, &e) : unknown_backend(r, name);
+  ulna_status status = is_known(r, name) ? get_entry(r, name, &e) : unknown_backend(r, name);
   if (e && !(status = settle_entry(r, e))) {
     *found = e->is_open ? &e->plugged.backend : NULL;
     *reason = e->reason;
@@ -228,6 +247,7 @@ static ulna_status find_backend(backend_registry *r, const char *name, const bac
 
 ulna_status backend_list_parse(const ulna_runtime *runtime, const char *names, backend_list *list) {
   *list = (backend_list){0};
+  TRY(check_settings(runtime->backends));
   if (!names || !*names) names = "CpuAcc,CpuRef";
   char name[LONGEST_NAME + 2], missing[2 * LONGEST_REASON] = "";
   do {

@@ -232,7 +232,7 @@ static void a_custom_operator_runs(rig *r) {
   feed(r, 0, FLOATS(1, 1, 1, 1));
   if (!r->fail_at)
     assert_error(ulna_context_run(r->context), ULNA_ERROR_ARGUMENT,
-                 "Custom layer '': nothing is left");
+                 "Custom layer: nothing is left");
 }
 
 static void a_custom_operator_is_checked(rig *r) {

@@ -31,7 +31,7 @@ static void branches_differ_in_rank_and_in_what_they_accept(rig *r) {
   check_output(r, 1, FLOATS(2, 4, 6));
   feed(r, 0, LIST_OF(bool, true));
   if (!r->fail_at)
-    assert_error(ulna_context_run(r->context), ULNA_ERROR_MODEL, "If layer '': Reshape");
+    assert_error(ulna_context_run(r->context), ULNA_ERROR_MODEL, "If layer: Reshape");
   feed(r, 1, FLOATS(1, 2, 3, 4));
   MUST(r, ulna_context_prepare(r->context));
   check_shape(r, 1, ANY_SHAPE);

@@ -97,6 +97,14 @@ static void bad_tables_and_settings(void **state) {
   ulna_runtime_destroy(runtime);
   ulna_runtime_options options = {.backend_settings = (const char *[]){"device=1", NULL}};
   assert_error(ulna_runtime_create(&options, &runtime), ULNA_ERROR_ARGUMENT, "Backend.key=value");
+  const char *const strays[][2] = {{"Gpu.device=1", "unknown backend 'Gpu'"},
+                                   {"CpuAcc.threads=1", "CpuAcc has no settings"}};
+  for (size_t i = 0; i < COUNT_OF(strays); i++) {
+    options.backend_settings = (const char *[]){strays[i][0], NULL};
+    assert_ok(ulna_runtime_create(&options, &runtime));
+    assert_error(try_backends(runtime, "CpuRef"), ULNA_ERROR_ARGUMENT, strays[i][1]);
+    ulna_runtime_destroy(runtime);
+  }
 }
 
 static ulna_status open_nothing(const ulna_backend_host *host, void **state,

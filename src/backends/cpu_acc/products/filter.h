@@ -15,8 +15,6 @@ typedef enum filter_method {
   METHOD_QUAD_DEPTHWISE,
 } filter_method;
 
-enum { DEPTH, HEIGHT, WIDTH };
-
 /* One spatial axis. Packed tap t of phase p is the layer's tap
  * (origin + t * tap_step + p * phase_step) / divisor, or zero if there is no such tap. */
 typedef struct tap_map {

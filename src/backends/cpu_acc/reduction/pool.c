@@ -1,8 +1,6 @@
 /* Pool, an output row at a time: window by window, or down the rows first and then along them. */
 #include "backends/cpu_acc/reduction/family.h"
 
-enum { DEPTH, HEIGHT, WIDTH };
-
 /* What a row's second call of the kernel costs, with its wait for the first one's stores. */
 #define SECOND_PASS_LOADS 48
 

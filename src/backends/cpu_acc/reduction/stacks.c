@@ -90,7 +90,7 @@ ulna_id find_stack(planner *p, ulna_id id, bool is_output, int rank, stack *foun
   if (is_output && transpose &&
       (transpose->kind != LAYER_TRANSPOSE || !keeps_rows_whole(p->s, transpose, true)))
     transpose = NULL;
-  int64_t own[ULNA_MAX_RANK], strides[ULNA_MAX_RANK] = {0};
+  int64_t own[ULNA_MAX_RANK] = {0}, strides[ULNA_MAX_RANK] = {0};
   const layer *broadcast = absorbed_repeats(p, id);
   ulna_shape stored = *shape;
   if (broadcast) {
