@@ -156,9 +156,10 @@ static const odd_fit erf_fit = {
 KERNEL_INLINE vf vf_fitted(const odd_fit *f, double rate, float low, vf x) {
   float top[COUNT_OF(f->top)], bottom[COUNT_OF(f->bottom)];
   double power = 1;
-  UNROLLED for (size_t i = 0; i < f->terms; i++, power *= rate * rate) {
+  UNROLLED for (size_t i = 0; i < f->terms; i++) {
     top[i] = (float)(f->top[i] * power * rate * (1 - low) / 2);
     bottom[i] = (float)(f->bottom[i] * power);
+    power *= rate * rate;
   }
   x = vf_limit(x, (float)(f->limit / rate));
   vf y = x * vf_horner(x * x, top, f->terms) / vf_horner(x * x, bottom, f->terms);
