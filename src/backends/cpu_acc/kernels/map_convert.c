@@ -107,7 +107,7 @@ KERNEL_INLINE bool store_clear_steps8(const map_constants *k, size_t count, char
   float offset =
       ((float)(k->output.zero_point - (is_signed ? 128 : 0)) + k->beta + 0.5F) * 0x1p16F +
       DOUBTFUL_UNITS;
-  vi x[MOST_GROUP_VECTORS];
+  vi x[MOST_GROUP_VECTORS] = {{0}};
   UNROLLED for (size_t i = 0; i < 4 * count; i++) x[i] = vi_round(
       vf_fma(vf_load(in + i * VEC_BYTES), vf_splat(k->step.inverse * 0x1p16F), vf_splat(offset)));
   vi least = x[0];
