@@ -77,8 +77,10 @@ static ulna_id emit_halved(rewriter *r, ulna_id x, int depth, bool *gains) {
 }
 
 void count_halvings(rewriter *r) {
-  for (const layer *l = r->net->layers.items; l < r->net->layers.items + r->net->layers.count; l++)
+  for (size_t i = 0; i < r->net->layers.count; i++) {
+    const layer *l = &r->net->layers.items[i];
     if (is_pointwise(r, l, 2)) r->facts.items[l->inputs[0]].note++;
+  }
 }
 
 /* Where a ResNet's stage starts with pointwise layers of stride 2, three quarters of the block
