@@ -94,6 +94,19 @@ static void float_functions(void **state) {
   }
 }
 
+/* A vector of angles may be reduced in one way for all its lanes. */
+static void small_angles_beside_huge_ones(void **state) {
+  (void)state;
+  const int ops[] = {UNARY_SIN, UNARY_COS, UNARY_TAN};
+  for (size_t i = 0; i < COUNT_OF(ops); i++) {
+    test_net *net = net_create(i);
+    ulna_tensor x = net_fill(net, plain_tensor(ULNA_FLOAT32, SHAPE(99)), -0.01, 0.01);
+    for (size_t at = 0; at < 99; at += 3) store_real(&x, at, at % 2 ? 1e20 : INFINITY);
+    unary(net, ops[i], net_input(net, x), (ulna_tensor){0});
+    net_check(net, 2e-6);
+  }
+}
+
 static void quantized_functions(void **state) {
   (void)state;
   for (int seed = 0; seed < test_rounds(4 * UNARY_NOT); seed++) {
@@ -131,6 +144,18 @@ static void float_pairs(void **state) {
     ulna_id b = operand(net, floats(net, type, broadcasts_to(net, shape), 4));
     binary(net, op, a, b, (ulna_tensor){0});
     net_check(net, inexact ? 3e-6 : 0);
+  }
+}
+
+/* Around 2^24, where the floats stop holding every whole number. */
+static void large_quotients(void **state) {
+  (void)state;
+  for (int bits = 22; bits <= 32; bits += 2) {
+    test_net *net = net_create(bits);
+    ulna_id a = net_input(net, floats(net, ULNA_FLOAT32, SHAPE(999), ldexp(1, bits)));
+    ulna_id b = net_input(net, floats(net, ULNA_FLOAT32, SHAPE(999), 4));
+    binary(net, BINARY_FLOOR_DIV, a, b, (ulna_tensor){0});
+    net_check(net, 0);
   }
 }
 
@@ -347,9 +372,11 @@ static void chains(void **state) {
 
 int main(void) {
   const struct CMUnitTest tests[] = {cmocka_unit_test(float_functions),
+                                     cmocka_unit_test(small_angles_beside_huge_ones),
                                      cmocka_unit_test(quantized_functions),
                                      cmocka_unit_test(tabulated_functions),
                                      cmocka_unit_test(float_pairs),
+                                     cmocka_unit_test(large_quotients),
                                      cmocka_unit_test(small_powers),
                                      cmocka_unit_test(quantized_pairs),
                                      cmocka_unit_test(all_byte_pairs),

@@ -53,8 +53,13 @@ INLINE float4 divide_reals(float4 x, float4 y, uint flags) {
   if (!(flags & GPU_DIVIDE_DOWN)) return rest;
   int4 opposed = rest != 0 && (rest < 0) != (y < 0);
   if (flags & GPU_DIVIDE_REST) return rest == 0 ? copysign(0, y) : opposed ? rest + y : rest;
-  return y == 0 ? x / y : rint((x - rest) / y) + convert_float4(opposed);
+  /* x - rest rounds too, which a large quotient shows. */
+  float4 whole = rint((x - rest) / y), missed = rint((fma(-whole, y, x) - rest) / y);
+  return y == 0 ? x / y : whole + ((isfinite(missed) ? missed : 0) + convert_float4(opposed));
 }
+
+/* PoCL 3.1's sin, cos and tan of a vector are wrong for small angles if any lane is huge. */
+#define EACH_LANE(f, v) (float4)(f((v).x), f((v).y), f((v).z), f((v).w))
 
 INLINE long4 apply_wide(memory m, uint op, const uint *k, long4 a, long4 b) {
   float4 x = real(a), y = real(b);
@@ -63,9 +68,9 @@ INLINE long4 apply_wide(memory m, uint op, const uint *k, long4 a, long4 b) {
   case OP_CBRT: return bits(cbrt(x));
   case OP_LOG: return bits(log(x));
   case OP_ERF: return bits(erf(x));
-  case OP_SIN: return bits(sin(x));
-  case OP_COS: return bits(cos(x));
-  case OP_TAN: return bits(tan(x));
+  case OP_SIN: return bits(EACH_LANE(sin, x));
+  case OP_COS: return bits(EACH_LANE(cos, x));
+  case OP_TAN: return bits(EACH_LANE(tan, x));
   case OP_ASIN: return bits(asin(x));
   case OP_ACOS: return bits(acos(x));
   case OP_ATAN: return bits(atan(x));
