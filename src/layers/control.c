@@ -76,6 +76,8 @@ ulna_status loop_check(layer_call *call) {
   int count = call->layer->output_count;
   REQUIRE(p->stacked >= 0 && p->stacked <= count, "it cannot stack %" PRId32 " of %d outputs",
           p->stacked, count);
+  REQUIRE(p->joined >= 0 && p->joined <= p->stacked,
+          "it cannot join %" PRId32 " of %" PRId32 " stacked outputs", p->joined, p->stacked);
   int changing = count - p->stacked;
   REQUIRE(changing <= call->layer->input_count, "it changes more values than it has inputs");
   TRY(check_body(call, "condition", p->condition, 0, 1));
@@ -98,13 +100,22 @@ ulna_status shape_stack(const ulna_shape *entry, int64_t count, ulna_shape *stac
   return shape_check(stack);
 }
 
+ulna_status shape_join(const ulna_shape *entry, int64_t rows, ulna_shape *joined) {
+  REQUIRE(entry->rank != 0, "a joined output is a scalar, which has no first axis");
+  *joined = *entry;
+  joined->dims[0] = rows;
+  return shape_check(joined);
+}
+
 ulna_status loop_shape(layer_call *call) {
   const loop_params *p = &call->params->loop;
   for (int i = 0, count = call->layer->output_count; i < count; i++) {
     const ulna_shape *made = &body_output(call, p->body, i)->shape;
     ulna_shape *shape = &output_of(call, i)->shape;
     if (i < count - p->stacked) *shape = either_shape(&input_of(call, i)->shape, made);
-    else TRY(shape_stack(made, ULNA_OPEN, shape));
+    else
+      TRY((is_joined_output(call->layer, (size_t)i) ? shape_join : shape_stack)(made, ULNA_OPEN,
+                                                                                shape));
   }
   return NULL;
 }

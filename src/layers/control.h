@@ -9,10 +9,16 @@ ULNA_MUST_CHECK ulna_status shape_misfit(const char *role, const tensor *declare
 
 /* The shape of `count` entries along a new first axis. */
 ULNA_MUST_CHECK ulna_status shape_stack(const ulna_shape *entry, int64_t count, ulna_shape *stack);
+/* The shape of entries that have `rows` in all along their own first axis. */
+ULNA_MUST_CHECK ulna_status shape_join(const ulna_shape *entry, int64_t rows, ulna_shape *joined);
 
 /* How many of an If's or While's outputs are its body's as they are. */
 static inline size_t unstacked_outputs(const layer *l) {
   return (size_t)(l->output_count - (l->kind == LAYER_WHILE ? l->params.loop.stacked : 0));
+}
+
+static inline bool is_joined_output(const layer *loop, size_t index) {
+  return index >= (size_t)(loop->output_count - loop->params.loop.joined);
 }
 
 /* NULL if the module's runtime has no operator for this Custom layer. */

@@ -158,10 +158,12 @@ static ulna_status start_loop(ulna_context *c, activation *a, const stage *st) {
   return NULL;
 }
 
-static ulna_status push_entry(ulna_context *c, value *stack, const value *entry) {
+static ulna_status push_entry(ulna_context *c, value *stack, const value *entry, bool joins) {
+  int64_t earlier = stack->shape.dims[0];
+  stack->shape.dims[0] += joins && entry->shape.rank ? entry->shape.dims[0] : 1;
   ulna_shape shape;
-  TRY(shape_stack(&entry->shape, stack->shape.dims[0] + 1, &shape));
-  if (stack->shape.dims[0]++ && !shape_equal(&shape, &stack->shape))
+  TRY((joins ? shape_join : shape_stack)(&entry->shape, stack->shape.dims[0], &shape));
+  if (earlier && !shape_equal(&shape, &stack->shape))
     return bad_model("a stacked output changes its shape to %s", shape_text(&entry->shape).text);
   stack->shape = shape;
   return value_append(&c->blocks, stack, entry);
@@ -173,7 +175,7 @@ static ulna_status take_results(ulna_context *c, loop *l) {
     value *v = &l->slots[l->stage->outputs.items[i]];
     const value *result = output_value(l->body, i);
     if (i >= l->changing) {
-      TRY(push_entry(c, v, result));
+      TRY(push_entry(c, v, result, is_joined_output(l->stage->layer, i)));
     } else if (body_changes(l, i)) {
       l->reshaped |= !shape_equal(&v->shape, &result->shape);
       value_share(&c->blocks, v, result);

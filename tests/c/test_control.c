@@ -53,15 +53,16 @@ static ulna_network *counting_body(rig *r, int64_t length) {
 
 /* While the counter is below input 1, `body` makes it and the list anew. The list starts as input
  * 0. */
-static void start_loop(rig *r, ulna_network *body, int stacked) {
+static void start_loop(rig *r, ulna_network *body, int stacked, int joined) {
   ulna_network *test = counting_body(r, OPEN);
   ulna_id below = binary(r, test, "less", 0, 2);
   SET_OUTPUTS(r, test, below);
   ulna_id list = input(r, r->net, ULNA_INT32, SHAPE(OPEN)),
           limit = input(r, r->net, ULNA_INT32, SHAPE(1));
-  ulna_id counter = ADD(r, r->net, "While", READS(int32s(r, r->net, INT32S(0)), list, limit),
-                        WITH(LOOP(test, body), ULNA_INT("stacked", stacked)),
-                        .output_count = 2 + (size_t)stacked);
+  ulna_id counter =
+      ADD(r, r->net, "While", READS(int32s(r, r->net, INT32S(0)), list, limit),
+          WITH(LOOP(test, body), ULNA_INT("stacked", stacked), ULNA_INT("joined", joined)),
+          .output_count = 2 + (size_t)stacked);
   SET_OUTPUTS(r, r->net, counter + 1, counter + 1 + stacked);
   start(r);
 }
@@ -74,7 +75,7 @@ static void a_loop_of_steady_shapes_is_planned_once(rig *r) {
   ulna_network *body = counting_body(r, 2);
   ulna_id next = next_count(r, body), sum = binary(r, body, "add", 1, 0);
   SET_OUTPUTS(r, body, next, sum);
-  start_loop(r, body, 0);
+  start_loop(r, body, 0, 0);
   feed(r, 0, INT32S(0, 1));
   feed(r, 1, INT32S(3));
   MUST(r, ulna_context_prepare(r->context));
@@ -96,7 +97,7 @@ static void a_loop_changes_shapes(rig *r) {
   ulna_network *body = counting_body(r, OPEN);
   ulna_id next = next_count(r, body), longer = ADD(r, body, "Concat", READS(1, 0));
   SET_OUTPUTS(r, body, next, longer);
-  start_loop(r, body, 0);
+  start_loop(r, body, 0, 0);
   feed(r, 0, NULL, 0);
   feed(r, 1, INT32S(4));
   run(r);
@@ -117,7 +118,7 @@ static void a_loop_fills_a_long_list(rig *r) {
   ulna_id zero = int32s(r, body, INT32S(0)), one = int32s(r, body, INT32S(1));
   ulna_id first = ADD(r, body, "Slice", READS(1, zero, one));
   SET_OUTPUTS(r, body, next, filled, first);
-  start_loop(r, body, 1);
+  start_loop(r, body, 1, 0);
   const int32_t list[LENGTH] = {9, 9, 9, 9}, expected[LENGTH] = {1, 2, 3, 9};
   feed(r, 0, list, LENGTH);
   feed(r, 1, INT32S(PASSES));
@@ -131,7 +132,7 @@ static void a_loop_stacks_its_passes(rig *r) {
   ulna_network *body = counting_body(r, 2);
   ulna_id next = next_count(r, body), sum = binary(r, body, "add", 1, next);
   SET_OUTPUTS(r, body, next, sum, 1);
-  start_loop(r, body, 1);
+  start_loop(r, body, 1, 0);
   int32_t expected[40][2];
   for (int32_t i = 0; i < 40; i++) expected[i][1] = (expected[i][0] = i * (i + 1) / 2) + 7;
   feed(r, 0, INT32S(0, 7));
@@ -147,10 +148,25 @@ static void a_stacked_output_keeps_its_shape(rig *r) {
   ulna_network *body = counting_body(r, OPEN);
   ulna_id next = next_count(r, body), longer = ADD(r, body, "Concat", READS(1, 0));
   SET_OUTPUTS(r, body, next, longer, longer);
-  start_loop(r, body, 1);
+  start_loop(r, body, 1, 0);
   feed(r, 0, NULL, 0);
   feed(r, 1, INT32S(2));
   assert_error(ulna_context_run(r->context), ULNA_ERROR_MODEL, "changes its shape to [2]");
+}
+
+static void a_joined_output_may_change_its_length(rig *r) {
+  ulna_network *body = counting_body(r, OPEN);
+  ulna_id next = next_count(r, body), longer = ADD(r, body, "Concat", READS(1, 0));
+  SET_OUTPUTS(r, body, next, longer, 1);
+  start_loop(r, body, 1, 1);
+  feed(r, 0, NULL, 0);
+  feed(r, 1, INT32S(4));
+  run(r);
+  run_warm(r);
+  check_output(r, 1, INT32S(0, 0, 1, 0, 1, 2));
+  feed(r, 1, INT32S(0));
+  run(r);
+  check_shape(r, 1, SHAPE(0));
 }
 
 /* ---- Nesting ---- */
@@ -288,6 +304,7 @@ int main(void) {
       FAILING_SCENARIO(a_loop_fills_a_long_list),
       FAILING_SCENARIO(a_loop_stacks_its_passes),
       SCENARIO(a_stacked_output_keeps_its_shape),
+      SCENARIO(a_joined_output_may_change_its_length),
       SCENARIO(cycles_are_refused),
       SCENARIO(deep_nesting_is_refused),
       SCENARIO(a_body_is_checked_again_after_edits),

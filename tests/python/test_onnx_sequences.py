@@ -76,9 +76,55 @@ def test_a_loop_goes_through_a_split(split):
     check(graph(nodes, "a,b,c"), X, np.array(0))
 
 
+@pytest.mark.parametrize("axis", [0, 1, -1])
+@pytest.mark.parametrize("use", ["Identity(all)", "SequenceAt(t, one)", "SequenceLength(t)"])
+def test_a_loop_fills_a_list_with_parts_of_any_length(axis, use):
+    body = f"""axes = Constant<value_ints=[{axis}]>()  start = Constant<value_ints=[0]>()
+        end = Unsqueeze(i, start)  part = Slice(x, start, end, axes)
+        q = SequenceInsert(p, part)  b = Neg(a)"""
+    nodes = f"""s = SequenceEmpty()  {loop(body)}
+        all = ConcatFromSequence<axis={axis}>(t)  y = {use}"""
+    check(graph(nodes), X, np.array(4))
+
+
+def test_parts_may_differ_only_along_the_axis_that_joins_them():
+    nodes = f"""s = SequenceEmpty()  {loop("b = Concat<axis=2>(a, x)  q = SequenceInsert(p, b)")}
+        y = ConcatFromSequence<axis=0>(t)"""
+    with pytest.raises(ulna.Error, match=r"changes its shape to \[2, 7, 15\]"):
+        load(graph(nodes)).run(X, np.array(2))
+
+
+@pytest.mark.parametrize("size", [1, 2])
+def test_a_split_by_sizes_that_are_made_while_running(size):
+    nodes = f"""count = Reshape(at, list)  list = Constant<value_ints=[1]>()
+        each = ConstantOfShape<value=int64[1] {{{size}}}>(count)
+        s = SplitToSequence(x, each)  y = SequenceAt(s, last)"""
+    check(graph(nodes, "a,b,c"), X, np.array(2 // size))
+
+
+@pytest.mark.parametrize("use", ["SequenceAt(t, last)", "ConcatFromSequence<axis=1>(u)"])
+def test_a_graph_maps_each_element(use):
+    nodes = f"""a = Concat<axis=1>(x, x)  b = Neg(a)  c = ReduceSum(x)
+        s = SequenceConstruct(x, a)  r = SequenceConstruct(c, b)
+        t, u = SequenceMap(s, r, c) <body = each (float[?,?,?] p, float[?,?,?] q, float[1,1,1] k)
+            => (int64[3] v, float[?,?,?] w) {{ m = Mul(p, q)  n = Add(m, k)  w = Sub(n, c)
+                v = Shape(q) }}>
+        y = {use}"""
+    check(graph(nodes), X, np.array(0))
+
+
+def mapping(inputs):
+    body = "each (float[?,?,?] p, float[?,?,?] q) => (float[?,?,?] w) { w = Add(p, q) }"
+    return f"u = SequenceMap({inputs}) <body = {body}>  y = SequenceAt(u, zero)"
+
+
 @pytest.mark.parametrize(
     ("nodes", "message"),
     [
+        (mapping("x, s"), "a tensor stands where a sequence must"),
+        (mapping("s"), "its graph has 2 inputs"),
+        (f"t = SequenceConstruct(x)  {mapping('s, t')}", "have 2 and 1 tensors"),
+        (f"t = SplitToSequence(x)  {mapping('t, x')}", "must list their tensors"),
         ("y = Identity(s)", "can take or give a sequence"),
         ("y = Relu(s)", "Relu node 'y': only operators on sequences"),
         ("y = SequenceAt(x, zero)", "a tensor stands where a sequence must"),

@@ -1,5 +1,5 @@
-/* If, Loop and Scan. An ONNX subgraph sees the names around it, whereas a body sees only its
- * inputs, so each outer value that it uses is passed in. */
+/* If, Loop, Scan and SequenceMap. An ONNX subgraph sees the names around it, whereas a body sees
+ * only its inputs, so each outer value that it uses is passed in. */
 #include "formats/onnx/scope.h"
 #include "formats/onnx/sequence.h"
 
@@ -129,20 +129,41 @@ static int *result_places(onnx_node *n, int carried_tensors) {
 }
 
 /* What a pass gives for the Loop's output `index`. */
-static ulna_id pass_result(subgraph *s, const onnx_value *start, int index) {
-  if (!start->sequence) return subgraph_output(s, 1 + index);
-  return sequence_appended(s->scope.e, start,
+static appended_run pass_result(subgraph *s, const onnx_value *start, int index) {
+  if (!start->sequence) return (appended_run){subgraph_output(s, 1 + index), ULNA_NONE};
+  return sequence_appended(s->body, index, start,
                            scope_find(&s->scope, s->graph->outputs.items[1 + index].name));
+}
+
+static void end_loop(onnx_loop *loop, subgraph *s, const onnx_value *starts) {
+  onnx_node *n = loop->body.node;
+  int count = n->output_count, tensors = 0;
+  for (int i = 2; i < n->input_count; i++) tensors += !sequence_input(n, i);
+  const int *places = result_places(n, tensors);
+  appended_run *runs = onnx_scratch(n, (size_t)count, sizeof *runs);
+  ulna_id *results = onnx_scratch(n, 2 * (size_t)count, sizeof *results);
+  if (!results) count = 0;
+  for (int i = 0; i < count; i++) {
+    runs[i] = pass_result(s, &starts[i], i);
+    results[places[i]] = runs[i].stacked;
+    if (runs[i].joined != ULNA_NONE) results[count + loop->joined++] = runs[i].joined;
+  }
+  loop_end(loop, subgraph_output(s, 0), results, count + loop->joined);
+  n->float_type = ULNA_FLOAT32;
+  for (int i = 0, next_joined = count; i < count; i++) {
+    runs[i].stacked = results[places[i]];
+    if (runs[i].joined != ULNA_NONE) runs[i].joined = results[next_joined++];
+    const onnx_value *first = sequence_input(n, 2 + i);
+    if (first) n->outputs[i] = sequence_extended(n, first, runs[i]);
+    else onnx_set_output(n, i, runs[i].stacked);
+  }
 }
 
 static ulna_id lower_loop(onnx_node *n) {
   const graph_message *graph = graph_attribute(n, "body");
-  int carried = MAX(n->input_count - 2, 0), count = n->output_count, tensors = 0;
+  int carried = MAX(n->input_count - 2, 0), count = n->output_count;
   if (count < carried) onnx_malformed(n, "it has fewer outputs than carried values");
-  for (int i = 0; i < carried; i++) tensors += !sequence_input(n, 2 + i);
-  const int *places = result_places(n, tensors);
   onnx_value *starts = onnx_scratch(n, (size_t)count, sizeof *starts);
-  ulna_id *results = onnx_scratch(n, (size_t)count, sizeof *results);
   if (!has_ports(n, graph, 2 + carried, 1 + count)) return ULNA_NONE;
 
   onnx_loop loop;
@@ -160,14 +181,7 @@ static ulna_id lower_loop(onnx_node *n) {
   }
   pass_outer_names(n, graph, &s, 1);
   subgraph_read(&s);
-  for (int i = 0; i < count; i++) results[places[i]] = pass_result(&s, &starts[i], i);
-  loop_end(&loop, subgraph_output(&s, 0), results, count);
-  n->float_type = ULNA_FLOAT32;
-  for (int i = 0; i < count; i++) {
-    const onnx_value *first = sequence_input(n, 2 + i);
-    if (first) n->outputs[i] = sequence_extended(n, first, results[places[i]]);
-    else onnx_set_output(n, i, results[places[i]]);
-  }
+  end_loop(&loop, &s, starts);
   return ULNA_NONE;
 }
 
@@ -213,9 +227,48 @@ static ulna_id lower_scan(onnx_node *n) {
   return set_outputs(n, results);
 }
 
+/* ---- SequenceMap, whose graph is read in place for each element ---- */
+
+static void map_element(onnx_node *n, const graph_message *graph, onnx_value **elements, int at) {
+  subgraph s = subgraph_begin(n, graph, NULL);
+  emit_fail(n->e, onnx_charge(&n->importer->tensors, n->message->bytes.size));
+  for (int i = 0; i < n->input_count; i++)
+    scope_define(&s.scope, graph->inputs.items[i].name,
+                 elements[i] ? elements[i][at] : *n->inputs[i]);
+  pass_outer_names(n, graph, &s, 1);
+  subgraph_read(&s);
+  for (int i = 0; i < n->output_count; i++) {
+    onnx_value *made = scope_find(&s.scope, graph->outputs.items[i].name);
+    if (!made) return;
+    onnx_sequence last = {SEQUENCE_ONE, onnx_value_computed(n->e, made),
+                          .before = n->outputs[i].sequence};
+    n->outputs[i] = sequence_value(n, last, made->type);
+  }
+}
+
+static ulna_id lower_map(onnx_node *n) {
+  const graph_message *graph = graph_attribute(n, "body");
+  onnx_value **elements = onnx_scratch(n, (size_t)n->input_count, sizeof(onnx_value *));
+  if (!has_ports(n, graph, n->input_count, n->output_count)) return ULNA_NONE;
+  int count;
+  elements[0] = sequence_elements(n, n->inputs[0], &count);
+  for (int i = 1; i < n->input_count; i++) {
+    if (!onnx_has_input(n, i)) return onnx_malformed(n, "input %d is missing", i);
+    int length = count;
+    if (sequence_input(n, i)) elements[i] = sequence_elements(n, n->inputs[i], &length);
+    if (length != count)
+      return onnx_malformed(n, "its sequences have %d and %d tensors", count, length);
+  }
+  for (int i = 0; i < n->output_count; i++)
+    n->outputs[i] = sequence_value(n, (onnx_sequence){SEQUENCE_EMPTY}, onnx_input_type(n, 0));
+  for (int at = 0; at < count && !n->e->status; at++) map_element(n, graph, elements, at);
+  return ULNA_NONE;
+}
+
 const onnx_operator onnx_control_operators[] = {
     {"If", lower_if, 1, 1},
     {"Loop", lower_loop, 0, ANY_COUNT},
     {"Scan", lower_scan, 0, ANY_COUNT},
+    {"SequenceMap", lower_map, 1, ANY_COUNT},
     {0},
 };

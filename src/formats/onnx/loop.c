@@ -96,8 +96,9 @@ void loop_end(onnx_loop *loop, ulna_id condition, ulna_id *results, int count) {
   tensor trips = emitted(n->e, loop->trips);
   add_argument(body, loop->trips, &trips);
 
-  layer_params p = {
-      .loop = {.body = body_end(body), .stacked = OWN_VALUES + count - loop->carried}};
+  layer_params p = {.loop = {.body = body_end(body),
+                             .stacked = OWN_VALUES + count - loop->carried,
+                             .joined = loop->joined}};
   p.loop.condition = add_condition(loop);
   ulna_id *outputs = onnx_scratch(n, (size_t)count + OWN_VALUES, sizeof *outputs);
   for (int i = 0; outputs && i < OWN_VALUES + count; i++) outputs[i] = NEW;

@@ -22,6 +22,7 @@ typedef struct onnx_loop {
   ulna_id trips;        /* outside the body */
   ulna_id step, active; /* inside: the int64 number of this pass, and the condition */
   int carried;
+  int joined; /* how many of the last results are joined along their first axis, not stacked */
 } onnx_loop;
 
 /* It runs `trips` times, or while the condition holds. Either may be ULNA_NONE. */

@@ -78,6 +78,11 @@ ulna_id onnx_list_operand(onnx_node *n, const char *attribute, int since, int in
   return onnx_list(n, attribute);
 }
 
+onnx_node *onnx_made_by(const onnx_value *value, const char *type) {
+  const onnx_node *producer = value ? value->producer : NULL;
+  return producer && strcmp(producer->type, type) == 0 ? (onnx_node *)producer : NULL;
+}
+
 int onnx_rank(onnx_node *n, ulna_id x) {
   tensor t = emitted(n->e, x);
   if (t.shape.rank != ULNA_OPEN) return t.shape.rank;

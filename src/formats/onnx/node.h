@@ -95,6 +95,9 @@ bool onnx_constant_input(onnx_node *n, int index, double *value);
 /* The integer list that was an attribute before opset `since`, and is an input from then on. */
 ulna_id onnx_list_operand(onnx_node *n, const char *attribute, int since, int index);
 
+/* The node that gives `value`, if there is one of this type. */
+onnx_node *onnx_made_by(const onnx_value *value, const char *type);
+
 /* The rank of a tensor. Fails, and gives 0, if it is not known until the model runs. */
 int onnx_rank(onnx_node *n, ulna_id x);
 /* An axis of `x` counted from the front. */

@@ -1,6 +1,4 @@
 /* Quantising and dequantising, and the integer products of dynamically quantised models. */
-#include <string.h>
-
 #include "formats/onnx/shared.h"
 
 static encoding read_encoding(onnx_node *n, ulna_type type) {
@@ -87,20 +85,15 @@ static ulna_id lower_integer_product(onnx_node *n) {
  *                      y = Mul(Cast(MatMulInteger(q, w, zero, w_zero)), Mul(scale, w_scale)).
  * Its last node becomes one layer on x, which leaves the layers of the others unused. */
 
-static onnx_node *made_by(const onnx_value *value, const char *type) {
-  const onnx_node *producer = value ? value->producer : NULL;
-  return producer && strcmp(producer->type, type) == 0 ? (onnx_node *)producer : NULL;
-}
-
 static bool is_output(const onnx_value *value, const onnx_node *n, int index) {
   return value && value->producer == n && value->index == index;
 }
 
 static onnx_node *integer_product_under(const onnx_value *value) {
-  const onnx_node *cast = value->type == ULNA_FLOAT32 ? made_by(value, "Cast") : NULL;
+  const onnx_node *cast = value->type == ULNA_FLOAT32 ? onnx_made_by(value, "Cast") : NULL;
   if (!cast) return NULL;
-  onnx_node *product = made_by(cast->inputs[0], "MatMulInteger");
-  return product ? product : made_by(cast->inputs[0], "ConvInteger");
+  onnx_node *product = onnx_made_by(cast->inputs[0], "MatMulInteger");
+  return product ? product : onnx_made_by(cast->inputs[0], "ConvInteger");
 }
 
 /* True if the scales are one number, or one for each column of a matrix product. */
@@ -113,9 +106,9 @@ static bool fits_weights(const onnx_node *product, ulna_id scale) {
 }
 
 static ulna_id fuse_dynamic(const onnx_value *sums, const onnx_value *factor) {
-  onnx_node *product = integer_product_under(sums), *scales = made_by(factor, "Mul");
+  onnx_node *product = integer_product_under(sums), *scales = onnx_made_by(factor, "Mul");
   if (!product || !scales || !onnx_has_input(product, 2)) return ULNA_NONE;
-  onnx_node *quantize = made_by(product->inputs[0], "DynamicQuantizeLinear");
+  onnx_node *quantize = onnx_made_by(product->inputs[0], "DynamicQuantizeLinear");
   if (!quantize || !is_output(product->inputs[0], quantize, 0) ||
       !is_output(product->inputs[2], quantize, 2))
     return ULNA_NONE;
@@ -159,7 +152,7 @@ ulna_id onnx_dequantized_product(onnx_node *n, const encoding *of_a, const encod
                                  ulna_id bias) {
   layer_params p = layer_defaults(LAYER_MAT_MUL);
   ulna_id a, b = onnx_input(n, 1);
-  onnx_node *quantize = made_by(n->inputs[0], "DynamicQuantizeLinear");
+  onnx_node *quantize = onnx_made_by(n->inputs[0], "DynamicQuantizeLinear");
   if (quantize && quantize->output_count == 3 && is_output(n->inputs[0], quantize, 0) &&
       of_a->scale == quantize->outputs[1].id && of_a->zero_point == quantize->outputs[2].id &&
       encoding_is_fixed(n->e, of_b)) {

@@ -200,6 +200,7 @@ static void read_node(onnx_scope *s, const node_message *message) {
 }
 
 void scope_read_nodes(onnx_scope *s, const graph_message *graph) {
+  s->graph = graph;
   for (size_t i = 0; i < graph->nodes.count && !s->e->status; i++) {
     const node_message *message = &graph->nodes.items[i];
     read_node(s, message);

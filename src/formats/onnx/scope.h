@@ -28,6 +28,7 @@ typedef struct onnx_scope {
   int opset, depth;
   const onnx_node *caller; /* within a function: whose attributes are referred to */
   const function_message *function;
+  const graph_message *graph; /* whose nodes are being read */
 } onnx_scope;
 
 /* An empty scope for a graph within a node, whose layers go to `e`. */

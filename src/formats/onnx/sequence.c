@@ -1,7 +1,10 @@
 /* The operators on sequences. */
 #include "formats/onnx/sequence.h"
 
+#include <string.h>
+
 #include "formats/onnx/scope.h"
+#include "graph/element.h"
 
 onnx_value sequence_value(onnx_node *n, onnx_sequence s, ulna_type type) {
   onnx_sequence *kept = onnx_scratch(n, 1, sizeof *kept);
@@ -26,6 +29,23 @@ static onnx_sequence *runs_of(onnx_node *n, const onnx_value *value, int *count)
   return runs;
 }
 
+onnx_value *sequence_elements(onnx_node *n, const onnx_value *value, int *count) {
+  const onnx_sequence *runs = runs_of(n, value, count);
+  emit_fail(n->e, onnx_charge(&n->importer->tensors, (size_t)*count * sizeof *value));
+  onnx_value *elements = onnx_scratch(n, (size_t)*count, sizeof *elements);
+  for (int i = 0; elements && i < *count; i++) {
+    if (runs[i].form != SEQUENCE_ONE)
+      onnx_refuse(n, "its sequences must list their tensors, not come from a split or a loop");
+    elements[i] = (onnx_value){runs[i].whole, value->type, ULNA_NONE};
+  }
+  return n->e->status ? NULL : elements;
+}
+
+/* The bounds of stretches with these sizes. */
+static ulna_id running_totals(emitter *e, ulna_id sizes) {
+  return emit(e, LAYER_CUMULATE, NULL, IDS(JOIN(e, LIST_OF(e, 0), sizes), emit_int(e, 0)), NEW);
+}
+
 /* ---- Through bodies ---- */
 
 onnx_value sequence_capture(onnx_body *body, const onnx_value *outer) {
@@ -41,16 +61,54 @@ onnx_value sequence_capture(onnx_body *body, const onnx_value *outer) {
   return inner;
 }
 
-ulna_id sequence_appended(emitter *e, const onnx_value *start, const onnx_value *end) {
-  const onnx_sequence *s = end ? end->sequence : NULL;
-  if (s && s->form == SEQUENCE_ONE && s->before == start->sequence) return s->whole;
-  return emit_fail(e,
-                   unsupported("each pass must append one tensor to a sequence that it carries"));
+static int64_t written_int(const node_message *node, const char *name) {
+  for (int i = 0; i < node->attributes.count; i++) {
+    const onnx_attribute *a = &node->attributes.items[i];
+    if (a->kind == ATTRIBUTE_INT && a->count && strcmp(a->name, name) == 0) return a->ints[0];
+  }
+  return 0;
 }
 
-onnx_value sequence_extended(onnx_node *n, const onnx_value *first, ulna_id stacked) {
-  return sequence_value(n, (onnx_sequence){SEQUENCE_STACKED, stacked, .before = first->sequence},
-                        first->type);
+/* The first node to join the sequence that is this node's output `index`, or NULL. */
+static const node_message *next_joiner(const onnx_node *n, int index) {
+  const graph_message *graph = n->scope->graph;
+  for (const node_message *m = n->message; m < graph->nodes.items + graph->nodes.count; m++) {
+    n->importer->work++;
+    if (strcmp(m->type, "ConcatFromSequence") == 0 && m->inputs.count &&
+        strcmp(m->inputs.items[0], n->message->outputs.items[index]) == 0)
+      return m;
+  }
+  return NULL;
+}
+
+appended_run sequence_appended(onnx_body *body, int index, const onnx_value *start,
+                               const onnx_value *end) {
+  emitter *e = &body->e;
+  const onnx_sequence *s = end ? end->sequence : NULL;
+  if (!s || s->form != SEQUENCE_ONE || s->before != start->sequence) {
+    emit_fail(e, unsupported("each pass must append one tensor to a sequence that it carries"));
+    return (appended_run){ULNA_NONE, ULNA_NONE};
+  }
+  appended_run run = {s->whole, ULNA_NONE};
+  ulna_shape shape = emitted(e, s->whole).shape;
+  const node_message *joiner = shape.rank > 0 && !e->status ? next_joiner(body->node, index) : NULL;
+  if (!joiner || written_int(joiner, "new_axis")) return run;
+  onnx_node inner = *body->node;
+  inner.e = e;
+  run.axis = onnx_axis(&inner, s->whole, written_int(joiner, "axis"));
+  if (e->status || shape.dims[run.axis] != ULNA_OPEN) return run;
+  run.stacked = as_scalar(e, emit_dim(e, s->whole, run.axis));
+  run.joined = onnx_move_axis(&inner, s->whole, run.axis, 0);
+  return run;
+}
+
+onnx_value sequence_extended(onnx_node *n, const onnx_value *first, appended_run run) {
+  onnx_sequence s = {SEQUENCE_STACKED, run.stacked};
+  if (run.joined != ULNA_NONE)
+    s = (onnx_sequence){SEQUENCE_CUT, onnx_move_axis(n, run.joined, 0, run.axis),
+                        running_totals(n->e, run.stacked), run.axis};
+  s.before = first->sequence;
+  return sequence_value(n, s, first->type);
 }
 
 /* ---- Making ---- */
@@ -86,11 +144,21 @@ static ulna_id lower_insert(onnx_node *n) {
 static ulna_id bounds_of(onnx_node *n, ulna_id sizes, ulna_id length) {
   emitter *e = n->e;
   sizes = emit_cast(e, sizes, ULNA_INT64);
-  if (onnx_rank(n, sizes) > 0)
-    return emit(e, LAYER_CUMULATE, NULL, IDS(JOIN(e, LIST_OF(e, 0), sizes), emit_int(e, 0)), NEW);
+  if (onnx_rank(n, sizes) > 0) return running_totals(e, sizes);
   ulna_id starts =
       emit(e, LAYER_RANGE, NULL, IDS(emit_int(e, 0), as_scalar(e, length), sizes), NEW);
   return JOIN(e, starts, length);
+}
+
+/* For repeat_interleave, PyTorch splits by a list of ones that is made while the model runs. */
+static bool splits_by_ones(onnx_node *n) {
+  if (!onnx_has_input(n, 1)) return true;
+  onnx_node *maker = onnx_made_by(n->inputs[1], "ConstantOfShape");
+  const onnx_attribute *a = maker ? onnx_attribute_of(maker, "value", ATTRIBUTE_TENSOR) : NULL;
+  if (!a) return false;
+  tensor t;
+  emit_fail(n->e, onnx_read_tensor(&n->importer->tensors, a->tensor, &t));
+  return !n->e->status && type_is_integer(t.type) && load_int(&t, 0) == 1;
 }
 
 static ulna_id lower_split(onnx_node *n) {
@@ -99,6 +167,7 @@ static ulna_id lower_split(onnx_node *n) {
   if (onnx_flag(n, "keepdims", true) && sizes == ULNA_NONE) sizes = emit_int(n->e, 1);
   if (sizes != ULNA_NONE) {
     s.form = SEQUENCE_CUT;
+    s.thin = splits_by_ones(n);
     s.bounds = bounds_of(n, sizes, emit_dim(n->e, x, s.axis));
   }
   return give(n, sequence_value(n, s, onnx_input_type(n, 0)));
@@ -126,6 +195,7 @@ static ulna_id element_of(emitter *e, const onnx_sequence *run, ulna_id position
     return emit_gather(e, run->whole, as_scalar(e, position), run->axis, NEW);
   position = spread(e, position, 0);
   ulna_id start = emit_gather(e, emit_slice(e, run->bounds, 0, 0, -1, NEW), position, 0, NEW);
+  if (run->thin) return emit_gather(e, run->whole, start, run->axis, NEW);
   ulna_id end = emit_gather(e, emit_slice(e, run->bounds, 0, 1, INT64_MAX, NEW), position, 0, NEW);
   return slice_between(e, run->whole, run->axis, start, end);
 }

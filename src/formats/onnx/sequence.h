@@ -15,6 +15,7 @@ typedef struct onnx_sequence {
   } form;
   ulna_id whole, bounds;
   int axis;
+  bool thin;                          /* each stretch is known to have one index */
   const struct onnx_sequence *before; /* or NULL */
 } onnx_sequence;
 
@@ -23,7 +24,18 @@ onnx_value sequence_value(onnx_node *n, onnx_sequence s, ulna_type type);
 /* The sequence as a body sees it. */
 onnx_value sequence_capture(onnx_body *body, const onnx_value *outer);
 
-/* A loop carries a sequence by stacking what its passes append. The first gives the tensor that a
- * pass appended to `start`, and the second the sequence after the loop. */
-ulna_id sequence_appended(emitter *e, const onnx_value *start, const onnx_value *end);
-onnx_value sequence_extended(onnx_node *n, const onnx_value *first, ulna_id stacked);
+/* The elements of a sequence that lists them one by one, or NULL after an error. */
+onnx_value *sequence_elements(onnx_node *n, const onnx_value *value, int *count);
+
+/* What the passes of a Loop append to a sequence. It stacks them, unless their sizes may differ
+ * along an axis that they are later joined on: then it joins them, and stacks those sizes. */
+typedef struct appended_run {
+  ulna_id stacked, joined; /* in the body, and then after it; `joined` may be ULNA_NONE */
+  int axis;
+} appended_run;
+
+/* What a pass appended to `start`, which becomes the Loop's output `index`. */
+appended_run sequence_appended(onnx_body *body, int index, const onnx_value *start,
+                               const onnx_value *end);
+/* The sequence after the loop. */
+onnx_value sequence_extended(onnx_node *n, const onnx_value *first, appended_run run);
