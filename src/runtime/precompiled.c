@@ -40,8 +40,9 @@ static ulna_status compile_from(ulna_model *model, container *c, const precompil
 static ulna_status load(ulna_model *model, const mapped_file *file, region *scratch) {
   container c;
   precompiled part;
-  TRY(container_open(file->bytes, file->size, scratch, &c));
-  c.trusts_data = model->file; /* checking would read every page */
+  ulna_status damage = container_open(file->bytes, file->size, scratch, &c);
+  if (damage) return only_memory_errors(damage); /* reading the portable part reports it */
+  c.trusts_data = model->file;                   /* checking would read every page */
   TRY(saved_read_target(&c, &part));
   if (!part.target) return NULL;
   const char *target = model_target(model, scratch);

@@ -75,6 +75,11 @@ def test_the_source_is_not_overwritten():
     assert Path("model.tflite").read_bytes() == SHAPES.read_bytes()
 
 
+def test_a_file_that_is_cut_short_is_reported_once():
+    Path("cut.ulna").write_bytes((ROOT / "tests" / "data" / "version1.ulna").read_bytes()[:100])
+    assert refusal("inspect", "cut.ulna").count("cut short") == 1
+
+
 def saved_names(row):
     """What files rely on of a layer type: its operands' places, and its parameters and choices."""
     yield from (f"{i}<{operand.name}" for i, operand in enumerate(row.inputs))
