@@ -58,3 +58,15 @@ FOUND = {
 def test_what_was_found(name, tmp_path):
     model = parse(f"g {FOUND[name]}").SerializeToString()
     run("fuzz_onnx", 0, save(tmp_path, "onnx", model))
+
+
+def test_a_failed_allocation_around_a_loop_is_not_blamed_on_the_model(tmp_path):
+    model = parse("""g (float[n] x) => (float[m] y) {
+        s = SequenceConstruct(x, x)
+        none = SequenceEmpty()  twice = Constant<value_int=2>()  yes = Cast<to=9>(twice)
+        t = Loop(twice, yes, none) <body = pass (int64 i, bool go, seq(float) p)
+            => (bool on, seq(float) q) {
+                on = Identity(go)  last = Constant<value_int=-1>()
+                part = SequenceAt(s, last)  q = SequenceInsert(p, part) }>
+        y = ConcatFromSequence<axis=0>(t) }""")
+    assert "allocations, ran" in run("starve", save(tmp_path, "onnx", model.SerializeToString()))

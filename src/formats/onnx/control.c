@@ -40,6 +40,7 @@ static void pass_outer_names(onnx_node *n, const graph_message *graph, subgraph 
 }
 
 static void subgraph_read(subgraph *s) {
+  if (s->body) body_take_error(s->body);
   scope_read_initializers(&s->scope, s->graph);
   scope_read_nodes(&s->scope, s->graph);
 }

@@ -10,12 +10,13 @@ void body_begin(onnx_body *body, onnx_node *n) {
   network *net = NULL;
   emit_fail(n->e, module_add_network(n->e->net->module, &net));
   *body = (onnx_body){n, {net ? net : n->e->net, n->e->name, ONNX_FOLD_LIMIT}};
-  /* After an error the body does nothing, and body_end hands the error back. */
-  body->e.status = emit_finish(n->e);
+  body_take_error(body);
 }
 
+void body_take_error(onnx_body *body) { emit_fail(&body->e, emit_finish(body->node->e)); }
+
 static ulna_id add_argument(onnx_body *body, ulna_id outer, const tensor *description) {
-  emit_fail(&body->e, emit_finish(body->node->e));
+  body_take_error(body);
   ulna_id *argument = LIST_PUSH(&body->node->importer->scratch, &body->arguments);
   if (!argument) return emit_fail(&body->e, out_of_memory());
   *argument = outer;
@@ -88,6 +89,7 @@ void loop_end(onnx_loop *loop, ulna_id condition, ulna_id *results, int count) {
   onnx_body *body = &loop->body;
   onnx_node *n = body->node;
   emitter *e = &body->e;
+  body_take_error(body);
   e->name = n->e->name;
   emit_output(e, combine_with(e, BINARY_ADD, loop->step, 1));
   emit_output(e, condition == ULNA_NONE ? loop->active : as_scalar(e, condition));

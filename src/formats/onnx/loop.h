@@ -11,6 +11,9 @@ typedef struct onnx_body {
 } onnx_body;
 
 void body_begin(onnx_body *body, onnx_node *n);
+/* Takes over any error of the node, so that the body does nothing more and that error stays first.
+ */
+void body_take_error(onnx_body *body);
 /* An outer tensor as the body sees it: a new input, or the same constant. */
 ulna_id body_capture(onnx_body *body, ulna_id outer);
 /* Hands any error to the node, and gives the body's index. */
