@@ -77,7 +77,7 @@ ulna_status command_bench(const options *o, session *s) {
   TRY(session_open(s, o, o->backends, NULL));
   t.load = now() - start;
   ulna_tensor *inputs;
-  TRY(inputs_read(o, s->signature, MISSING_RANDOM, &inputs));
+  TRY(inputs_read(o, s, MISSING_RANDOM, &inputs));
   start = now();
   TRY(session_bind(s, inputs));
   t.load += now() - start;

@@ -114,7 +114,7 @@ static ulna_status name_first_layer(const options *o, session *s, const ulna_ten
 static ulna_status compare(const options *o, session *s, session *others) {
   TRY(session_open(s, o, o->backends, NULL));
   ulna_tensor *inputs;
-  TRY(inputs_read(o, s->signature, MISSING_RANDOM, &inputs));
+  TRY(inputs_read(o, s, MISSING_RANDOM, &inputs));
   TRY(session_bind(s, inputs));
   TRY(session_run(s));
   TRY(run_on(&others[0], o, o->against, NULL, inputs));

@@ -6,17 +6,23 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "dimensions.h"
 #include "npy.h"
 #include "text.h"
 #include "values.h"
 
 /* ---- Matching ---- */
 
+#define MOST_LISTED 8
+
 static const char *list_inputs(const ulna_signature *signature) {
   const char *text = signature->input_count ? "its inputs are:" : "it has no inputs";
-  for (size_t i = 0; i < signature->input_count; i++)
+  for (size_t i = 0; i < signature->input_count; i++) {
+    if (i == MOST_LISTED)
+      return text_format("%s\n  and %zu more", text, signature->input_count - i);
     text = text_format("%s\n  %s: %s", text, port_name(&signature->inputs[i]),
                        tensor_text(&signature->inputs[i].tensor));
+  }
   return text;
 }
 
@@ -69,11 +75,15 @@ static ulna_status match_files(const options *o, const ulna_signature *signature
   return NULL;
 }
 
-static ulna_status match_shapes(const options *o, const ulna_signature *signature,
-                                ulna_tensor *tensors) {
+static ulna_status match_shapes(const options *o, const session *s, ulna_tensor *tensors) {
+  const ulna_signature *signature = s->signature;
   for (size_t i = 0, next = 0; i < o->shape_count; i++) {
     const char *name = o->shapes[i].input;
     size_t index = name ? find_input(signature, name) : next++;
+    if (name && index == signature->input_count && is_dimension(s, name)) {
+      if (o->shapes[i].shape.rank == 1) continue;
+      return bad_usage("'%s' is a dimension, and takes one size", name);
+    }
     if (index >= signature->input_count)
       return no_such_input(signature, name ? name : text_format("%zu", index));
     tensors[index].shape = o->shapes[i].shape;
@@ -137,24 +147,31 @@ static ulna_status input_from_file(const options *o, const ulna_port *port, cons
 
 /* ---- Making up ---- */
 
-static void close_shape(const options *o, const ulna_port *port, ulna_shape *shape) {
+static void close_shape(dimensions *d, const ulna_port *port, ulna_shape *shape) {
   const char *declared = shape_text(shape);
-  if (shape->rank == ULNA_OPEN) shape->rank = 0;
-  for (int i = 0; i < shape->rank; i++)
-    if (shape->dims[i] == ULNA_OPEN) shape->dims[i] = 1;
-  note(o, "%s: using %s for %s; --shape chooses another", port_name(port), shape_text(shape),
-       declared);
+  bool guesses = shape->rank == ULNA_OPEN;
+  if (guesses) shape->rank = 0;
+  for (int i = 0; i < shape->rank; i++) {
+    if (shape->dims[i] != ULNA_OPEN) continue;
+    const char *name = ulna_model_dimension_name(d->session->model, port, i);
+    shape->dims[i] = name ? dimension_size(d, name) : 1;
+    guesses |= !name;
+  }
+  if (guesses)
+    note(d->options, "%s: using %s for %s; --shape chooses another", port_name(port),
+         shape_text(shape), declared);
 }
 
-/* Wide plain integers are tokens, indices or masks, for which 0 and 1 are always valid. */
-static ulna_status input_at_random(const options *o, const ulna_port *port, unsigned short seed[3],
+/* Wide plain integers are tokens or indices, for which 0 and 1 are always valid. A mask hides
+ * nothing, since it decides how much work there is. */
+static ulna_status input_at_random(const ulna_port *port, unsigned short seed[3],
                                    ulna_tensor *tensor) {
-  if (shape_is_open(&tensor->shape)) close_shape(o, port, &tensor->shape);
   TRY(tensor_allocate(tensor));
   size_t count = ulna_tensor_count(tensor);
   if (type_is_whole(tensor->type)) {
     bool samples = ulna_type_bits(tensor->type) <= (tensor->quantization.count ? 16 : 8);
     value_range range = type_range(samples ? tensor->type : ULNA_BOOL);
+    if (!samples && strstr(port_name(port), "attention_mask")) range.min = range.max;
     for (size_t i = 0; i < count; i++)
       store_whole(tensor, i, range.min + floorl(erand48(seed) * (range.max - range.min + 1)));
     return NULL;
@@ -166,22 +183,32 @@ static ulna_status input_at_random(const options *o, const ulna_port *port, unsi
   return in_place ? NULL : ulna_tensor_quantize(tensor, values, count);
 }
 
-ulna_status inputs_read(const options *o, const ulna_signature *signature, missing_inputs missing,
+ulna_status inputs_read(const options *o, const session *s, missing_inputs missing,
                         ulna_tensor **tensors) {
-  size_t count = signature->input_count;
+  const ulna_port *ports = s->signature->inputs;
+  size_t count = s->signature->input_count;
   const char **paths = allocate(count, sizeof *paths);
-  *tensors = allocate(count, sizeof **tensors);
-  for (size_t i = 0; i < count; i++) (*tensors)[i] = signature->inputs[i].tensor;
-  TRY(match_files(o, signature, paths));
-  TRY(match_shapes(o, signature, *tensors));
-  unsigned short seed[3] = {1, 2, 3};
+  ulna_tensor *inputs = *tensors = allocate(count, sizeof *inputs);
+  for (size_t i = 0; i < count; i++) inputs[i] = ports[i].tensor;
+  TRY(match_files(o, s->signature, paths));
+  TRY(match_shapes(o, s, inputs));
   for (size_t i = 0; i < count; i++) {
-    const ulna_port *port = &signature->inputs[i];
     if (!paths[i] && missing == MISSING_REFUSED)
-      return bad_input("the model needs a file for input '%s'; %s", port_name(port),
-                       list_inputs(signature));
-    TRY(paths[i] ? input_from_file(o, port, paths[i], &(*tensors)[i])
-                 : input_at_random(o, port, seed, &(*tensors)[i]));
+      return bad_input("the model needs a file for input '%s'; %s", port_name(&ports[i]),
+                       list_inputs(s->signature));
+    for (int axis = 0; axis < inputs[i].shape.rank; axis++) {
+      const char *name = ulna_model_dimension_name(s->model, &ports[i], axis);
+      if (name && inputs[i].shape.dims[axis] == ULNA_OPEN)
+        inputs[i].shape.dims[axis] = dimension_option(o, name);
+    }
+    if (paths[i]) TRY(input_from_file(o, &ports[i], paths[i], &inputs[i]));
   }
+  dimensions sizes = {.options = o, .session = s, .inputs = inputs};
+  for (size_t i = 0; i < count; i++)
+    if (shape_is_open(&inputs[i].shape)) close_shape(&sizes, &ports[i], &inputs[i].shape);
+  if (sizes.assumed) note(o, "using %s; --shape NAME=SIZE chooses others", sizes.assumed);
+  unsigned short seed[3] = {1, 2, 3};
+  for (size_t i = 0; i < count; i++)
+    if (!paths[i]) TRY(input_at_random(&ports[i], seed, &inputs[i]));
   return NULL;
 }

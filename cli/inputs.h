@@ -2,7 +2,7 @@
 #pragma once
 
 #include "files.h"
-#include "options.h"
+#include "session.h"
 
 typedef enum missing_inputs { MISSING_REFUSED, MISSING_RANDOM } missing_inputs;
 
@@ -10,8 +10,8 @@ typedef enum missing_inputs { MISSING_REFUSED, MISSING_RANDOM } missing_inputs;
 const char *operand_path(const char *operand);
 
 /* Gives one tensor for each of the signature's inputs. Notes go to standard error. */
-ULNA_MUST_CHECK ulna_status inputs_read(const options *o, const ulna_signature *signature,
-                                        missing_inputs missing, ulna_tensor **tensors);
+ULNA_MUST_CHECK ulna_status inputs_read(const options *o, const session *s, missing_inputs missing,
+                                        ulna_tensor **tensors);
 
 bool is_picture(bytes file);
 /* Gives upright 8-bit RGB or grey pixels. A picture with transparent parts is laid over white. */

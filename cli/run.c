@@ -52,7 +52,7 @@ static ulna_status start_dump(const session *s, const char *folder, const ulna_t
 
 static ulna_status run_once(const options *o, session *s, labels given) {
   ulna_tensor *inputs;
-  TRY(inputs_read(o, s->signature, MISSING_REFUSED, &inputs));
+  TRY(inputs_read(o, s, MISSING_REFUSED, &inputs));
   TRY(session_bind(s, inputs));
   if (o->dump_dir) TRY(start_dump(s, o->dump_dir, inputs));
   TRY(session_run(s));

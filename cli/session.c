@@ -66,19 +66,28 @@ ulna_status session_open(session *s, const options *o, const char *backends,
 
 /* A failure after a resize is most likely the new shape's fault. */
 static ulna_status explain(const session *s, ulna_status status) {
-  return blame(status, s->resized ? s->resized : s->path);
+  if (!status || !s->resized) return blame(status, s->path);
+  ulna_status explained = bad_input("%s\n%s", ulna_status_message(status), s->resized);
+  ulna_status_free(status);
+  return explained;
+}
+
+static void note_resize(session *s, size_t earlier, const ulna_port *port,
+                        const ulna_shape *shape) {
+  enum { MOST_LISTED = 4 };
+  if (earlier == MOST_LISTED) s->resized = text_format("%s\n  and more", s->resized);
+  if (earlier >= MOST_LISTED) return;
+  s->resized = text_format("%s%s  input '%s' has shape %s where the model declares %s",
+                           earlier ? s->resized : "", earlier ? "\n" : "", port_name(port),
+                           shape_text(shape), shape_text(&port->tensor.shape));
 }
 
 ulna_status session_bind(session *s, const ulna_tensor *inputs) {
   s->resized = NULL;
-  for (size_t i = 0; i < s->signature->input_count; i++) {
+  for (size_t i = 0, resized = 0; i < s->signature->input_count; i++) {
     const ulna_port *port = &s->signature->inputs[i];
     const ulna_shape *shape = &inputs[i].shape;
-    if (!shapes_equal(shape, &port->tensor.shape)) {
-      s->resized = text_format("%s%sinput '%s' has shape %s where the model declares %s",
-                               s->resized ? s->resized : "", s->resized ? "; " : "",
-                               port_name(port), shape_text(shape), shape_text(&port->tensor.shape));
-    }
+    if (!shapes_equal(shape, &port->tensor.shape)) note_resize(s, resized++, port, shape);
     TRY(explain(s, ulna_context_resize_input(s->context, i, shape)));
     TRY(explain(
         s, ulna_context_bind_input(s->context, i, inputs[i].data, ulna_tensor_size(&inputs[i]))));

@@ -284,6 +284,10 @@ typedef struct ulna_signature {
 
 /* NULL past the last. Valid as long as the model. */
 ULNA_API const ulna_signature *ulna_model_signature(const ulna_model *model, size_t index);
+/* The name that the file gives a dimension of one of the model's ports, such as "batch"; or NULL.
+ */
+ULNA_API const char *ulna_model_dimension_name(const ulna_model *model, const ulna_port *port,
+                                               int axis);
 
 /* ---- Files ---- */
 
@@ -310,7 +314,9 @@ ULNA_API ULNA_MUST_CHECK ulna_status ulna_context_resize_input(ulna_context *con
 
 /* Runs read and write these buffers in place, until they are bound anew. A buffer is aligned to its
  * element type. An input's `size` must equal the tensor's and an output's must be no smaller, which
- * a run checks. An output that is not bound, or is bound to NULL, stays in the context. */
+ * a run checks. An output that is not bound, or is bound to NULL, stays in the context. An output
+ * may be bound over an input. A cache that is bound over its own input is updated in place, so a
+ * run that fails may have written its new rows. */
 ULNA_API ULNA_MUST_CHECK ulna_status ulna_context_bind_input(ulna_context *context, size_t index,
                                                              const void *data, size_t size);
 ULNA_API ULNA_MUST_CHECK ulna_status ulna_context_bind_output(ulna_context *context, size_t index,
@@ -326,7 +332,7 @@ ULNA_API ULNA_MUST_CHECK ulna_status ulna_context_run(ulna_context *context);
 ULNA_API const ulna_tensor *ulna_context_input(const ulna_context *context, size_t index);
 ULNA_API const ulna_tensor *ulna_context_output(const ulna_context *context, size_t index);
 
-/* Returns variables and recurrent state to their first values. */
+/* Returns variables, recurrent state and kept state to their first values. */
 ULNA_API void ulna_context_reset(ulna_context *context);
 /* Makes the run in progress return ULNA_ERROR_CANCELLED. Safe from any thread or signal handler. */
 ULNA_API void ulna_context_cancel(ulna_context *context);
@@ -334,6 +340,28 @@ ULNA_API void ulna_context_cancel(ulna_context *context);
  * ends the run. NULL stops the calls. */
 ULNA_API void ulna_context_set_poll(ulna_context *context, ulna_status (*poll)(void *user),
                                     void *user);
+
+/* ---- Kept state: outputs that feed inputs of the next run ---- */
+
+/* Makes the context keep each output whose name or alias matches `outputs`, and give it to the
+ * input that `inputs` names, in every signature. Both may hold one '*', which stands for the same
+ * text: "present.*" and "past_key_values.*". Those ports then need no buffers, and refuse them.
+ *
+ * A state starts as zeros, in its input's shape. A dimension that is still open starts empty if the
+ * state grows along it, and else follows the other inputs or is 1. `capacity` is the most positions
+ * that a state may grow to, or 0 for no limit. `storage` is ULNA_FLOAT16 to store attention's
+ * caches in that type, or ULNA_TYPE_UNSET. The call starts all kept state afresh. */
+ULNA_API ULNA_MUST_CHECK ulna_status ulna_context_keep(ulna_context *context, const char *outputs,
+                                                       const char *inputs, size_t capacity,
+                                                       ulna_type storage);
+/* Whether one of the model's ports is kept. */
+ULNA_API bool ulna_context_keeps(const ulna_context *context, const ulna_port *port);
+/* How many positions the growing states hold. A run that fails does not change it. */
+ULNA_API size_t ulna_context_length(const ulna_context *context);
+/* Forgets the positions from `length` on. A length of 0 is ulna_context_reset. Any other earlier
+ * one is refused if the context also has state that does not grow, since that cannot be taken back.
+ */
+ULNA_API ULNA_MUST_CHECK ulna_status ulna_context_rewind(ulna_context *context, size_t length);
 
 /* ---- Working memory ---- */
 

@@ -2,6 +2,7 @@
 #include "context.h"
 
 #include <pthread.h>
+#include <string.h>
 #include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
@@ -33,6 +34,34 @@ static ulna_status poll_run(void *user) {
   return status;
 }
 
+/* ---- Kept state ---- */
+
+/* Takes the names of the outputs and inputs, the capacity, `float16`, and a first shape or None. */
+static bool apply_keep(const context *self, ulna_context *c, PyObject *args) {
+  const char *outputs, *inputs;
+  Py_ssize_t capacity;
+  int halves;
+  PyObject *first;
+  ulna_shape shape;
+  if (!PyArg_ParseTuple(args, "ssnpO", &outputs, &inputs, &capacity, &halves, &first) ||
+      (first != Py_None && (shape.rank = ints_from_python(first, shape.dims)) < 0))
+    return false;
+  ulna_status status = NULL;
+  const ulna_signature *s;
+  /* The shape is for the input with just this name, and comes first since it may be refused. */
+  for (size_t n = 0; first != Py_None && (s = ulna_model_signature(self->model, n)); n++) {
+    for (size_t i = 0; !status && i < s->input_count; i++) {
+      const ulna_port *port = &s->inputs[i];
+      if (strcmp(inputs, port->tensor.name) != 0 &&
+          (!port->alias || strcmp(inputs, port->alias) != 0))
+        continue;
+      if (!(status = ulna_context_select(c, n))) status = ulna_context_resize_input(c, i, &shape);
+    }
+  }
+  return succeeded(status) && succeeded(ulna_context_keep(c, outputs, inputs, (size_t)capacity,
+                                                          halves ? ULNA_FLOAT16 : ULNA_TYPE_UNSET));
+}
+
 /* ---- Forks ---- */
 
 static unsigned forks;         /* that led to this process */
@@ -51,6 +80,11 @@ bool watch_for_forks(void) {
 static bool start_afresh(context *self) {
   ulna_context *fresh;
   if (!succeeded(ulna_context_create(self->model, &fresh))) return false;
+  for (Py_ssize_t i = 0; i < PyList_Size(self->keeps); i++) {
+    if (apply_keep(self, fresh, PyList_GetItem(self->keeps, i))) continue;
+    ulna_context_destroy(fresh);
+    return false;
+  }
   ulna_context_set_poll(fresh, poll_run, self);
   self->context = fresh;
   self->prepared = SIZE_MAX;
@@ -121,7 +155,8 @@ static void destroy(PyObject *object) {
   if (self->lock) PyThread_free_lock(self->lock);
   Py_XDECREF(self->handle);
   Py_XDECREF(self->bound);
-  Py_XDECREF(self->dtypes);
+  Py_XDECREF(self->ports);
+  Py_XDECREF(self->keeps);
   Py_XDECREF(self->names);
   PyTypeObject *type = Py_TYPE(object);
   ((freefunc)PyType_GetSlot(type, Py_tp_free))(object);
@@ -129,19 +164,18 @@ static void destroy(PyObject *object) {
 }
 
 static PyObject *create(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(kwargs)) {
-  PyObject *handle, *dtypes, *names;
+  PyObject *handle;
   ulna_model *model;
-  if (!PyArg_ParseTuple(args, "OO!O!", &handle, &PyTuple_Type, &dtypes, &PyDict_Type, &names) ||
-      !model_from_python(handle, (void *)&model))
+  if (!PyArg_ParseTuple(args, "O", &handle) || !model_from_python(handle, (void *)&model))
     return NULL;
   PyObject *object = PyType_GenericAlloc(type, 0);
   if (!object) return NULL;
   context *self = (context *)object;
   self->model = model;
   self->handle = Py_NewRef(handle);
-  self->dtypes = Py_NewRef(dtypes);
-  self->names = Py_NewRef(names);
-  if (start_afresh(self) && renew_lock(self)) return object;
+  if ((self->ports = PyTuple_New(0)) && (self->names = PyDict_New()) &&
+      (self->keeps = PyList_New(0)) && start_afresh(self) && renew_lock(self))
+    return object;
   Py_DECREF(object);
   return NULL;
 }
@@ -160,6 +194,58 @@ static PyObject *reset(PyObject *object, PyObject *Py_UNUSED(args)) {
   if (!recover_from_fork((context *)object)) return NULL;
   ((context *)object)->lost_state = false;
   return call_locked(object, ulna_context_reset);
+}
+
+static PyObject *set_ports(PyObject *object, PyObject *args) {
+  context *self = (context *)object;
+  PyObject *ports, *names, *old[] = {self->ports, self->names};
+  if (!PyArg_ParseTuple(args, "O!O!", &PyTuple_Type, &ports, &PyDict_Type, &names)) return NULL;
+  self->ports = Py_NewRef(ports);
+  self->names = Py_NewRef(names);
+  Py_DECREF(old[0]);
+  Py_DECREF(old[1]);
+  return Py_NewRef(Py_None);
+}
+
+/* Gives a flag for each input and then each output of each signature: whether it is kept. */
+static PyObject *keep(PyObject *object, PyObject *args) {
+  context *self = (context *)object;
+  if (!context_lock(self)) return NULL;
+  Py_CLEAR(self->bound);
+  self->prepared = SIZE_MAX;
+  PyObject *flags = apply_keep(self, self->context, args) && !PyList_Append(self->keeps, args)
+                        ? PyList_New(0)
+                        : NULL;
+  const ulna_signature *s;
+  for (size_t n = 0; flags && (s = ulna_model_signature(self->model, n)); n++) {
+    for (size_t i = 0; flags && i < s->input_count + s->output_count; i++) {
+      const ulna_port *port = i < s->input_count ? &s->inputs[i] : &s->outputs[i - s->input_count];
+      list_take(&flags, PyBool_FromLong(ulna_context_keeps(self->context, port)));
+    }
+  }
+  context_unlock(self);
+  return flags;
+}
+
+static PyObject *rewind_to(PyObject *object, PyObject *to) {
+  context *self = (context *)object;
+  Py_ssize_t positions = PyNumber_AsSsize_t(to, NULL);
+  if (PyErr_Occurred()) return NULL;
+  if (positions < 0)
+    return none_or_raise(
+        ulna_status_create(ULNA_ERROR_ARGUMENT, "cannot rewind to %zd positions", positions));
+  if (!context_lock(self)) return NULL;
+  ulna_status status = ulna_context_rewind(self->context, (size_t)positions);
+  context_unlock(self);
+  return none_or_raise(status);
+}
+
+static PyObject *length(PyObject *object, void *Py_UNUSED(closure)) {
+  context *self = (context *)object;
+  if (!context_lock(self)) return NULL;
+  size_t positions = ulna_context_length(self->context);
+  context_unlock(self);
+  return PyLong_FromSize_t(positions);
 }
 
 static PyObject *trim(PyObject *object, PyObject *Py_UNUSED(args)) {
@@ -207,20 +293,30 @@ static PyMethodDef methods[] = {
      "run($self, /, *inputs, signature=0, out=None, **by_name)\n--\n\n"
      "Runs the model and returns its outputs in order, as new arrays or in those of `out`.\n\n"
      "Inputs go by position, by name, or in one dict. Their shapes resize the model."},
-    {"reset", reset, METH_NOARGS, "Returns variables and recurrent state to their first values."},
+    {"reset", reset, METH_NOARGS, "Returns variables and all other state to their first values."},
+    {"rewind", rewind_to, METH_O,
+     "rewind($self, length, /)\n--\n\nForgets the kept positions from `length` on."},
     {"cancel", cancel, METH_NOARGS, "Makes the run in progress raise CancelledError."},
     {"trim", trim, METH_NOARGS, "Frees the plans and working memory. State stays."},
     {"arena_size", arena_size, METH_NOARGS,
      "The bytes of working memory that the runs since the last trim needed."},
     {"_run", context_run_arranged, METH_VARARGS},
+    {"_keep", keep, METH_VARARGS},
+    {"_set_ports", set_ports, METH_VARARGS},
     {"_repeat", context_repeat, METH_O},
     {"_output_shapes", context_output_shapes, METH_VARARGS},
     {"_set_profiling", set_profiling, METH_O},
     {"_steps", steps, METH_NOARGS},
     {0}};
 
-static PyType_Slot slots[] = {
-    {Py_tp_new, create}, {Py_tp_dealloc, destroy}, {Py_tp_methods, methods}, {0}};
+static PyGetSetDef properties[] = {
+    {"length", length, NULL, "How many positions the kept state has grown to."}, {0}};
+
+static PyType_Slot slots[] = {{Py_tp_getset, properties},
+                              {Py_tp_new, create},
+                              {Py_tp_dealloc, destroy},
+                              {Py_tp_methods, methods},
+                              {0}};
 
 PyType_Spec context_spec = {.name = "ulna._core.Context",
                             .basicsize = sizeof(context),

@@ -12,7 +12,10 @@ typedef struct context {
   unsigned forks;          /* how many the process had come through when the lock was made */
   bool lost_state;         /* in a fork, and the caller has not dealt with that yet */
   PyObject *handle;        /* keeps the model alive */
-  PyObject *dtypes;        /* for each signature, a tuple for its inputs and then its outputs */
+  /* For each signature, the ports that callers see: (the number of inputs, the dtypes of the inputs
+   * and then the outputs, their indices in the library). */
+  PyObject *ports;
+  PyObject *keeps; /* a list of the arguments of each `_keep` */
   PyObject *names; /* from a signature's name or index, to (index, its inputs' positions by name) */
   PyObject *bound; /* the arranged call whose arrays are still bound, or NULL */
   size_t prepared; /* the signature whose plan is ready, or SIZE_MAX */

@@ -90,8 +90,7 @@ PyObject *ints_to_python(const int64_t *values, size_t count) {
   return tuple;
 }
 
-/* Returns the length of the tuple, or -1. */
-static int ints_from_python(PyObject *tuple, int64_t values[ULNA_MAX_RANK]) {
+int ints_from_python(PyObject *tuple, int64_t values[ULNA_MAX_RANK]) {
   Py_ssize_t count = PyTuple_Size(tuple);
   if (count > ULNA_MAX_RANK) {
     raise_status(ulna_status_create(

@@ -27,6 +27,8 @@ PyObject *bytes_to_python(const void *bytes, size_t size);
 void list_take(PyObject **list, PyObject *item);
 
 PyObject *ints_to_python(const int64_t *values, size_t count);
+/* Returns the length of the tuple, or -1. */
+int ints_from_python(PyObject *tuple, int64_t values[ULNA_MAX_RANK]);
 PyObject *tensor_to_python(const ulna_tensor *tensor, bool with_data);
 PyObject *param_to_python(const ulna_param *param, PyObject *network);
 

@@ -7,8 +7,9 @@
 /* One run. */
 typedef struct call {
   size_t index;
-  const ulna_signature *signature;
-  PyObject *dtypes;
+  PyObject *ports;            /* the signature's entry in the context's, which the call holds */
+  PyObject *dtypes, *indices; /* its parts */
+  size_t output_count;
   Py_buffer *views; /* of the inputs */
   size_t view_count;
   PyObject *targets; /* a tuple with the caller's array, or None, for each output; or NULL */
@@ -29,46 +30,78 @@ static void release_inputs(call *c) {
   while (c->view_count) PyBuffer_Release(&c->views[--c->view_count]);
   PyMem_Free(c->views);
   c->views = NULL;
+  Py_CLEAR(c->ports);
+  Py_CLEAR(c->targets);
+}
+
+/* The library's index of an input or, counting on from the inputs, of an output. */
+static size_t port_index(const call *c, size_t position) {
+  return PyLong_AsSize_t(PyTuple_GetItem(c->indices, (Py_ssize_t)position));
+}
+
+static bool is_aligned(const Py_buffer *view) {
+  return !((uintptr_t)view->buf & (uintptr_t)(view->itemsize - 1));
 }
 
 /* False, perhaps with no exception, unless every array can be bound as it is. */
 static bool view_inputs(const context *self, call *c, size_t index, PyObject *arrays) {
   c->index = index;
-  c->signature = ulna_model_signature(self->model, index);
-  c->dtypes = PyTuple_GetItem(self->dtypes, (Py_ssize_t)index);
-  if (!c->signature || !c->dtypes || (size_t)PyTuple_Size(arrays) != c->signature->input_count)
+  Py_ssize_t count;
+  c->ports = Py_XNewRef(PyTuple_GetItem(self->ports, (Py_ssize_t)index));
+  if (!c->ports || !PyArg_ParseTuple(c->ports, "nOO", &count, &c->dtypes, &c->indices) ||
+      PyTuple_Size(arrays) != count)
     return false;
-  c->views = PyMem_Malloc(c->signature->input_count * sizeof *c->views);
+  c->output_count = (size_t)(PyTuple_Size(c->dtypes) - count);
+  c->views = PyMem_Malloc((size_t)count * sizeof *c->views);
   if (!c->views) {
     PyErr_NoMemory();
     return false;
   }
-  for (Py_ssize_t i = 0; (size_t)i < c->signature->input_count; i++) {
+  for (Py_ssize_t i = 0; i < count; i++) {
     PyObject *array = PyTuple_GetItem(arrays, i);
     Py_buffer *view = &c->views[i];
     if (!has_dtype(array, PyTuple_GetItem(c->dtypes, i)) ||
         PyObject_GetBuffer(array, view, PyBUF_ND))
       return false;
     c->view_count++;
-    if (view->ndim > ULNA_MAX_RANK || (uintptr_t)view->buf & (uintptr_t)(view->itemsize - 1))
-      return false;
+    if (view->ndim > ULNA_MAX_RANK || !is_aligned(view)) return false;
   }
   return true;
 }
 
-/* The values of a dict as a tuple in input order; NULL unless it names each input once. */
-static PyObject *order_by_name(PyObject *by_name, PyObject *positions, bool skip_signature) {
-  Py_ssize_t count = PyDict_Size(by_name) - skip_signature, cursor = 0;
+/* The values of a dict as a tuple in input order; NULL unless it names each input once. Its
+ * `options` entries that are no inputs are passed over. */
+static PyObject *order_by_name(PyObject *by_name, PyObject *positions, Py_ssize_t options) {
+  Py_ssize_t count = PyDict_Size(by_name) - options, cursor = 0;
   PyObject *arrays = PyTuple_New(count), *name, *array;
   while (arrays && PyDict_Next(by_name, &cursor, &name, &array)) {
-    if (skip_signature && PyUnicode_CompareWithASCIIString(name, "signature") == 0) continue;
     PyObject *found = PyUnicode_CheckExact(name) ? PyDict_GetItem(positions, name) : NULL;
+    if (!found && options-- > 0) continue;
     Py_ssize_t position = found ? PyLong_AsSsize_t(found) : count;
     if (position >= count || PyTuple_GetItem(arrays, position) ||
         PyTuple_SetItem(arrays, position, Py_NewRef(array)))
       Py_CLEAR(arrays);
   }
   return arrays;
+}
+
+/* False unless each of `out` is None or an array that can be bound as it is. */
+static bool take_targets(call *c, PyObject *out) {
+  if (!PyList_CheckExact(out) && !PyTuple_CheckExact(out)) return false;
+  if (!(c->targets = PySequence_Tuple(out)) || (size_t)PyTuple_Size(c->targets) != c->output_count)
+    return false;
+  for (size_t i = 0; i < c->output_count; i++) {
+    PyObject *array = PyTuple_GetItem(c->targets, (Py_ssize_t)i);
+    Py_buffer view;
+    if (array == Py_None) continue;
+    if (!has_dtype(array, PyTuple_GetItem(c->dtypes, (Py_ssize_t)(c->view_count + i))) ||
+        PyObject_GetBuffer(array, &view, PyBUF_WRITABLE | PyBUF_ND))
+      return false;
+    bool usable = is_aligned(&view);
+    PyBuffer_Release(&view);
+    if (!usable) return false;
+  }
+  return true;
 }
 
 /* For inputs that are all positional, all keywords, or all in one dict. */
@@ -78,16 +111,18 @@ static bool view_given_inputs(const context *self, call *c, PyObject *args, PyOb
   if (!kwargs && !in_dict) return view_inputs(self, c, 0, args);
   PyObject *key = kwargs ? PyDict_GetItemString(kwargs, "signature") : NULL, *positions;
   PyObject *entry = PyDict_GetItem(self->names, key ? key : Py_False /* equal to 0 */);
-  bool by_keyword = kwargs && PyDict_Size(kwargs) > (key != NULL);
-  if (!entry || (given && by_keyword) ||
-      !PyArg_ParseTuple(entry, "nO!", &index, &PyDict_Type, &positions))
-    return false;
-  PyObject *arrays = by_keyword ? order_by_name(kwargs, positions, key != NULL)
-                     : in_dict  ? order_by_name(PyTuple_GetItem(args, 0), positions, false)
+  if (!entry || !PyArg_ParseTuple(entry, "nO!", &index, &PyDict_Type, &positions)) return false;
+  PyObject *out = kwargs ? PyDict_GetItemString(kwargs, "out") : NULL;
+  if (out && PyDict_GetItemString(positions, "out")) out = NULL;
+  Py_ssize_t options = (key != NULL) + (out != NULL);
+  bool by_keyword = kwargs && PyDict_Size(kwargs) > options;
+  if (given && by_keyword) return false;
+  PyObject *arrays = by_keyword ? order_by_name(kwargs, positions, options)
+                     : in_dict  ? order_by_name(PyTuple_GetItem(args, 0), positions, 0)
                                 : Py_NewRef(args);
   bool viewed = arrays && view_inputs(self, c, (size_t)index, arrays);
   Py_XDECREF(arrays);
-  return viewed;
+  return viewed && (!out || take_targets(c, out));
 }
 
 static bool view_arranged_inputs(const context *self, call *c, PyObject *index, PyObject *arrays) {
@@ -117,7 +152,8 @@ static ulna_status bind_input(context *self, size_t index, const Py_buffer *view
 static bool prepare(context *self, const call *c) {
   Py_CLEAR(self->bound);
   ulna_status status = ulna_context_select(self->context, c->index);
-  for (size_t i = 0; !status && i < c->view_count; i++) status = bind_input(self, i, &c->views[i]);
+  for (size_t i = 0; !status && i < c->view_count; i++)
+    status = bind_input(self, port_index(c, i), &c->views[i]);
   if (status) return succeeded(status);
   status = self->prepared == c->index ? ulna_context_prepare(self->context)
                                       : without_gil(ulna_context_prepare, self);
@@ -126,6 +162,10 @@ static bool prepare(context *self, const call *c) {
 }
 
 /* ---- Outputs ---- */
+
+static const ulna_tensor *output_at(const context *self, const call *c, size_t position) {
+  return ulna_context_output(self->context, port_index(c, c->view_count + position));
+}
 
 static bool is_known(const ulna_shape *shape) {
   for (int i = 0; i < shape->rank; i++)
@@ -149,7 +189,7 @@ static bool fits(const Py_buffer *view, const ulna_tensor *tensor) {
 static PyObject *array_for_output(const context *self, const call *c, size_t index) {
   PyObject *target = c->targets ? PyTuple_GetItem(c->targets, (Py_ssize_t)index) : Py_None;
   if (target != Py_None) return Py_XNewRef(target);
-  PyObject *shape = array_shape(ulna_context_output(self->context, index));
+  PyObject *shape = array_shape(output_at(self, c, index));
   PyObject *dtype = PyTuple_GetItem(c->dtypes, (Py_ssize_t)(c->view_count + index));
   PyObject *array =
       shape && dtype ? PyObject_CallFunctionObjArgs(numpy_empty, shape, dtype, NULL) : NULL;
@@ -159,7 +199,7 @@ static PyObject *array_for_output(const context *self, const call *c, size_t ind
 
 /* Puts the array for output `index` in the list, and gives its memory or NULL. */
 static void *place_output(const context *self, const call *c, size_t index, PyObject *outputs) {
-  const ulna_tensor *tensor = ulna_context_output(self->context, index);
+  const ulna_tensor *tensor = output_at(self, c, index);
   PyObject *array = array_for_output(self, c, index);
   Py_buffer view;
   if (!array || PyList_SetItem(outputs, (Py_ssize_t)index, array) ||
@@ -174,25 +214,37 @@ static void *place_output(const context *self, const call *c, size_t index, PyOb
   return data;
 }
 
-/* The run writes straight into the arrays whose shapes are known beforehand. */
+/* The input whose array is also this output's target, or NULL. */
+static const Py_buffer *updated_input(const call *c, size_t index) {
+  PyObject *target = c->targets ? PyTuple_GetItem(c->targets, (Py_ssize_t)index) : NULL;
+  for (size_t i = 0; target && i < c->view_count; i++)
+    if (c->views[i].obj == target) return &c->views[i];
+  return NULL;
+}
+
+/* The run writes straight into the arrays whose shapes are known beforehand, and into caches that
+ * it is to update. */
 static bool bind_outputs(const context *self, const call *c, PyObject *outputs) {
-  for (size_t i = 0; i < c->signature->output_count; i++) {
-    const ulna_tensor *tensor = ulna_context_output(self->context, i);
-    void *data = NULL;
+  for (size_t i = 0; i < c->output_count; i++) {
+    const ulna_tensor *tensor = output_at(self, c, i);
+    const Py_buffer *cache = is_known(&tensor->shape) ? NULL : updated_input(c, i);
+    void *data = cache ? cache->buf : NULL;
     if (is_known(&tensor->shape) && !(data = place_output(self, c, i, outputs))) return false;
-    if (!succeeded(ulna_context_bind_output(self->context, i, data, ulna_tensor_size(tensor))))
+    if (!succeeded(ulna_context_bind_output(self->context, port_index(c, c->view_count + i), data,
+                                            cache ? (size_t)cache->len : ulna_tensor_size(tensor))))
       return false;
   }
   return true;
 }
 
 static bool copy_other_outputs(const context *self, const call *c, PyObject *outputs) {
-  for (size_t i = 0; i < c->signature->output_count; i++) {
+  for (size_t i = 0; i < c->output_count; i++) {
     if (PyList_GetItem(outputs, (Py_ssize_t)i)) continue;
-    const ulna_tensor *tensor = ulna_context_output(self->context, i);
+    const ulna_tensor *tensor = output_at(self, c, i);
     void *data = place_output(self, c, i, outputs);
     if (!data) return false;
-    if (ulna_tensor_size(tensor)) memcpy(data, tensor->data, ulna_tensor_size(tensor));
+    if (ulna_tensor_size(tensor) && data != tensor->data)
+      memcpy(data, tensor->data, ulna_tensor_size(tensor));
   }
   return true;
 }
@@ -200,7 +252,7 @@ static bool copy_other_outputs(const context *self, const call *c, PyObject *out
 /* ---- Methods ---- */
 
 static PyObject *run_viewed(context *self, const call *c) {
-  PyObject *outputs = PyList_New((Py_ssize_t)c->signature->output_count);
+  PyObject *outputs = PyList_New((Py_ssize_t)c->output_count);
   bool done = outputs && context_lock(self);
   if (done) {
     self->stop = c->stop;
@@ -218,7 +270,7 @@ static PyObject *run_arranged(context *self, PyObject *arranged, call c) {
   PyObject *index, *inputs, *targets;
   if (!PyArg_ParseTuple(arranged, "OO!O!", &index, &PyTuple_Type, &inputs, &PyTuple_Type, &targets))
     return NULL;
-  if (PyTuple_Size(targets)) c.targets = targets;
+  if (PyTuple_Size(targets)) c.targets = Py_NewRef(targets);
   PyObject *outputs = view_arranged_inputs(self, &c, index, inputs) ? run_viewed(self, &c) : NULL;
   release_inputs(&c);
   return outputs;
@@ -266,8 +318,8 @@ PyObject *context_output_shapes(PyObject *object, PyObject *args) {
   call c = {0};
   if (view_arranged_inputs(self, &c, index, arrays) && context_lock(self)) {
     if (prepare(self, &c)) shapes = PyList_New(0);
-    for (size_t i = 0; shapes && i < c.signature->output_count; i++) {
-      const ulna_shape *shape = &ulna_context_output(self->context, i)->shape;
+    for (size_t i = 0; shapes && i < c.output_count; i++) {
+      const ulna_shape *shape = &output_at(self, &c, i)->shape;
       list_take(&shapes, is_known(shape) ? ints_to_python(shape->dims, (size_t)shape->rank)
                                          : Py_NewRef(Py_None));
     }

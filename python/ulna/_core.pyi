@@ -37,13 +37,9 @@ RawOptions: TypeAlias = tuple[
 VERSION: str
 
 class Context:
-    def __new__(
-        cls,
-        model: ModelHandle,
-        dtypes: tuple[tuple[dtype[Any], ...], ...],
-        names: dict[Any, tuple[int, dict[str, int]]],
-        /,
-    ) -> Self: ...
+    def __new__(cls, model: ModelHandle, /) -> Self: ...
+    @property
+    def length(self) -> int: ...
     def run(
         self,
         /,
@@ -53,6 +49,22 @@ class Context:
         **by_name: Any,
     ) -> list[NDArray[Any]]: ...
     def reset(self) -> None: ...
+    def rewind(self, length: int, /) -> None: ...
+    def _keep(
+        self,
+        outputs: str,
+        inputs: str,
+        capacity: int,
+        float16: bool,
+        shape: tuple[int, ...] | None,
+        /,
+    ) -> list[bool]: ...
+    def _set_ports(
+        self,
+        ports: tuple[tuple[int, tuple[dtype[Any], ...], tuple[int, ...]], ...],
+        names: dict[Any, tuple[int, dict[str, int]]],
+        /,
+    ) -> None: ...
     def cancel(self) -> None: ...
     def trim(self) -> None: ...
     def arena_size(self) -> int: ...

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Self, TypeAlias, Unpack
 
 from . import _core
@@ -41,24 +42,64 @@ class Context(_core.Context):
 
     _handle: ModelHandle
     _setup: Setup
+    _declared: tuple[Signature, ...]
     signatures: tuple[Signature, ...]
 
     def __new__(
         cls, handle: ModelHandle, setup: Setup, signatures: tuple[Signature, ...] = ()
     ) -> Self:
-        signatures = signatures or tuple(
+        self = super().__new__(cls, handle)
+        self._handle, self._setup = handle, setup
+        self._declared = signatures or tuple(
             Signature(name, tuple(map(Port, inputs)), tuple(map(Port, outputs)))
             for name, inputs, outputs in _core.model_signatures(handle)
         )
-        dtypes = tuple(tuple(port.dtype for port in s.inputs + s.outputs) for s in signatures)
+        self._hide_ports(itertools.repeat(False))
+        return self
+
+    def _hide_ports(self, hidden: Iterator[bool]) -> None:
+        """Takes a flag for each input and then each output of each signature."""
+        signatures, ports = [], []
+        for s in self._declared:
+            inputs, outputs = (
+                {i: port for i, port in enumerate(side) if not next(hidden)}
+                for side in (s.inputs, s.outputs)
+            )
+            shown = Signature(s.name, tuple(inputs.values()), tuple(outputs.values()))
+            dtypes = tuple(port.dtype for port in shown.inputs + shown.outputs)
+            signatures.append(shown)
+            ports.append((len(inputs), dtypes, (*inputs, *outputs)))
         names = {
             key: (index, signature._positions)
             for index, signature in reversed(list(enumerate(signatures)))
             for key in (index, signature.name)
         }
-        self = super().__new__(cls, handle, dtypes, names)
-        self._handle, self._setup, self.signatures = handle, setup, signatures
-        return self
+        self.signatures = tuple(signatures)
+        self._set_ports(tuple(ports), names)
+
+    def keep(
+        self,
+        outputs: str,
+        inputs: str,
+        *,
+        capacity: int | None = None,
+        float16: bool = False,
+        shape: Sequence[int] | None = None,
+    ) -> None:
+        """Keeps outputs in the context, and feeds them to inputs in the next run.
+
+        Both names may hold one `*`, which stands for the same text, as in "present.*" and
+        "past_key_values.*". Those ports then leave `inputs`, `outputs` and `run`. A state starts as
+        zeros, or empty if it grows, and may grow to `capacity` positions. `shape` is the first
+        shape of a single input that does not declare it. `float16` stores attention's caches in
+        half the memory.
+        """
+        if capacity is not None and capacity < 1:
+            raise ArgumentError(f"the capacity is {capacity}, and must be at least 1")
+        if shape is not None and "*" in inputs:
+            raise ArgumentError("a shape is for one input, whose name has no '*'")
+        first = None if shape is None else tuple(shape)
+        self._hide_ports(iter(self._keep(outputs, inputs, capacity or 0, float16, first)))
 
     @property
     def inputs(self) -> tuple[Port, ...]:
@@ -109,7 +150,7 @@ class Context(_core.Context):
 
     def _refuse_lost_state(self) -> None:
         networks = [_core.model_network(self._handle, i) for i in range(len(self.signatures))]
-        if any(map(_has_state, networks)):
+        if any(map(_has_state, networks)) or self.signatures != self._declared:
             raise ArgumentError(
                 "the process forked while another thread was running this context, so its state"
                 " is lost; call reset() to start again"
@@ -164,7 +205,7 @@ class Model(Context):
 
     def context(self) -> Context:
         """A new context with fresh state. It shares the weights, and runs alongside the others."""
-        return Context(self._handle, self._setup, self.signatures)
+        return Context(self._handle, self._setup, self._declared)
 
     def network(self, signature: int | str = 0) -> Network:
         """The network after optimising, to inspect."""

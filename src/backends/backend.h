@@ -41,10 +41,14 @@ typedef struct compile_request {
   /* The same, for a read that only fills buffers, so that a file which has them may leave the
    * constant out. Its data is then junk. */
   ulna_status (*replaced)(void *user, ulna_id constant);
+  /* Says that the first `size` bytes of a constant are packed, so that their pages may go early. */
+  void (*passed)(void *user, ulna_id constant, size_t size);
+  /* A slot for the backend's own use. It starts as NULL, and all of the model's constants with this
+   * one's data have the same slot. */
+  const void **(*memo)(void *user, ulna_id constant);
   /* Hands out the next buffer. `layout` is a checksum of whatever arranges its bytes and might
    * differ between two loads of one network; a file's buffers are used only if all agree. */
   ulna_status (*buffer)(void *user, size_t size, uint64_t layout, packed_buffer *buffer);
-  bool maps_buffers; /* they take none of the region's memory */
   void *user;
   const void *earlier; /* what this backend compiled for the network's last partition, or NULL */
   const void **memos;  /* the backend's own to set: a slot for each tensor, while it compiles */
@@ -61,10 +65,17 @@ typedef struct backend {
   /* What stands in for it under the float16 option. May be NULL. */
   const struct backend *(*in_halves)(const cpu_info *cpu);
   bool computes_halves; /* it is quicker on float16 tensors, whose arithmetic it rounds as such */
+  /* About how many bytes it packs a layer's second input into, if that is constant. May be NULL. */
+  size_t (*packed_size)(const layer_call *call);
   /* Packs weights. May be NULL. */
   ulna_status (*compile)(const compile_request *request, void **compiled);
   /* Appends the partition's steps. All its shapes are known. Many threads may plan at once. */
   ulna_status (*plan)(const partition *p, const void *compiled, schedule *s);
+  /* Runs an UNPLANNED layer, once `direct_scratch`, if there is one, has given its scratch size
+   * from its shapes. A backend without `run_directly` is not offered such layers. */
+  size_t (*direct_scratch)(const layer_call *call, const cpu_info *cpu, int threads);
+  ulna_status (*run_directly)(layer_call *call, const cpu_info *cpu, thread_pool *pool,
+                              step *described);
   bool is_remote; /* entering it costs so much that its layers should follow each other */
 } backend;
 

@@ -103,13 +103,22 @@ static bool follows_shared_step(const schedule *s) {
   return false;
 }
 
-size_t schedule_tasks(const schedule *s, double nanoseconds, size_t limit) {
-  double handoffs = nanoseconds / s->cpu->core.rates.handoff,
-         shortest = follows_shared_step(s) ? SHORTEST_FOLLOWING_TASK : SHORTEST_TASK;
-  double threads = s->threads, tasks = MIN(handoffs / shortest, threads);
-  if (s->threads > 1 && tasks == threads)
+static size_t tasks_of_at_least(double shortest, const cpu_info *cpu, double threads,
+                                double nanoseconds, size_t limit) {
+  double handoffs = nanoseconds / cpu->core.rates.handoff,
+         tasks = MIN(handoffs / shortest, threads);
+  if (threads > 1 && tasks == threads)
     tasks *= (int)CLAMP(handoffs / threads / BALANCED_TASK, 1, MOST_TASKS_A_THREAD);
   return MAX(MIN((size_t)tasks, limit), 1);
+}
+
+size_t schedule_tasks(const schedule *s, double nanoseconds, size_t limit) {
+  double shortest = follows_shared_step(s) ? SHORTEST_FOLLOWING_TASK : SHORTEST_TASK;
+  return tasks_of_at_least(shortest, s->cpu, s->threads, nanoseconds, limit);
+}
+
+size_t direct_tasks(const cpu_info *cpu, int threads, double nanoseconds, size_t limit) {
+  return tasks_of_at_least(SHORTEST_TASK, cpu, threads, nanoseconds, limit);
 }
 
 typedef struct copy_args {
@@ -122,7 +131,7 @@ static void copy_task(const void *args, size_t task, void *scratch) {
   (void)scratch;
   const copy_args *a = args;
   size_t start = part_start(a->size, a->tasks, task), end = part_start(a->size, a->tasks, task + 1);
-  memcpy(a->to + start, a->from + start, end - start);
+  if (a->to != a->from) memcpy(a->to + start, a->from + start, end - start);
 }
 
 static void add_copy(schedule *s, buffer_id to, size_t to_offset, buffer_id from,
@@ -179,21 +188,22 @@ void schedule_place(schedule *s, buffer_id part, buffer_id whole, size_t offset)
   if (!move_into(s, part, whole, offset)) add_copy(s, whole, offset, part, 0, sized(s, part)->size);
 }
 
-static void offer(schedule *s, buffer_id output, buffer_id input, bool is_copy) {
-  if (s->failed || known_data(s, input) || sized(s, input)->size != sized(s, output)->size) return;
+static void offer(schedule *s, overwrite o) {
+  if (s->failed || known_data(s, o.input) || sized(s, o.input)->size != sized(s, o.output)->size)
+    return;
+  o.step = s->steps.count - 1;
   overwrite *entry = noted(s, LIST_PUSH(s->scratch, &s->overwrites));
-  if (entry)
-    *entry = (overwrite){
-        .output = output, .input = input, .step = s->steps.count - 1, .is_copy = is_copy};
+  if (entry) *entry = o;
 }
 
 void schedule_overwrite(schedule *s, buffer_id output, buffer_id input) {
-  offer(s, output, input, false);
+  offer(s, (overwrite){.output = output, .input = input});
 }
 
-void schedule_copy(schedule *s, buffer_id output, buffer_id input) {
+void schedule_copy(schedule *s, buffer_id output, buffer_id input, bool replaces) {
   add_copy(s, output, 0, input, 0, sized(s, output)->size);
-  if (sized(s, output)->size) offer(s, output, input, true);
+  if (sized(s, output)->size)
+    offer(s, (overwrite){.output = output, .input = input, .is_copy = true, .replaces = replaces});
 }
 
 /* The steps that use an outermost buffer. */
@@ -215,13 +225,18 @@ void schedule_finish(schedule *s) {
   }
   for (size_t i = s->overwrites.count; usages && i-- > 0;) {
     const overwrite *o = &s->overwrites.items[i];
-    const usage *input = &usages[schedule_root(s, o->input, &(size_t){0})];
+    buffer_id source = schedule_root(s, o->input, &(size_t){0});
+    const usage *input = &usages[source];
     buffer_id output = schedule_root(s, o->output, &(size_t){0});
-    const buffer *b = &s->buffers.items[output];
+    buffer *b = &s->buffers.items[output];
     if (input->last != o->step || input->uses_in_last != 1 || usages[output].first != o->step)
       continue;
     /* The caller's memory may be misaligned, so only saving a copy is worth working there. */
     if (b->size != sized(s, o->output)->size || (b->external && !o->is_copy)) continue;
+    const buffer *from = &s->buffers.items[source];
+    if (o->replaces && b->external && from->external && from->size == b->size &&
+        input->first == o->step)
+      b->updates = source;
     if (!move_into(s, o->input, output, 0)) continue;
     usages[output].first = input->first;
     if (o->is_copy) s->steps.items[o->step].tasks = 0;

@@ -50,6 +50,8 @@ typedef struct buffer {
                      or memory that outlives this schedule */
   bool has_slack; /* an external buffer has it, or a step relies on another's */
   size_t pitch;   /* for a backend that spreads a tensor's rows out within its base; else 0 */
+  /* For an external output: an external input whose memory it may have, or ULNA_NONE. */
+  buffer_id updates;
 } buffer;
 
 /* A pointer in a step's arguments that is to hold an address in a buffer. */
@@ -64,6 +66,7 @@ typedef struct overwrite {
   buffer_id output, input;
   size_t step;
   bool is_copy;
+  bool replaces; /* and later steps only replace elements, so that repeating them does no harm */
 } overwrite;
 
 typedef struct schedule {
@@ -113,8 +116,8 @@ void schedule_use_at(schedule *s, void *pointer_address, buffer_id id, size_t of
  * they are of one size and nothing else needs the input. */
 void schedule_overwrite(schedule *s, buffer_id output, buffer_id input);
 /* Adds a step that copies, for a layer that changes only some elements of its input. It is dropped
- * where the two get the same memory. */
-void schedule_copy(schedule *s, buffer_id output, buffer_id input);
+ * where the two get the same memory. If the layer `replaces` them, that may be the caller's. */
+void schedule_copy(schedule *s, buffer_id output, buffer_id input, bool replaces);
 /* Decides which outputs take their input's memory. A step that is dropped is left with no tasks. */
 void schedule_finish(schedule *s);
 
@@ -137,6 +140,8 @@ buffer_id schedule_root(schedule *s, buffer_id id, size_t *offset);
  * sharing it would cost more than it gains, else a small multiple of the threads; at most `limit`.
  */
 size_t schedule_tasks(const schedule *s, double nanoseconds, size_t limit);
+/* The same for a layer that runs with no schedule. */
+size_t direct_tasks(const cpu_info *cpu, int threads, double nanoseconds, size_t limit);
 
 /* The layer's call, for the newest step to keep. It has the data of the inputs that `needs` picks
  * or, if that is NULL, of all operands. NULL on failure. */

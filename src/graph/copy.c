@@ -69,6 +69,8 @@ static ulna_status own_signature(region *r, signature *s) {
   for (size_t i = 0; i < s->notes.count; i++) {
     TRY(own_text(r, &s->notes.items[i].alias));
     TRY(own_text(r, &s->notes.items[i].labels));
+    for (int axis = 0; axis < ULNA_MAX_RANK; axis++)
+      TRY(own_text(r, &s->notes.items[i].dimensions.axes[axis]));
   }
   return NULL;
 }

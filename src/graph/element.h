@@ -30,9 +30,9 @@ int_range quantized_range(const tensor *t, float min, float max);
 
 /* Rounds to nearest even, adds the zero point and clamps. NaN counts as 0. */
 static inline int64_t round_into(double steps, int32_t zero_point, int_range range) {
-  double value = (isnan(steps) ? 0 : rint(steps)) + zero_point;
-  if (value <= (double)range.min) return range.min;
-  return value >= (double)range.max ? range.max : (int64_t)value;
+  double stored = (isnan(steps) ? 0 : rint(steps)) + zero_point;
+  if (stored <= (double)range.min) return range.min;
+  return stored >= (double)range.max ? range.max : (int64_t)stored;
 }
 
 /* Quantisation: a float32 division, then rounding. */
@@ -58,9 +58,9 @@ static inline int64_t requantize_wide(int64_t sum, float factor, int32_t zero_po
 }
 
 /* Clamps, and keeps NaN. */
-static inline double clamp_real(double value, double min, double max) {
-  if (value < min) value = min;
-  return value > max ? max : value;
+static inline double clamp_real(double x, double min, double max) {
+  if (x < min) x = min;
+  return x > max ? max : x;
 }
 
 /* A tensor with one scale, in steps: its stored integers less the zero point. Storing rounds. */

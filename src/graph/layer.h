@@ -101,6 +101,8 @@ typedef struct layer_call {
   tensor *tensors;
   size_t scratch_size; /* set by `shape`, if `reference` needs working memory */
   void *scratch;       /* that memory, uninitialised and aligned */
+  /* If not 0, the data of CachedAttention's caches are tables of pages with so many rows each. */
+  size_t page_rows;
 } layer_call;
 
 /* NULL for an optional operand that is left out. */
@@ -145,6 +147,9 @@ enum {
   STRIDED = 128,         /* prefix_moves gives it as strided copies, which are its reference too */
   PLAIN_MOVE = 256,  /* it takes data with at most one scale, then integers, and needs no check */
   KEEPS_SHAPE = 512, /* the output has the input's shape, and it needs no shape function */
+  /* Its shapes change with every run, so it is a phase of its own, which a backend runs directly.
+   */
+  UNPLANNED = 1024,
 };
 
 typedef struct param_def {

@@ -97,10 +97,15 @@ static int against_block(const void *address, const void *entry) {
 
 static void mark_used(const module *m, const tensor *tensors, size_t count, bool *used) {
   for (size_t i = 0; i < count; i++) {
-    if (!tensors[i].data) continue;
-    const struct owned_block *block =
-        bsearch(tensors[i].data, m->blocks.items, m->blocks.count, sizeof *block, against_block);
-    if (block) used[block - m->blocks.items] = true;
+    const ulna_quantization *q = &tensors[i].quantization;
+    const void *held[] = {tensors[i].data, q->block ? q->scales : NULL,
+                          q->block ? q->zero_points : NULL};
+    for (size_t k = 0; k < COUNT_OF(held); k++) {
+      const struct owned_block *block =
+          held[k] ? bsearch(held[k], m->blocks.items, m->blocks.count, sizeof *block, against_block)
+                  : NULL;
+      if (block) used[block - m->blocks.items] = true;
+    }
   }
 }
 

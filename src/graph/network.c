@@ -1,6 +1,23 @@
 /* Adding tensors and layers to a network. */
 #include "graph/network.h"
 
+#include <string.h>
+
+static const void *collectable_copy(module *m, const void *values, size_t size) {
+  void *copy = module_allocate(m, size);
+  return copy ? memcpy(copy, values, size) : NULL;
+}
+
+/* The scales of blocks are a good part of a model, so they are freed with their last tensor. */
+static ulna_status own_blocks(module *m, const tensor *t, ulna_quantization *q) {
+  *q = t->quantization;
+  if (!(q->scales = collectable_copy(m, q->scales, q->count * sizeof *q->scales)))
+    return out_of_memory();
+  if (!q->zero_points) return NULL;
+  q->zero_points = collectable_copy(m, q->zero_points, q->count * sizeof *q->zero_points);
+  return q->zero_points ? NULL : out_of_memory();
+}
+
 ulna_status network_add_tensor(network *net, const tensor *t, ulna_id *id) {
   static const tensor blank = {.shape.rank = ULNA_OPEN};
   *id = ULNA_NONE;
@@ -10,8 +27,10 @@ ulna_status network_add_tensor(network *net, const tensor *t, ulna_id *id) {
   REQUIRE(!t->data || shape_is_known(&t->shape), "constant '%s' has the open shape %s",
           t->name ? t->name : "", shape_text(&t->shape).text);
   region *r = &net->module->region;
-  tensor copy;
-  TRY(copy_tensor(r, t, &copy));
+  tensor copy, described = *t;
+  if (t->quantization.block && has_many_scales(t)) described.quantization.count = 0;
+  TRY(copy_tensor(r, &described, &copy));
+  if (is_quantized(t) && !is_quantized(&copy)) TRY(own_blocks(net->module, t, &copy.quantization));
   TRY(LIST_APPEND(r, &net->tensors, copy));
   *id = (ulna_id)net->tensors.count - 1;
   return NULL;

@@ -40,6 +40,7 @@ typedef struct port_note {
   ulna_shape shape;
   bool has_scaling;
   ulna_pixel_scaling scaling;
+  dimension_names dimensions;
 } port_note;
 
 /* A network that callers can run. The first is networks[0]. */
@@ -89,7 +90,7 @@ void module_allow_folding(module *m, size_t bytes);
 
 /* Memory for a constant, as from memory_allocate. The module owns it. */
 void *module_allocate(module *m, size_t size);
-/* Frees the large allocations that no constant or variable points into. */
+/* Frees the large allocations that no tensor or variable points into. */
 void module_collect(module *m);
 
 /* NULL if there is no such network. */

@@ -4,6 +4,11 @@
 #include "base/sizes.h"
 #include "base/status.h"
 
+/* The names that a file gives the dimensions of an input or output. Any may be NULL. */
+typedef struct dimension_names {
+  const char *axes[ULNA_MAX_RANK];
+} dimension_names;
+
 /* ---- Questions ---- */
 
 /* True if the rank and every dimension are known. */

@@ -19,6 +19,8 @@ static size_t fan_in(const layer_call *call, size_t inputs) {
   case LAYER_CONV:
   case LAYER_TRANSPOSED_CONV: return count_of(second) / dim_back(second, second->shape.rank);
   case LAYER_MAT_MUL: return dim_back(first, p->mat_mul.transpose_a ? 2 : 1);
+  case LAYER_LINEAR_ATTENTION:
+  case LAYER_BLOCK_MAT_MUL: return dim_back(first, 1);
   case LAYER_POOL: return MIN(window_cells(p->pool.size), inputs);
   case LAYER_ARG_MAX_POOL: return MIN(window_cells(p->arg_max_pool.size), inputs);
   case LAYER_DETERMINANT:
@@ -28,6 +30,7 @@ static size_t fan_in(const layer_call *call, size_t inputs) {
   case LAYER_REGION_POOL:
     return size_add(inputs, (size_t)p->region_pool.samples * (size_t)p->region_pool.samples);
   case LAYER_ATTENTION:
+  case LAYER_CACHED_ATTENTION:
   case LAYER_DETECTION_POST_PROCESS:
   case LAYER_LOCAL_RESPONSE_NORM:
   case LAYER_NON_MAX_SUPPRESSION:

@@ -33,6 +33,13 @@ static const pass structure_passes[] = {
     {RULES(halve_earlier, pool_before_product, resize_after_product), count_halvings},
 };
 
+static const pass blocks_pass = {RULES(spell_out_blocks)};
+
+static const pass cache_passes[] = {
+    {RULES(measure_cache_by_parts)},
+    {RULES(recognize_cached_attention, omit_unused_rows)},
+};
+
 static const pass last_pass = {RULES(refresh_shapes, fold_constants, spell_out_scales,
                                      widen_product, finish_with_product, TIDYING),
                                start_duplicates};
@@ -48,14 +55,16 @@ static ulna_status run_passes(network *net, const pass *passes, size_t count,
   return NULL;
 }
 
-static ulna_status optimize_network(network *net, ulna_type byte_type, bool halves,
+static ulna_status optimize_network(network *net, const optimizer_target *target,
                                     module_state *shared) {
   TRY(network_sweep(net)); /* a holder may have made constants of a body's inputs */
+  if (!target->runs_decoders) TRY(rewrite_network(net, &blocks_pass, shared));
   TRY(run_passes(net, quantized_passes, COUNT_OF(quantized_passes), shared));
   TRY(run_passes(net, structure_passes, COUNT_OF(structure_passes), shared));
-  if (type_is_byte(byte_type)) TRY(carry_bytes_as(net, byte_type));
+  if (target->runs_decoders) TRY(run_passes(net, cache_passes, COUNT_OF(cache_passes), shared));
+  if (type_is_byte(target->byte_type)) TRY(carry_bytes_as(net, target->byte_type));
   TRY(rewrite_network(net, &last_pass, shared));
-  return run_passes(net, half_passes, halves ? COUNT_OF(half_passes) : 0, shared);
+  return run_passes(net, half_passes, target->halves ? COUNT_OF(half_passes) : 0, shared);
 }
 
 /* The allowances are in proportion to the module, and enough to widen and scale every constant. */
@@ -91,7 +100,7 @@ static void enlist_bodies(worklist *w, const network *net) {
     for (int k = layer_bodies(&net->layers.items[i], bodies); k-- > 0;) enlist(w, bodies[k]);
 }
 
-ulna_status optimize_module(module *m, ulna_type byte_type, bool halves) {
+ulna_status optimize_module(module *m, const optimizer_target *target) {
   size_t count = m->networks.count;
   worklist w = {REGION_NEW(&m->region, int32_t, count), REGION_NEW(&m->region, bool, count)};
   module_state shared = {(size_t)16 << 20, 1024, REGION_NEW(&m->region, size_t, count)};
@@ -100,7 +109,7 @@ ulna_status optimize_module(module *m, ulna_type byte_type, bool halves) {
   for (size_t i = 0; i < m->signatures.count; i++) enlist(&w, m->signatures.items[i].network);
   for (size_t i = 0; i < w.count; i++) {
     network *net = m->networks.items[w.indices[i]];
-    TRY(optimize_network(net, byte_type, halves, &shared));
+    TRY(optimize_network(net, target, &shared));
     enlist_bodies(&w, net);
   }
   module_collect(m);

@@ -18,7 +18,8 @@ rule recognize_update;
 /* shapes.c */
 rule fold_known_dims, recognize_matrix_transpose, fix_reshape_sizes;
 /* quantized.c */
-rule delay_widening, keep_narrow_weights, widen_product, quantize_group, multiply_integers;
+rule delay_widening, keep_narrow_weights, widen_product, quantize_group, multiply_integers,
+    spell_out_blocks;
 /* activations.c */
 rule name_function, recognize_activation;
 /* norms.c */
@@ -27,6 +28,8 @@ rule recognize_norm, bound_mean;
 rule recognize_group_norm;
 /* attention.c */
 rule recognize_attention;
+/* caches.c */
+rule measure_cache_by_parts, recognize_cached_attention, omit_unused_rows;
 /* layout.c */
 rule sink_transpose;
 void study_layout(rewriter *r);
@@ -58,6 +61,9 @@ ULNA_MUST_CHECK ulna_status carry_bytes_as(network *net, ulna_type type);
 
 /* It has explicit padding of nothing. */
 bool is_unpadded(const window *w);
+
+/* Gives one entry of a short list of integers, if that is known though the list may not be. */
+bool known_entry(const rewriter *r, ulna_id list, int index, int64_t *value);
 
 /* A Convert to float32 of a quantised or 16-bit float tensor, which loses nothing. */
 bool widens(const rewriter *r, const layer *l);

@@ -1,5 +1,6 @@
 /* Keeping numbers narrow: float layers between a dequantising and a quantising Convert become
  * integer layers, and products take narrow weights as they are. */
+#include "layers/blocks.h"
 #include "optimizer/passes.h"
 
 /* How many layers before a quantising Convert are looked through. */
@@ -71,6 +72,37 @@ bool widen_product(rewriter *r, const layer *l) {
   if (short_input) x = emit(&r->e, LAYER_CONVERT, NULL, IDS(x), NEW);
   return replace(r, l,
                  emit_convert(&r->e, emit_on(r, l, x, short_output ? x : result(l)), result(l)));
+}
+
+/* For a backend that has MatMul on quantised weights, but no BlockMatMul. */
+bool spell_out_blocks(rewriter *r, const layer *l) {
+  if (l->kind != LAYER_BLOCK_MAT_MUL || operand(l, BLOCKS_PICKS) != ULNA_NONE ||
+      rank_of(r, result(l)) == ULNA_OPEN)
+    return false;
+  layer_call call = network_call(r->net, l);
+  for (int i = BLOCKS_CODES; i <= BLOCKS_ZERO_POINTS; i++)
+    if (input_of(&call, i) && !input_of(&call, i)->data) return false;
+  tensor weights = *input_of(&call, BLOCKS_CODES);
+  size_t count = ulna_tensor_count(input_of(&call, BLOCKS_SCALES));
+  float *scales = rewriter_array(r, count, sizeof *scales);
+  int32_t *zero_points = rewriter_array(r, count, sizeof *zero_points);
+  if (!scales || !zero_points) return false;
+  for (size_t i = 0; i < count; i++) {
+    scales[i] = (float)load_real(input_of(&call, BLOCKS_SCALES), i);
+    zero_points[i] = block_zero_point(&call, i);
+  }
+  weights.quantization = (ulna_quantization){.count = count,
+                                             .scales = scales,
+                                             .zero_points = zero_points,
+                                             .axis = 1,
+                                             .block = (int)block_geometry_of(&call).block};
+  layer_params p = layer_defaults(LAYER_MAT_MUL);
+  p.mat_mul.transpose_b = true;
+  return replace(
+      r, l,
+      emit(&r->e, LAYER_MAT_MUL, &p,
+           IDS(l->inputs[BLOCKS_INPUT], emit_tensor(&r->e, &weights), operand(l, BLOCKS_BIAS)),
+           NEW));
 }
 
 /* ---- Integer products ---- */

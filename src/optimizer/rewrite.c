@@ -51,6 +51,13 @@ bool replace(rewriter *r, const layer *l, ulna_id replacement) {
   return replacement != ULNA_NONE && l->output_count == 1 && replace_all(r, l, &replacement);
 }
 
+void replace_earlier(rewriter *r, ulna_id id, ulna_id replacement, ulna_id spare) {
+  tensor_facts *old = &r->facts.items[id];
+  r->net->layers.items[old->maker - 1].outputs[0] = spare;
+  old->replacement = replacement;
+  r->facts.items[replacement].readers += old->readers;
+}
+
 static void follow_replacements(const rewriter *r, ulna_id *ids, int count) {
   for (int i = 0; i < count; i++)
     if (ids[i] != ULNA_NONE) ids[i] = r->facts.items[ids[i]].replacement;

@@ -116,6 +116,10 @@ static inline bool spend(size_t *left, size_t amount) {
  * encoding, for ULNA_NONE, or after an error. */
 bool replace(rewriter *r, const layer *l, ulna_id replacement);
 bool replace_all(rewriter *r, const layer *l, const ulna_id *replacements);
+/* After that, a rule may replace the one output of an earlier layer too, if it has left all that
+ * read it so far unread. That layer then writes `spare`, a new tensor like it, until it is swept
+ * away. */
+void replace_earlier(rewriter *r, ulna_id id, ulna_id replacement, ulna_id spare);
 
 /* A copy of a layer that a rule may edit, with a place for every optional input. Its outputs are
  * NEW. NULL after an error. */

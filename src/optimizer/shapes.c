@@ -71,6 +71,20 @@ static entry trace(const rewriter *r, const layer *l, int64_t index) {
   return found;
 }
 
+bool known_entry(const rewriter *r, ulna_id list, int index, int64_t *value) {
+  /* PyTorch's `expand` turns each -1 into 1, and leaves other sizes as they are. */
+  const layer *select = made_by(r, list, LAYER_SELECT), *test = maker(r, operand(select, 0));
+  bool expands = is_binary(test, BINARY_EQUAL) && test->inputs[0] == select->inputs[2] &&
+                 all_equal(r, test->inputs[1], -1);
+  if (expands) list = select->inputs[2];
+  if (!is_short_list(r, list) || index >= count_of(r, list)) return false;
+  const tensor *t = tensor_of(r, list);
+  entry e = t->data ? (entry){.known = true, .value = load_int(t, (size_t)index)}
+                    : trace(r, maker(r, list), index);
+  *value = e.value;
+  return e.known && e.value == (int32_t)e.value && !(expands && e.value == -1);
+}
+
 bool fold_known_dims(rewriter *r, const layer *l) {
   if (l->output_count != 1 || !is_short_list(r, result(l)) || layer_has(l, BY_RUNTIME))
     return false;

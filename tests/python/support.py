@@ -45,6 +45,14 @@ def assert_equal(actual, expected):
     np.testing.assert_array_equal(actual, np.asarray(expected), strict=True)
 
 
+def rounded_in_groups(x):
+    """What BlockMatMul makes of its input: each 32 neighbours as 8-bit steps of one scale."""
+    groups = x.reshape(-1, 32)
+    top = np.abs(groups).max(1, keepdims=True)
+    steps = np.rint(groups * (np.float32(127) / np.where(top == 0, np.float32(1), top)))
+    return (steps * (top / np.float32(127))).reshape(x.shape)
+
+
 def assert_same(actual, expected, tolerance=1e-5):
     """Two lists of outputs have the same types and shapes, the same integers, and floats within a
     relative RMS error."""

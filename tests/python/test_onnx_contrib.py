@@ -58,6 +58,11 @@ NO_ROTARY = [
     Refused(past_present_share_buffer=1),
 ]
 ACTIVATIONS = each(activation=["Relu", "Sigmoid", "Tanh"])
+SWIGLU = {"activation_type": "swiglu", "swiglu_fusion": 1, "k": 2, "normalize_routing_weights": 1}
+EXPERTS = [
+    *each(k=[1, 4], activation_alpha=[1.7], activation_beta=[1.0], swiglu_limit=[0.4]),
+    *map(Refused, each(use_sparse_mixer=[1], swiglu_limit_after_activation=[1])),
+]
 
 # For each operator: inputs, the attributes that it always has, and those to try in turn.
 OPERATORS = {
@@ -81,12 +86,12 @@ OPERATORS = {
         {"num_heads": 4, "kv_num_heads": 2, "outputs": 3},
         [
             *each(scale=[0.0, 0.7], softcap=[0.0, 0.5], local_window_size=[1, 2, 9]),
-            *each(do_rotary=[0, 1], smooth_softmax=[0], kv_cache_bit_width=[0]),
+            *each(do_rotary=[0, 1], smooth_softmax=[0, 1], causal=[0], kv_cache_bit_width=[0]),
             *each(q_norm_epsilon=[0.5], k_norm_epsilon=[0.5], qk_norm_epsilon=[0.5]),
             {"do_rotary": 1, "rotary_interleaved": 1},
-            *map(Refused, each(causal=[0], qk_output=[1], smooth_softmax=[1])),
+            Refused(qk_output=1),
             *map(Refused, each(k_quant_type=["PER_TENSOR"], v_quant_type=["PER_TENSOR"])),
-            Refused(sliding_window_cache=1),
+            {"sliding_window_cache": 0},  # test_decoders.py turns it on
         ],
     ),
     "RotaryEmbedding": (
@@ -96,6 +101,60 @@ OPERATORS = {
             *each(interleaved=[0, 1], num_heads=[0, 2], scale=[1.0], is_packed_batching=[0]),
             {"rotary_embedding_dim": 4, "num_heads": 1},
             *map(Refused, each(scale=[2.0], is_packed_batching=[1])),
+        ],
+    ),
+    "MRotaryEmbedding": (
+        [floats(2, 3, 32), RNG.integers(0, 9, (3, 2, 3)), *floats(2, 9, 8)],
+        {"mrope_section": [3, 3, 2], "num_heads": 2},
+        [
+            *each(interleaved=[1], mrope_layout=[1], mrope_section=[[8, 0, 0]]),
+            {"mrope_layout": 1, "mrope_section": [5, 2, 1]},
+            {"rotary_embedding_dim": 16, "num_heads": 1},
+            *map(Refused, each(scale=[2.0], is_packed_batching=[1])),
+        ],
+    ),
+    "CausalConvWithState": (
+        [floats(2, 4, 5), floats(4, 1, 3), floats(4)],
+        {"outputs": 2},
+        [
+            *each(activation=["silu"], dilation=[2]),
+            *map(Refused, each(ndim=[2], channels_last=[1], state_window=[2], state_length=[4])),
+            *map(Refused, each(state_update_capacity=[1], state_channels_last=[1])),
+            *map(Refused, each(input_channels=[2], input_channel_offset=[1])),
+        ],
+    ),
+    "LinearAttention": (
+        [*floats(2, 2, 3, 8), floats(2, 3, 20), floats(2, 4, 4, 5), *-scales(2, 2, 3, 4) * 50],
+        {"q_num_heads": 2, "kv_num_heads": 4, "outputs": 2},
+        [
+            *each(scale=[0.7], chunk_size=[2], update_rule=["gated_delta"]),
+            Refused(state_window=2),
+        ],
+    ),
+    "LinearAttentionGate": ([TOKENS, *floats(2, 8), floats(2, 3, 8)], {"outputs": 2}, []),
+    "GatedRMSNorm": (
+        [TOKENS, floats(4), floats(2, 3, 8)],
+        {},
+        [*EPSILON, *each(activation=["swish", "sigmoid"])],
+    ),
+    "GatedAdd": ([*floats(2, 2, 3, 8), floats(2, 3, 1)], {}, []),
+    "MoE": (
+        [TOKENS, floats(6, 4), floats(4, 12, 8), floats(4, 12), floats(4, 8, 6), floats(4, 8)],
+        SWIGLU,
+        [*EXPERTS, {"normalize_routing_weights": 0}],
+    ),
+    "QMoE": (
+        [
+            *(floats(2, 9, 64), floats(18, 4)),
+            *(uint8(4, 64, 32), scales(4, 64, 2) * 9, floats(4, 64)),
+            *(uint8(4, 64, 16), scales(4, 64, 1) * 9, floats(4, 64)),
+        ],
+        {**SWIGLU, "block_size": 32},
+        [
+            *EXPERTS,
+            *each(expert_weight_bits=[4], accuracy_level=[1], weights_prepacked=[0]),
+            *({f"fc{i}_expert_weight_bits": 4} for i in (1, 2, 3)),
+            *map(Refused, each(quant_type=["fp4"], weights_prepacked=[1])),
         ],
     ),
     "Gelu": ([TOKENS], {}, []),
@@ -239,8 +298,8 @@ def test_every_operator_and_attribute_is_tried():
     ("name", "attributes"),
     [
         pytest.param(name, attributes, id=f"{name}{attributes}")
-        for name, (_, _, trials) in OPERATORS.items()
-        for attributes in ({}, dict(defaults(name)), *trials)
+        for name, (_, always, trials) in OPERATORS.items()
+        for attributes in ({}, dict(defaults(name)) | always, *trials)
     ],
 )
 @pytest.mark.parametrize("sized", [True, False], ids=["fixed", "open"])

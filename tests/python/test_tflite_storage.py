@@ -9,7 +9,7 @@ from ai_edge_litert import schema_py_generated as schema
 
 import ulna
 from delegated import STRICT, Delegated
-from support import BACKENDS, assert_same, random_array, relative_rms, scaled
+from support import BACKENDS, assert_same, random_array, relative_rms, scaled, rounded_in_groups
 from tflite_writer import (
     BUILTIN,
     Graph,
@@ -86,7 +86,7 @@ def test_int4_weights_per_block(rng, backends, name):
     real = values * np.repeat(scales, 32, 1).astype("float32")
     if name == "FULLY_CONNECTED":
         x = random_array(rng, (3, 64))
-        graph, expected = dense(fed(x), weights), x @ real.T
+        graph, expected = dense(fed(x), weights), rounded_in_groups(x) @ real.T
     else:
         graph, expected = one_operator(name, [fed([4, 0, 4]), weights], result()), real[[4, 0, 4]]
     assert_same(run(graph, backends), [expected])

@@ -24,7 +24,7 @@ CPU_ACC_ROWS = [
     ["movement"],
     ["indexing"],
     ["elementwise"],
-    ["attention", "products", "recurrent", "reduction", "resize", "signal"],
+    ["attention", "blocks", "products", "recurrent", "reduction", "resize", "signal"],
 ]
 
 

@@ -1,5 +1,7 @@
 /* CpuAcc: hands each layer to its family. */
+#include "backends/cpu_acc/attention/cached.h"
 #include "backends/cpu_acc/attention/stacks.h"
+#include "layers/blocks.h"
 
 typedef struct compiled_partition {
   const cpu_info *cpu;
@@ -10,15 +12,17 @@ typedef struct compiled_partition {
 } compiled_partition;
 
 /* Each family lists its layers, and ends with a row of zeros. */
-extern const acc_layer acc_attention_layers[], acc_elementwise_layers[], acc_indexing_layers[],
-    acc_movement_layers[], acc_product_layers[], acc_recurrent_layers[], acc_reduction_layers[],
-    acc_resize_layers[], acc_signal_layers[], acc_vision_layers[];
+extern const acc_layer acc_attention_layers[], acc_block_layers[], acc_linear_attention_layers[],
+    acc_elementwise_layers[], acc_indexing_layers[], acc_movement_layers[], acc_product_layers[],
+    acc_recurrent_layers[], acc_reduction_layers[], acc_resize_layers[], acc_signal_layers[],
+    acc_vision_layers[];
 
 static const acc_layer *find_row(layer_kind kind) {
   const acc_layer *const families[] = {
-      acc_product_layers,  acc_elementwise_layers, acc_movement_layers, acc_reduction_layers,
-      acc_indexing_layers, acc_recurrent_layers,   acc_signal_layers,   acc_vision_layers,
-      acc_resize_layers,   acc_attention_layers};
+      acc_product_layers,   acc_elementwise_layers, acc_movement_layers,
+      acc_reduction_layers, acc_indexing_layers,    acc_recurrent_layers,
+      acc_signal_layers,    acc_vision_layers,      acc_resize_layers,
+      acc_attention_layers, acc_block_layers,       acc_linear_attention_layers};
   for (size_t i = 0; i < COUNT_OF(families); i++)
     for (const acc_layer *row = families[i]; row->plan; row++)
       if (row->traits ? row->traits & layer_def_of(kind)->traits : row->kind == kind) return row;
@@ -30,6 +34,7 @@ static bool multiplies(const layer *l) {
 }
 
 static const char *declines(const backend *self, const layer_call *call) {
+  if (call->layer->kind == LAYER_CACHED_ATTENTION) return cached_attention_declines(call);
   const acc_layer *row = find_row(call->layer->kind);
   if (!row) return "it has no vectorised form of this layer";
   if (!self->computes_halves && multiplies(call->layer) && input_of(call, 0)->type == ULNA_FLOAT16)
@@ -66,20 +71,15 @@ static ulna_status index_tensors(const network *net, region *r, tensor_index *in
   return NULL;
 }
 
-/* Packed weights that share one block get huge pages, which makes loading several times faster. */
-static size_t packed_size_guess(const compile_request *request) {
-  const partition *part = &request->partition;
-  size_t total = 0;
-  for (size_t i = part->first; i < part->end; i++) {
-    const layer *l = &part->network->layers.items[i];
-    if (!multiplies(l)) continue;
-    const tensor *weights = &request->hints[l->inputs[1]];
-    size_t element = request->hints[l->inputs[0]].type == ULNA_FLOAT16 ? 2 : sizeof(float);
-    size_t size = type_is_float(weights->type) ? ulna_tensor_count(weights) * element
-                                               : ulna_tensor_size(weights);
-    if (weights->data) total += (size + size / 16) / (size_t)MAX(part->readers[l->inputs[1]], 1);
-  }
-  return total;
+static size_t packed_size(const layer_call *call) {
+  bool has_blocks =
+      call->layer->kind == LAYER_BLOCK_MAT_MUL || call->layer->kind == LAYER_BLOCK_GATHER;
+  if (!has_blocks && !multiplies(call->layer)) return 0;
+  const tensor *weights = input_of(call, 1);
+  size_t element = input_of(call, 0)->type == ULNA_FLOAT16 ? 2 : sizeof(float);
+  size_t size = type_is_float(weights->type) ? ulna_tensor_count(weights) * element
+                                             : ulna_tensor_size(weights);
+  return size + (has_blocks ? ulna_tensor_size(input_of(call, BLOCKS_SCALES)) : size / 16);
 }
 
 static ulna_status compile(const compile_request *request, void **compiled) {
@@ -98,8 +98,6 @@ static ulna_status compile(const compile_request *request, void **compiled) {
   else TRY(index_tensors(net, r, &c->index));
   compile_request own = *request;
   own.memos = c->index.memos;
-  if (!request->maps_buffers && !region_reserve(r, packed_size_guess(request)))
-    return out_of_memory();
   for (size_t i = 0; i < count; i++) {
     const layer *l = &net->layers.items[part->first + i];
     layer_call call = network_call(net, l);
@@ -140,7 +138,8 @@ static const char *describe(const cpu_info *cpu) { return cpu->level; }
 
 #define CPU_ACC                                                                                    \
   .name = "CpuAcc", .describe = describe, .declines = declines, .byte_type = byte_type,            \
-  .compile = compile, .plan = plan
+  .packed_size = packed_size, .compile = compile, .plan = plan,                                    \
+  .direct_scratch = cached_attention_scratch, .run_directly = cached_attention_run
 
 static const backend *in_halves(const cpu_info *cpu) {
   static const backend computing_halves = {CPU_ACC, .computes_halves = true};

@@ -21,4 +21,11 @@ static ulna_status plan(const partition *p, const void *compiled, schedule *s) {
   return NULL;
 }
 
-const backend cpu_ref_backend = {"CpuRef", describe, declines, .plan = plan};
+static ulna_status run_directly(layer_call *call, const cpu_info *cpu, thread_pool *pool,
+                                step *described) {
+  (void)cpu, (void)pool, (void)described;
+  return layer_run_reference(call);
+}
+
+const backend cpu_ref_backend = {"CpuRef", describe, declines, .plan = plan,
+                                 .run_directly = run_directly};

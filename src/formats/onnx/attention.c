@@ -21,26 +21,43 @@ static void allow_only(emitter *e, attention *a, ulna_id allowed) {
   a->bias = heads_allow(e, allowed, a->bias == ULNA_NONE ? emit_scalar(e, a->query, 0) : a->bias);
 }
 
-static void add_given_mask(onnx_node *n, attention *a) {
+/* The node's mask as numbers to add, of this tensor's type. */
+static ulna_id given_mask(onnx_node *n, ulna_id like) {
   emitter *e = n->e;
   ulna_id mask = onnx_input(n, MASK);
-  mask = emitted(e, mask).type == ULNA_BOOL ? heads_allow(e, mask, emit_scalar(e, a->query, 0))
-                                            : emit_cast(e, mask, emitted(e, a->query).type);
+  return emitted(e, mask).type == ULNA_BOOL ? heads_allow(e, mask, emit_scalar(e, like, 0))
+                                            : emit_cast(e, mask, emitted(e, like).type);
+}
+
+/* From opset 24 a mask may be short, and then hides the other keys. */
+static ulna_id padded_mask(onnx_node *n, ulna_id mask, ulna_id keys) {
+  emitter *e = n->e;
+  ulna_id missing = minus(e, keys, emit_dim(e, mask, -1));
+  return onnx_pad(n, mask, JOIN(e, LIST_OF(e, 0), missing), LIST_OF(e, -1),
+                  emit_scalar(e, mask, -INFINITY), PAD_CONSTANT);
+}
+
+static void add_given_mask(onnx_node *n, attention *a) {
+  emitter *e = n->e;
+  ulna_id mask = given_mask(n, a->query);
   int64_t covered = known_dim(e, mask, -1);
-  if (n->opset >= 24 && (covered == ULNA_OPEN || covered != known_dim(e, a->key, 2))) {
-    ulna_id missing = minus(e, emit_dim(e, a->key, 2), emit_dim(e, mask, -1));
-    mask = onnx_pad(n, mask, JOIN(e, LIST_OF(e, 0), missing), LIST_OF(e, -1),
-                    emit_scalar(e, mask, -INFINITY), PAD_CONSTANT);
-  }
+  if (n->opset >= 24 && (covered == ULNA_OPEN || covered != known_dim(e, a->key, 2)))
+    mask = padded_mask(n, mask, emit_dim(e, a->key, 2));
   add_bias(e, a, mask);
+}
+
+static void read_windows(onnx_node *n, int32_t *left, int32_t *right) {
+  *left = onnx_int(n, "left_window_size", -1);
+  *right = onnx_int(n, "right_window_size", -1);
+  if (*left < -1 || *right < -1) onnx_malformed(n, "a window size is below -1");
+  if (onnx_flag(n, "is_causal", false)) *right = 0;
 }
 
 /* Causality, the sliding window and the count of real keys. */
 static void add_position_masks(onnx_node *n, attention *a) {
   emitter *e = n->e;
-  int32_t left = onnx_int(n, "left_window_size", -1), right = onnx_int(n, "right_window_size", -1);
-  if (left < -1 || right < -1) onnx_malformed(n, "a window size is below -1");
-  if (onnx_flag(n, "is_causal", false)) right = 0;
+  int32_t left, right;
+  read_windows(n, &left, &right);
   bool counted = onnx_has_input(n, KEY_COUNTS);
   if (!counted && left < 0 && right < 0) return;
   ulna_id keys = positions_along(e, a->key, 2), length = emit_dim(e, a->query, 2);
@@ -141,11 +158,18 @@ static attention read_attention(onnx_node *n, bool packed) {
   return a;
 }
 
+/* An exporter that repeats the keys does so to give each head its own. */
+static bool has_repeated_keys(const onnx_node *n) {
+  const onnx_node *reshape = onnx_made_by(n->inputs[KEY], "Reshape");
+  return reshape && onnx_made_by(reshape->inputs[0], "Expand");
+}
+
 static ulna_id attend(onnx_node *n, attention a, bool shows_scores) {
   emitter *e = n->e;
   ulna_id rows = dims_of(e, a.query, 0, 3);
-  int64_t heads = known_dim(e, a.query, 1);
-  bool shared = heads == ULNA_OPEN || heads != known_dim(e, a.key, 1);
+  int64_t heads = known_dim(e, a.query, 1), key_heads = known_dim(e, a.key, 1);
+  bool shared =
+      heads == ULNA_OPEN || key_heads == ULNA_OPEN ? !has_repeated_keys(n) : heads != key_heads;
   if (shared) share_heads(n, &a);
 
   ulna_id y, scores = ULNA_NONE;
@@ -161,11 +185,50 @@ static ulna_id attend(onnx_node *n, attention a, bool shows_scores) {
   return y;
 }
 
+/* Whether the node has keys from earlier runs, and a number of heads that is known. */
+static bool has_cache(onnx_node *n) {
+  bool counted = onnx_has_input(n, KEY_COUNTS), has_past = onnx_has_input(n, PAST_KEY);
+  for (int i = QUERY; i <= VALUE; i++) {
+    ulna_id x = onnx_input(n, i);
+    if (emitted(n->e, x).type != ULNA_FLOAT32) return false;
+    if (onnx_rank(n, x) == 4 && (known_dim(n->e, x, 1) < 1 || known_dim(n->e, x, 1) > INT32_MAX))
+      return false;
+  }
+  return counted ? !has_past && !onnx_wants_output(n, 1) && !onnx_wants_output(n, 2) : has_past;
+}
+
+static ulna_id attend_over_cache(onnx_node *n, bool packed) {
+  emitter *e = n->e;
+  cached_operands c = cached_operands_of(n, PAST_KEY);
+  for (int i = QUERY; i <= VALUE; i++) c.inputs[CACHED_QUERY + i] = onnx_input(n, i);
+  c.inputs[CACHED_LENGTHS] = onnx_input(n, KEY_COUNTS);
+  ulna_id keys = emit_dim(e, onnx_input(n, KEY), -2);
+  if (onnx_has_input(n, PAST_KEY)) {
+    keys = plus(e, keys, emit_dim(e, c.inputs[CACHED_PAST_KEY], 2));
+    c.params.follows_past = true;
+  }
+  if (onnx_has_input(n, MASK)) {
+    ulna_id mask = given_mask(n, onnx_input(n, QUERY));
+    c.inputs[CACHED_MASK] =
+        n->opset >= 24 && dims_agree(known_dim(e, mask, -1), 1) ? padded_mask(n, mask, keys) : mask;
+  }
+  int32_t heads = onnx_int(n, "q_num_heads", 0), key_heads = onnx_int(n, "kv_num_heads", 0);
+  c.params.heads = packed ? heads : (int32_t)known_dim(e, onnx_input(n, QUERY), 1);
+  c.params.key_heads = packed ? key_heads : (int32_t)known_dim(e, onnx_input(n, KEY), 1);
+  c.params.soft_cap = MAX(onnx_float(n, "softcap", 0), 0);
+  read_windows(n, &c.params.left_window, &c.params.right_window);
+  const onnx_attribute *scale = onnx_attribute_of(n, "scale", ATTRIBUTE_FLOAT);
+  if (scale && scale->floats[0] == 0) c.inputs[CACHED_QUERY] = scaled(e, c.inputs[CACHED_QUERY], 0);
+  if (scale) c.params.scale = scale->floats[0];
+  return heads_attend_cached(n, &c);
+}
+
 static ulna_id lower_attention(onnx_node *n) {
   emitter *e = n->e;
   onnx_ignore(n, "softmax_precision"); /* it never has less than float32 */
   onnx_ignore(n, "qk_matmul_output_mode");
   bool packed = onnx_rank(n, onnx_input(n, QUERY)) == 3;
+  if (has_cache(n) && !onnx_wants_output(n, 3)) return attend_over_cache(n, packed);
   attention a = read_attention(n, packed);
   if (onnx_has_input(n, MASK)) add_given_mask(n, &a);
   add_position_masks(n, &a);
@@ -173,105 +236,7 @@ static ulna_id lower_attention(onnx_node *n) {
   return packed ? heads_join(e, y) : y;
 }
 
-/* ---- ONNX Runtime's GroupQueryAttention ---- */
-
-enum {
-  CACHED_KEYS = 3,
-  CACHED_VALUES,
-  LAST_POSITIONS,
-  TOTAL_LENGTH,
-  COSINES,
-  SINES,
-  ROTARY_POSITIONS,
-  SCORE_BIAS
-};
-
-/* The cache, at least TOTAL_LENGTH long, with `x` written at `positions`, [batch, steps]. */
-static ulna_id write_cache(onnx_node *n, int cache_input, ulna_id x, ulna_id positions) {
-  emitter *e = n->e;
-  ulna_id cache =
-      onnx_has_input(n, cache_input) ? onnx_input(n, cache_input) : emit_slice(e, x, 2, 0, 0, NEW);
-  ulna_id total = spread(e, emit_cast(e, onnx_input(n, TOTAL_LENGTH), ULNA_INT64), 0);
-  ulna_id missing = combine_with(e, BINARY_MAXIMUM, minus(e, total, emit_dim(e, cache, 2)), 0);
-  cache =
-      onnx_pad(n, cache, JOIN(e, LIST_OF(e, 0), missing), LIST_OF(e, 2), ULNA_NONE, PAD_CONSTANT);
-  ulna_id places = emit(e, LAYER_UNSQUEEZE, NULL, IDS(positions, LIST_OF(e, 1, 3)), NEW);
-  layer_params p = {.scatter_elements.axis = 2};
-  return emit(e, LAYER_SCATTER_ELEMENTS, &p,
-              IDS(cache, broadcast_to(e, places, emit_shape(e, x)), x), NEW);
-}
-
-/* The three may come as one input, side by side. */
-static attention read_grouped(onnx_node *n) {
-  emitter *e = n->e;
-  int64_t heads = onnx_required_int(n, "num_heads"), shared = onnx_required_int(n, "kv_num_heads");
-  if (onnx_has_input(n, KEY))
-    return (attention){.query = heads_split(e, onnx_input(n, QUERY), heads),
-                       .key = heads_split(e, onnx_input(n, KEY), shared),
-                       .value = heads_split(e, onnx_input(n, VALUE), shared),
-                       .bias = ULNA_NONE};
-  ulna_id all = heads_split(e, onnx_input(n, QUERY), heads + 2 * shared), parts[] = {NEW, NEW, NEW};
-  emit_many(e, LAYER_SPLIT, &(layer_params){.split.axis = 1},
-            IDS(all, LIST_OF(e, heads, shared, shared)), parts, 3);
-  return (attention){.query = parts[0], .key = parts[1], .value = parts[2], .bias = ULNA_NONE};
-}
-
-/* Lets the attributes of features that Ulna lacks stand where they turn nothing on. */
-static void require_plain_grouping(onnx_node *n) {
-  onnx_require_default(n, "causal", 1);
-  onnx_require_default(n, "qk_output", 0);
-  onnx_require_default(n, "sliding_window_cache", 0);
-  onnx_choice(n, "k_quant_type", CHOICES("NONE"), 0);
-  onnx_choice(n, "v_quant_type", CHOICES("NONE"), 0);
-  /* These concern only a quantised cache, and inputs that are refused. */
-  static const char *const idle[] = {"kv_cache_bit_width", "qk_norm_epsilon", "q_norm_epsilon",
-                                     "k_norm_epsilon"};
-  for (size_t i = 0; i < COUNT_OF(idle); i++) onnx_ignore(n, idle[i]);
-}
-
-static ulna_id lower_group_query_attention(onnx_node *n) {
-  emitter *e = n->e;
-  require_plain_grouping(n);
-  if (onnx_int(n, "smooth_softmax", 0) == 1)
-    return onnx_refuse(n, "smooth_softmax is not supported");
-  if (onnx_has_input(n, ROTARY_POSITIONS)) return onnx_refuse(n, "position_ids is not supported");
-  attention a = read_grouped(n);
-  /* The new steps end at each entry's last position, but a padded prompt starts at 0. */
-  ulna_id steps = emit_dim(e, a.query, 2);
-  ulna_id ends =
-      combine_with(e, BINARY_ADD, emit_cast(e, onnx_input(n, LAST_POSITIONS), ULNA_INT64), 1);
-  ulna_id starts = combine_with(e, BINARY_MAXIMUM, minus(e, spread(e, ends, 1), steps), 0);
-  rotation r = {.cosines = onnx_input(n, COSINES),
-                .sines = onnx_input(n, SINES),
-                .positions = plus(e, starts, count_to(e, steps)),
-                .interleaved = onnx_flag(n, "rotary_interleaved", false)};
-  if (onnx_flag(n, "do_rotary", false)) {
-    a.query = heads_rotate(e, a.query, 1, &r);
-    a.key = heads_rotate(e, a.key, 1, &r);
-  }
-  onnx_set_output(n, 1, a.key = write_cache(n, CACHED_KEYS, a.key, r.positions));
-  onnx_set_output(n, 2, a.value = write_cache(n, CACHED_VALUES, a.value, r.positions));
-
-  ulna_id queries = emit(e, LAYER_UNSQUEEZE, NULL, IDS(r.positions, LIST_OF(e, 1, 3)), NEW);
-  ulna_id ages = minus(e, queries, positions_along(e, a.key, 2));
-  if (onnx_has_input(n, SCORE_BIAS)) {
-    /* It covers the steps so far, and the cache may be longer. */
-    ulna_id bias = onnx_input(n, SCORE_BIAS);
-    ulna_id missing = minus(e, emit_dim(e, a.key, 2), emit_dim(e, bias, 3));
-    add_bias(
-        e, &a,
-        onnx_pad(n, bias, JOIN(e, LIST_OF(e, 0), missing), LIST_OF(e, 3), ULNA_NONE, PAD_CONSTANT));
-  }
-  allow_only(e, &a, combine_with(e, BINARY_GREATER_EQUAL, ages, 0));
-  int32_t reach = onnx_int(n, "local_window_size", -1);
-  if (reach > 0) allow_only(e, &a, combine_with(e, BINARY_LESS, ages, reach));
-  a.scale = onnx_float(n, "scale", 0);
-  if (a.scale == 0) a.query = default_scale(e, a.query, &a.scale);
-  return heads_join(e, attend(n, a, false));
-}
-
 const onnx_operator onnx_attention_operators[] = {
     {"Attention", lower_attention, 3, 7},
-    {"com.microsoft.GroupQueryAttention", lower_group_query_attention, 1, 11},
     {0},
 };

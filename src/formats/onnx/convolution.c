@@ -136,6 +136,17 @@ static ulna_id lower_causal_conv(onnx_node *n) {
   return emit_channels_first(e, y, 3, NEW);
 }
 
+static ulna_id lower_runtime_causal_conv(onnx_node *n) {
+  static const char *const of_other_layouts[] = {"channels_last",  "state_window",
+                                                 "state_length",   "state_update_capacity",
+                                                 "input_channels", "input_channel_offset"};
+  for (size_t i = 0; i < COUNT_OF(of_other_layouts); i++)
+    onnx_require_default(n, of_other_layouts[i], 0);
+  onnx_require_default(n, "state_channels_last", -1);
+  onnx_require_default(n, "ndim", 1);
+  return lower_causal_conv(n);
+}
+
 /* For each cell of a block and each block, its row-major position in the padded picture. */
 static ulna_id block_positions(emitter *e, const window *w, int spatial, ulna_id padded,
                                ulna_id block) {
@@ -180,6 +191,7 @@ const onnx_operator onnx_convolution_operators[] = {
     {"Conv", lower_conv, 2, 3},
     {"ConvTranspose", lower_conv_transpose, 2, 3},
     {"CausalConvWithState", lower_causal_conv, 2, 4},
+    {"com.microsoft.CausalConvWithState", lower_runtime_causal_conv, 2, 4},
     {"Col2Im", lower_col2im, 3, 3},
     {0},
 };

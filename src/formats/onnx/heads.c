@@ -45,3 +45,30 @@ ulna_id heads_attend(emitter *e, const ulna_id operands[4], float scale) {
   return emit(e, LAYER_ATTENTION, &(layer_params){.attention = {scale, MASKING_OMIT}}, operands, 4,
               NEW);
 }
+
+cached_operands cached_operands_of(onnx_node *n, int past) {
+  cached_operands c = {.params = layer_defaults(LAYER_CACHED_ATTENTION).cached_attention};
+  for (int i = 0; i < CACHED_INPUTS; i++) c.inputs[i] = ULNA_NONE;
+  /* A float16 cache stays so, since widening it would copy all of it in each run. */
+  for (int side = 0; side < CACHE_SIDES; side++)
+    c.inputs[CACHED_PAST_KEY + side] = onnx_input_type(n, past + side) == ULNA_FLOAT16
+                                           ? onnx_exact_input(n, past + side)
+                                           : onnx_input(n, past + side);
+  return c;
+}
+
+ulna_id heads_attend_cached(onnx_node *n, const cached_operands *c) {
+  ulna_id outputs[] = {NEW, NEW, NEW};
+  bool has_present = onnx_wants_output(n, 1) || onnx_wants_output(n, 2);
+  emit_many(n->e, LAYER_CACHED_ATTENTION, &(layer_params){.cached_attention = c->params}, c->inputs,
+            CACHED_INPUTS, outputs, has_present ? 3 : 1);
+  for (int i = 1; has_present && i < 3; i++) onnx_set_output(n, i, outputs[i]);
+  return outputs[0];
+}
+
+ulna_id heads_normalize(emitter *e, ulna_id x, ulna_id scale, float epsilon) {
+  layer_params p = layer_defaults(LAYER_NORMALIZE);
+  p.normalize.op = NORMALIZE_RMS;
+  p.normalize.epsilon = epsilon;
+  return emit(e, LAYER_NORMALIZE, &p, IDS(x, scale), NEW);
+}

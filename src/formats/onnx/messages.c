@@ -139,7 +139,8 @@ static ulna_status parse_node(region *r, proto_span bytes, int depth, graph_mess
 /* ---- Inputs and outputs ---- */
 
 /* A dimension with a name, with no value or with a negative one is open. */
-static ulna_status parse_shape(proto_span bytes, ulna_shape *shape) {
+static ulna_status parse_shape(region *r, proto_span bytes, port_message *port) {
+  ulna_shape *shape = &port->shape;
   shape->rank = 0;
   proto_reader reader = {bytes};
   for (proto_field f; proto_next(&reader, &f);) {
@@ -149,27 +150,31 @@ static ulna_status parse_shape(proto_span bytes, ulna_shape *shape) {
     proto_numbers size = {.message = {f.span}, .number = 1, .wire = WIRE_VARINT};
     uint64_t value;
     bool fixed = proto_next_number(&size, &value) && value <= INT64_MAX;
+    proto_reader dimension = {f.span};
+    for (proto_field name; !fixed && proto_next(&dimension, &name);)
+      if (name.number == 2 && name.span.size)
+        TRY(parse_text(r, name.span, &port->dimensions.axes[shape->rank]));
     shape->dims[shape->rank++] = fixed ? (int64_t)value : ULNA_OPEN;
     TRY(proto_status(&size.message, "dimension"));
   }
   return proto_status(&reader, "shape");
 }
 
-static ulna_status parse_tensor_type(proto_span bytes, port_message *port) {
+static ulna_status parse_tensor_type(region *r, proto_span bytes, port_message *port) {
   proto_reader reader = {bytes};
   for (proto_field f; proto_next(&reader, &f);) {
     if (f.number == 1) port->element_type = (int64_t)f.value;
-    if (f.number == 2) TRY(parse_shape(f.span, &port->shape));
+    if (f.number == 2) TRY(parse_shape(r, f.span, port));
   }
   return proto_status(&reader, "tensor type");
 }
 
-static ulna_status parse_type(proto_span bytes, port_message *port) {
+static ulna_status parse_type(region *r, proto_span bytes, port_message *port) {
   static const char *const containers[] = {
       [4] = "sequence", [5] = "map", [7] = "opaque", [8] = "sparse tensor", [9] = "optional"};
   proto_reader reader = {bytes};
   for (proto_field f; proto_next(&reader, &f);) {
-    if (f.number == 1) TRY(parse_tensor_type(f.span, port));
+    if (f.number == 1) TRY(parse_tensor_type(r, f.span, port));
     if (f.number < COUNT_OF(containers) && containers[f.number])
       port->container = containers[f.number];
   }
@@ -182,7 +187,7 @@ static ulna_status parse_port(region *r, proto_span bytes, port_message *port) {
   proto_reader reader = {bytes};
   for (proto_field f; proto_next(&reader, &f);) {
     if (f.number == 1) TRY(parse_text(r, f.span, &port->name));
-    if (f.number == 2) TRY(status_prefix(parse_type(f.span, port), "value '%s'", port->name));
+    if (f.number == 2) TRY(status_prefix(parse_type(r, f.span, port), "value '%s'", port->name));
   }
   return proto_status(&reader, "graph's input or output");
 }

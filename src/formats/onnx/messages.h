@@ -3,6 +3,7 @@
 
 #include "formats/names.h"
 #include "formats/onnx/protobuf.h"
+#include "graph/shape.h"
 
 /* AttributeProto.AttributeType. */
 typedef enum attribute_kind {
@@ -56,6 +57,7 @@ typedef struct port_message {
   const char *container; /* "sequence", "map" and so on; NULL for a tensor */
   int64_t element_type;  /* a TensorProto.DataType, or 0 */
   ulna_shape shape;
+  dimension_names dimensions;
 } port_message;
 
 /* Fields of a GraphProto. */

@@ -17,24 +17,33 @@ static ulna_status port_type(const port_message *port, ulna_type *type) {
   return onnx_element_type(port->element_type, type);
 }
 
-/* An input that has an initialiser is a constant. */
-static void read_input(onnx_scope *s, const port_message *port) {
-  if (name_find(&s->values, port->name)) return;
-  tensor t = {.name = port->name, .shape = port->shape};
-  emit_fail(s->e, status_prefix(port_type(port, &t.type), "input '%s'", port->name));
-  scope_define_tensor(s, port->name, emit_input(s->e, &t));
+/* Keeps the names of a port's dimensions, and its declared shape where inference could not tell as
+ * much. */
+static ulna_status note_port(module *m, ulna_id id, const port_message *port) {
+  const ulna_shape *declared = &port->shape;
+  port_note note = {
+      .id = id, .has_shape = true, .shape = tensor_at(m->networks.items[0], id)->shape};
+  if (shape_is_known(&note.shape) || declared->rank == ULNA_OPEN) return NULL;
+  if (note.shape.rank == ULNA_OPEN) note.shape = *declared;
+  for (int i = 0; i < note.shape.rank && note.shape.rank == declared->rank; i++) {
+    const char *name = port->dimensions.axes[i];
+    if (note.shape.dims[i] == ULNA_OPEN) note.shape.dims[i] = declared->dims[i];
+    if (name && !(note.dimensions.axes[i] = region_text(&m->region, name, strlen(name))))
+      return out_of_memory();
+  }
+  TRY(shape_check(&note.shape));
+  return LIST_APPEND(&m->region, &m->signatures.items[0].notes, note);
 }
 
-/* Reports the declared shape of an output where inference could not tell as much. */
-static ulna_status note_shape(module *m, ulna_id id, const ulna_shape *declared) {
-  ulna_shape shape = tensor_at(m->networks.items[0], id)->shape;
-  if (shape_is_known(&shape) || declared->rank == ULNA_OPEN) return NULL;
-  if (shape.rank == ULNA_OPEN) shape = *declared;
-  for (int i = 0; i < shape.rank && shape.rank == declared->rank; i++)
-    if (shape.dims[i] == ULNA_OPEN) shape.dims[i] = declared->dims[i];
-  TRY(shape_check(&shape));
-  return LIST_APPEND(&m->region, &m->signatures.items[0].notes,
-                     (port_note){.id = id, .has_shape = true, .shape = shape});
+/* An input that has an initialiser is a constant. */
+static void read_input(onnx_scope *s, const port_message *port) {
+  emitter *e = s->e;
+  if (name_find(&s->values, port->name)) return;
+  tensor t = {.name = port->name, .shape = port->shape};
+  emit_fail(e, status_prefix(port_type(port, &t.type), "input '%s'", port->name));
+  ulna_id id = emit_input(e, &t);
+  scope_define_tensor(s, port->name, id);
+  if (!e->status) emit_fail(e, note_port(e->net->module, id, port));
 }
 
 static void read_output(onnx_scope *s, const port_message *port) {
@@ -47,7 +56,7 @@ static void read_output(onnx_scope *s, const port_message *port) {
   if (strcmp(emitted(e, id).name, port->name) != 0)
     id = emit(e, LAYER_IDENTITY, NULL, IDS(id), NEW);
   emit_output(e, id);
-  if (!e->status) emit_fail(e, note_shape(e->net->module, id, &port->shape));
+  if (!e->status) emit_fail(e, note_port(e->net->module, id, port));
 }
 
 static ulna_status read_model(onnx_importer *importer, const model_source *source, module *m) {

@@ -7,7 +7,7 @@ enum { MOST_LISTED = 40 };
 
 /* clang-format off */
 #define TABLES(X) \
-  X(attention) X(control) X(convolution) X(einsum) X(elementwise) X(fused) X(indexing) \
+  X(attention) X(control) X(convolution) X(einsum) X(elementwise) X(expert) X(fused) X(grouped) X(indexing) \
   X(linear_attention) X(loss) X(movement) X(normalization) X(packing) X(pooling) X(product) \
   X(qlinear) X(quantization) X(recurrent) X(reduction) X(resize) X(retired) X(rotary) \
   X(sequence) X(signal) X(source) X(transformer) X(vision) X(weight)

@@ -49,11 +49,15 @@ static ulna_id lower_rotary_embedding(onnx_node *n) {
                                     .positions = onnx_input(n, 3)});
 }
 
+static void refuse_runtime_extras(onnx_node *n) {
+  if (onnx_float(n, "scale", 1) != 1 || onnx_flag(n, "is_packed_batching", false))
+    onnx_refuse(n, "a scale and packed batches are not supported");
+}
+
 /* ONNX Runtime's form has its inputs in another order, and may give only the first position. */
 static ulna_id lower_runtime_rotary_embedding(onnx_node *n) {
   emitter *e = n->e;
-  if (onnx_float(n, "scale", 1) != 1 || onnx_flag(n, "is_packed_batching", false))
-    return onnx_refuse(n, "a scale and packed batches are not supported");
+  refuse_runtime_extras(n);
   ulna_id positions = onnx_input(n, 1);
   if (onnx_rank(n, positions) < 2) {
     ulna_id offsets = positions_along(e, onnx_input(n, 0), -2);
@@ -64,8 +68,38 @@ static ulna_id lower_runtime_rotary_embedding(onnx_node *n) {
       (rotation){.cosines = onnx_input(n, 2), .sines = onnx_input(n, 3), .positions = positions});
 }
 
+/* Each pair is turned by one of three positions: its token's time, row or column. */
+static ulna_id lower_multimodal_rotary_embedding(onnx_node *n) {
+  emitter *e = n->e;
+  refuse_runtime_extras(n);
+  int32_t sections[3] = {0};
+  if (!onnx_ints(n, "mrope_section", sections, 3) ||
+      !dims_agree((int64_t)sections[0] + sections[1] + sections[2],
+                  known_dim(e, onnx_input(n, 2), -1)))
+    return onnx_malformed(n, "mrope_section must add up to the width of the tables");
+  bool alternate = onnx_flag(n, "mrope_layout", false);
+  ulna_id pairs = positions_along(e, onnx_input(n, 2), -1), tables[2];
+  for (int i = 0; i < 2; i++) {
+    ulna_id all = emit_gather(e, onnx_input(n, 2 + i), onnx_input(n, 1), 0, NEW);
+    tables[i] = emit_gather(e, all, emit_int(e, 0), 0, NEW);
+    for (int axis = 1; axis < 3; axis++) {
+      ulna_id takes = alternate
+                          ? combine(e, BINARY_AND,
+                                    combine_with(e, BINARY_EQUAL,
+                                                 combine_with(e, BINARY_FLOOR_MOD, pairs, 3), axis),
+                                    combine_with(e, BINARY_LESS, pairs, 3.0 * sections[axis]))
+                          : combine_with(e, BINARY_GREATER_EQUAL, pairs,
+                                         (double)sections[0] + (axis - 1) * sections[1]);
+      tables[i] = choose(e, takes, emit_gather(e, all, emit_int(e, axis), 0, NEW), tables[i]);
+    }
+  }
+  return rotate_input(n,
+                      (rotation){.cosines = tables[0], .sines = tables[1], .positions = ULNA_NONE});
+}
+
 const onnx_operator onnx_rotary_operators[] = {
     {"RotaryEmbedding", lower_rotary_embedding, 3, 4},
     {"com.microsoft.RotaryEmbedding", lower_runtime_rotary_embedding, 4, 4},
+    {"com.microsoft.MRotaryEmbedding", lower_multimodal_rotary_embedding, 4, 4},
     {0},
 };

@@ -83,11 +83,10 @@ static ulna_id allowed_keys(onnx_node *n, ulna_id mask, ulna_id query, ulna_id k
   return combine_with(e, BINARY_GREATER, mask, 0);
 }
 
-/* Which keys each query may see under `unidirectional`. The queries follow the `past` keys, or
- * start with the first key if that is ULNA_NONE. ONNX Runtime hides nothing from the last query,
- * which matters where there are more new keys than queries. */
-static ulna_id earlier_keys(emitter *e, ulna_id query, ulna_id key, ulna_id past) {
-  ulna_id length = emit_dim(e, query, 2), keys = emit_dim(e, key, 2);
+/* Which of so many keys each of `length` queries may see under `unidirectional`. The queries follow
+ * the `past` keys, or start with the first key if that is ULNA_NONE. ONNX Runtime hides nothing
+ * from the last query, which matters where there are more new keys than queries. */
+static ulna_id earlier_keys(emitter *e, ulna_id length, ulna_id keys, ulna_id past) {
   ulna_id steps = spread(e, count_to(e, length), 1);
   ulna_id is_last = combine(e, BINARY_EQUAL, steps, combine_with(e, BINARY_SUB, length, 1));
   if (past != ULNA_NONE) steps = plus(e, steps, emit_dim(e, past, -2));
@@ -114,8 +113,9 @@ static ulna_id attend(onnx_node *n, const ulna_id operands[3], ulna_id past, uln
                       ulna_id bias) {
   emitter *e = n->e;
   ulna_id query = operands[0], key = operands[1], zero = emit_scalar(e, query, 0);
-  ulna_id earlier =
-      onnx_flag(n, "unidirectional", false) ? earlier_keys(e, query, key, past) : ULNA_NONE;
+  ulna_id earlier = onnx_flag(n, "unidirectional", false)
+                        ? earlier_keys(e, emit_dim(e, query, 2), emit_dim(e, key, 2), past)
+                        : ULNA_NONE;
   if (mask != ULNA_NONE) {
     mask = padding_penalties(n, allowed_keys(n, mask, query, key), earlier, zero);
     bias = bias == ULNA_NONE ? mask : plus(e, bias, mask);
@@ -162,20 +162,46 @@ static ulna_id lower_quantized_attention(onnx_node *n) {
   return attend_projected(n, projected, 5, 8, ULNA_NONE);
 }
 
+enum { PROJECTION_BIAS = 3, KEY_MASK, SCORE_BIAS, PAST };
+
+/* `unidirectional` is a mask, since no window makes its exception for the last query. */
+static ulna_id attend_over_cache(onnx_node *n, const ulna_id parts[3]) {
+  emitter *e = n->e;
+  cached_operands c = cached_operands_of(n, PAST);
+  for (int i = 0; i < 3; i++) c.inputs[CACHED_QUERY + i] = parts[i];
+  c.inputs[CACHED_MASK] = onnx_input(n, SCORE_BIAS);
+  c.params.heads = c.params.key_heads = onnx_required_int(n, "num_heads");
+  c.params.scale = onnx_float(n, "scale", 0);
+  c.params.right_window = -1;
+  onnx_ignore(n, "mask_filter_value");
+  if (onnx_flag(n, "unidirectional", false)) {
+    ulna_id past = c.inputs[CACHED_PAST_KEY], given = c.inputs[CACHED_MASK];
+    ulna_id earlier = earlier_keys(e, emit_dim(e, parts[0], 1),
+                                   plus(e, emit_dim(e, past, 2), emit_dim(e, parts[1], 1)), past);
+    c.inputs[CACHED_MASK] =
+        heads_allow(e, earlier, given == ULNA_NONE ? emit_scalar(e, parts[0], 0) : given);
+  }
+  return heads_attend_cached(n, &c);
+}
+
 static ulna_id lower_multi_head_attention(onnx_node *n) {
-  enum { BIAS = 3, KEY_MASK, SCORE_BIAS, PAST };
   emitter *e = n->e;
   ulna_id parts[3], start = LIST_OF(e, 0);
+  bool is_ready[3]; /* keys and values that have their heads already, for cross-attention */
   for (int i = 0; i < 3; i++) {
     parts[i] = onnx_input(n, i);
     int rank = onnx_rank(n, parts[i]);
-    if (rank == 4 && i > 0) continue; /* keys and values that are ready, for cross-attention */
+    if ((is_ready[i] = rank == 4 && i > 0)) continue;
     if (rank != 3) return onnx_refuse(n, "packed queries, keys and values are not supported");
-    if (onnx_has_input(n, BIAS)) {
-      ulna_id end = plus(e, start, emit_dim(e, parts[i], 2));
-      parts[i] = plus(e, parts[i], slice_between(e, onnx_input(n, BIAS), 0, start, end));
-      start = end;
-    }
+    if (!onnx_has_input(n, PROJECTION_BIAS)) continue;
+    ulna_id end = plus(e, start, emit_dim(e, parts[i], 2));
+    parts[i] = plus(e, parts[i], slice_between(e, onnx_input(n, PROJECTION_BIAS), 0, start, end));
+    start = end;
+  }
+  if (onnx_has_input(n, PAST) && !onnx_has_input(n, KEY_MASK) && !is_ready[1] && !is_ready[2])
+    return attend_over_cache(n, parts);
+  for (int i = 0; i < 3; i++) {
+    if (is_ready[i]) continue;
     parts[i] = heads_split(e, parts[i], onnx_required_int(n, "num_heads"));
     if (i > 0 && onnx_has_input(n, PAST + i - 1))
       parts[i] = emit_concat(e, IDS(onnx_input(n, PAST + i - 1), parts[i]), 2, NEW);

@@ -1,25 +1,6 @@
 /* ONNX Runtime's operators for quantised weights. */
+#include "formats/onnx/blocks.h"
 #include "formats/onnx/shared.h"
-
-/* Bytes as the 4- or 8-bit integers that they pack along their last axis. */
-static ulna_id unpack_bytes(onnx_node *n, ulna_id bytes, int bits) {
-  emitter *e = n->e;
-  if (bits != 4 && bits != 8) return onnx_refuse(n, "%d-bit weights are not supported", bits);
-  if (emitted(e, bytes).type != ULNA_UINT8) return onnx_refuse(n, "packed values must be uint8");
-  if (bits == 8) return bytes;
-  ulna_id pairs = emit(e, LAYER_BITCAST, NULL, IDS(bytes), emit_typed(e, ULNA_UINT4));
-  return reshaped(e, pairs,
-                  JOIN(e, dims_of(e, bytes, 0, -1), scaled(e, emit_dim(e, bytes, -1), 2)));
-}
-
-/* One for each of `scales`. Each row is padded to whole bytes, and the default is the middle. */
-static ulna_id unpack_zero_points(onnx_node *n, ulna_id bytes, ulna_id scales, int bits) {
-  emitter *e = n->e;
-  if (bytes == ULNA_NONE) return emit_int(e, bits == 4 ? 8 : 128);
-  bytes = reshaped(e, bytes, JOIN(e, dims_of(e, scales, 0, -1), LIST_OF(e, -1)));
-  ulna_id all = emit_cast(e, unpack_bytes(n, bytes, bits), ULNA_UINT8);
-  return slice_between(e, all, -1, LIST_OF(e, 0), emit_dim(e, scales, -1));
-}
 
 static int32_t positive_int(onnx_node *n, const char *name) {
   int32_t value = onnx_required_int(n, name);
@@ -30,32 +11,22 @@ static int32_t positive_int(onnx_node *n, const char *name) {
 static ulna_id lower_mat_mul_n_bits(onnx_node *n) {
   enum { A, B, SCALES, ZERO_POINTS, GROUP_INDICES, BIAS };
   emitter *e = n->e;
-  onnx_ignore(n, "accuracy_level"); /* the least that the model can bear */
+  bool may_round = onnx_int(n, "accuracy_level", 0) == INT8_ACCURACY;
   int32_t depth = positive_int(n, "K"), columns = positive_int(n, "N");
   int32_t block = positive_int(n, "block_size"), bits = onnx_int(n, "bits", 4);
   if (onnx_has_input(n, GROUP_INDICES) || onnx_flag(n, "weight_prepacked", false))
     return onnx_refuse(n, "reordered weights are not supported");
   int64_t blocks = (int64_t)divide_up((size_t)depth, (size_t)block), padded = blocks * block;
-  ulna_id weights =
-      emit_reshape(e, unpack_bytes(n, onnx_input(n, B), bits), INT64S(columns, padded), NEW);
-
-  /* The tensor carries its scales, so they are computed now whatever their size. */
-  size_t limit = e->fold_limit;
-  e->fold_limit = SIZE_MAX;
-  ulna_id scales = emit_reshape(e, onnx_exact_input(n, SCALES), INT64S(columns, blocks), NEW);
-  encoding code = {.scale = scales,
-                   .zero_point = unpack_zero_points(n, onnx_input(n, ZERO_POINTS), scales, bits),
-                   .type = emitted(e, weights).type,
-                   .axis = 1,
-                   .block = block};
-  e->fold_limit = limit;
-  weights = encoding_is_fixed(e, &code) ? encoding_attach(n, &code, weights)
-                                        : encoding_dequantize(n, &code, weights);
-  ulna_id a = onnx_input(n, A);
+  onnx_blocks w =
+      onnx_blocks_of(n, onnx_input(n, B), onnx_exact_input(n, SCALES), onnx_input(n, ZERO_POINTS),
+                     bits, (ulna_shape){2, {columns, blocks}}, block);
+  ulna_id a = onnx_input(n, A), bias = onnx_input(n, BIAS);
   if (padded > depth)
     a = onnx_pad(n, a, LIST_OF(e, 0, padded - depth), LIST_OF(e, -1), ULNA_NONE, PAD_CONSTANT);
+  if (may_round && onnx_blocks_fit_layers(e, &w))
+    return emit(e, LAYER_BLOCK_MAT_MUL, NULL, IDS(a, w.codes, w.scales, w.zero_points, bias), NEW);
   layer_params p = mat_mul_of(true, ROUND_INPUT_NEVER);
-  return emit(e, LAYER_MAT_MUL, &p, IDS(a, weights, onnx_input(n, BIAS)), NEW);
+  return emit(e, LAYER_MAT_MUL, &p, IDS(a, onnx_blocks_as_tensor(n, &w), bias), NEW);
 }
 
 /* The 4-bit floats of bitsandbytes: each code picks a fraction of its block's largest magnitude. */
@@ -97,18 +68,28 @@ static ulna_id lower_gather_block_quantized(onnx_node *n) {
   int axis = onnx_axis(n, data, onnx_int(n, "gather_axis", 0));
   if (onnx_axis(n, data, onnx_int(n, "quantize_axis", 1)) != rank - 1 || axis == rank - 1)
     return onnx_refuse(n, "the blocks must lie along the last axis, and the indices along another");
+  int32_t block = onnx_int(n, "block_size", 128);
+  if (block < 1) return onnx_malformed(n, "block_size must be positive");
+  bool is_packed = onnx_input_type(n, DATA) == ULNA_UINT8;
+  ulna_shape grid = emitted(e, onnx_held_input(n, SCALES)).shape;
+  if (is_packed && rank == 2 && grid.rank == 2 && emitted(e, data).data && bits > 0 &&
+      known_dim(e, data, 1) * 8 / bits == grid.dims[1] * block) {
+    onnx_blocks w = onnx_blocks_of(n, data, onnx_exact_input(n, SCALES), onnx_input(n, ZERO_POINTS),
+                                   bits, grid, block);
+    if (onnx_blocks_fit_layers(e, &w))
+      return emit(e, LAYER_BLOCK_GATHER, NULL, IDS(indices, w.codes, w.scales, w.zero_points), NEW);
+  }
   data = emit_gather(e, data, indices, axis, NEW);
   encoding code = {.scale = emit_gather(e, onnx_held_input(n, SCALES), indices, axis, NEW),
                    .zero_point = ULNA_NONE,
                    .type = ULNA_INT32,
                    .axis = -1,
-                   .block = onnx_int(n, "block_size", 128)};
-  if (code.block < 1) return onnx_malformed(n, "block_size must be positive");
+                   .block = block};
   if (onnx_has_input(n, ZERO_POINTS))
     code.zero_point = emit_gather(e, onnx_input(n, ZERO_POINTS), indices, axis, NEW);
-  if (onnx_input_type(n, DATA) == ULNA_UINT8) {
-    data = unpack_bytes(n, data, bits);
-    code.zero_point = unpack_zero_points(n, code.zero_point, code.scale, bits);
+  if (is_packed) {
+    data = onnx_unpack_bytes(n, data, bits);
+    code.zero_point = onnx_unpack_zero_points(n, code.zero_point, code.scale, bits);
   }
   code.type = emitted(e, data).type;
   return encoding_dequantize(n, &code, data);

@@ -41,6 +41,11 @@ static void lower_lookup(tflite_node *n) {
     return;
   }
   table = tflite_weights(n, table, out);
+  ulna_id scales = tflite_block_scales(n, table);
+  if (scales != ULNA_NONE && output_tensor(n, 0).type == ULNA_FLOAT32) {
+    emit(n->e, LAYER_BLOCK_GATHER, NULL, IDS(ids, tflite_stored(n, table), scales), out);
+    return;
+  }
   tensor t = emitted(n->e, table);
   if (t.quantization.count > 1 && !has_row_scales(&t)) table = emit_convert(n->e, table, out);
   ulna_id rows =

@@ -1,6 +1,8 @@
 /* Finding an operator's lowering, and what lowerings share. */
 #include "formats/tflite/node.h"
 
+#include "layers/blocks.h"
+
 #include <float.h>
 #include <string.h>
 
@@ -174,6 +176,17 @@ ulna_id tflite_weights(tflite_node *n, ulna_id weights, ulna_id input) {
   t = (tensor){.type = ULNA_INT8, .shape.rank = ULNA_OPEN, .quantization = t.quantization};
   t.quantization.zero_points = NULL;
   return emit(n->e, LAYER_BITCAST, NULL, IDS(weights), emit_tensor(n->e, &t));
+}
+
+ulna_id tflite_block_scales(tflite_node *n, ulna_id weights) {
+  tensor t = emitted(n->e, weights);
+  const ulna_quantization *q = &t.quantization;
+  if (!t.data || t.shape.rank != 2 || ulna_type_bits(t.type) > 8 || !q->block || q->axis != 1 ||
+      q->zero_points || (size_t)q->block % GROUP_SIZE || t.shape.dims[1] % q->block)
+    return ULNA_NONE;
+  return emit_tensor(n->e, &(tensor){.type = ULNA_FLOAT32,
+                                     .shape = {2, {t.shape.dims[0], t.shape.dims[1] / q->block}},
+                                     .data = (void *)q->scales});
 }
 
 input_rounding tflite_rounding(const tflite_node *n, ulna_id weights, ulna_id input) {

@@ -136,6 +136,8 @@ ulna_id tflite_stored(tflite_node *n, ulna_id x);
 /* The weights of a layer whose input is `input`. Old converters wrote int8 weights for float
  * inputs as uint8, and this undoes that. */
 ulna_id tflite_weights(tflite_node *n, ulna_id weights, ulna_id input);
+/* The scales that go with these weights in BlockMatMul, or ULNA_NONE if it cannot take them. */
+ulna_id tflite_block_scales(tflite_node *n, ulna_id weights);
 /* How the options have a float input meet these weights. */
 input_rounding tflite_rounding(const tflite_node *n, ulna_id weights, ulna_id input);
 

@@ -99,8 +99,15 @@ static void lower_fully_connected(tflite_node *n) {
   bool is_matrix = tflite_rank(n, 0) == 2 && tflite_dim(n, 0, 1) == tflite_dim(n, 1, 1);
   if (!o->keep_dims && !is_matrix)
     x = reshaped(n->e, x, JOIN(n->e, LIST_OF(n->e, -1), emit_dim(n->e, weights, 1)));
+  ulna_id bias = bias_of(n, 2), scales = tflite_block_scales(n, weights);
+  if (scales != ULNA_NONE && input_tensor(n, 0).type == ULNA_FLOAT32) {
+    if (bias != ULNA_NONE) bias = emit_convert(n->e, bias, x);
+    ulna_id y = emit(n->e, LAYER_BLOCK_MAT_MUL, NULL,
+                     IDS(x, tflite_stored(n, weights), scales, ULNA_NONE, bias), NEW);
+    tflite_activate(n, y, output_id(n, 0));
+    return;
+  }
   layer_params p = mat_mul_of(true, tflite_rounding(n, weights, x));
-  ulna_id bias = bias_of(n, 2);
   tflite_emit_activated(n, LAYER_MAT_MUL, &p, &p.mat_mul.range, IDS(x, weights, bias));
 }
 

@@ -22,4 +22,11 @@ enum {
 };
 
 /* What a note on an input or output holds. */
-enum { NOTE_ALIAS = 1, NOTE_LABELS = 2, NOTE_SHAPE = 4, NOTE_SCALING = 8, NOTE_ALL = 15 };
+enum {
+  NOTE_ALIAS = 1,
+  NOTE_LABELS = 2,
+  NOTE_SHAPE = 4,
+  NOTE_SCALING = 8,
+  NOTE_DIMENSIONS = 16,
+  NOTE_ALL = 31
+};

@@ -10,7 +10,7 @@
 #define NAME "\x89ULNA"
 #define MAGIC NAME "\r\n\x1a"
 
-enum { VERSION = 1, ALIGNMENT = 64, TAIL = 64 };
+enum { VERSION = 2, ALIGNMENT = 64, TAIL = 64 };
 _Static_assert(ALIGNMENT % CACHE_LINE == 0 && TAIL >= SLACK, "blocks are used in place");
 
 typedef struct table_entry {
@@ -43,9 +43,9 @@ static ulna_status read_header(const uint8_t *bytes, size_t size, header *h) {
   memcpy(h, bytes, sizeof *h);
   REQUIRE(memcmp(h->magic, MAGIC, sizeof h->magic) == 0,
           "the file is damaged: its line ends were changed, as by a transfer in text mode");
-  if (h->version != VERSION)
+  if (h->version < 1 || h->version > VERSION)
     return unsupported("the file has version %" PRIu32 " of the .ulna format, and this release of "
-                       "Ulna reads version %d",
+                       "Ulna reads versions 1 to %d",
                        h->version, VERSION);
   bool has_table = h->block_count <= (size - sizeof *h) / sizeof(table_entry);
   REQUIRE(!has_table || head_sum(bytes, h->block_count) == h->sum,

@@ -271,6 +271,11 @@ static ulna_status read_note(reader *r, const network *net, port_note *note) {
   if (note->has_shape) note->shape = take_shape(r);
   TRY(shape_check(&note->shape));
   if (note->has_scaling) take_into(r, &note->scaling, sizeof note->scaling);
+  size_t named = fields & NOTE_DIMENSIONS ? take_at_most(r, ULNA_MAX_RANK) : 0;
+  for (const char **name = note->dimensions.axes; named--; name++) {
+    TRY(keep_text(r, name));
+    if (!**name) *name = NULL;
+  }
   return check_form(r);
 }
 

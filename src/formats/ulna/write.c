@@ -188,12 +188,18 @@ static void put_network(writer *w, const network *net) {
 
 static void put_note(writer *w, const port_note *note, ulna_id id) {
   put_word(w, (size_t)id);
-  put_word(w, (note->alias ? NOTE_ALIAS : 0) | (note->labels ? NOTE_LABELS : 0) |
-                  (note->has_shape ? NOTE_SHAPE : 0) | (note->has_scaling ? NOTE_SCALING : 0));
+  const char *const *names = note->dimensions.axes;
+  size_t named = ULNA_MAX_RANK;
+  while (named && !names[named - 1]) named--;
+  put_word(w, (named ? NOTE_DIMENSIONS : 0) | (note->alias ? NOTE_ALIAS : 0) |
+                  (note->labels ? NOTE_LABELS : 0) | (note->has_shape ? NOTE_SHAPE : 0) |
+                  (note->has_scaling ? NOTE_SCALING : 0));
   if (note->alias) put_name(w, note->alias);
   if (note->labels) put_name(w, note->labels);
   if (note->has_shape) put_shape(w, &note->shape);
   if (note->has_scaling) put_bytes(w, &note->scaling, sizeof note->scaling);
+  if (named) put_word(w, named);
+  for (size_t i = 0; i < named; i++) put_name(w, names[i] ? names[i] : "");
 }
 
 static void put_signature(writer *w, const signature *s) {

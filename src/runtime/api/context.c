@@ -37,6 +37,7 @@ ulna_status ulna_context_create(const ulna_model *model, ulna_context **context)
   c->model = model;
   c->needs_reset = true;
   c->profile.region.allocator = model->allocator;
+  c->kept.pages.allocator = model->allocator;
   c->blocks.allocator = &model->allocator;
   c->region = r;
   ulna_status status = fill(c);
@@ -53,6 +54,7 @@ void ulna_context_destroy(ulna_context *c) {
     for (size_t i = 0; i < s->output_count; i++) value_release(&c->blocks, &s->outputs[i].value);
   }
   for (size_t i = 0; i < m->variables.count; i++) value_release(&c->blocks, &c->variables[i]);
+  kept_clear(c);
   ulna_context_trim(c);
   ulna_status_free(c->job.status);
   region_clear(&c->profile.region);
@@ -108,6 +110,9 @@ const ulna_tensor *ulna_context_output(const ulna_context *c, size_t index) {
 static ulna_status bind_port(signature_state *s, const char *role, size_t index, port_state *port,
                              span memory) {
   if (memory.data == port->bound.data && memory.size == port->bound.size) return NULL;
+  if (port->kept)
+    return bad_argument("%s %zu ('%s') is kept by the context, and takes no buffer", role, index,
+                        port->tensor.name);
   ulna_type type = port->tensor.type;
   size_t alignment = type == ULNA_COMPLEX64 ? sizeof(float) : MAX(type_size(type), 1);
   if (memory.size && ((uintptr_t)memory.data & (alignment - 1)))
@@ -151,7 +156,10 @@ ulna_status ulna_context_bind_output(ulna_context *c, size_t index, void *data, 
                    (span){data, data ? size : 0});
 }
 
-void ulna_context_reset(ulna_context *c) { c->needs_reset = true; }
+void ulna_context_reset(ulna_context *c) {
+  c->needs_reset = true;
+  kept_clear(c);
+}
 
 void ulna_context_cancel(ulna_context *c) {
   atomic_store_explicit(&c->cancelled, true, memory_order_relaxed);

@@ -140,6 +140,11 @@ const ulna_signature *ulna_model_signature(const ulna_model *model, size_t index
   return index < model->module->signatures.count ? &model->signatures[index] : NULL;
 }
 
+const char *ulna_model_dimension_name(const ulna_model *model, const ulna_port *port, int axis) {
+  const dimension_names *names = port_dimensions(model, port);
+  return names && axis >= 0 && axis < port->tensor.shape.rank ? names->axes[axis] : NULL;
+}
+
 const ulna_network *ulna_model_network(const ulna_model *model, size_t index) {
   const module *m = model->module;
   return index < m->signatures.count ? m->networks.items[m->signatures.items[index].network] : NULL;

@@ -9,6 +9,7 @@
 static ulna_status describe_input(size_t index, port_state *port) {
   static const _Alignas(CACHE_LINE) char nothing[1];
   const tensor *t = &port->tensor;
+  if (port->kept) return NULL;
   if (!shape_is_known(&t->shape))
     return bad_argument("input %zu ('%s') has the open shape %s; resize it first", index, t->name,
                         shape_text(&t->shape).text);
@@ -24,20 +25,25 @@ static ulna_status wrong_size(const char *role, size_t index, const port_state *
                       ulna_tensor_size(t), port->bound.size);
 }
 
-static bool overlaps_input(const signature_state *s, span output) {
+/* Steps may write to an output that overlaps no input, or that is the memory of just one. */
+static destination destination_of(signature_state *s, span output) {
+  destination d = {output};
   uintptr_t start = (uintptr_t)output.data;
-  for (size_t i = 0; i < s->input_count; i++) {
+  for (size_t i = 0; output.data && i < s->input_count; i++) {
     span input = s->inputs[i].bound;
-    if (start < (uintptr_t)input.data + input.size && (uintptr_t)input.data < start + output.size)
-      return true;
+    if (start >= (uintptr_t)input.data + input.size || (uintptr_t)input.data >= start + output.size)
+      continue;
+    if (d.is_input || input.data != output.data) d.memory = (span){0};
+    s->overlaps = d.is_input = true;
   }
-  return false;
+  return d;
 }
 
 static ulna_status check_bindings(signature_state *s) {
   for (size_t i = 0; i < s->input_count; i++) {
     port_state *port = &s->inputs[i];
     TRY(describe_input(i, port));
+    if (port->kept) continue;
     if (!port->value.data)
       return bad_argument("input %zu ('%s') is not bound", i, port->tensor.name);
     if (port->bound.size != port->value.size) return wrong_size("input", i, port);
@@ -50,10 +56,7 @@ static ulna_status check_bindings(signature_state *s) {
     if (port->bound.data &&
         port->bound.size < ulna_tensor_size(tensor_at(net, net->outputs.items[i])))
       return wrong_size("output", i, port);
-    port->destination = port->bound;
-    if (!port->bound.data || !overlaps_input(s, port->bound)) continue;
-    port->destination = (span){0};
-    s->overlaps = true;
+    port->destination = destination_of(s, port->bound);
   }
   s->checked = true;
   return NULL;
@@ -69,9 +72,11 @@ static ulna_status claim(ulna_context *c) {
   return NULL;
 }
 
-static void enter(ulna_context *c, const signature_state *s) {
+static ulna_status enter(ulna_context *c, signature_state *s) {
   activation *a = s->activation;
   const routine *p = a->routine;
+  if (c->needs_reset) TRY(reset_variables(c));
+  if (c->kept.states.count) TRY(kept_feed(c, s));
   for (size_t i = 0; i < s->input_count; i++)
     if (p->inputs.items[i] != ULNA_NONE) a->slots[p->inputs.items[i]] = s->inputs[i].value;
   /* Backwards, so that the outputs get the same blocks again. */
@@ -79,13 +84,16 @@ static void enter(ulna_context *c, const signature_state *s) {
     port_state *port = &s->outputs[i];
     value_release(&c->blocks, &port->value);
     port->tensor.data = port->bound.data;
+    a->destinations[p->outputs.items[i]] = port->destination;
   }
+  return NULL;
 }
 
 /* An output in the context has a block to itself, so that its reader may even change it. */
 static ulna_status secure_output(ulna_context *c, const signature_state *s, size_t index) {
   port_state *port = &s->outputs[index];
   value *v = &port->value;
+  if (port->kept) return kept_secure(c, port);
   if (!port->bound.data) {
     if (!v->block || v->block->holders > 1) TRY(value_copy(&c->blocks, v));
     port->tensor.data = v->data;
@@ -112,16 +120,14 @@ static ulna_status deliver(ulna_context *c, const signature_state *s) {
     memmove(port->bound.data, port->value.data, port->value.size);
     value_release(&c->blocks, &port->value);
   }
+  if (c->kept.states.count) kept_commit(c, s);
   return NULL;
 }
 
 static ulna_status run(ulna_context *c, signature_state *s) {
   if (!s->checked) TRY(check_bindings(s));
-  if (c->needs_reset) TRY(reset_variables(c));
   activation *a = s->activation;
-  enter(c, s);
-  for (size_t i = 0; i < s->output_count; i++)
-    a->destinations[a->routine->outputs.items[i]] = s->outputs[i].destination;
+  TRY(enter(c, s));
   TRY(activation_run(c, a));
   return deliver(c, s);
 }
@@ -163,7 +169,7 @@ static ulna_status infer_outputs(const signature_state *s, region *scratch) {
   tensor *tensors = infer_start(net, scratch);
   if (!tensors) return out_of_memory();
   for (size_t i = 0; i < s->input_count; i++)
-    tensors[net->inputs.items[i]].shape = s->inputs[i].tensor.shape;
+    tensors[net->inputs.items[i]].shape = s->inputs[i].value.shape;
   TRY(infer_network(net, tensors, NULL, scratch));
   for (size_t i = 0; i < s->output_count; i++)
     s->outputs[i].expected = tensors[net->outputs.items[i]].shape;
@@ -172,9 +178,10 @@ static ulna_status infer_outputs(const signature_state *s, region *scratch) {
 
 static ulna_status prepare(ulna_context *c, signature_state *s, region *scratch) {
   for (size_t i = 0; i < s->input_count; i++) TRY(describe_input(i, &s->inputs[i]));
-  if (c->needs_reset) TRY(reset_variables(c));
   activation *a = s->activation;
-  enter(c, s);
+  TRY(enter(c, s));
+  for (size_t i = 0; i < s->output_count; i++) /* the buffers may yet change */
+    a->destinations[a->routine->outputs.items[i]].memory = (span){0};
   bool complete;
   TRY(activation_plan(c, a, &complete));
   if (!complete) return infer_outputs(s, scratch);

@@ -15,7 +15,9 @@ typedef struct saving {
   ulna_model *model;
 } saving;
 
-static ulna_status note_ports(module *m, signature *s, const id_list *ids, const ulna_port *ports) {
+static ulna_status note_ports(const ulna_model *model, signature *s, const id_list *ids,
+                              const ulna_port *ports) {
+  module *m = model->module;
   for (size_t i = 0; i < ids->count; i++) {
     const ulna_port *p = &ports[i];
     port_note *note = LIST_PUSH(&m->region, &s->notes);
@@ -26,7 +28,8 @@ static ulna_status note_ports(module *m, signature *s, const id_list *ids, const
                         .has_shape = true,
                         .shape = p->tensor.shape,
                         .has_scaling = p->has_scaling,
-                        .scaling = p->scaling};
+                        .scaling = p->scaling,
+                        .dimensions = *port_dimensions(model, p)};
   }
   return NULL;
 }
@@ -38,8 +41,8 @@ static ulna_status renew_notes(const ulna_model *model) {
     signature *s = &m->signatures.items[i];
     const network *net = m->networks.items[s->network];
     s->notes.count = 0;
-    TRY(note_ports(m, s, &net->inputs, model->signatures[i].inputs));
-    TRY(note_ports(m, s, &net->outputs, model->signatures[i].outputs));
+    TRY(note_ports(model, s, &net->inputs, model->signatures[i].inputs));
+    TRY(note_ports(model, s, &net->outputs, model->signatures[i].outputs));
   }
   return NULL;
 }

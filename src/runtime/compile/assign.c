@@ -22,7 +22,9 @@ static ulna_status assign_layer(assigner *a, const network *net, layer *l) {
   const char *type = layer_def_of(l->kind)->type.name;
   for (size_t i = 0; i < a->backends->count; i++) {
     const backend *b = a->backends->items[i];
-    const char *reason = b->declines(b, &call);
+    const char *reason = layer_has(l, UNPLANNED) && !b->run_directly
+                             ? "it runs only layers that can be planned"
+                             : b->declines(b, &call);
     if (!reason) {
       l->backend = b->name;
       return NULL;
@@ -72,7 +74,7 @@ static ulna_status assign_network(assigner *a, network *net, layer_place *places
   for (size_t i = 0; i < net->layers.count; i++) {
     layer *l = &net->layers.items[i];
     l->backend = l->fallback = NULL;
-    if (places[i].role == ROLE_BACKEND) TRY(assign_layer(a, net, l));
+    if (places[i].role == ROLE_BACKEND || layer_has(l, UNPLANNED)) TRY(assign_layer(a, net, l));
     sides[i] = side_of(a, l);
     crosses |= sides[i] == SIDE_REMOTE;
   }
@@ -95,6 +97,10 @@ ulna_status model_assign(ulna_model *model, tensor *const *hints, region *scratc
     TRY(assign_network(&a, net, places[n]));
     TRY(routine_build(net, places[n], model->options.observe != NULL, scratch,
                       &model->routines[n]));
+    for (size_t i = 0; i < model->routines[n].phases.count; i++) {
+      phase *ph = &model->routines[n].phases.items[i];
+      if (ph->role == ROLE_DIRECT) ph->backend = backend_of(&model->backends, ph->layer);
+    }
   }
   if (!a.refused) return NULL;
   return unsupported("the chosen backends cannot run %zu layer%s; add CpuRef to the list%s%s",

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "base/checksum.h"
+#include "graph/sources.h"
 #include "runtime/compile/constants.h"
 #include "runtime/compile/model.h"
 
@@ -39,6 +40,16 @@ static ulna_status replaced(void *user, ulna_id id) {
     TRY(LIST_APPEND(c->store->record, &c->store->replaced, tensor_at(&c->segment->net, id)->data));
   consumed(c, id);
   return NULL;
+}
+
+static void passed(void *user, ulna_id id, size_t size) {
+  const compiler *c = user;
+  (void)module_drop_pages(c->model->module, tensor_at(&c->segment->net, id)->data, size);
+}
+
+static const void **memo(void *user, ulna_id id) {
+  compiler *c = user;
+  return &constants_find(&c->constants, tensor_at(&c->segment->net, id)->data)->memo;
 }
 
 static bool maps_buffers(const packed_store *store) {
@@ -94,8 +105,9 @@ static ulna_status compile_segment(compiler *c, segment *seg, const tensor *netw
                                .pool = c->pool,
                                .consumed = consumed,
                                .replaced = replaced,
+                               .passed = passed,
+                               .memo = memo,
                                .buffer = next_buffer,
-                               .maps_buffers = maps_buffers(c->store),
                                .user = c,
                                .earlier = last_compiled(seg, part)};
     if (part->backend->compile) TRY(part->backend->compile(&request, &part->compiled));
@@ -103,7 +115,25 @@ static ulna_status compile_segment(compiler *c, segment *seg, const tensor *netw
   return NULL;
 }
 
+/* Packed weights that share one block get huge pages, which makes loading several times faster. */
+static ulna_status reserve_packed(const compiler *c) {
+  const module *m = c->model->module;
+  size_t total = 0;
+  for (size_t n = 0; n < m->networks.count; n++) {
+    const network *net = m->networks.items[n];
+    for (size_t i = 0; i < net->layers.count; i++) {
+      layer_call call = network_call(net, &net->layers.items[i]);
+      const backend *b = backend_of(&c->model->backends, call.layer);
+      const tensor *weights = input_of(&call, 1);
+      if (b && b->packed_size && weights && weights->data)
+        total += b->packed_size(&call) / constants_find(&c->constants, weights->data)->reads;
+    }
+  }
+  return region_reserve(&c->model->packed, total) ? NULL : out_of_memory();
+}
+
 static ulna_status compile_routines(compiler *c, tensor *const *hints) {
+  if (!maps_buffers(c->store)) TRY(reserve_packed(c));
   for (size_t n = 0; n < c->model->module->networks.count; n++) {
     const routine *p = &c->model->routines[n];
     for (size_t i = 0; i < p->phases.count; i++)

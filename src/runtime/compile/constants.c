@@ -16,8 +16,7 @@ static int by_data(const void *a, const void *b) {
   return (x > y) - (x < y);
 }
 
-/* The first entry with this data, or NULL. */
-static constant *find(const constant_table *table, const void *data) {
+constant *constants_find(const constant_table *table, const void *data) {
   size_t low = 0;
   for (size_t high = table->count; low < high;) {
     size_t middle = low + (high - low) / 2;
@@ -61,7 +60,7 @@ static void add_all_tensors(constant_table *table, const routine *routines) {
 }
 
 static void add_reads(const constant_table *table, const tensor *t, size_t reads) {
-  constant *c = t && t->data ? find(table, t->data) : NULL;
+  constant *c = t && t->data ? constants_find(table, t->data) : NULL;
   if (!c) return;
   c->reads += reads;
   c->size = MAX(c->size, ulna_tensor_size(t));
@@ -95,7 +94,7 @@ ulna_status constants_list(module *m, const routine *routines, region *scratch,
 }
 
 void constants_consume(constant_table *table, const void *data) {
-  constant *c = find(table, data);
+  constant *c = constants_find(table, data);
   if (!c || --c->reads) return;
   repoint(table, c, NULL);
   if (!module_drop_pages(table->module, c->data, c->size)) table->unneeded += c->size;
@@ -119,7 +118,7 @@ static ulna_status take_over(const constant_table *table, constant *c) {
 ulna_status constants_settle(constant_table *table) {
   module *m = table->module;
   for (size_t i = 0; i < m->blocks.count; i++) {
-    constant *c = find(table, m->blocks.items[i].memory);
+    constant *c = constants_find(table, m->blocks.items[i].memory);
     if (c) c->is_owned = true;
   }
   for (constant *c = table->entries; c < table->entries + table->count; c = group_end(table, c))

@@ -9,7 +9,8 @@ typedef struct constant {
   const char *data;
   tensor *tensor;
   size_t reads, size;
-  bool is_owned; /* it starts one of the module's blocks */
+  bool is_owned;    /* it starts one of the module's blocks */
+  const void *memo; /* see compile_request */
 } constant;
 
 typedef struct constant_table {
@@ -22,6 +23,8 @@ typedef struct constant_table {
 /* Lists the constants of a module and of its routines' segments. `routines` may be NULL. */
 ULNA_MUST_CHECK ulna_status constants_list(module *m, const routine *routines, region *scratch,
                                            constant_table *table);
+/* The first entry with this data, or NULL. */
+constant *constants_find(const constant_table *table, const void *data);
 /* Takes away one read. After the last, the tensors with this data lose it. */
 void constants_consume(constant_table *table, const void *data);
 /* Moves what is still read to aligned memory of the module's own, and unmaps its files. */

@@ -31,7 +31,9 @@ ulna_status model_prepare(ulna_model *model, bool optimizes, region *scratch) {
   TRY(model_describe_ports(model, scratch));
   if (!optimizes) return NULL;
   const backend *first = model->backends.items[0];
-  ulna_type byte_type = first->byte_type ? first->byte_type(&model->runtime->cpu) : ULNA_TYPE_UNSET;
-  TRY(optimize_module(model->module, byte_type, first->computes_halves));
+  optimizer_target target = {.halves = first->computes_halves,
+                             .runs_decoders = first->run_directly};
+  if (first->byte_type) target.byte_type = first->byte_type(&model->runtime->cpu);
+  TRY(optimize_module(model->module, &target));
   return module_prune(model->module, scratch);
 }

@@ -16,7 +16,8 @@ struct ulna_model {
   module *module;
   region packed; /* what the backends compile */
   ulna_signature *signatures;
-  routine *routines; /* for each network */
+  dimension_names **dimensions; /* for each signature: of its inputs, and then its outputs */
+  routine *routines;            /* for each network */
 };
 
 /* A model with no module yet. It takes the network's runtime, if any, unless the options name one.
@@ -29,6 +30,16 @@ ULNA_MUST_CHECK ulna_status model_prepare(ulna_model *model, bool optimizes, reg
 
 /* Describes the signatures. Passes may renumber tensors, so this comes before them. */
 ULNA_MUST_CHECK ulna_status model_describe_ports(ulna_model *model, region *scratch);
+
+/* `index` counts a signature's inputs, and then its outputs. */
+typedef struct port_place {
+  bool is_found;
+  size_t signature, index;
+} port_place;
+
+port_place port_place_of(const ulna_model *model, const ulna_port *port);
+/* NULL if the port is not one of the model's. */
+const dimension_names *port_dimensions(const ulna_model *model, const ulna_port *port);
 
 /* For each network, its tensors with the shapes that the declared inputs make likely. */
 ULNA_MUST_CHECK ulna_status model_hints(const ulna_model *model, region *scratch, tensor ***hints);

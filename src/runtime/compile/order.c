@@ -3,6 +3,7 @@
  * Every layer goes to the earliest level that its inputs allow. So independent cuts fall together,
  * and all the reads of variables come before one segment and all the writes after it. */
 #include "graph/prune.h"
+#include "layers/cached_attention.h"
 #include "runtime/compile/routine.h"
 
 /* Arithmetic on shapes with results this small is not worth a step, even if no shape needs it. */
@@ -14,6 +15,7 @@ typedef struct tensor_facts {
   bool is_input;
   bool from_shapes; /* its values depend on shapes and constants alone */
   bool planned;     /* and they are computed while planning */
+  bool is_data;     /* it reaches something besides the lengths and masks of CachedAttention */
   int32_t level;
 } tensor_facts;
 
@@ -30,6 +32,7 @@ typedef struct orderer {
   access_levels *variables;
   access_levels any; /* of all variables */
   int32_t barrier;   /* the level of the latest body that may use any of them */
+  bool has_caches;   /* some layer is a CachedAttention */
 } orderer;
 
 static bool is_sizing(const layer *l, int index) {
@@ -91,6 +94,7 @@ static bool is_tiny_arithmetic(const orderer *o, const layer *l) {
 
 static layer_role first_role(orderer *o, const layer *l) {
   if (layer_has(l, BY_RUNTIME)) return l->kind == LAYER_CUSTOM ? ROLE_DIRECT : ROLE_CONTROL;
+  if (layer_has(l, UNPLANNED)) return ROLE_DIRECT;
   if (l->kind == LAYER_UPDATE_SLICE && may_update_in_place(o, l)) return ROLE_DIRECT;
   if (!follows_from_shapes(o, l)) return is_direct(o, l) ? ROLE_DIRECT : ROLE_BACKEND;
   bool planned = is_tiny_arithmetic(o, l);
@@ -110,6 +114,31 @@ static void plan_what_sizes(orderer *o, const layer *l, layer_place *place) {
     tensor_facts *input = &o->tensors[l->inputs[i]];
     if (place->role == ROLE_PLANNED || is_sizing(l, i)) input->planned = input->from_shapes;
   }
+}
+
+static bool makes_data(const orderer *o, const layer *l) {
+  for (int i = 0; i < l->output_count; i++)
+    if (l->outputs[i] != ULNA_NONE && o->tensors[l->outputs[i]].is_data) return true;
+  return layer_has(l, BY_RUNTIME | UNPLANNED);
+}
+
+/* Going backwards. */
+static void mark_data(orderer *o, const layer *l) {
+  o->has_caches |= l->kind == LAYER_CACHED_ATTENTION;
+  if (!makes_data(o, l)) return;
+  int count =
+      l->kind == LAYER_CACHED_ATTENTION ? MIN(l->input_count, CACHED_LENGTHS) : l->input_count;
+  for (int i = 0; i < count; i++)
+    if (l->inputs[i] != ULNA_NONE) o->tensors[l->inputs[i]].is_data = true;
+}
+
+/* Masks and positions change shape with each token, and the products between two caches do not. So
+ * they get segments of their own, and only the small ones are planned anew: those at levels 1, 5, 9
+ * and so on. Level 1 also has whatever comes before the first product. */
+static int32_t apart_from_lengths(const orderer *o, const layer *l, int32_t level) {
+  bool multiplies = l->kind == LAYER_MAT_MUL || l->kind == LAYER_BLOCK_MAT_MUL;
+  bool is_steady = makes_data(o, l) && (level > 1 || multiplies);
+  return level % 4 == (is_steady ? 3 : 1) ? level : level + 2;
 }
 
 /* The earliest level from `level` on that keeps the order in which variables are used. */
@@ -138,6 +167,7 @@ static int32_t choose_level(orderer *o, const layer *l, layer_role role) {
                              (role == ROLE_BACKEND && is_sized_by_data(o, l, i)));
   if (role == ROLE_BACKEND || role == ROLE_PLANNED) level |= 1;
   else level += level & 1;
+  if (o->has_caches && level & 1) level = apart_from_lengths(o, l, level);
   if (role == ROLE_CONTROL) level = after_accesses(o, l, level);
   for (int i = 0; i < l->output_count; i++)
     if (l->outputs[i] != ULNA_NONE) o->tensors[l->outputs[i]].level = level;
@@ -181,6 +211,8 @@ static ulna_status order_network(orderer o, network *net, region *scratch, layer
   for (size_t i = 0; i < net->inputs.count; i++) o.tensors[net->inputs.items[i]].is_input = true;
   for (size_t i = 0; i < count; i++) places[i].role = first_role(&o, &layers[i]);
   for (size_t i = count; i-- > 0;) plan_what_sizes(&o, &layers[i], &places[i]);
+  for (size_t i = 0; i < net->outputs.count; i++) o.tensors[net->outputs.items[i]].is_data = true;
+  for (size_t i = count; i-- > 0;) mark_data(&o, &layers[i]);
   for (size_t i = 0; i < count; i++)
     levels[i] = places[i].level = choose_level(&o, &layers[i], places[i].role);
   return network_sort(net, places, levels, scratch);

@@ -9,18 +9,26 @@
  * for all. */
 typedef struct note_index {
   const signature *signature;
-  const port_note **first; /* for each tensor */
-  const port_note **next;  /* for each note */
+  const port_note **first;     /* for each tensor */
+  const port_note **next;      /* for each note */
+  dimension_names *dimensions; /* of the next port */
 } note_index;
 
 static ulna_port *describe_list(network *net, const id_list *ids, note_index *notes) {
   ulna_port *ports = REGION_NEW(&net->module->region, ulna_port, ids->count);
-  for (size_t i = 0; ports && i < ids->count; i++) {
+  for (size_t i = 0; ports && i < ids->count; i++, notes->dimensions++) {
     ulna_id id = ids->items[i];
     const port_note *note = notes->first[id];
-    ports[i].tensor = *tensor_at(net, id);
+    const tensor *t = tensor_at(net, id);
+    ports[i].tensor = *t;
+    if (t->quantization.block) { /* its scales may be collected with it */
+      ulna_status status = copy_tensor(&net->module->region, t, &ports[i].tensor);
+      ulna_status_free(status);
+      if (status) return NULL;
+    }
     ports[i].tensor.data = NULL;
     if (!note) continue;
+    *notes->dimensions = note->dimensions;
     ports[i].alias = note->alias;
     ports[i].has_scaling = note->has_scaling;
     ports[i].scaling = note->scaling;
@@ -61,9 +69,12 @@ static ulna_status close_outputs(const network *net, const ulna_port *inputs, ul
 static ulna_status describe_signature(const ulna_model *model, const signature *s, region *scratch,
                                       ulna_signature *described) {
   network *net = model->module->networks.items[s->network];
-  note_index notes = {s, REGION_NEW(scratch, const port_note *, net->tensors.count),
-                      REGION_NEW(scratch, const port_note *, s->notes.count)};
-  if (!notes.first || !notes.next) return out_of_memory();
+  note_index notes = {
+      s, REGION_NEW(scratch, const port_note *, net->tensors.count),
+      REGION_NEW(scratch, const port_note *, s->notes.count),
+      REGION_NEW(&net->module->region, dimension_names, net->inputs.count + net->outputs.count)};
+  if (!notes.first || !notes.next || !notes.dimensions) return out_of_memory();
+  model->dimensions[described - model->signatures] = notes.dimensions;
   for (size_t i = s->notes.count; i-- > 0;) {
     const port_note *note = &s->notes.items[i];
     notes.next[i] = notes.first[note->id];
@@ -87,10 +98,29 @@ static ulna_status describe_signature(const ulna_model *model, const signature *
 ulna_status model_describe_ports(ulna_model *model, region *scratch) {
   module *m = model->module;
   model->signatures = REGION_NEW(&m->region, ulna_signature, m->signatures.count);
-  if (!model->signatures) return out_of_memory();
+  model->dimensions = REGION_NEW(&m->region, dimension_names *, m->signatures.count);
+  if (!model->signatures || !model->dimensions) return out_of_memory();
   for (size_t i = 0; i < m->signatures.count; i++)
     TRY(describe_signature(model, &m->signatures.items[i], scratch, &model->signatures[i]));
   return NULL;
+}
+
+port_place port_place_of(const ulna_model *model, const ulna_port *port) {
+  for (size_t i = 0; i < model->module->signatures.count; i++) {
+    const ulna_signature *s = &model->signatures[i];
+    size_t input = ((uintptr_t)port - (uintptr_t)s->inputs) / sizeof *port;
+    size_t output = ((uintptr_t)port - (uintptr_t)s->outputs) / sizeof *port;
+    if (input < s->input_count || output < s->output_count)
+      return (port_place){.is_found = true,
+                          .signature = i,
+                          .index = input < s->input_count ? input : s->input_count + output};
+  }
+  return (port_place){0};
+}
+
+const dimension_names *port_dimensions(const ulna_model *model, const ulna_port *port) {
+  port_place at = port_place_of(model, port);
+  return at.is_found ? &model->dimensions[at.signature][at.index] : NULL;
 }
 
 /* ---- Hints ---- */

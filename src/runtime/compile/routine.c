@@ -6,6 +6,7 @@
 typedef struct tensor_use {
   size_t read_until; /* one past the last layer that reads it */
   bool is_output, captured;
+  int32_t readers; /* as in a routine */
   ulna_id slot;
   size_t last_phase;    /* to use the slot */
   const segment *owner; /* the segment that `local` is an id in */
@@ -147,8 +148,10 @@ static ulna_status connect_ends(cutter *c) {
     TRY(push_slot(c, &p->outputs, net->outputs.items[i]));
   for (size_t i = 0; i < net->inputs.count; i++)
     TRY(network_push_id(net, &p->inputs, c->uses[net->inputs.items[i]].slot));
+  if (!(p->readers = REGION_NEW(c->region, int32_t, p->slots.count))) return out_of_memory();
   for (size_t slot = 0; slot < p->slots.count; slot++) {
     const tensor_use *use = &c->uses[p->slots.items[slot]];
+    p->readers[slot] = use->readers;
     if (!use->is_output)
       TRY(network_push_id(net, &p->phases.items[use->last_phase].dying, (ulna_id)slot));
   }
@@ -166,11 +169,17 @@ ulna_status routine_build(network *net, const layer_place *places, bool apart, r
               .uses = REGION_NEW(scratch, tensor_use, net->tensors.count)};
   if (!c.uses) return out_of_memory();
   for (size_t i = 0; i < net->tensors.count; i++) c.uses[i].slot = ULNA_NONE;
-  for (size_t i = 0; i < net->outputs.count; i++) c.uses[net->outputs.items[i]].is_output = true;
+  for (size_t i = 0; i < net->outputs.count; i++) {
+    c.uses[net->outputs.items[i]].is_output = true;
+    c.uses[net->outputs.items[i]].readers++;
+  }
   for (size_t at = 0; at < net->layers.count; at++) {
     const layer *l = &net->layers.items[at];
-    for (int i = 0; i < l->input_count; i++)
-      if (l->inputs[i] != ULNA_NONE) c.uses[l->inputs[i]].read_until = at + 1;
+    for (int i = 0; i < l->input_count; i++) {
+      if (l->inputs[i] == ULNA_NONE) continue;
+      c.uses[l->inputs[i]].read_until = at + 1;
+      c.uses[l->inputs[i]].readers += !layer_has(l, READS_SHAPE_ONLY);
+    }
   }
   TRY(add_phases(&c));
   return connect_ends(&c);

@@ -37,6 +37,7 @@ typedef struct phase {
   const layer *layer; /* the first */
   segment *segment;   /* NULL for control */
   const ulna_operator *custom;
+  const backend *backend;  /* of an UNPLANNED layer */
   id_list inputs, outputs; /* slots */
   id_list dying;           /* the slots that no later phase reads */
 } phase;
@@ -46,6 +47,8 @@ typedef struct routine {
   LIST(phase) phases;
   id_list slots;           /* the tensor in each */
   id_list inputs, outputs; /* slots; ULNA_NONE for an input that nothing reads */
+  /* For each slot: how many operands read its data, and outputs are it. */
+  int32_t *readers;
 } routine;
 
 /* Where a layer stands in its routine. Segments have odd levels. */

@@ -3,6 +3,7 @@
 
 #include <stdatomic.h>
 
+#include "runtime/execute/kept.h"
 #include "runtime/execute/plan.h"
 
 /* The caller's memory. */
@@ -10,6 +11,13 @@ typedef struct span {
   void *data;
   size_t size;
 } span;
+
+/* Where the caller wants an output. */
+typedef struct destination {
+  span memory;
+  bool is_input;     /* one input lies there, so only a layer that updates it may write there */
+  kept_state *cache; /* whose pages take the output, in place of `memory` */
+} destination;
 
 typedef struct phase_state {
   plan_cache plans;  /* of a segment */
@@ -22,7 +30,7 @@ typedef struct phase_state {
 typedef struct activation {
   const routine *routine;
   value *slots;
-  span *destinations; /* for each slot, where the caller wants it, if anywhere */
+  destination *destinations; /* for each slot */
   phase_state *phases;
   uint64_t era; /* in which it last ran as the body of a Once layer */
 } activation;
@@ -32,8 +40,9 @@ typedef struct port_state {
   span bound;
   /* An input as the routine gets it, or an output as the last run left it. */
   value value;
-  block *borrowed;     /* the earlier output that an input is bound to */
-  span destination;    /* an output's bound memory, if steps may write there at once */
+  block *borrowed;         /* the earlier output that an input is bound to */
+  destination destination; /* an output's bound memory, if steps may write there at once */
+  kept_state *kept;
   ulna_shape expected; /* an output's shape as far as preparing could tell */
 } port_state;
 
@@ -77,6 +86,7 @@ struct ulna_context {
   bool needs_reset;
   uint64_t era; /* counts resets */
   value *variables;
+  kept_set kept;
   activation **activations; /* for each network, once it has run */
   signature_state *signatures;
   atomic_bool cancelled;
@@ -114,11 +124,24 @@ void activation_finish(ulna_context *c, activation *a);
 /* Lets go of everything. */
 void activation_abandon(ulna_context *c, activation *a);
 
-/* Makes room for a phase's output: in the caller's memory if it is wanted there and fits. */
+/* The pool, which the run holds from now on; NULL if it is to use one thread. */
+thread_pool *context_pool(ulna_context *c);
+
+/* Makes room for a phase's output: in the caller's memory if it is wanted there and fits. `updated`
+ * is the slot of an input that the phase can update in place, or ULNA_NONE. */
 ULNA_MUST_CHECK ulna_status place_output(ulna_context *c, activation *a, ulna_id slot,
-                                         const ulna_shape *shape, size_t size);
+                                         const value *described, ulna_id updated);
 ULNA_MUST_CHECK ulna_status run_direct(ulna_context *c, activation *a, const phase *ph,
                                        phase_state *state);
+/* For a phase that has a backend. Planning gives its outputs their shapes, if it `can`. */
+ULNA_MUST_CHECK ulna_status run_unplanned(ulna_context *c, activation *a, const phase *ph,
+                                          phase_state *state);
+ULNA_MUST_CHECK ulna_status prepare_unplanned(ulna_context *c, activation *a, const phase *ph,
+                                              phase_state *state, bool *can);
+/* A direct phase's layer, on the values in its input slots. */
+layer_call direct_call(const activation *a, const phase *ph, tensor *tensors);
+/* The slot of one of that layer's operands, or ULNA_NONE for a constant or one that is left out. */
+ulna_id operand_slot(const phase *ph, bool is_output, int index);
 ULNA_MUST_CHECK ulna_status run_control(ulna_context *c, activation *a, const phase *ph);
 /* Gives the variables their first values. */
 ULNA_MUST_CHECK ulna_status reset_variables(ulna_context *c);

@@ -26,8 +26,7 @@ static ulna_status provide_scratch_early(ulna_context *c, layer_call *call) {
   return status;
 }
 
-static ulna_status compute_direct(ulna_context *c, activation *a, const phase *ph,
-                                  tensor *tensors) {
+layer_call direct_call(const activation *a, const phase *ph, tensor *tensors) {
   const network *net = &ph->segment->net;
   layer_call call = network_call(net, net->layers.items);
   call.tensors = tensors;
@@ -36,6 +35,24 @@ static ulna_status compute_direct(ulna_context *c, activation *a, const phase *p
     tensors[net->inputs.items[i]].data = a->slots[ph->inputs.items[i]].data;
   }
   for (size_t i = 0; i < ph->outputs.count; i++) tensors[net->outputs.items[i]].data = NULL;
+  return call;
+}
+
+ulna_id operand_slot(const phase *ph, bool is_output, int index) {
+  const network *net = &ph->segment->net;
+  const layer *l = net->layers.items;
+  const id_list *ends = is_output ? &net->outputs : &net->inputs;
+  if (index >= (is_output ? l->output_count : l->input_count)) return ULNA_NONE;
+  for (size_t i = 0; i < ends->count; i++)
+    if (ends->items[i] == (is_output ? l->outputs : l->inputs)[index])
+      return (is_output ? ph->outputs : ph->inputs).items[i];
+  return ULNA_NONE;
+}
+
+static ulna_status compute_direct(ulna_context *c, activation *a, const phase *ph,
+                                  tensor *tensors) {
+  const network *net = &ph->segment->net;
+  layer_call call = direct_call(a, ph, tensors);
   if (ph->layer->kind == LAYER_UNIQUE) TRY(provide_scratch_early(c, &call));
   TRY(layer_infer_shapes(&call));
   TRY(require_known_outputs(&call));
@@ -44,9 +61,10 @@ static ulna_status compute_direct(ulna_context *c, activation *a, const phase *p
     const tensor *declared = tensor_at(net, net->outputs.items[i]);
     if (!shape_fits(&t->shape, &declared->shape))
       return shape_misfit("output", declared, &t->shape);
+    value described = value_of(t);
     if (ph->layer->kind == LAYER_UPDATE_SLICE && may_overwrite_input(a, ph))
       value_share(&c->blocks, &a->slots[ph->outputs.items[i]], &a->slots[ph->inputs.items[0]]);
-    else TRY(place_output(c, a, ph->outputs.items[i], &t->shape, ulna_tensor_size(t)));
+    else TRY(place_output(c, a, ph->outputs.items[i], &described, ULNA_NONE));
     t->data = a->slots[ph->outputs.items[i]].data;
   }
   if (ph->custom) return custom_invoke(&call, ph->custom->run, ph->custom->user);

@@ -13,7 +13,7 @@ ulna_status activation_get(ulna_context *c, int32_t network_index, activation **
   if (!a) return out_of_memory();
   *a = (activation){.routine = p,
                     .slots = REGION_NEW(r, value, p->slots.count),
-                    .destinations = REGION_NEW(r, span, p->slots.count),
+                    .destinations = REGION_NEW(r, destination, p->slots.count),
                     .phases = REGION_NEW(r, phase_state, p->phases.count)};
   if (!a->slots || !a->destinations || !a->phases) return out_of_memory();
   for (size_t i = 0; i < p->slots.count; i++) {
@@ -36,7 +36,7 @@ static void release_slots(ulna_context *c, activation *a, const id_list *slots) 
 void activation_finish(ulna_context *c, activation *a) {
   const id_list *outputs = &a->routine->outputs;
   release_slots(c, a, outputs);
-  for (size_t i = 0; i < outputs->count; i++) a->destinations[outputs->items[i]].data = NULL;
+  for (size_t i = 0; i < outputs->count; i++) a->destinations[outputs->items[i]] = (destination){0};
 }
 
 void activation_abandon(ulna_context *c, activation *a) {
@@ -44,16 +44,24 @@ void activation_abandon(ulna_context *c, activation *a) {
   activation_finish(c, a);
 }
 
-ulna_status place_output(ulna_context *c, activation *a, ulna_id slot, const ulna_shape *shape,
-                         size_t size) {
+ulna_status place_output(ulna_context *c, activation *a, ulna_id slot, const value *described,
+                         ulna_id updated) {
   value *v = &a->slots[slot];
-  const span *wanted = &a->destinations[slot];
-  v->shape = *shape;
-  v->size = size;
-  if (!wanted->data || wanted->size < size) return value_allocate(&c->blocks, v);
-  v->data = wanted->data;
-  v->has_slack = false;
+  const destination *wanted = &a->destinations[slot];
+  *v = (value){.size = described->size, .shape = described->shape};
+  bool fits = wanted->memory.data && wanted->memory.size >= v->size;
+  if (wanted->is_input)
+    fits &= updated != ULNA_NONE && a->routine->readers[updated] == 1 &&
+            a->slots[updated].data == wanted->memory.data && a->slots[updated].size == v->size;
+  if (!fits) return value_allocate(&c->blocks, v);
+  v->data = wanted->memory.data;
   return NULL;
+}
+
+thread_pool *context_pool(ulna_context *c) {
+  if (!c->asked_for_pool) c->pool = pool_enter(c->model->runtime->pool);
+  c->asked_for_pool = true;
+  return c->pool;
 }
 
 /* ---- Segments ---- */
@@ -95,17 +103,27 @@ static ulna_status run_profiled(ulna_context *c, const plan *p, step *s, char *s
   return NULL;
 }
 
-static ulna_status bind_plan(ulna_context *c, activation *a, const phase *ph, plan *p) {
+/* Preparing makes no room for an output that the run may well update in place. */
+static ulna_status bind_plan(ulna_context *c, activation *a, const phase *ph, plan *p,
+                             bool prepares) {
   TRY(arena_reserve(c, p->arena->value.size));
   binding_set(p->arena, c->arena.data);
   for (size_t i = 0; i < ph->inputs.count; i++)
     binding_set(&p->inputs[i], a->slots[ph->inputs.items[i]].data);
   for (size_t i = 0; i < ph->outputs.count; i++) {
-    const value *planned = &p->outputs[i].value;
-    TRY(place_output(c, a, ph->outputs.items[i], &planned->shape, planned->size));
-    void *data = a->slots[ph->outputs.items[i]].data;
-    if (planned->data) memcpy(data, planned->data, planned->size);
-    binding_set(&p->outputs[i], data);
+    binding *output = &p->outputs[i];
+    value *v = &a->slots[ph->outputs.items[i]];
+    ulna_id updated = output->updates ? ph->inputs.items[output->updates - p->inputs] : ULNA_NONE;
+    if (prepares && updated != ULNA_NONE && !a->slots[updated].has_slack) {
+      *v = a->slots[updated];
+      v->block = NULL;
+      v->shape = output->value.shape;
+    } else {
+      TRY(place_output(c, a, ph->outputs.items[i], &output->value, updated));
+    }
+    if (output->value.data) memcpy(v->data, output->value.data, v->size);
+    v->is_planned = prepares && output->value.data;
+    binding_set(output, v->data);
   }
   return NULL;
 }
@@ -114,11 +132,8 @@ static ulna_status run_segment(ulna_context *c, activation *a, const phase *ph,
                                phase_state *state) {
   TRY(cache_select(&state->plans, c->model, ph, a->slots));
   plan *p = state->plans.current;
-  TRY(bind_plan(c, a, ph, p));
-  if (p->shares_work && !c->asked_for_pool) {
-    c->pool = pool_enter(c->model->runtime->pool);
-    c->asked_for_pool = true;
-  }
+  TRY(bind_plan(c, a, ph, p, false));
+  if (p->shares_work) (void)context_pool(c);
   char *scratch = (char *)c->arena.data + p->scratch_offset;
   for (step *s = p->steps; s < p->steps + p->step_count; s++)
     TRY(c->profile.enabled ? run_profiled(c, p, s, scratch) : run_step(c, p, s, scratch));
@@ -150,6 +165,7 @@ ulna_status activation_run(ulna_context *c, activation *a) {
   for (size_t i = 0; i < a->routine->phases.count; i++) {
     const phase *ph = &a->routine->phases.items[i];
     if (ph->role == ROLE_BACKEND) TRY(run_segment(c, a, ph, &a->phases[i]));
+    else if (ph->backend) TRY(run_unplanned(c, a, ph, &a->phases[i]));
     else if (ph->role == ROLE_DIRECT) TRY(run_direct(c, a, ph, &a->phases[i]));
     else TRY(run_control(c, a, ph));
     if (c->model->options.observe) TRY(observe(c, a, ph));
@@ -158,9 +174,9 @@ ulna_status activation_run(ulna_context *c, activation *a) {
   return NULL;
 }
 
-static bool needs_data(const phase *ph) {
+static bool needs_data(const activation *a, const phase *ph) {
   for (size_t i = 0; i < ph->inputs.count; i++)
-    if (ph->segment->captures[i]) return true;
+    if (ph->segment->captures[i] && !a->slots[ph->inputs.items[i]].is_planned) return true;
   return false;
 }
 
@@ -172,9 +188,13 @@ ulna_status activation_plan(ulna_context *c, activation *a, bool *complete) {
       /* Earlier phases may yet give an open variable another shape. */
       if (!shape_is_known(&tensor_at(a->routine->net, ph->layer->outputs[0])->shape)) return NULL;
       TRY(run_control(c, a, ph));
-    } else if (ph->role == ROLE_BACKEND && !needs_data(ph)) {
+    } else if (ph->role == ROLE_BACKEND && !needs_data(a, ph)) {
       TRY(cache_select(&a->phases[i].plans, c->model, ph, a->slots));
-      TRY(bind_plan(c, a, ph, a->phases[i].plans.current));
+      TRY(bind_plan(c, a, ph, a->phases[i].plans.current, true));
+    } else if (ph->backend) {
+      bool can;
+      TRY(prepare_unplanned(c, a, ph, &a->phases[i], &can));
+      if (!can) return NULL;
     } else if (ph->outputs.count) {
       return NULL;
     }

@@ -19,12 +19,9 @@ static ulna_status reset_variable(ulna_context *c, const tensor *declared, value
   tensor t = *declared;
   t.shape = closed_shape(t.shape);
   value_release(&c->blocks, v);
+  if (!declared->data) return value_of_zeros(&c->blocks, &t, v);
   *v = value_of(&t);
-  TRY(value_allocate(&c->blocks, v));
-  t.data = declared->data ? memcpy(v->data, declared->data, v->size) : memset(v->data, 0, v->size);
-  if (!declared->data && t.quantization.zero_points)
-    for (size_t i = 0, count = ulna_tensor_count(&t); i < count; i++) store_real(&t, i, 0);
-  return NULL;
+  return value_copy(&c->blocks, v);
 }
 
 ulna_status reset_variables(ulna_context *c) {
@@ -97,8 +94,10 @@ static ulna_status run_branch(ulna_context *c, activation *a, const phase *ph) {
     TRY(check_input(body, i - 1, &a->slots[ph->inputs.items[i]]));
     pass_input(c, body, i - 1, &a->slots[ph->inputs.items[i]]);
   }
-  for (size_t i = 0; i < ph->outputs.count; i++)
-    body->destinations[body->routine->outputs.items[i]] = a->destinations[ph->outputs.items[i]];
+  for (size_t i = 0; i < ph->outputs.count; i++) {
+    const destination *wanted = &a->destinations[ph->outputs.items[i]];
+    if (!wanted->is_input) body->destinations[body->routine->outputs.items[i]] = *wanted;
+  }
   TRY(activation_run(c, body));
   for (size_t i = 0; i < ph->outputs.count; i++)
     value_share(&c->blocks, &a->slots[ph->outputs.items[i]], output_value(body, i));

@@ -64,7 +64,11 @@ static ulna_status infer_shapes(drafter *d) {
 }
 
 static buffer external(size_t size, bool has_slack) {
-  return (buffer){.size = size, .base = ULNA_NONE, .external = true, .has_slack = has_slack};
+  return (buffer){.size = size,
+                  .base = ULNA_NONE,
+                  .external = true,
+                  .has_slack = has_slack,
+                  .updates = ULNA_NONE};
 }
 
 static ulna_status write_steps(drafter *d, const ulna_runtime *runtime) {
@@ -114,8 +118,12 @@ static size_t trace_uses(drafter *d, home *homes, lifetime *lifetimes) {
   const network *net = &d->segment->net;
   for (size_t i = 0; i < net->inputs.count; i++)
     homes[net->inputs.items[i]].binding = &d->plan->inputs[i];
-  for (size_t i = 0; i < net->outputs.count; i++)
+  for (size_t i = 0; i < net->outputs.count; i++) {
+    buffer_id updated = s->buffers.items[net->outputs.items[i]].updates;
+    if (updated != ULNA_NONE && homes[updated].binding && homes[updated].binding < d->plan->outputs)
+      d->plan->outputs[i].updates = homes[updated].binding;
     homes[net->outputs.items[i]].binding = &d->plan->outputs[i];
+  }
   size_t count = 0;
   for (size_t i = 0; i < s->uses.count; i++) {
     buffer_use *use = &s->uses.items[i];

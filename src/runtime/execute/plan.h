@@ -18,6 +18,7 @@ typedef struct binding {
   /* An input as it was planned for, with data if its values count; or an output as it will be, with
    * data if planning computed it. */
   value value;
+  const struct binding *updates; /* for an output: the input whose memory it may have, or NULL */
 } binding;
 
 typedef struct plan {

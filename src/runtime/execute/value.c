@@ -3,6 +3,8 @@
 
 #include <string.h>
 
+#include "graph/element.h"
+
 ulna_status value_allocate(block_pool *pool, value *v) {
   if (v->size > SIZE_MAX / 4) return out_of_memory();
   int size_class = 64 - __builtin_clzll(MAX(v->size, CACHE_LINE) - 1);
@@ -15,6 +17,16 @@ ulna_status value_allocate(block_pool *pool, value *v) {
   v->block = b;
   v->data = b + 1;
   v->has_slack = true;
+  return NULL;
+}
+
+ulna_status value_of_zeros(block_pool *pool, const tensor *t, value *v) {
+  *v = value_of(t);
+  TRY(value_allocate(pool, v));
+  tensor zeros = *t;
+  zeros.data = memset(v->data, 0, v->size);
+  for (size_t i = 0, count = t->quantization.zero_points ? ulna_tensor_count(t) : 0; i < count; i++)
+    store_real(&zeros, i, 0);
   return NULL;
 }
 

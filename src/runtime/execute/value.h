@@ -21,8 +21,9 @@ typedef struct block_pool {
 typedef struct value {
   void *data;
   size_t size;
-  block *block;   /* NULL if the data is a constant's or the caller's */
-  bool has_slack; /* false for the caller's */
+  block *block;    /* NULL if the data is a constant's or the caller's */
+  bool has_slack;  /* false for the caller's */
+  bool is_planned; /* preparing has computed its data, which is otherwise not there yet */
   ulna_shape shape;
 } value;
 
@@ -51,6 +52,8 @@ static inline void value_share(block_pool *pool, value *to, const value *from) {
 
 /* Gives a value that holds no block one of its own, for `size` bytes. */
 ULNA_MUST_CHECK ulna_status value_allocate(block_pool *pool, value *v);
+/* Makes a value that holds no block real zeros of the tensor's type and shape. */
+ULNA_MUST_CHECK ulna_status value_of_zeros(block_pool *pool, const tensor *t, value *v);
 /* Moves a value's bytes to a new block. */
 ULNA_MUST_CHECK ulna_status value_copy(block_pool *pool, value *v);
 /* Appends the bytes of `tail` to a value that has a block to itself. */

@@ -5,12 +5,10 @@
 #include "backends/cpu_acc/elementwise/operands.h"
 #include "backends/cpu_acc/gemm/calls.h"
 #include "backends/cpu_acc/gemm/pack.h"
-#include "backends/cpu_acc/kernels/scores.h"
+#include "backends/cpu_acc/kernels/heads.h"
 
 #define MOST_BLOCK_TILES ((size_t)8)
-/* With no more queries than this, packing a matrix costs more than the faster product saves. */
-#define MOST_DOTTED_QUERIES 4
-#define MOST_MIXED_QUERIES 16
+#define READ_AHEAD 4096
 
 /* The keys or the values, as the K by N weights of a GEMM. */
 typedef struct matrix {
@@ -102,7 +100,9 @@ static void multiply_by(const attention_args *a, workspace *w, int index, size_t
   const float *data = input_at(a, index, at);
   const matrix *b = index == KEY ? &a->keys : &a->values;
   if (b->direct) {
-    b->direct(input, data, b->stride, output);
+    b->direct(input,
+              &(matrix_lines){(const char *)data, b->stride * sizeof(float), .ahead = READ_AHEAD},
+              output);
     return;
   }
   if (!b->is_panel && w->packed[index] != data)
@@ -215,7 +215,7 @@ static matrix describe_matrix(const attention_args *a, int64_t k, int64_t k_stri
                b.n % b.gemm->lanes == 0 && !b.gemm->arrange;
   bool mixes = (n_stride == 1 || n == 1) && a->queries <= MOST_MIXED_QUERIES;
   if (mixes || (k_stride == 1 && a->queries <= MOST_DOTTED_QUERIES)) {
-    b.direct = mixes ? a->softmax->mix : a->softmax->dot;
+    b.direct = mixes ? head_kernels_for(a->cpu)->mix : head_kernels_for(a->cpu)->dot;
     b.stride = mixes ? b.k_stride : b.n_stride;
   }
   return b;

@@ -22,7 +22,7 @@ static void block_task(const void *args, size_t task, void *scratch) {
 ulna_status plan_block(planner *p, const layer_call *call) {
   if (!element_size(call)) return plan_reference(p, call);
   bool writes = call->layer->kind == LAYER_UPDATE_SLICE;
-  if (writes) start_from_input(p, call);
+  if (writes) start_from_input(p, call, SCATTER_UPDATE);
   const ulna_shape *from = &input_of(call, writes)->shape, *to = &output_of(call, 0)->shape;
   block_args args = {.whole = writes ? *to : *from,
                      writes ? *from : *to,

@@ -7,8 +7,8 @@ void plan_whole_output(planner *p, const layer_call *call, buffer_id from, const
   plan_copies(p, element_size(call), &(copy_job){call->layer->outputs[0], from, constant, c}, 1);
 }
 
-void start_from_input(planner *p, const layer_call *call) {
-  schedule_copy(p->s, call->layer->outputs[0], call->layer->inputs[0]);
+void start_from_input(planner *p, const layer_call *call, scatter_op op) {
+  schedule_copy(p->s, call->layer->outputs[0], call->layer->inputs[0], op == SCATTER_UPDATE);
 }
 
 const acc_layer acc_indexing_layers[] = {

@@ -20,5 +20,5 @@ static inline bool is_common(const layer_call *call, int indices) {
 /* Fills the output from a buffer, or with a constant, reading in steps of 0 or 1. */
 void plan_whole_output(planner *p, const layer_call *call, buffer_id from, const void *constant,
                        int64_t pace);
-/* Makes the output equal the first input, for later steps to update. */
-void start_from_input(planner *p, const layer_call *call);
+/* Makes the output equal the first input, for later steps to update in this way. */
+void start_from_input(planner *p, const layer_call *call, scatter_op op);

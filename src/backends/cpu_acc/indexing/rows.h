@@ -15,6 +15,17 @@ typedef struct row_list {
 /* Unless the indices are known and in range, each adds a step that fails on one that is not. */
 /* The rows that lookup_row gives. */
 row_list plan_lookup_rows(planner *p, ulna_id indices, const lookup *l);
+/* The same for plain indices into so many rows. */
+static inline row_list plan_listed_rows(planner *p, ulna_id indices, size_t rows) {
+  lookup l = {.batches = 1,
+              .outer = 1,
+              .rows = rows,
+              .count = ulna_tensor_count(&p->s->tensors[indices]),
+              .inner = 1,
+              .depth = 1,
+              .lengths = {(int64_t)rows}};
+  return plan_lookup_rows(p, indices, &l);
+}
 /* The positions that element_position gives. */
 row_list plan_element_rows(planner *p, const layer_call *call, int32_t axis);
 /* Segments of the output, with SIZE_MAX for a negative id. */

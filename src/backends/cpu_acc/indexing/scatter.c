@@ -68,7 +68,7 @@ ulna_status plan_scatter_nd(planner *p, const layer_call *call) {
   scatter_op op = call->params->scatter_nd.op;
   if (!can_scatter(call, op)) return plan_reference(p, call);
   lookup l = lookup_of(call);
-  start_from_input(p, call);
+  start_from_input(p, call, op);
   add_scatter(p, call, op, 2, l.inner, plan_lookup_rows(p, call->layer->inputs[1], &l));
   return NULL;
 }
@@ -107,9 +107,8 @@ static ulna_status plan_line_scatter(planner *p, const layer_call *call) {
   if (!is_common(call, 1) || output->type != ULNA_FLOAT32 ||
       call->params->scatter_elements.op != SCATTER_ADD)
     return plan_reference(p, call);
-  start_from_input(p, call);
-  lookup l = {1, 1, length, count, 1, 1, {(int64_t)length}};
-  row_list positions = plan_lookup_rows(p, call->layer->inputs[1], &l);
+  start_from_input(p, call, SCATTER_ADD);
+  row_list positions = plan_listed_rows(p, call->layer->inputs[1], length);
   size_t lines = ulna_tensor_count(output) / length;
   /* Each task finds the runs for itself, which costs as much as a few lines. */
   size_t tasks = schedule_tasks(p->s, CPU_TIME(p->cpu, .scalar_ops = 2 * (double)(lines * count)),
@@ -129,7 +128,7 @@ ulna_status plan_scatter_elements(planner *p, const layer_call *call) {
   const scatter_elements_params *params = &call->params->scatter_elements;
   if (scatters_lines(call)) return plan_line_scatter(p, call);
   if (!can_scatter(call, params->op)) return plan_reference(p, call);
-  start_from_input(p, call);
+  start_from_input(p, call, params->op);
   add_scatter(p, call, params->op, 2, 1, plan_element_rows(p, call, params->axis));
   return NULL;
 }

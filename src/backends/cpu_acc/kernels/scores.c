@@ -3,9 +3,11 @@
 
 #include "backends/cpu_acc/kernels/vec_fold.h"
 #include "backends/cpu_acc/simd/vec_math.h"
+#include "layers/attention.h"
 
 /* Rows go through each stage together, so that their work overlaps in the CPU. */
 #define GROUP 3
+#define CHUNK_GROUP (VEC_REGISTERS > 16 ? 3 : 2)
 
 KERNEL_INLINE vf masked(vf product, float scale, vf entries, bool hides, float hiding) {
   vf score = vf_fma(product, vf_splat(scale), entries);
@@ -81,100 +83,80 @@ static bool divide(const float_block *results, const float *totals) {
   return isnan(vf_total(seen)[0]);
 }
 
-/* ---- Products for a few rows ---- */
+/* ---- Keys in chunks ---- */
 
-KERNEL_INLINE vf load_some(const float *x, size_t n) {
-  return n == LANES ? vf_load(x) : (vf)load_few(x, n * sizeof *x);
-}
-
-KERNEL_INLINE void add_products(vf *sums, const float *x, size_t n, const float *line,
-                                size_t stride, size_t count) {
-  vf factor = load_some(x, n);
-  UNROLLED for (size_t i = 0; i < LANES; i++, line += stride) {
-    if (i < count) sums[i] = vf_fma(factor, load_some(line, n), sums[i]);
+/* Caps and masks a row's scores, and gives those of the keys that it does not see -infinity. */
+static void adjust(float *x, size_t columns, const chunk_row *row, float cap) {
+  size_t count = row->end - row->first;
+  for (size_t i = 0; (cap > 0 || row->mask) && i < count; i += LANES) {
+    vf score = vf_load(x + row->first + i);
+    size_t n = MIN(count - i, LANES);
+    if (cap > 0) score = vf_tanh(score * (1 / cap)) * cap;
+    if (row->mask) {
+      vf entries = !row->mask_pitch ? vf_splat(*row->mask)
+                   : n == LANES     ? vf_load(row->mask + i)
+                                    : (vf)load_few(row->mask + i, n * sizeof *x);
+      score = masked(score, 1, entries, true, HIDING_MASK);
+    }
+    vf_store(x + row->first + i, score);
   }
+  for (size_t i = 0; i < row->first; i++) x[i] = -INFINITY;
+  for (size_t i = row->end; i < round_up(columns, LANES); i += LANES)
+    vf_store(x + i, vf_splat(-INFINITY));
 }
 
-/* The products of `x` with up to LANES lines, one in each lane. */
-KERNEL_INLINE vf dot_lines(const float *x, size_t length, const float *lines, size_t stride,
-                           size_t count) {
-  vf sums[LANES] = {0};
-  size_t at = 0;
-  for (; at + LANES <= length; at += LANES)
-    add_products(sums, x + at, LANES, lines + at, stride, count);
-  if (at < length) add_products(sums, x + at, length % LANES, lines + at, stride, count);
-  return vf_totals(sums, LANES);
-}
-
-static void dot(const float_block *input, const float *matrix, size_t stride,
-                const float_block *output) {
-  float_block in = *input, out = *output;
-  for (size_t column = 0; column < out.columns; column += LANES) {
-    const float *lines = matrix + column * stride;
-    size_t count = out.columns - column;
-    for (size_t row = 0; row < in.rows; row++) {
-      const float *x = in.data + row * in.stride;
-      float *y = out.data + row * out.stride + column;
-      if (count >= LANES) vf_store(y, dot_lines(x, in.columns, lines, stride, LANES));
-      else vf_store_part(y, dot_lines(x, in.columns, lines, stride, count), count);
+/* The rows go through each stage together. One vector holds a number for each. */
+KERNEL_INLINE void weigh_chunk_rows(float_block b, size_t group, running_softmax s,
+                                    float *factors) {
+  vf top[CHUNK_GROUP], sum[CHUNK_GROUP] = {0}, before = {0}, after = {0};
+  UNROLLED for (size_t r = 0; r < group; r++) top[r] = vf_splat(s.tops[r]);
+  for (size_t i = 0; i < b.columns; i += LANES) {
+    UNROLLED for (size_t r = 0; r < group; r++) top[r] =
+        vf_above(top[r], vf_load(b.data + r * b.stride + i));
+  }
+  UNROLLED for (size_t r = 0; r < group; r++) {
+    before = vf_select(lane_numbers() == (int32_t)r, vf_splat(s.tops[r]), before);
+    top[r] = vf_largest(top[r]);
+    s.tops[r] = top[r][0];
+    top[r] = (vf)((vi)top[r] & (top[r] != -INFINITY));
+    after = vf_select(lane_numbers() == (int32_t)r, top[r], after);
+  }
+  vf shrunk = vf_exp_negative(before - after);
+  for (size_t i = 0; i < b.columns; i += LANES) {
+    UNROLLED for (size_t r = 0; r < group; r++) {
+      float *x = b.data + r * b.stride + i;
+      vf weight = vf_exp_negative(vf_load(x) - top[r]);
+      vf_store(x, weight);
+      sum[r] += weight;
     }
   }
-}
-
-#define MIX_ROWS (VEC_REGISTERS / 8)
-#define MIX_VECTORS 4
-
-/* Fills `rows` rows of the output with `vectors` vectors of `n` lanes. The last one starts at
- * `last`, and may overlap the one before. */
-KERNEL_INLINE void mix_tile(float_block in, const float *line, size_t stride, float_block out,
-                            size_t rows, size_t vectors, size_t n, ptrdiff_t last) {
-  vf sums[MIX_ROWS][MIX_VECTORS] = {0};
-  ptrdiff_t starts[MIX_VECTORS];
-  UNROLLED for (size_t v = 0; v < vectors; v++) starts[v] =
-      v + 1 < vectors ? (ptrdiff_t)(v * LANES) : last;
-  for (size_t step = 0; step < in.columns; step++, line += stride) {
-    UNROLLED for (size_t v = 0; v < vectors; v++) {
-      vf values = vf_pin(load_some(line + starts[v], n));
-      UNROLLED for (size_t r = 0; r < MIX_ROWS; r++) {
-        if (r < rows)
-          sums[r][v] = vf_fma(vf_splat(in.data[r * in.stride + step]), values, sums[r][v]);
-      }
-    }
-  }
-  UNROLLED for (size_t r = 0; r < MIX_ROWS; r++) {
-    UNROLLED for (size_t v = 0; v < vectors; v++) {
-      if (r < rows) vf_store_part(out.data + r * out.stride + starts[v], sums[r][v], n);
-    }
+  UNROLLED for (size_t r = 0; r < group; r++) {
+    factors[r] = shrunk[r];
+    s.totals[r] = s.totals[r] * shrunk[r] + vf_total(sum[r])[0];
   }
 }
 
-KERNEL_INLINE void mix_rows(float_block in, const float *matrix, size_t stride, float_block out,
-                            size_t rows) {
-  if (out.columns < LANES) {
-    mix_tile(in, matrix, stride, out, rows, 1, out.columns, 0);
-    return;
-  }
-  for (size_t left = out.columns, width; left; left -= width, matrix += width, out.data += width) {
-    width = MIN(left, MIX_VECTORS * LANES);
-    UNROLLED for (size_t vectors = 1; vectors <= MIX_VECTORS; vectors++) {
-      if (vectors == divide_up(width, LANES))
-        mix_tile(in, matrix, stride, out, rows, vectors, LANES,
-                 (ptrdiff_t)width - (ptrdiff_t)LANES);
-    }
+static void weigh_chunk(const float_block *scores, const chunk_row *rows, float cap,
+                        const running_softmax *state, float *factors) {
+  float_block b = *scores;
+  for (size_t r = 0; r < b.rows; r++)
+    if (cap > 0 || rows[r].mask || rows[r].end - rows[r].first < round_up(b.columns, LANES))
+      adjust(b.data + r * b.stride, b.columns, &rows[r], cap);
+  for (size_t row = 0, group; row < b.rows; row += group, b.data += group * b.stride) {
+    running_softmax s = {state->tops + row, state->totals + row};
+    group = b.rows - row >= CHUNK_GROUP ? CHUNK_GROUP : 1;
+    if (group == CHUNK_GROUP) weigh_chunk_rows(b, CHUNK_GROUP, s, factors + row);
+    else weigh_chunk_rows(b, 1, s, factors + row);
   }
 }
 
-static void mix(const float_block *input, const float *matrix, size_t stride,
-                const float_block *output) {
-  float_block in = *input, out = *output;
-  for (size_t left = in.rows, rows; left; left -= rows) {
-    rows = MIN(left, MIX_ROWS);
-    UNROLLED for (size_t known = 1; known <= MIX_ROWS; known++) {
-      if (rows == known) mix_rows(in, matrix, stride, out, known);
-    }
-    in.data += rows * in.stride;
-    out.data += rows * out.stride;
+static void add_chunk(const float_block *results, const float *factors, const float *chunk) {
+  float_block b = *results;
+  for (size_t row = 0; row < b.rows; row++, b.data += b.stride, chunk += b.stride) {
+    vf factor = vf_splat(factors[row]);
+    for (size_t i = 0; i < b.columns; i += LANES)
+      vf_store(b.data + i, vf_fma(vf_load(b.data + i), factor, vf_load(chunk + i)));
   }
 }
 
-const score_kernels PER_ISA(score_kernels) = {weigh, divide, dot, mix};
+const score_kernels PER_ISA(score_kernels) = {weigh, divide, weigh_chunk, add_chunk};

@@ -1,5 +1,5 @@
-/* The softmax within Attention, and its products for a few queries. The division is put off until
- * the weights have met the values, which leaves far fewer numbers to divide. */
+/* The softmax within attention. The division is put off until the weights have met the values,
+ * which leaves far fewer numbers to divide. */
 #pragma once
 
 #include <stdbool.h>
@@ -20,9 +20,17 @@ typedef struct score_mask {
   float hiding; /* entries up to this replace their scores */
 } score_mask;
 
-/* A product that reads its matrix where it lies, in lines that are `stride` floats apart. */
-typedef void direct_product(const float_block *input, const float *matrix, size_t stride,
-                            const float_block *output);
+/* The columns of a chunk that one query sees. */
+typedef struct chunk_row {
+  size_t first, end;
+  const float *mask; /* at `first`, or NULL */
+  size_t mask_pitch; /* 1 or 0 */
+} chunk_row;
+
+/* For each query: its largest score so far, and the sum of its weights beside that. */
+typedef struct running_softmax {
+  float *tops, *totals;
+} running_softmax;
 
 typedef struct score_kernels {
   /* Turns each score into exp(score * scale + mask - the row's largest), and gives each row's
@@ -30,8 +38,14 @@ typedef struct score_kernels {
   void (*weigh)(const float_block *scores, float scale, const score_mask *mask, float *totals);
   /* Returns false only if no result is NaN. */
   bool (*divide)(const float_block *results, const float *totals);
-  direct_product *dot; /* each line gives one column of the output */
-  direct_product *mix; /* each line is weighed by one column of the input */
+  /* The same as `weigh` for one more chunk of keys, whose scores are scaled already. It gives the
+   * factor by which each query's earlier weights shrink. A row has a vector of room past its end.
+   */
+  void (*weigh_chunk)(const float_block *scores, const chunk_row *rows, float cap,
+                      const running_softmax *state, float *factors);
+  /* results = results * factor + chunk. Both have one stride, which is a whole number of vectors.
+   */
+  void (*add_chunk)(const float_block *results, const float *factors, const float *chunk);
 } score_kernels;
 
 KERNEL_TABLE(score_kernels)

@@ -20,6 +20,7 @@ typedef struct planner {
   const layer **absorber; /* likewise: the earlier layer whose steps do its work, or NULL */
   const tensor_index *index;
   const struct quantized_input *quantized; /* see products/dynamic_quantization.c */
+  const struct rounded_groups *rounded;    /* see blocks/product.c */
 } planner;
 
 /* Appends a layer's steps. It is not called if all outputs are empty; inputs may be. */

@@ -56,6 +56,19 @@
 #define DOT_KERNEL_TABLE KERNEL_TABLE
 #endif
 
+/* The same for a file that is also compiled for Arm's i8mm. */
+#if defined(__aarch64__)
+#define MATRIX_KERNEL_TABLE(type) \
+  extern const type type##_portable, type##_neon, type##_dotprod, type##_i8mm; \
+  static inline const type *type##_for(const cpu_info *cpu) { \
+    return cpu_has(cpu, CPU_NEON_I8MM) ? &type##_i8mm \
+           : cpu_has(cpu, CPU_NEON_DOT) ? &type##_dotprod \
+           : cpu_has(cpu, CPU_NEON) ? &type##_neon : &type##_portable; \
+  }
+#else
+#define MATRIX_KERNEL_TABLE DOT_KERNEL_TABLE
+#endif
+
 /* This adds `x_kernels_in(cpu, halves)`. Only a CPU with CPU_NEON_FLOAT16 may ask for halves. */
 #if defined(__aarch64__)
 #define REAL_KERNEL_TABLE(type) \

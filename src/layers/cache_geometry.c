@@ -1,0 +1,296 @@
+/* CachedAttention's checks, shapes and positions. */
+#include "layers/cached_attention.h"
+
+#include "layers/indexing.h"
+
+static ulna_status require_both_or_neither(const tensor *a, const tensor *b, const char *names) {
+  REQUIRE(!a == !b, "it needs both of %s, or neither", names);
+  return NULL;
+}
+
+static ulna_status check_params(const layer_call *call) {
+  const cached_attention_params *p = &call->params->cached_attention;
+  REQUIRE(p->key_heads > 0 && p->heads > 0 && p->heads % p->key_heads == 0,
+          "%d heads cannot share %d heads of keys", (int)p->heads, (int)p->key_heads);
+  REQUIRE(p->left_window >= -1 && p->right_window >= -1, "a window is below -1");
+  REQUIRE(p->soft_cap >= 0, "the soft cap is negative");
+  REQUIRE(!p->evicts || (p->left_window >= 0 && input_of(call, CACHED_PAST_KEY) &&
+                         input_of(call, CACHED_LENGTHS)),
+          "a cache that evicts needs a left window, a past and lengths");
+  return NULL;
+}
+
+ulna_status cached_attention_check(layer_call *call) {
+  TRY(check_params(call));
+  for (int i = 0; i < CACHED_INPUTS; i++) {
+    bool counts = i == CACHED_LENGTHS || i == CACHED_TOTAL || i == CACHED_POSITIONS;
+    TRY((counts ? require_indices : require_float)(input_of(call, i)));
+  }
+  TRY(require_both_or_neither(input_of(call, CACHED_KEY), input_of(call, CACHED_VALUE),
+                              "key and value"));
+  TRY(require_both_or_neither(input_of(call, CACHED_PAST_KEY), input_of(call, CACHED_PAST_VALUE),
+                              "past_key and past_value"));
+  TRY(require_both_or_neither(input_of(call, CACHED_COSINES), input_of(call, CACHED_SINES),
+                              "cosines and sines"));
+  const tensor *query = input_of(call, CACHED_QUERY);
+  for (int side = 0; side < CACHE_SIDES; side++) {
+    const tensor *past = input_of(call, CACHED_PAST_KEY + side);
+    tensor *present = output_of(call, CACHED_PRESENT_KEY + side);
+    if (present) TRY(output_match(present, past ? past : query));
+  }
+  return output_match(output_of(call, 0), query);
+}
+
+/* ---- Shapes ---- */
+
+static int64_t steps_in(const tensor *t) { return t->shape.dims[t->shape.rank - 2]; }
+
+static int64_t depth_in(const tensor *t, int64_t heads) {
+  int64_t last = shape_last(&t->shape);
+  return t->shape.rank == 4 || last == ULNA_OPEN ? last : last / heads;
+}
+
+static int64_t packed_heads(const layer_call *call) {
+  const cached_attention_params *p = &call->params->cached_attention;
+  return p->heads + (input_of(call, CACHED_KEY) ? 0 : 2 * (int64_t)p->key_heads);
+}
+
+static int64_t present_rows(const layer_call *call, const attention_sizes *s) {
+  const tensor *total = input_of(call, CACHED_TOTAL);
+  if (call->params->cached_attention.evicts && !call->page_rows) return s->past;
+  if (s->past == ULNA_OPEN) return ULNA_OPEN;
+  if (total) return total->data ? MAX(load_int(total, 0), s->past) : ULNA_OPEN;
+  return s->new_keys == ULNA_OPEN ? ULNA_OPEN : s->past + s->new_keys;
+}
+
+attention_sizes attention_sizes_of(const layer_call *call) {
+  const cached_attention_params *p = &call->params->cached_attention;
+  const tensor *query = input_of(call, CACHED_QUERY), *key = input_of(call, CACHED_KEY);
+  const tensor *past = input_of(call, CACHED_PAST_KEY);
+  int64_t depth = depth_in(query, packed_heads(call));
+  attention_sizes s = {
+      .batch = query->shape.dims[0],
+      .heads = p->heads,
+      .key_heads = p->key_heads,
+      .steps = steps_in(query),
+      .new_keys = steps_in(key ? key : query),
+      .depths = {depth, key ? depth_in(input_of(call, CACHED_VALUE), p->key_heads) : depth},
+      .past = past ? steps_in(past) : 0};
+  s.present = present_rows(call, &s);
+  return s;
+}
+
+static ulna_shape heads_shape(int rank, int64_t batch, int64_t heads, int64_t steps,
+                              int64_t depth) {
+  if (rank == 4) return (ulna_shape){4, {batch, heads, steps, depth}};
+  return (ulna_shape){3, {batch, steps, depth == ULNA_OPEN ? ULNA_OPEN : heads * depth}};
+}
+
+static ulna_status require_shape(const tensor *t, const char *role, ulna_shape wanted) {
+  REQUIRE(!t || shape_fits(&t->shape, &wanted), "%s '%s' has shape %s, where %s is needed", role,
+          t->name, shape_text(&t->shape).text, shape_text(&wanted).text);
+  return NULL;
+}
+
+static ulna_status require_count(const tensor *t, const char *role, int64_t count) {
+  REQUIRE(!t || dims_agree(shape_count(&t->shape), count),
+          "%s '%s' has shape %s, and must hold %" PRId64 " numbers", role, t->name,
+          shape_text(&t->shape).text, count);
+  return NULL;
+}
+
+static ulna_status check_ranks(const layer_call *call) {
+  for (int i = CACHED_QUERY; i <= CACHED_PAST_VALUE; i++) {
+    const tensor *t = input_of(call, i);
+    bool may_pack = i < CACHED_PAST_KEY, must_pack = !i && !input_of(call, CACHED_KEY);
+    REQUIRE(!t || (t->shape.rank == 4 && !must_pack) || (t->shape.rank == 3 && may_pack),
+            "'%s' has shape %s, which is not one of heads", t->name, shape_text(&t->shape).text);
+  }
+  return require_one_element(input_of(call, CACHED_TOTAL));
+}
+
+static ulna_status check_heads(const layer_call *call, const attention_sizes *s) {
+  const tensor *query = input_of(call, CACHED_QUERY);
+  TRY(require_shape(
+      query, "the query",
+      heads_shape(query->shape.rank, s->batch, packed_heads(call), s->steps, s->depths[KEY_SIDE])));
+  for (int side = 0; side < CACHE_SIDES; side++) {
+    const tensor *added = input_of(call, CACHED_KEY + side);
+    int64_t depth = s->depths[side];
+    if (added)
+      TRY(require_shape(
+          added, side ? "the value" : "the key",
+          heads_shape(added->shape.rank, s->batch, s->key_heads, s->new_keys, depth)));
+    ulna_shape past = s->past == 0 ? heads_shape(4, ULNA_OPEN, ULNA_OPEN, 0, ULNA_OPEN)
+                                   : heads_shape(4, s->batch, s->key_heads, s->past, depth);
+    if (s->past != ULNA_OPEN)
+      TRY(require_shape(input_of(call, CACHED_PAST_KEY + side), "the cache", past));
+  }
+  return NULL;
+}
+
+static ulna_status check_mask(const tensor *mask, const attention_sizes *s) {
+  const int64_t wanted[] = {s->batch, s->heads, s->steps};
+  bool fits = mask->shape.rank <= 4;
+  for (int i = 0; fits && i < mask->shape.rank - 1; i++)
+    fits = mask->shape.dims[i] == 1 ||
+           dims_agree(mask->shape.dims[i], wanted[i + 4 - mask->shape.rank]);
+  REQUIRE(fits, "the mask's shape %s does not broadcast to %s", shape_text(&mask->shape).text,
+          shape_text(&(ulna_shape){4, {s->batch, s->heads, s->steps, ULNA_OPEN}}).text);
+  return NULL;
+}
+
+static ulna_status check_rotation(const layer_call *call, const attention_sizes *s) {
+  const ulna_shape *table = &input_of(call, CACHED_COSINES)->shape;
+  int64_t depth = s->depths[KEY_SIDE];
+  REQUIRE(table->rank == 2 && (depth == ULNA_OPEN || table->dims[1] <= depth / 2),
+          "cosines of shape %s cannot turn heads of depth %" PRId64, shape_text(table).text, depth);
+  TRY(require_shape(input_of(call, CACHED_SINES), "the table of sines", *table));
+  if (!input_of(call, CACHED_POSITIONS)) return NULL;
+  REQUIRE(dims_agree(s->steps, s->new_keys), "with positions, each step needs one new key");
+  return require_shape(input_of(call, CACHED_POSITIONS), "the list of positions",
+                       (ulna_shape){2, {s->batch, s->steps}});
+}
+
+ulna_status cached_attention_shape(layer_call *call) {
+  TRY(check_ranks(call));
+  attention_sizes s = attention_sizes_of(call);
+  TRY(check_heads(call, &s));
+  TRY(require_count(input_of(call, CACHED_LENGTHS), "the list of lengths", s.batch));
+  TRY(require_count(input_of(call, CACHED_SINKS), "the list of sinks", s.heads));
+  if (input_of(call, CACHED_MASK)) TRY(check_mask(input_of(call, CACHED_MASK), &s));
+  if (input_of(call, CACHED_COSINES)) TRY(check_rotation(call, &s));
+  output_of(call, 0)->shape = heads_shape(input_of(call, CACHED_QUERY)->shape.rank, s.batch,
+                                          s.heads, s.steps, s.depths[VALUE_SIDE]);
+  for (int side = 0; side < CACHE_SIDES; side++) {
+    tensor *present = output_of(call, CACHED_PRESENT_KEY + side);
+    if (present) present->shape = heads_shape(4, s.batch, s.key_heads, s.present, s.depths[side]);
+  }
+  /* A query, a key, a value, their sums, and a score for each key. */
+  size_t reals = size_add(2 * (size_t)(MAX(s.depths[0], 0) + MAX(s.depths[1], 0)),
+                          (size_t)(MAX(s.past, 0) + MAX(s.new_keys, 0)));
+  call->scratch_size = size_multiply(reals, sizeof(double));
+  return NULL;
+}
+
+/* ---- Positions ---- */
+
+/* The position of row 0 once a cache that evicts has seen so many keys. It evicts all that it can
+ * whenever it is full. */
+static int64_t base_after(const layer_call *call, const attention_sizes *s, int64_t length) {
+  const cached_attention_params *p = &call->params->cached_attention;
+  int64_t evicted = s->past - p->left_window;
+  if (!p->evicts || call->page_rows || length <= s->past) return 0;
+  return (length - s->past + evicted - 1) / evicted * evicted;
+}
+
+attention_entry attention_entry_of(const layer_call *call, const attention_sizes *s, size_t entry) {
+  const tensor *lengths = input_of(call, CACHED_LENGTHS);
+  attention_entry e = {.length = lengths ? load_int(lengths, entry) : s->past + s->new_keys};
+  e.first_key = MAX(e.length - s->new_keys, 0);
+  e.first_query = call->params->cached_attention.follows_past ? e.first_key : e.length - s->steps;
+  e.past_base = base_after(call, s, e.first_key);
+  e.present_base = base_after(call, s, e.length);
+  return e;
+}
+
+static ulna_status check_rotations(const layer_call *call, const attention_sizes *s, size_t entry,
+                                   const attention_entry *e) {
+  const tensor *positions = input_of(call, CACHED_POSITIONS);
+  int64_t rows = input_of(call, CACHED_COSINES)->shape.dims[0];
+  int64_t low = MIN(e->first_query, e->first_key);
+  int64_t high = MAX(e->first_query + s->steps, e->first_key + s->new_keys) - 1;
+  if (positions) low = high = 0;
+  for (size_t i = 0; positions && i < (size_t)s->steps; i++) {
+    int64_t position = load_int(positions, entry * (size_t)s->steps + i);
+    low = MIN(low, position), high = MAX(high, position);
+  }
+  if (low >= 0 && high < rows) return NULL;
+  return bad_argument("position %" PRId64 " is outside the %" PRId64
+                      " that the model has rotary embeddings for",
+                      low < 0 ? low : high, rows);
+}
+
+ulna_status attention_check_entries(const layer_call *call, const attention_sizes *s) {
+  const cached_attention_params *p = &call->params->cached_attention;
+  const tensor *lengths = input_of(call, CACHED_LENGTHS);
+  bool evicts = p->evicts && !call->page_rows;
+  if (evicts && s->past <= p->left_window)
+    return bad_argument("the cache has %" PRId64 " rows, and its window needs %" PRId64, s->past,
+                        (int64_t)p->left_window + 1);
+  for (size_t i = 0; i < (size_t)s->batch; i++) {
+    int64_t length = lengths ? load_int(lengths, i) : 0;
+    if (length < 0 || length > MAX_ELEMENTS)
+      return bad_argument("entry %zu has a length of %" PRId64, i, length);
+    attention_entry e = attention_entry_of(call, s, i);
+    if (!evicts && e.first_key + s->new_keys > s->present)
+      return over_limit("the cache is full: it has %" PRId64 " rows, and entry %zu needs %" PRId64,
+                        s->present, i, e.first_key + s->new_keys);
+    if (!evicts && e.first_key > s->past)
+      return bad_argument("entry %zu has %" PRId64
+                          " earlier keys by its length, but the cache has %" PRId64 " rows",
+                          i, e.first_key, s->past);
+    if (input_of(call, CACHED_COSINES)) TRY(check_rotations(call, s, i, &e));
+  }
+  return NULL;
+}
+
+key_range visible_keys(const layer_call *call, const attention_entry *e, size_t step) {
+  const cached_attention_params *p = &call->params->cached_attention;
+  const tensor *mask = input_of(call, CACHED_MASK);
+  int64_t position = e->first_query + (int64_t)step;
+  key_range r = {e->past_base, e->length};
+  if (p->left_window >= 0) r.first = MAX(r.first, position - p->left_window);
+  if (p->right_window >= 0) r.end = MIN(r.end, position + p->right_window + 1);
+  if (mask && shape_last(&mask->shape) != 1) r.end = MIN(r.end, shape_last(&mask->shape));
+  r.end = MAX(r.end, r.first);
+  return r;
+}
+
+int64_t rotation_of(const layer_call *call, const attention_sizes *s, size_t entry, size_t step,
+                    int64_t position) {
+  const tensor *table = input_of(call, CACHED_COSINES), *given = input_of(call, CACHED_POSITIONS);
+  if (!table) return -1;
+  return (given ? load_int(given, entry * (size_t)s->steps + step) : position) *
+         table->shape.dims[1];
+}
+
+size_t mask_row_of(const tensor *mask, size_t entry, size_t head, size_t step) {
+  const size_t indices[] = {entry, head, step};
+  size_t row = 0;
+  for (int i = 0; i < mask->shape.rank - 1; i++)
+    if (mask->shape.dims[i] != 1)
+      row = row * (size_t)mask->shape.dims[i] + indices[i + 4 - mask->shape.rank];
+  return row * (size_t)shape_last(&mask->shape);
+}
+
+/* ---- Rows ---- */
+
+static head_rows rows_of(const tensor *t, int64_t depth, int64_t first_head, size_t page_rows) {
+  if (!t) return (head_rows){0};
+  size_t size = type_size(t->type), line = (size_t)shape_last(&t->shape) * size;
+  size_t steps = page_rows ? page_rows : (size_t)steps_in(t);
+  head_rows r = {.type = t->type, .data = t->data, .entry = steps * line, .row = line};
+  r.head = t->shape.rank == 4 ? r.entry : (size_t)depth * size;
+  if (t->shape.rank == 4) r.entry *= (size_t)t->shape.dims[1];
+  if (page_rows) r.pages = t->data, r.page_rows = page_rows;
+  else if (ulna_tensor_count(t)) r.data += (size_t)first_head * r.head;
+  return r;
+}
+
+attention_rows attention_rows_of(const layer_call *call, const attention_sizes *s) {
+  const tensor *query = input_of(call, CACHED_QUERY);
+  attention_rows r = {.queries = rows_of(query, s->depths[KEY_SIDE], 0, 0),
+                      .outputs = rows_of(output_of(call, 0), s->depths[VALUE_SIDE], 0, 0)};
+  for (int side = 0; side < CACHE_SIDES; side++) {
+    const tensor *added = input_of(call, CACHED_KEY + side);
+    int64_t depth = s->depths[side];
+    r.added[side] =
+        rows_of(added ? added : query, depth, added ? 0 : s->heads + side * s->key_heads, 0);
+    r.present[side] =
+        rows_of(output_of(call, CACHED_PRESENT_KEY + side), depth, 0, call->page_rows);
+    r.past[side] = call->page_rows ? r.present[side]
+                                   : rows_of(input_of(call, CACHED_PAST_KEY + side), depth, 0, 0);
+  }
+  return r;
+}
