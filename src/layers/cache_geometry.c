@@ -43,7 +43,18 @@ ulna_status cached_attention_check(layer_call *call) {
 
 /* ---- Shapes ---- */
 
-static int64_t steps_in(const tensor *t) { return t->shape.dims[t->shape.rank - 2]; }
+/* How a tensor's heads lie. */
+typedef enum head_form { HEADS_PACKED, HEADS_FIRST, STEPS_FIRST } head_form;
+
+/* Of the query, a new key or value, or the output. A cache has its heads first. */
+static head_form form_of(const layer_call *call, const tensor *t) {
+  if (t->shape.rank == 3) return HEADS_PACKED;
+  return call->params->cached_attention.steps_first ? STEPS_FIRST : HEADS_FIRST;
+}
+
+static int64_t steps_in(const tensor *t, head_form form) {
+  return t->shape.dims[form == HEADS_FIRST ? 2 : 1];
+}
 
 static int64_t depth_in(const tensor *t, int64_t heads) {
   int64_t last = shape_last(&t->shape);
@@ -66,23 +77,24 @@ static int64_t present_rows(const layer_call *call, const attention_sizes *s) {
 attention_sizes attention_sizes_of(const layer_call *call) {
   const cached_attention_params *p = &call->params->cached_attention;
   const tensor *query = input_of(call, CACHED_QUERY), *key = input_of(call, CACHED_KEY);
-  const tensor *past = input_of(call, CACHED_PAST_KEY);
+  const tensor *past = input_of(call, CACHED_PAST_KEY), *added = key ? key : query;
   int64_t depth = depth_in(query, packed_heads(call));
   attention_sizes s = {
       .batch = query->shape.dims[0],
       .heads = p->heads,
       .key_heads = p->key_heads,
-      .steps = steps_in(query),
-      .new_keys = steps_in(key ? key : query),
+      .steps = steps_in(query, form_of(call, query)),
+      .new_keys = steps_in(added, form_of(call, added)),
       .depths = {depth, key ? depth_in(input_of(call, CACHED_VALUE), p->key_heads) : depth},
-      .past = past ? steps_in(past) : 0};
+      .past = past ? steps_in(past, HEADS_FIRST) : 0};
   s.present = present_rows(call, &s);
   return s;
 }
 
-static ulna_shape heads_shape(int rank, int64_t batch, int64_t heads, int64_t steps,
+static ulna_shape heads_shape(head_form form, int64_t batch, int64_t heads, int64_t steps,
                               int64_t depth) {
-  if (rank == 4) return (ulna_shape){4, {batch, heads, steps, depth}};
+  if (form == HEADS_FIRST) return (ulna_shape){4, {batch, heads, steps, depth}};
+  if (form == STEPS_FIRST) return (ulna_shape){4, {batch, steps, heads, depth}};
   return (ulna_shape){3, {batch, steps, depth == ULNA_OPEN ? ULNA_OPEN : heads * depth}};
 }
 
@@ -111,18 +123,19 @@ static ulna_status check_ranks(const layer_call *call) {
 
 static ulna_status check_heads(const layer_call *call, const attention_sizes *s) {
   const tensor *query = input_of(call, CACHED_QUERY);
-  TRY(require_shape(
-      query, "the query",
-      heads_shape(query->shape.rank, s->batch, packed_heads(call), s->steps, s->depths[KEY_SIDE])));
+  TRY(require_shape(query, "the query",
+                    heads_shape(form_of(call, query), s->batch, packed_heads(call), s->steps,
+                                s->depths[KEY_SIDE])));
   for (int side = 0; side < CACHE_SIDES; side++) {
     const tensor *added = input_of(call, CACHED_KEY + side);
     int64_t depth = s->depths[side];
     if (added)
       TRY(require_shape(
           added, side ? "the value" : "the key",
-          heads_shape(added->shape.rank, s->batch, s->key_heads, s->new_keys, depth)));
-    ulna_shape past = s->past == 0 ? heads_shape(4, ULNA_OPEN, ULNA_OPEN, 0, ULNA_OPEN)
-                                   : heads_shape(4, s->batch, s->key_heads, s->past, depth);
+          heads_shape(form_of(call, added), s->batch, s->key_heads, s->new_keys, depth)));
+    ulna_shape past = s->past == 0
+                          ? heads_shape(HEADS_FIRST, ULNA_OPEN, ULNA_OPEN, 0, ULNA_OPEN)
+                          : heads_shape(HEADS_FIRST, s->batch, s->key_heads, s->past, depth);
     if (s->past != ULNA_OPEN)
       TRY(require_shape(input_of(call, CACHED_PAST_KEY + side), "the cache", past));
   }
@@ -160,11 +173,12 @@ ulna_status cached_attention_shape(layer_call *call) {
   TRY(require_count(input_of(call, CACHED_SINKS), "the list of sinks", s.heads));
   if (input_of(call, CACHED_MASK)) TRY(check_mask(input_of(call, CACHED_MASK), &s));
   if (input_of(call, CACHED_COSINES)) TRY(check_rotation(call, &s));
-  output_of(call, 0)->shape = heads_shape(input_of(call, CACHED_QUERY)->shape.rank, s.batch,
+  output_of(call, 0)->shape = heads_shape(form_of(call, input_of(call, CACHED_QUERY)), s.batch,
                                           s.heads, s.steps, s.depths[VALUE_SIDE]);
   for (int side = 0; side < CACHE_SIDES; side++) {
     tensor *present = output_of(call, CACHED_PRESENT_KEY + side);
-    if (present) present->shape = heads_shape(4, s.batch, s.key_heads, s.present, s.depths[side]);
+    if (present)
+      present->shape = heads_shape(HEADS_FIRST, s.batch, s.key_heads, s.present, s.depths[side]);
   }
   /* A query, a key, a value, their sums, and a score for each key. */
   size_t reals = size_add(2 * (size_t)(MAX(s.depths[0], 0) + MAX(s.depths[1], 0)),
@@ -266,31 +280,43 @@ size_t mask_row_of(const tensor *mask, size_t entry, size_t head, size_t step) {
 
 /* ---- Rows ---- */
 
-static head_rows rows_of(const tensor *t, int64_t depth, int64_t first_head, size_t page_rows) {
+static head_rows rows_of(const tensor *t, head_form form, int64_t depth) {
+  size_t size = type_size(t->type), line = (size_t)depth * size;
+  return (head_rows){.type = t->type,
+                     .data = t->data,
+                     .entry = (size_t)shape_product(&t->shape, 1, t->shape.rank) * size,
+                     .head = form == HEADS_FIRST ? (size_t)steps_in(t, form) * line : line,
+                     .row = form == HEADS_FIRST
+                                ? line
+                                : (size_t)shape_product(&t->shape, 2, t->shape.rank) * size};
+}
+
+static head_rows cache_rows(const layer_call *call, const tensor *t, int64_t depth) {
   if (!t) return (head_rows){0};
-  size_t size = type_size(t->type), line = (size_t)shape_last(&t->shape) * size;
-  size_t steps = page_rows ? page_rows : (size_t)steps_in(t);
-  head_rows r = {.type = t->type, .data = t->data, .entry = steps * line, .row = line};
-  r.head = t->shape.rank == 4 ? r.entry : (size_t)depth * size;
-  if (t->shape.rank == 4) r.entry *= (size_t)t->shape.dims[1];
-  if (page_rows) r.pages = t->data, r.page_rows = page_rows;
-  else if (ulna_tensor_count(t)) r.data += (size_t)first_head * r.head;
+  if (!call->page_rows) return rows_of(t, HEADS_FIRST, depth);
+  tensor page = *t;
+  page.shape.dims[CACHE_ROWS_AXIS] = (int64_t)call->page_rows;
+  head_rows r = rows_of(&page, HEADS_FIRST, depth);
+  r.pages = t->data;
+  r.page_rows = call->page_rows;
   return r;
 }
 
 attention_rows attention_rows_of(const layer_call *call, const attention_sizes *s) {
   const tensor *query = input_of(call, CACHED_QUERY);
-  attention_rows r = {.queries = rows_of(query, s->depths[KEY_SIDE], 0, 0),
-                      .outputs = rows_of(output_of(call, 0), s->depths[VALUE_SIDE], 0, 0)};
+  head_form form = form_of(call, query);
+  attention_rows r = {.queries = rows_of(query, form, s->depths[KEY_SIDE]),
+                      .outputs = rows_of(output_of(call, 0), form, s->depths[VALUE_SIDE])};
   for (int side = 0; side < CACHE_SIDES; side++) {
     const tensor *added = input_of(call, CACHED_KEY + side);
     int64_t depth = s->depths[side];
-    r.added[side] =
-        rows_of(added ? added : query, depth, added ? 0 : s->heads + side * s->key_heads, 0);
-    r.present[side] =
-        rows_of(output_of(call, CACHED_PRESENT_KEY + side), depth, 0, call->page_rows);
-    r.past[side] = call->page_rows ? r.present[side]
-                                   : rows_of(input_of(call, CACHED_PAST_KEY + side), depth, 0, 0);
+    r.added[side] = added ? rows_of(added, form_of(call, added), depth) : r.queries;
+    if (!added && ulna_tensor_count(query))
+      r.added[side].data += (size_t)(s->heads + side * s->key_heads) * r.queries.head;
+    r.present[side] = cache_rows(call, output_of(call, CACHED_PRESENT_KEY + side), depth);
+    r.past[side] = call->page_rows
+                       ? r.present[side]
+                       : cache_rows(call, input_of(call, CACHED_PAST_KEY + side), depth);
   }
   return r;
 }

@@ -140,6 +140,25 @@ static bool replace_attention(rewriter *r, const layer *l, attention *a, bool gu
   return rank_of(r, output) == rank_of(r, result(l)) && replace(r, l, output);
 }
 
+/* Scores of an open shape that are regrouped only to meet their mask stay as they are, and the mask
+ * is regrouped instead. */
+bool regroup_mask(rewriter *r, const layer *l) {
+  const layer *add = is_reshape(l) ? maker(r, l->inputs[0]) : NULL;
+  const layer *regroup = is_binary(add, BINARY_ADD) ? maker(r, add->inputs[0]) : NULL;
+  const layer *scores = is_reshape(regroup) ? made_by(r, regroup->inputs[0], LAYER_MAT_MUL) : NULL;
+  if (!scores || !read_once(r, result(add)) || !read_once(r, result(regroup))) return false;
+  const ulna_shape *own = shape_of(r, result(scores)), *grouped = shape_of(r, result(regroup));
+  const ulna_shape *restored = shape_of(r, result(l));
+  if (shape_is_known(own) || own->rank != restored->rank || !shape_fits(own, restored) ||
+      !shape_is_known(restored) || !shape_is_known(grouped) ||
+      rank_of(r, result(add)) != grouped->rank || shape_count(grouped) != shape_count(restored))
+    return false;
+  ulna_id mask = emit(&r->e, LAYER_BROADCAST_TO, NULL,
+                      IDS(add->inputs[1], emit_ints(&r->e, grouped->dims, grouped->rank)), NEW);
+  return replace(
+      r, l, emit_binary(&r->e, BINARY_ADD, result(scores), emit_shaped(r, mask, restored), NEW));
+}
+
 bool recognize_attention(rewriter *r, const layer *l) {
   if (l->kind != LAYER_MAT_MUL || tensor_of(r, result(l))->type != ULNA_FLOAT32 ||
       !is_bare_product(r, l))

@@ -27,7 +27,7 @@ rule recognize_norm, bound_mean;
 /* group_norm.c */
 rule recognize_group_norm;
 /* attention.c */
-rule recognize_attention;
+rule regroup_mask, recognize_attention;
 /* caches.c */
 rule measure_cache_by_parts, recognize_cached_attention, omit_unused_rows;
 /* layout.c */

@@ -1,4 +1,4 @@
-/* Control flow, variables, composites, and the user's own operators. */
+/* Control flow, variables, and the user's own operators. */
 #include <string.h>
 
 #include "formats/formulas.h"
@@ -38,8 +38,6 @@ static void lower_while(tflite_node *n) {
 static void lower_call_once(tflite_node *n) {
   emit_call(n, LAYER_ONCE, &(layer_params){.once = {n->scope->body(n, n->options.body, 0)}});
 }
-
-static void lower_composite(tflite_node *n) { n->scope->expand(n, n->options.body); }
 
 /* Handles are resolved here, so their tensors carry nothing. */
 static void lower_var_handle(tflite_node *n) {
@@ -99,7 +97,6 @@ const tflite_operator tflite_control[] = {
     {"WHILE", 119, 1, lower_while, 0, WHILE_OPTIONS},
     {"STABLEHLO_WHILE", 200, 1, lower_while, 0, HLO_WHILE_OPTIONS},
     {"CALL_ONCE", 129, 0, lower_call_once, 0, CALL_ONCE_OPTIONS},
-    {"STABLEHLO_COMPOSITE", 206, 0, lower_composite, 0, HLO_COMPOSITE_OPTIONS},
     {"VAR_HANDLE", 142, 0, lower_var_handle, 0, VAR_HANDLE_OPTIONS},
     {"READ_VARIABLE", 143, 1, lower_read_variable},
     {"ASSIGN_VARIABLE", 144, 2, lower_assign_variable},

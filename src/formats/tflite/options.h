@@ -61,7 +61,7 @@ typedef struct tflite_options {
   option_list new_shape, axes;
   /* Control flow and variables. */
   int32_t body, condition, else_body;
-  option_list branches, container, name;
+  option_list branches, container, name, attributes;
   /* StableHLO. Gather and scatter share names, as they are each other's inverse. */
   int32_t index_vector_dim, compare_type;
   option_list starts, limits, steps, sizes, pad_low, pad_high, pad_interior, pad_pairs;

@@ -47,7 +47,9 @@ typedef struct workspace {
   float *panels[VALUE + 1];
   const float *packed[VALUE + 1]; /* the matrices that the panels hold */
   float *scores, *totals, *results;
-  char *work; /* for packing, and then for the microkernel */
+  const float *mask; /* of the matrix at hand */
+  size_t keys;       /* from the first, that any of its queries sees */
+  char *work;        /* for packing, and then for the microkernel */
 } workspace;
 
 /* An odd number of cache lines, so that rows do not compete for the same sets. */
@@ -98,7 +100,8 @@ static void gather_column(const void *owner, size_t column, char *to) {
 static void multiply_by(const attention_args *a, workspace *w, int index, size_t at,
                         const float_block *input, const float_block *output) {
   const float *data = input_at(a, index, at);
-  const matrix *b = index == KEY ? &a->keys : &a->values;
+  matrix seen = index == KEY ? a->keys : a->values, *b = &seen;
+  *(index == KEY ? &seen.n : &seen.k) = w->keys;
   if (b->direct) {
     b->direct(input,
               &(matrix_lines){(const char *)data, b->stride * sizeof(float), .ahead = READ_AHEAD},
@@ -137,9 +140,10 @@ static bool has_nan(const float *x, size_t count) {
 
 /* Makes a row of results again, from only the values that its mask does not omit. */
 static void mix_kept_values(const attention_args *a, const float *values, const float *mask,
-                            const float *weights, float total, float *restrict results) {
+                            const float *weights, size_t keys, float total,
+                            float *restrict results) {
   const stack *v = &a->stacks[VALUE];
-  size_t keys = a->keys.n, width = a->values.n;
+  size_t width = a->values.n;
   size_t pitch = (size_t)a->stacks[MASK].column;
   memset(results, 0, width * sizeof *results);
   size_t key = 0;
@@ -156,7 +160,7 @@ static void attend(const attention_args *a, workspace *w, const size_t at[OPERAN
   const stack *stacks = a->stacks;
   float_block queries = {(float *)input_at(a, QUERY, at[QUERY]), rows, a->keys.k,
                          (size_t)stacks[QUERY].row};
-  float_block scores = {w->scores, rows, a->keys.n, score_stride(a)};
+  float_block scores = {w->scores, rows, w->keys, score_stride(a)};
   score_mask mask = {input_at(a, MASK, at[MASK]), (size_t)stacks[MASK].row,
                      (size_t)stacks[MASK].column, a->hiding};
   multiply_by(a, w, KEY, at[KEY], &queries, &scores);
@@ -178,16 +182,32 @@ static void attend(const attention_args *a, workspace *w, const size_t at[OPERAN
     float *y = results.data + r * results.stride;
     if (has_nan(y, width))
       mix_kept_values(a, input_at(a, VALUE, at[VALUE]), mask.data + r * mask.row,
-                      scores.data + r * scores.stride, w->totals[r], y);
+                      scores.data + r * scores.stride, w->keys, w->totals[r], y);
   }
   for (size_t r = 0; !is_direct && r < rows; r++)
     a->movers->narrow(&a->sink, &(lane_finish){1}, w->results + r * width, at[OUTPUT] + r * stride,
                       width);
 }
 
+/* Most of a cache of fixed size may be hidden from all the queries of a matrix. */
+static void find_visible_keys(const attention_args *a, workspace *w, size_t entry) {
+  size_t at[OPERANDS], keys = 0, all = a->keys.n;
+  locate(a, entry, 0, at);
+  const float *mask = input_at(a, MASK, at[MASK]);
+  if (mask == w->mask) return;
+  w->mask = mask;
+  size_t stride = (size_t)a->stacks[MASK].row;
+  for (size_t row = stride ? a->queries : 1; row-- > 0 && keys < all;) {
+    size_t end = a->softmax->visible_end(mask + row * stride, all);
+    keys = MAX(keys, end ? end : all); /* where all are hidden, they weigh the same */
+  }
+  if (keys != w->keys) w->packed[KEY] = w->packed[VALUE] = NULL;
+  w->keys = keys;
+}
+
 static void attention_task(const void *args, size_t task, void *scratch) {
   const attention_args *a = args;
-  workspace w = {0};
+  workspace w = {.keys = a->keys.n};
   w.panels[KEY] = take_lanes(&scratch, packed_floats(&a->keys));
   w.panels[VALUE] = take_lanes(&scratch, packed_floats(&a->values));
   w.scores = take_lanes(&scratch, a->block * score_stride(a));
@@ -197,6 +217,8 @@ static void attention_task(const void *args, size_t task, void *scratch) {
   size_t end = part_start(a->count, a->tasks, task + 1);
   for (size_t i = part_start(a->count, a->tasks, task); i < end; i++) {
     size_t query = i % a->blocks * a->block, at[OPERANDS];
+    if (a->omits && a->stacks[MASK].column && !a->keys.is_panel)
+      find_visible_keys(a, &w, i / a->blocks);
     locate(a, i / a->blocks, query, at);
     attend(a, &w, at, MIN(a->block, a->queries - query));
   }

@@ -78,9 +78,10 @@ static size_t head_of(const tile_work *w, size_t row) {
 static size_t token_of(const tile_work *w, size_t row) { return (w->first + row) / w->job->group; }
 
 /* Leaves out the hidden keys at both ends, unless all are hidden, when they weigh the same. */
-static key_range trim(key_range r, const float *mask) {
-  key_range kept = r;
-  while (kept.first < kept.end && mask[kept.end - 1] <= HIDING_MASK) kept.end--;
+static key_range trim(const cpu_info *cpu, key_range r, const float *mask) {
+  if (r.first == r.end) return r;
+  size_t count = score_kernels_for(cpu)->visible_end(mask + r.first, (size_t)(r.end - r.first));
+  key_range kept = {r.first, r.first + (int64_t)count};
   while (kept.first < kept.end && mask[kept.first] <= HIDING_MASK) kept.first++;
   return kept.first < kept.end ? kept : r;
 }
@@ -125,7 +126,7 @@ static tile_work open_tile(const attention_job *j, size_t index, void *scratch) 
       masks[row] = (const float *)mask->data + mask_row_of(mask, w.head.entry, head, token);
       if (seen.first < seen.end) masks[row] += (size_t)e.past_base * p->mask_pitch;
       if (!is_new_step && masks[row] == masks[row - 1]) ranges[row] = ranges[row - 1];
-      else if (p->mask_pitch) ranges[row] = trim(seen, masks[row]);
+      else if (p->mask_pitch) ranges[row] = trim(p->cpu, seen, masks[row]);
     }
     if (ranges[row].first < ranges[row].end)
       w.keys = (key_range){MIN(w.keys.first, ranges[row].first), MAX(w.keys.end, ranges[row].end)};

@@ -83,6 +83,12 @@ static bool divide(const float_block *results, const float *totals) {
   return isnan(vf_total(seen)[0]);
 }
 
+static size_t visible_end(const float *mask, size_t count) {
+  while (count >= LANES && !vi_any(~(vf_load(mask + count - LANES) <= HIDING_MASK))) count -= LANES;
+  while (count && mask[count - 1] <= HIDING_MASK) count--;
+  return count;
+}
+
 /* ---- Keys in chunks ---- */
 
 /* Caps and masks a row's scores, and gives those of the keys that it does not see -infinity. */
@@ -159,4 +165,4 @@ static void add_chunk(const float_block *results, const float *factors, const fl
   }
 }
 
-const score_kernels PER_ISA(score_kernels) = {weigh, divide, weigh_chunk, add_chunk};
+const score_kernels PER_ISA(score_kernels) = {weigh, divide, visible_end, weigh_chunk, add_chunk};

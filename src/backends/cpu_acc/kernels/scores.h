@@ -38,6 +38,8 @@ typedef struct score_kernels {
   void (*weigh)(const float_block *scores, float scale, const score_mask *mask, float *totals);
   /* Returns false only if no result is NaN. */
   bool (*divide)(const float_block *results, const float *totals);
+  /* One past the last of `count` mask entries that leaves its key visible; or 0. */
+  size_t (*visible_end)(const float *mask, size_t count);
   /* The same as `weigh` for one more chunk of keys, whose scores are scaled already. It gives the
    * factor by which each query's earlier weights shrink. A row has a vector of room past its end.
    */

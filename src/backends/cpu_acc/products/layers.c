@@ -165,6 +165,7 @@ static const size_t *batch_indices(schedule *s, const tensor *operand, const uln
 }
 
 static ulna_status plan_mat_mul(planner *p, const layer_call *call) {
+  if (multiplies_words(call)) return plan_words(p, call);
   const filter *f;
   TRY(find_filter(p, call, &f));
   if (!f) return NULL;
@@ -200,10 +201,14 @@ static bool conv_takes_strided(const planner *p, const layer *l, int input) {
          p->s->tensors[l->inputs[0]].shape.rank <= 4;
 }
 
+static const char *mat_mul_declines(const layer_call *call) {
+  return multiplies_words(call) ? NULL : filter_declines(call);
+}
+
 const acc_layer acc_product_layers[] = {
     {LAYER_CONV, plan_conv, filter_declines, .pack = pack_constants,
      .takes_strided = conv_takes_strided},
     {LAYER_TRANSPOSED_CONV, plan_transposed_conv, filter_declines, pack_constants},
-    {LAYER_MAT_MUL, plan_mat_mul, filter_declines, pack_constants},
+    {LAYER_MAT_MUL, plan_mat_mul, mat_mul_declines, pack_constants},
     {0},
 };

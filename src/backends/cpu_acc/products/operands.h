@@ -4,6 +4,10 @@
 
 #include "backends/cpu_acc/products/pipeline.h"
 
+/* A MatMul of two int16 tensors is no pipeline, and has a step of its own. */
+bool multiplies_words(const layer_call *call);
+layer_planner plan_words;
+
 /* Packs constant weights for the model, or shares those of an earlier layer. Leaves `*packed` NULL
  * if they are not constant. */
 ULNA_MUST_CHECK ulna_status pack_constants(const compile_request *request, const layer_call *call,

@@ -67,17 +67,51 @@ ulna_status pack_filter(const compile_request *request, const layer_call *call,
                                                       .has_weights = shared});
 }
 
+/* The filter that was last packed from some data. */
+typedef struct packed_data {
+  const network *network;
+  ulna_type type;
+  uint64_t zero_points; /* their checksum */
+  const filter *filter;
+} packed_data;
+
+/* A decoder's signatures each have tensors of their own, with the same data. This gives the filter
+ * of another's weights that equal these, if any, and remembers `f`. */
+static ulna_status find_in_signatures(const compile_request *request, const layer_call *call,
+                                      const filter *f, const filter **earlier) {
+  const tensor *weights = input_of(call, 1);
+  const ulna_quantization *q = &weights->quantization;
+  const void **memo = request->memo(request->user, call->layer->inputs[1]);
+  packed_data *own = REGION_NEW(request->region, packed_data, 1);
+  if (!own) return out_of_memory();
+  *own = (packed_data){.network = call->network, .type = weights->type, .filter = f};
+  if (q->zero_points)
+    own->zero_points = checksum(q->zero_points, q->count * sizeof *q->zero_points, 0);
+  const packed_data *other = *memo;
+  if (!*earlier && other && other->network != own->network && other->type == own->type &&
+      other->zero_points == own->zero_points)
+    *earlier = other->filter;
+  *memo = own;
+  return NULL;
+}
+
 ulna_status pack_constants(const compile_request *request, const layer_call *call, void **packed) {
   const tensor *weights = input_of(call, 1), *bias = input_of(call, 2);
-  if (!weights->data || !ulna_tensor_count(weights) || (bias && !bias->data)) return NULL;
+  if (!weights->data || !ulna_tensor_count(weights) || (bias && !bias->data) ||
+      multiplies_words(call))
+    return NULL;
   filter *f = *packed = REGION_NEW(request->region, filter, 1);
   if (!f) return out_of_memory();
   TRY(filter_choose(call, request->cpu, WEIGHTS_CONSTANT, f));
   REQUIRE(!bias || ulna_tensor_count(bias) == f->groups * f->layout.merged * f->layout.outputs,
           "the bias has shape %s, which does not fit the weights", shape_text(&bias->shape).text);
   const void **memo = &request->memos[call->layer->inputs[1]];
-  TRY(pack_filter(request, call, *memo, f));
-  if (f->method->pack_more) TRY(f->method->pack_more(request, call, *memo, f));
+  const filter *earlier = *memo;
+  if (f->arithmetic == PRODUCT_ROUNDED && !gemm_is_float(f->layout.type) &&
+      call->network->module->signatures.count > 1)
+    TRY(find_in_signatures(request, call, f, &earlier));
+  TRY(pack_filter(request, call, earlier, f));
+  if (f->method->pack_more) TRY(f->method->pack_more(request, call, earlier, f));
   *memo = f;
   /* The values of integer weights bound their sums, and so help to choose the filter. */
   if (f->arithmetic != PRODUCT_REAL) request->consumed(request->user, call->layer->inputs[1]);
