@@ -1,6 +1,7 @@
 /* Attention as one step. A block of queries is scored, weighed and applied to the values while its
  * scores are in cache. */
 #include "layers/attention.h"
+#include "backends/cpu_acc/attention/crossed_keys.h"
 #include "backends/cpu_acc/attention/stacks.h"
 #include "backends/cpu_acc/elementwise/operands.h"
 #include "backends/cpu_acc/gemm/calls.h"
@@ -15,8 +16,9 @@ typedef struct matrix {
   const gemm_microkernel *gemm, *matrix_unit; /* as in a filter */
   size_t k, n, k_stride, n_stride;            /* in floats */
   bool is_panel;                              /* it is laid out as one already */
-  direct_product *direct;                     /* if set, it takes the place of packing */
-  size_t stride;                              /* of the lines that it reads */
+  bool is_crossed;
+  direct_product *direct; /* if set, it takes the place of packing */
+  size_t stride;          /* of the lines that it reads */
 } matrix;
 
 typedef struct attention_args {
@@ -46,7 +48,7 @@ static grid grid_of(const float_block *b) {
 typedef struct workspace {
   float *panels[VALUE + 1];
   const float *packed[VALUE + 1]; /* the matrices that the panels hold */
-  float *scores, *totals, *results;
+  float *scores, *totals, *results, *crossing;
   const float *mask; /* of the matrix at hand */
   size_t keys;       /* from the first, that any of its queries sees */
   char *work;        /* for packing, and then for the microkernel */
@@ -63,10 +65,15 @@ static size_t work_size(const attention_args *a, const matrix *b) {
   return b->direct ? 0 : MAX(gemm_pack_scratch(a->cpu, b->k), size);
 }
 
+static size_t crossing_floats(const attention_args *a) {
+  return a->keys.is_crossed ? crossed_keys_floats(a->keys.gemm, a->block, a->keys.n, a->keys.k) : 0;
+}
+
 static size_t workspace_size(const attention_args *a) {
-  return lanes_size(packed_floats(&a->keys)) + lanes_size(packed_floats(&a->values)) +
-         lanes_size(a->block * score_stride(a)) + lanes_size(a->block) +
-         lanes_size(a->block * a->values.n) + MAX(work_size(a, &a->keys), work_size(a, &a->values));
+  return lanes_size(crossing_floats(a)) + lanes_size(packed_floats(&a->keys)) +
+         lanes_size(packed_floats(&a->values)) + lanes_size(a->block * score_stride(a)) +
+         lanes_size(a->block) + lanes_size(a->block * a->values.n) +
+         MAX(work_size(a, &a->keys), work_size(a, &a->values));
 }
 
 /* Where each operand's part in a block of queries starts. */
@@ -120,10 +127,16 @@ static void multiply_by(const attention_args *a, workspace *w, int index, size_t
                               .k_stride = b->k_stride * sizeof(float),
                               .n_stride = b->n_stride * sizeof(float)},
               b->n, (char *)w->panels[index], NULL, w->work);
+  bool is_fresh = w->packed[index] != data;
   w->packed[index] = data;
   gemm_call g = gemm_of_rows(grid_of(input), input->rows, b->k,
                              (const char *)(b->is_panel ? data : w->panels[index]), b->n,
                              grid_of(output), &unclamped_floats);
+  if (b->is_crossed) {
+    if (is_fresh) balance_keys(a->cpu, b->gemm, &g, w->crossing);
+    multiply_crossed_keys(a->cpu, b->gemm, &g, w->crossing);
+    return;
+  }
   g.work = w->work;
   const gemm_microkernel *kernel =
       gemm_repays_unit(b->matrix_unit, &g, a->threads) ? b->matrix_unit : b->gemm;
@@ -213,6 +226,7 @@ static void attention_task(const void *args, size_t task, void *scratch) {
   w.scores = take_lanes(&scratch, a->block * score_stride(a));
   w.totals = take_lanes(&scratch, a->block);
   w.results = take_lanes(&scratch, a->block * a->values.n);
+  w.crossing = take_lanes(&scratch, crossing_floats(a));
   w.work = scratch;
   size_t end = part_start(a->count, a->tasks, task + 1);
   for (size_t i = part_start(a->count, a->tasks, task); i < end; i++) {
@@ -247,6 +261,9 @@ static void describe_matrices(const layer_call *call, attention_args *a) {
   const ulna_shape *key = &input_of(call, KEY)->shape;
   int64_t keys = key->dims[key->rank - 2], width = shape_last(&input_of(call, VALUE)->shape);
   a->keys = describe_matrix(a, shape_last(key), a->stacks[KEY].column, keys, a->stacks[KEY].row);
+  /* Balancing looks at all keys, so a masked one would change how others round. */
+  a->keys.is_crossed =
+      !input_of(call, MASK) && crossing_keys_pays(a->cpu, a->queries, a->keys.n, a->keys.k);
   a->values = describe_matrix(a, keys, a->stacks[VALUE].row, width, a->stacks[VALUE].column);
 }
 
@@ -273,6 +290,7 @@ static void join_heads(attention_args *a) {
 static uint64_t cut_into_blocks(const schedule *s, attention_args *a) {
   size_t tile = (a->keys.matrix_unit ? a->keys.matrix_unit : a->keys.gemm)->tile.m,
          matrices = (size_t)shape_product(&a->batch, 0, a->batch.rank);
+  if (a->keys.is_crossed) tile = CROSSED_QUERY_UNIT;
   size_t most = tile * CLAMP(cpu_cache_share(a->cpu) / 8 / sizeof(float) / a->keys.n / tile, 1,
                              MOST_BLOCK_TILES);
   a->block = round_up(divide_up(a->queries, divide_up(a->queries, most)), tile);

@@ -43,6 +43,12 @@ typedef struct crossed_block {
   crossed_pixel *pixels;
 } crossed_block;
 
+/* A stride with room for the zeros after a pixel. An odd count of cache lines keeps pixels out of
+ * each other's way. */
+static inline size_t crossed_stride(size_t k_words) {
+  return round_up(k_words * sizeof(float) + CACHE_LINE, CACHE_LINE) | CACHE_LINE;
+}
+
 typedef struct crossed_kernels {
   /* Chooses, by one panel's part, what each input is multiplied and its row of weights divided
    * by.

@@ -75,7 +75,8 @@ KERNEL_INLINE vi group_add(vi sum, vi x, vb w, size_t piece, size_t v, bool is_n
 #elif defined(ANY_NEON)
   int8x8_t a = v % 2 ? vget_high_s8((int8x16_t)x) : vget_low_s8((int8x16_t)x);
   int8x8_t b = v % 2 ? vget_high_s8((int8x16_t)w) : vget_low_s8((int8x16_t)w);
-  return is_narrow ? (vi)vmlal_s8((vs)sum, a, b) : vpadalq_s16(sum, vmull_s8(a, b));
+  if (is_narrow) return (vi)vmlal_s8((vs)sum, a, b);
+  return vpadalq_s16(sum, vmull_s8(a, b));
 #elif defined(KERNEL_DOT)
   return dot_quads(sum, (vi)w, x);
 #elif defined(KERNEL_AVX2)

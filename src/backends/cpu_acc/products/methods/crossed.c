@@ -100,21 +100,16 @@ static void pack(const packing *job, size_t task, void *scratch) {
   pack_panel(job, task, scratch, fill);
 }
 
-/* With room for the zeros after a pixel. An odd count of cache lines keeps pixels out of each
- * other's way. */
-static size_t block_stride(const filter_layout *l) {
-  return round_up(l->crossed_k * sizeof(float) + CACHE_LINE, CACHE_LINE) | CACHE_LINE;
-}
-
 static size_t most_block_pixels(const filter *f) {
-  return MIN(round_up(cpu_cache_share(f->cpu) / 4 / block_stride(&f->layout), CROSSED_TILE_ROWS),
+  return MIN(round_up(cpu_cache_share(f->cpu) / 4 / crossed_stride(f->layout.crossed_k),
+                      CROSSED_TILE_ROWS),
              MOST_BLOCK_PIXELS);
 }
 
 static size_t work_size(const filter *f, size_t rows, size_t width) {
   const filter_layout *l = &f->layout;
-  return repair_work_size(f) +
-         MIN(rows * width, most_block_pixels(f)) * (block_stride(l) + sizeof(crossed_pixel));
+  return repair_work_size(f) + MIN(rows * width, most_block_pixels(f)) *
+                                   (crossed_stride(l->crossed_k) + sizeof(crossed_pixel));
 }
 
 /* A part's rows in the panel at this column of a call. */
@@ -147,8 +142,8 @@ static void multiply(const stage *s, const stage_job *job, gemm_call *whole) {
   size_t blocks = divide_up(whole->m, most_block_pixels(f)),
          most = MIN(round_up(divide_up(whole->m, blocks), CROSSED_TILE_ROWS), whole->m);
   crossed_block b = {.words = work,
-                     .stride = block_stride(l),
-                     .pixels = (crossed_pixel *)(work + most * block_stride(l))};
+                     .stride = crossed_stride(l->crossed_k),
+                     .pixels = (crossed_pixel *)(work + most * crossed_stride(l->crossed_k))};
   for (; b.first_pixel < whole->m; b.first_pixel += b.count) {
     b.count = MIN(whole->m - b.first_pixel, most);
     for (b.first_k = 0; b.first_k < l->panel_rows; b.first_k += b.k_words) {
