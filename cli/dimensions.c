@@ -8,6 +8,9 @@
 
 #include "text.h"
 
+/* A sliding cache must hold its window from the start. This is Gemma 2's, the widest in use. */
+enum { SLIDING_CACHE_ROWS = 4096 };
+
 static bool has_name(const session *s, const ulna_port *port, int axis, const char *name) {
   const char *own = ulna_model_dimension_name(s->model, port, axis);
   return own && !strcmp(own, name);
@@ -46,6 +49,7 @@ static int64_t known_size(const dimensions *d, const char *name) {
 static int64_t term_size(const dimensions *d, const char *term) {
   int64_t size = isdigit((unsigned char)*term) ? strtoll(term, NULL, 10) : known_size(d, term);
   if (size != ULNA_OPEN) return size;
+  if (!strcmp(term, "past_sliding_length")) return SLIDING_CACHE_ROWS;
   if (strncmp(term, "past_", 5) != 0) return 1;
   size = known_size(d, text_format("total_%s", term + 5));
   int64_t added = known_size(d, term + 5);

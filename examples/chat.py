@@ -82,7 +82,11 @@ if __name__ == "__main__":
     chat = Chat(Path(sys.argv[1]))
     print("> ", end="", flush=True)
     for line in sys.stdin:
-        for words in chat.answer(line.strip()):
-            print(words, end="", flush=True)
+        try:
+            for words in chat.answer(line.strip()):
+                print(words, end="", flush=True)
+        except ulna.LimitError:
+            print("\n(The conversation is too long for this model, and starts afresh.)", end="")
+            chat.messages.clear()
         print("\n> ", end="", flush=True)
     print()

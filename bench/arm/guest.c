@@ -1,11 +1,12 @@
 /* Runs a model on Ulna where Python cannot load it, as in an Arm build under qemu:
  *
- *   arm_guest MODEL float32|float16 check|trace|time <inputs >results
+ *   arm_guest MODEL float32|float16 check|trace|time [CACHES] <inputs >results
  *
  * Each input is its rank and dimensions as int64, and then its bytes. The results are the bytes of
  * the first run's outputs, and then two doubles: the model's multiply-adds and a time in seconds.
  * `check` does no more, and uses every core. The others use one thread: `trace` marks a second run
- * for plugin.c, and `time` gives the median of a second's runs. */
+ * for plugin.c, and `time` gives the median of a second's runs. The last CACHES outputs are bound
+ * over the last inputs. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -89,7 +90,7 @@ static double median_seconds(ulna_context *context) {
 }
 
 int main(int argc, char **argv) {
-  require(argc == 4, "usage: arm_guest MODEL float32|float16 check|trace|time <inputs >results");
+  require(argc == 4 || argc == 5, "usage: arm_guest MODEL PRECISION MODE [CACHES]");
   bool trace = strcmp(argv[3], "trace") == 0, time = strcmp(argv[3], "time") == 0;
   ulna_options options = {.threads = trace || time, .float16 = strcmp(argv[2], "float16") == 0};
   ulna_model *model;
@@ -100,6 +101,10 @@ int main(int argc, char **argv) {
   void **inputs = (void **)calloc(input_count + 1, sizeof *inputs);
   require(inputs, "there is no memory for the inputs");
   for (size_t i = 0; i < input_count; i++) inputs[i] = read_input(context, i);
+  for (size_t back = argc == 5 ? strtoul(argv[4], NULL, 10) : 0; back; back--)
+    check(ulna_context_bind_output(
+        context, ulna_model_signature(model, 0)->output_count - back, inputs[input_count - back],
+        ulna_tensor_size(ulna_context_input(context, input_count - back))));
 
   double multiply_adds = run_first(context);
   if (trace) {

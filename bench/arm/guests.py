@@ -45,6 +45,7 @@ class Trial:
     case: Case
     core: Core
     float16: bool
+    caches: int = 0  # so many of the last outputs are bound over the last inputs
 
     @property
     def arguments(self) -> lab.Command:
@@ -142,9 +143,8 @@ def run_ulna(trial: Trial, program: Path) -> Outcome:
     with tempfile.TemporaryDirectory() as name:
         try:
             inputs = pack_inputs(case.samples[0])
-            data = execute(
-                [program, *trial.arguments], core, Path(name), inputs, ULNA_CORE=core.row
-            )
+            command = [program, *trial.arguments, str(trial.caches)]
+            data = execute(command, core, Path(name), inputs, ULNA_CORE=core.row)
             outputs, multiply_adds, seconds = unpack_results(data, case.oracle.paths[0][0])
         except GuestError as error:
             return Outcome(error=str(error))
@@ -159,7 +159,7 @@ def run_peer(trial: Trial, engine: str) -> Outcome:
         folder = Path(name)
         np.savez(folder / "inputs.npz", *trial.case.samples[0])
         names = {"input_names": job.input_names, "output_names": job.output_names}
-        (folder / "names.json").write_text(json.dumps(names))
+        (folder / "names.json").write_text(json.dumps({**names, "caches": trial.caches}))
         command = [*python, engine, *trial.arguments, folder]
         try:
             execute(command, trial.core, folder, b"", **environment)

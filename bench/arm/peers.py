@@ -34,6 +34,7 @@ class Task:
     inputs: list[Any]
     input_names: list[str]
     output_names: list[str]
+    caches: int
 
 
 def interpreted(interpreter: Any, task: Task) -> Loaded:
@@ -78,6 +79,20 @@ def xnnpack_float16(task: Task) -> Loaded:
     return lambda: model.run_by_index(0, inputs, outputs), read
 
 
+def ort_in_place(session: Any, task: Task) -> Loaded:
+    """The last outputs are bound over the last inputs, as onnxruntime-genai binds its caches."""
+    from onnxruntime import OrtValue
+
+    binding, values = session.io_binding(), list(map(OrtValue.ortvalue_from_numpy, task.inputs))
+    for name, value in zip(task.input_names, values, strict=True):
+        binding.bind_ortvalue_input(name, value)
+    for name in task.output_names[: -task.caches]:
+        binding.bind_output(name)
+    for name, value in zip(task.output_names[-task.caches :], values[-task.caches :], strict=True):
+        binding.bind_ortvalue_output(name, value)
+    return lambda: session.run_with_iobinding(binding), binding.copy_outputs_to_cpu
+
+
 def ort(task: Task) -> Loaded:
     import onnxruntime
 
@@ -86,6 +101,8 @@ def ort(task: Task) -> Loaded:
     options.log_severity_level = 4
     session = onnxruntime.InferenceSession(task.model, options, ["CPUExecutionProvider"])
     feed = dict(zip(task.input_names, task.inputs, strict=True))
+    if task.caches:
+        return ort_in_place(session, task)
     outputs: list[Any] = []
 
     def run() -> None:

@@ -14,7 +14,7 @@ KERNEL_INLINE vf load_wide(const element_source *s, ulna_type type, const char *
   case ULNA_UINT8: steps = vi_load_bytes(x, n, s->end, s->flip) - s->zero_point; break;
   case ULNA_INT16: steps = vi_load_s16(readable(x, n, 2, s->end, &spare)) - s->zero_point; break;
   case ULNA_FLOAT16: return vf_load_f16(readable(x, n, 2, s->end, &spare));
-  case ULNA_BFLOAT16: return (vf)((vu)vi_load_s16(readable(x, n, 2, s->end, &spare)) << 16);
+  case ULNA_BFLOAT16: return vf_load_bfloat16(readable(x, n, 2, s->end, &spare));
   default: return vf_load_part(x, n, s->end);
   }
   return as_integers ? (vf)steps : vf_from_int(steps);

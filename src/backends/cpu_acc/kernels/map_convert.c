@@ -198,7 +198,7 @@ MAP_KERNEL(to_float16, 2 * LANES, 2, {4}) {
   vf_store_f16(out + VEC_BYTES / 2, high);
 }
 
-MAP_KERNEL(from_bfloat16, LANES, 4, {2}) { vb_store(out, (vb)((vu)vi_load_s16(in[0]) << 16)); }
+MAP_KERNEL(from_bfloat16, LANES, 4, {2}) { vf_store(out, vf_load_bfloat16(in[0])); }
 MAP_KERNEL(to_bfloat16, LANES, 2, {4}) { vi_store_s16(out, vf_to_bfloat16(vf_load(in[0])), LANES); }
 
 MAP_KERNEL(from_float64, LANES / 2, 4, {8}) {

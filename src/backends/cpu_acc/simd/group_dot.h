@@ -48,6 +48,10 @@ KERNEL_INLINE vi add_halves(vi start, vi halves) {
 KERNEL_INLINE vi group_input(const int8_t *group, size_t piece) {
 #if defined(ANY_NEON) && defined(KERNEL_DOT)
   return vi_load(group + piece * PIECE_SIZE * SUM_M / VEC_BYTES * VEC_BYTES);
+#elif defined(ANY_NEON)
+  vs pairs = (vs)vi_load(group + piece * PIECE_SIZE / VEC_BYTES * VEC_BYTES);
+  __asm__("" : "+w"(pairs)); /* or GCC takes each pair through a general register */
+  return (vi)vdupq_n_s16(pairs[piece % (VEC_BYTES / PIECE_SIZE)]);
 #else
   return (vi)vb_repeat(group + piece * PIECE_SIZE, PIECE_SIZE);
 #endif
@@ -71,6 +75,15 @@ KERNEL_INLINE vi group_add(vi sum, vi x, vb w, size_t piece, size_t v, bool is_n
   BY_LANE(2);
   BY_LANE(3);
 #undef BY_LANE
+  return sum;
+#elif defined(KERNEL_NEON)
+  vs pairs;
+  if (is_narrow && v % 2)
+    __asm__ volatile("smlal2 %0.8h, %1.16b, %2.16b" : "+w"(sum) : "w"(x), "w"(w));
+  else if (is_narrow) __asm__ volatile("smlal %0.8h, %1.8b, %2.8b" : "+w"(sum) : "w"(x), "w"(w));
+  else if (v % 2) __asm__ volatile("smull2 %0.8h, %1.16b, %2.16b" : "=w"(pairs) : "w"(x), "w"(w));
+  else __asm__ volatile("smull %0.8h, %1.8b, %2.8b" : "=w"(pairs) : "w"(x), "w"(w));
+  if (!is_narrow) __asm__ volatile("sadalp %0.4s, %1.8h" : "+w"(sum) : "w"(pairs));
   return sum;
 #elif defined(ANY_NEON)
   int8x8_t a = v % 2 ? vget_high_s8((int8x16_t)x) : vget_low_s8((int8x16_t)x);

@@ -151,6 +151,14 @@ KERNEL_INLINE void vi_store_s16(void *p, vi x, size_t n) {
   if (n < LANES) vb_store_n(p, bytes, 2 * n);
 }
 
+KERNEL_INLINE vf vf_load_bfloat16(const void *p) {
+#if defined(ANY_NEON)
+  return (vf)vshll_n_u16(vreinterpret_u16_u8(vld1_u8(p)), 16);
+#else
+  return (vf)((vu)vi_load_s16(p) << 16);
+#endif
+}
+
 /* Each lane's nearest bfloat16, in its low half. */
 KERNEL_INLINE vi vf_to_bfloat16(vf x) {
   vu bits = (vu)x, rounded = bits + 0x7fff + (bits >> 16 & 1);

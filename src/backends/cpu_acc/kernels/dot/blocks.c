@@ -1,14 +1,10 @@
 /* Products of rounded inputs and weights in blocks. */
-#include "backends/cpu_acc/kernels/blocks.h"
-
+#include "backends/cpu_acc/kernels/dot/block_panels.h"
 #include "backends/cpu_acc/kernels/vec_fold.h"
-#include "backends/cpu_acc/simd/group_dot.h"
 #include "backends/cpu_acc/simd/vec_shuffle.h"
 #include "base/half.h"
 
 /* A tile has an integer and a float vector for each vector of sums. */
-#define PANEL_SUMS (2 * SUM_M)
-#define PANEL_N (PANEL_SUMS * SUM_N)
 #if defined(KERNEL_AVX512)
 #define TILE_RECORDS ((size_t)6)
 #elif defined(KERNEL_NEON)
@@ -22,10 +18,13 @@
 
 /* From here on, expanding a panel once beats decoding it for each tile. */
 #define FEWEST_EXPANDED_M (2 * TILE_M + 1)
-#define PREFETCH_DISTANCE 4096
 
-/* An integer sum that starts from these bits is a float already, and needs only a subtraction. */
-#define SUM_BIAS 0x1.8p23F
+/* An integer sum that starts from the bits of SUM_BIAS is a float already, in which 1 counts as
+ * SUM_UNIT. One multiply-add then takes off the bias and applies the input's scale. That is exact
+ * since the scale gives up two bits, and cannot overflow since the bias is below LARGEST_CODE. */
+#define SUM_BIAS 0x1.8p6F
+#define SUM_UNIT 0x1p-17F
+#define SCALE_BITS (~3)
 
 /* Neon has no free broadcast, so its records hold each row's numbers in the lanes of that row. */
 #if defined(ANY_NEON)
@@ -34,13 +33,40 @@
 #define RECORD_LANES ((size_t)1)
 #endif
 
+#define FACTOR_LANES (SUM_M > 1 ? LANES : 1)
+
 typedef struct record {
   int8_t codes[SUM_M * GROUP_SIZE];
   int32_t start[RECORD_LANES]; /* SUM_BIAS, less what the weights' stored zero adds to a sum */
-  float scale[SUM_M > 1 ? LANES : 1], minus_total[SUM_M > 1 ? LANES : 1];
+  float offset[RECORD_LANES];  /* -SUM_BIAS * scale */
+  float factors[2 * FACTOR_LANES];
 } record;
 
-#define ROW_VECTOR(field) (sizeof(field) == VEC_BYTES ? vb_load(field) : vb_repeat(field, 4))
+/* The input's scale, and what a zero point of 1 adds to a sum once that is scaled. */
+typedef enum row_factor { ROW_SCALE, ROW_ZERO_STEP } row_factor;
+
+KERNEL_INLINE vf add_by_row(vf sum, vf x, const record *input, row_factor which) {
+#if defined(KERNEL_NEON) && !defined(__ARM_FEATURE_MATMUL_INT8)
+  float32x2_t both = vld1_f32(input->factors);
+  if (which) __asm__("fmla %0.4s, %1.4s, %2.s[1]" : "+w"(sum) : "w"(x), "w"(both));
+  else __asm__("fmla %0.4s, %1.4s, %2.s[0]" : "+w"(sum) : "w"(x), "w"(both));
+  return sum;
+#else
+  const float *factor = input->factors + which * FACTOR_LANES;
+  return vf_fma(x, SUM_M > 1 ? vf_load(factor) : vf_splat(*factor), sum);
+#endif
+}
+
+/* A row's value for a sum to start from. On Neon a second load is cheaper than a move. */
+KERNEL_INLINE vi load_start(const void *field) {
+#if defined(KERNEL_NEON)
+  vi start;
+  __asm__ volatile("ldr %q0, %1" : "=w"(start) : "m"(*(const char(*)[VEC_BYTES])field));
+  return start;
+#else
+  return RECORD_LANES > 1 ? vi_load(field) : (vi)vb_repeat(field, 4);
+#endif
+}
 
 /* ---- Rounding the input ---- */
 
@@ -82,7 +108,8 @@ KERNEL_INLINE void round_groups(const float *x, size_t count, int32_t zero, reco
   float factors[LANES], scales[LANES];
   int32_t totals[LANES];
   vf_store(factors, (vf)((vi)(LARGEST_CODE / top) & (top >= SMALLEST_TOP)));
-  vf_store(scales, vf_select(top < INFINITY, top / LARGEST_CODE, vf_splat(NAN)));
+  vf scale = vf_select(top < INFINITY, top / LARGEST_CODE, vf_splat(NAN));
+  vi_store(scales, (vi)scale & SCALE_BITS);
   UNROLLED for (size_t i = 0; i < LANES; i++) {
     if (i < count)
       parts[i] = (vf)round_group(x + i * GROUP_SIZE, factors[i], to[i].codes + row * PIECE_SIZE);
@@ -90,11 +117,14 @@ KERNEL_INLINE void round_groups(const float *x, size_t count, int32_t zero, reco
   vi_store(totals, vi_totals(parts, LANES));
   for (size_t i = 0; i < count; i++) {
     uint32_t start = float_bits(SUM_BIAS) - (uint32_t)zero * (uint32_t)totals[i];
-    for (size_t lane = 0; lane < RECORD_LANES / SUM_M; lane++)
+    for (size_t lane = 0; lane < RECORD_LANES / SUM_M; lane++) {
       to[i].start[row * SUM_N + lane] = (int32_t)start;
-    for (size_t lane = 0; lane < COUNT_OF(to->scale) / SUM_M; lane++) {
-      to[i].scale[row * SUM_N + lane] = scales[i];
-      to[i].minus_total[row * SUM_N + lane] = -(float)totals[i];
+      to[i].offset[row * SUM_N + lane] = -SUM_BIAS * scales[i];
+    }
+    for (size_t lane = 0; lane < FACTOR_LANES / SUM_M; lane++) {
+      float *factor = to[i].factors + row * SUM_N + lane;
+      factor[ROW_SCALE * FACTOR_LANES] = scales[i];
+      factor[ROW_ZERO_STEP * FACTOR_LANES] = (float)totals[i] * -SUM_UNIT * scales[i];
     }
   }
 }
@@ -121,11 +151,6 @@ KERNEL_INLINE const void *for_each_row(const char *values, size_t size, vb *spar
   if (SUM_M == 1) return values;
   *spare = vb_repeat(values, SUM_N * size);
   return spare;
-}
-
-KERNEL_INLINE vf widen_scales(ulna_type type, const void *scales) {
-  if (type == ULNA_FLOAT32) return vf_load(scales);
-  return type == ULNA_FLOAT16 ? vf_load_f16(scales) : (vf)((vu)vi_load_s16(scales) << 16);
 }
 
 /* Reads the start of a block, and returns its end. */
@@ -197,10 +222,7 @@ KERNEL_INLINE const char *sum_group(variant t, const record *const *inputs, cons
   bool has_nibbles = t.is_narrow && !t.is_expanded;
   UNROLLED for (size_t r = 0; r < t.records; r++) {
     UNROLLED for (size_t v = 0; v < PANEL_SUMS; v++) {
-#if defined(KERNEL_NEON)
-      __asm__ volatile("" ::: "memory"); /* a second load is cheaper than a move */
-#endif
-      sums[r][v] = sums_in_halves(t.is_narrow) ? (vi){0} : (vi)ROW_VECTOR(inputs[r]->start);
+      sums[r][v] = sums_in_halves(t.is_narrow) ? (vi){0} : load_start(inputs[r]->start);
     }
   }
   UNROLLED for (size_t piece = 0; piece < PIECES >> has_nibbles; piece++) {
@@ -220,10 +242,15 @@ KERNEL_INLINE const char *sum_group(variant t, const record *const *inputs, cons
 }
 
 KERNEL_INLINE vf scale_sum(variant t, const record *input, vi sum, vf scale, vf zero, vf total) {
-  if (sums_in_halves(t.is_narrow)) sum = add_halves((vi)ROW_VECTOR(input->start), sum);
-  vf steps = (vf)sum - SUM_BIAS;
-  if (t.has_zeros) steps = vf_fma(zero, (vf)ROW_VECTOR(input->minus_total), steps);
-  return vf_fma(steps, scale * (vf)ROW_VECTOR(input->scale), total);
+  if (sums_in_halves(t.is_narrow)) sum = add_halves(load_start(input->start), sum);
+#if defined(ANY_NEON) ||                                                                           \
+    ((defined(KERNEL_AVX2) || defined(KERNEL_AVX512)) && !defined(KERNEL_EMULATED))
+  vf steps = add_by_row((vf)load_start(input->offset), (vf)sum, input, ROW_SCALE);
+#else /* where vf_fma may round twice */
+  vf steps = ((vf)sum - SUM_BIAS) * input->factors[ROW_SCALE];
+#endif
+  if (t.has_zeros) steps = add_by_row(steps, zero, input, ROW_ZERO_STEP);
+  return vf_fma(steps, scale, total);
 }
 
 /* Vector `v` of one row of the output. */
@@ -244,8 +271,9 @@ KERNEL_INLINE void store_tile(variant t, const tile *at, vf totals[][PANEL_SUMS]
     UNROLLED for (size_t row = 0; row < t.records * SUM_M; row++) {
       if (row % SUM_M && row >= at->m) continue;
       float *y = at->output + row * at->stride + v * LANES;
-      if (count >= LANES) vf_store(y, output_vector(totals, row, v) + bias);
-      else vf_store_part(y, output_vector(totals, row, v) + bias, count);
+      vf output = vf_fma(output_vector(totals, row, v), vf_splat(1 / SUM_UNIT), bias);
+      if (count >= LANES) vf_store(y, output);
+      else vf_store_part(y, output, count);
     }
   }
 }
@@ -340,87 +368,6 @@ static void multiply(const block_call *call) {
   }
 }
 
-/* ---- Float inputs ---- */
-
-#define EXACT_M ((size_t)(VEC_REGISTERS > 16 ? 6 : 2))
-#define ROW_VECTORS (PANEL_N / LANES)
-
-/* Four neighbouring bytes of each column of vector `v`, whatever the size of a piece. */
-KERNEL_INLINE vi load_word(const char *group, size_t word, size_t v) {
-  const char *piece = group + word * 4 / PIECE_SIZE * PIECE_SIZE * PANEL_N;
-  if (PIECE_SIZE == 4) return vi_load(piece + v * VEC_BYTES);
-  if (PIECE_SIZE == 2) return (vi)vb_zip(vb_load(piece), vb_load(piece + VEC_BYTES), 2, v);
-  vf left = vf_load(piece + 2 * v * VEC_BYTES), right = vf_load(piece + (2 * v + 1) * VEC_BYTES);
-  return (vi)(word % 2 ? vf_odds(left, right) : vf_evens(left, right));
-}
-
-KERNEL_INLINE void add_exact_group(size_t m, bool is_narrow, const float *x, size_t stride,
-                                   const char *group, const vf *zeros, vf sums[][ROW_VECTORS]) {
-  size_t bits = is_narrow ? 4 : 8;
-  for (size_t word = 0; word < GROUP_SIZE * bits / 32; word++, x += 4) {
-    __builtin_prefetch(group + word * 4 * PANEL_N + PREFETCH_DISTANCE);
-    UNROLLED for (size_t v = 0; v < ROW_VECTORS; v++) {
-      vu fields =
-          (vu)load_word(group, word, v) ^ (is_narrow ? 0x88888888 : WIDE_ZERO * 0x01010101U);
-      UNROLLED for (size_t i = 0; i < 32 / bits; i++) {
-        vf weight = vf_from_int((vi)(fields << (32 - bits * (i + 1))) >> (32 - bits)) - zeros[v];
-        size_t k = is_narrow ? i / 2 + i % 2 * GROUP_SIZE / 2 : i;
-        UNROLLED for (size_t r = 0; r < m; r++) sums[r][v] =
-            vf_fma(vf_splat(x[r * stride + k]), weight, sums[r][v]);
-      }
-    }
-  }
-}
-
-KERNEL_INLINE void multiply_exact_tile(size_t m, bool is_narrow, const block_call *call,
-                                       const char *weights, size_t row, size_t column) {
-  const block_format f = *call->format;
-  const float *x = (const float *)call->inputs + row * f.k;
-  size_t scale_size = type_size(f.scale_type);
-  vf totals[EXACT_M][ROW_VECTORS] = {0};
-  for (size_t k = 0; k < f.k;) {
-    const char *scales = weights;
-    vf zeros[ROW_VECTORS] = {0}, sums[EXACT_M][ROW_VECTORS] = {0};
-    UNROLLED for (size_t v = 0; v < ROW_VECTORS; v++) {
-      if (f.has_zeros)
-        zeros[v] = vf_from_int(vi_load_s8(scales + PANEL_N * scale_size + v * LANES));
-    }
-    weights += PANEL_N * block_header_size(&f);
-    for (size_t end = k + f.block; k < end;
-         k += GROUP_SIZE, weights += PANEL_N * block_group_size(&f))
-      add_exact_group(m, is_narrow, x + k, f.k, weights, zeros, sums);
-    UNROLLED for (size_t v = 0; v < ROW_VECTORS; v++) {
-      vf scale = widen_scales(f.scale_type, scales + v * LANES * scale_size);
-      UNROLLED for (size_t r = 0; r < m; r++) totals[r][v] =
-          vf_fma(sums[r][v], scale, totals[r][v]);
-    }
-  }
-  UNROLLED for (size_t v = 0; v < ROW_VECTORS; v++) {
-    size_t at = column + v * LANES;
-    vf bias = call->bias ? vf_load(call->bias + at) : (vf){0};
-    UNROLLED for (size_t r = 0; r < m; r++) {
-      if (at < call->n)
-        vf_store_part(call->output + (row + r) * call->stride + at, totals[r][v] + bias,
-                      MIN(call->n - at, LANES));
-    }
-  }
-}
-
-static void multiply_exactly(const block_call *call) {
-  const char *panel = call->panels;
-  bool is_narrow = call->format->is_narrow;
-  for (size_t column = 0; column < call->n; column += PANEL_N) {
-    for (size_t row = 0, m; row < call->m; row += m) {
-      m = call->m - row >= EXACT_M ? EXACT_M : 1;
-      if (m > 1 && is_narrow) multiply_exact_tile(EXACT_M, true, call, panel, row, column);
-      else if (m > 1) multiply_exact_tile(EXACT_M, false, call, panel, row, column);
-      else if (is_narrow) multiply_exact_tile(1, true, call, panel, row, column);
-      else multiply_exact_tile(1, false, call, panel, row, column);
-    }
-    panel += PANEL_N * block_column_size(call->format);
-  }
-}
-
 const block_kernels PER_ISA(block_kernels) = {.name = "blocks." ISA_NAME,
                                               .panel_n = PANEL_N,
                                               .piece_size = PIECE_SIZE,
@@ -431,4 +378,4 @@ const block_kernels PER_ISA(block_kernels) = {.name = "blocks." ISA_NAME,
                                               .group_ops = (PIECES + 3.0) / LANES,
                                               .round = round_rows,
                                               .multiply = multiply,
-                                              .multiply_exactly = multiply_exactly};
+                                              .multiply_exactly = PER_ISA(multiply_blocks_exactly)};
