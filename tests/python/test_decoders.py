@@ -224,3 +224,19 @@ def test_the_signatures_of_a_litert_decoder_share_one_cache(rng, backends):
         name = "prefill" if end - first > 1 else "decode"
         [y] = model.run(tokens[:, first:end], np.int32([0, first, 0, 0]), mask, signature=name)
         assert_same([y[0, :, 0]], [expected[first:end].astype("float32")])
+
+
+# ---- Experts ----
+
+
+def test_quantised_experts_need_not_normalise_their_shares(rng):
+    """ONNX Runtime's QMoE always does, so its MoE is the oracle."""
+    x, router = floats(5, 32), floats(5, 4)
+    codes = [random_array(rng, (4, n, 32), "uint8") for n in (64, 32)]
+    scales = [random_array(rng, each.shape[:2], bounds=(0.002, 0.004)) for each in codes]
+    up, down = ((c - np.float32(128)) * s[..., None] for c, s in zip(codes, scales, strict=True))
+    settings = {"activation_type": "swiglu", "swiglu_fusion": 1, "k": 2, "variable": 2}
+    inputs = [x, router, codes[0], scales[0], None, codes[1], scales[1]]
+    model, *_ = single("com.microsoft.QMoE", inputs, expert_weight_bits=8, **settings)
+    expected = peer(*single("com.microsoft.MoE", [x, router, up, None, down], **settings))
+    assert_same(load(model).run(x, router), expected)

@@ -1,22 +1,24 @@
 """State that a context keeps between runs: growing caches, and states of a fixed size."""
 
+import json
 import re
 import subprocess
+import sys
 
 import numpy as np
 import pytest
 
 import ulna
 from onnx_writer import floats, load, parse, peer
-from support import PROGRAM, assert_same, random_array
+from support import PROGRAM, ROOT, assert_same, random_array
 
 DECODER = """g (int64[batch_size, sequence_length] input_ids,
         int64[batch_size, total_sequence_length] attention_mask,
-        float[batch_size, 2, past_sequence_length, 16] past_key,
-        float[batch_size, 2, past_sequence_length, 16] past_value)
+        float[batch_size, 2, past_sequence_length, 16] "past_key_values.0.key",
+        float[batch_size, 2, past_sequence_length, 16] "past_key_values.0.value")
     => (float[batch_size, sequence_length, 50] logits,
-        float[batch_size, 2, total_sequence_length, 16] present_key,
-        float[batch_size, 2, total_sequence_length, 16] present_value) {
+        float[batch_size, 2, total_sequence_length, 16] "present.0.key",
+        float[batch_size, 2, total_sequence_length, 16] "present.0.value") {
     count = ReduceSum<keepdims = 0>(attention_mask, axis)
     before = Sub(count, one)
     last = Cast<to = 6>(before)
@@ -25,9 +27,9 @@ DECODER = """g (int64[batch_size, sequence_length] input_ids,
     total = Cast<to = 6>(length)
     x = Gather(embedding, input_ids)
     packed = MatMul(x, up)
-    y, present_key, present_value = com.microsoft.GroupQueryAttention
+    y, "present.0.key", "present.0.value" = com.microsoft.GroupQueryAttention
         <num_heads = 4, kv_num_heads = 2, do_rotary = 1>
-        (packed, "", "", past_key, past_value, last, total, cosines, sines)
+        (packed, "", "", "past_key_values.0.key", "past_key_values.0.value", last, total, cosines, sines)
     logits = MatMul(y, down)
 }"""
 ANGLES = np.outer(np.arange(400), 0.5 ** np.arange(8)).astype("float32")
@@ -46,7 +48,7 @@ EMPTY = np.zeros((1, 2, 0, 16), "float32")
 
 def decoder(capacity=None, float16=False, **options):
     model = load(MODEL, **options)
-    model.keep("present_*", "past_*", capacity=capacity, float16=float16)
+    model.keep("present.*", "past_key_values.*", capacity=capacity, float16=float16)
     return model
 
 
@@ -88,7 +90,7 @@ def test_an_observed_model_keeps_its_cache_too():
 def test_contexts_keep_their_own_state():
     model = decoder()
     other = model.context()
-    other.keep("present_*", "past_*")
+    other.keep("present.*", "past_key_values.*")
     feed(model, [1, 2, 3])
     feed(other, [7])
     assert_same([feed(model, [4])], [from_scratch([1, 2, 3, 4], 1)])
@@ -149,9 +151,9 @@ def test_new_lengths_replan_only_the_mask_and_need_no_more_memory(caplog):
 @pytest.mark.parametrize(
     ("outputs", "inputs", "message"),
     [
-        ("future_*", "past_*", r"no output is named 'future_\*'"),
-        ("present_*", "old_*", "there is no input 'old_key' for output 'present_key'"),
-        ("present_*", "past_key", r"must have one '\*' each, or none"),
+        ("future_*", "past_key_values.*", r"no output is named 'future_\*'"),
+        ("present.*", "old.*", "there is no input 'old.0.key' for output 'present.0.key'"),
+        ("present.*", "input_ids", r"must have one '\*' each, or none"),
         ("logits", "input_ids", "whose type or quantisation differs"),
     ],
 )
@@ -194,9 +196,34 @@ def test_a_saved_decoder_keeps_the_names_of_its_dimensions(tmp_path):
     path = tmp_path / "decoder.ulna"
     ulna.Network.load(MODEL.SerializeToString()).save(path)
     model = ulna.load(path)
-    model.keep("present_*", "past_*")
+    model.keep("present.*", "past_key_values.*")
     feed(model, [1, 2])
     assert_same([feed(model, [3])], [from_scratch([1, 2, 3], 1)])
     shapes = ["--shape", "sequence_length=3", "--shape", "past_sequence_length=20"]
-    done = subprocess.run([PROGRAM, "bench", path, *shapes, "--runs=1"], capture_output=True)
+    done = subprocess.run(
+        [PROGRAM, "bench", path, *shapes, "--seconds", "0.01"], capture_output=True
+    )
     assert done.returncode == 0 and b"batch_size=1, total_sequence_length=23" in done.stderr
+
+
+def test_the_chat_example_goes_on_from_its_cache(tmp_path):
+    """Its words are the numbers of the tokens, and 0 ends an answer."""
+    template = "{% for m in messages %}{{ m.content }} 1 {% endfor %}"
+    words = {"type": "WordLevel", "vocab": {str(i): i for i in range(50)}, "unk_token": "0"}
+    files = {
+        "genai_config.json": {"model": {"eos_token_id": 0, "context_length": 24}},
+        "tokenizer_config.json": {},
+        "tokenizer.json": {"model": words, "pre_tokenizer": {"type": "WhitespaceSplit"}},
+    }
+    for name, content in files.items():
+        (tmp_path / name).write_text(json.dumps(content))
+    (tmp_path / "chat_template.jinja").write_text(template)
+    (tmp_path / "model.onnx").write_bytes(MODEL.SerializeToString())
+    command = [sys.executable, ROOT / "examples" / "chat.py", tmp_path]
+    said = subprocess.check_output(command, input="7 8 9\n7 8 3\n", text=True)
+    for question, answer in zip([[7, 8, 9], [7, 8, 3]], said.split(">")[1:3], strict=True):
+        text = [*question, 1]
+        while len(text) <= 24:
+            text.append(int(from_scratch(text, 1).argmax()))
+        assert answer.split("\n")[0].split() == [str(token) for token in text[4:]]
+        assert "too long for this model" in answer
