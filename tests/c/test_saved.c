@@ -278,8 +278,8 @@ SCENARIO(what_is_unknown_is_named) {
   CHECK_EDIT(r, "total\0\0\0\1", "total\0\0\0\143", later, "'total' has the unknown type 99");
   CHECK_EDIT(r, "ULNA\r\n", "ULNA\n\x1a", ULNA_ERROR_MODEL, "text mode");
   bytes file = written(r, true);
-  file.data[16] = 2;
-  assert_error(try_bytes(r, file.data, file.size), later, "version 2 of the .ulna format");
+  file.data[16] = 3;
+  assert_error(try_bytes(r, file.data, file.size), later, "version 3 of the .ulna format");
   free(file.data);
 }
 

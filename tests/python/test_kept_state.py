@@ -207,11 +207,11 @@ def test_a_saved_decoder_keeps_the_names_of_its_dimensions(tmp_path):
 
 
 def test_the_chat_example_goes_on_from_its_cache(tmp_path):
-    """Its words are the numbers of the tokens, and 0 ends an answer."""
+    """Its words are the numbers of the tokens, and no token ends an answer."""
     template = "{% for m in messages %}{{ m.content }} 1 {% endfor %}"
     words = {"type": "WordLevel", "vocab": {str(i): i for i in range(50)}, "unk_token": "0"}
     files = {
-        "genai_config.json": {"model": {"eos_token_id": 0, "context_length": 24}},
+        "genai_config.json": {"model": {"eos_token_id": 50, "context_length": 24}},
         "tokenizer_config.json": {},
         "tokenizer.json": {"model": words, "pre_tokenizer": {"type": "WhitespaceSplit"}},
     }

@@ -42,12 +42,7 @@ static void lower_attention(tflite_node *n) {
   emit(n->e, LAYER_CACHED_ATTENTION, &params, inputs, COUNT_OF(inputs), output_id(n, 0));
 }
 
-static void lower_composite(tflite_node *n) {
+void tflite_lower_composite(tflite_node *n) {
   if (attends_over_cache(n)) lower_attention(n);
   else n->scope->expand(n, n->options.body);
 }
-
-const tflite_operator tflite_composites[] = {
-    {"STABLEHLO_COMPOSITE", 206, 0, lower_composite, 0, HLO_COMPOSITE_OPTIONS},
-    {0},
-};

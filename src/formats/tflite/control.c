@@ -97,6 +97,7 @@ const tflite_operator tflite_control[] = {
     {"WHILE", 119, 1, lower_while, 0, WHILE_OPTIONS},
     {"STABLEHLO_WHILE", 200, 1, lower_while, 0, HLO_WHILE_OPTIONS},
     {"CALL_ONCE", 129, 0, lower_call_once, 0, CALL_ONCE_OPTIONS},
+    {"STABLEHLO_COMPOSITE", 206, 0, tflite_lower_composite, 0, HLO_COMPOSITE_OPTIONS},
     {"VAR_HANDLE", 142, 0, lower_var_handle, 0, VAR_HANDLE_OPTIONS},
     {"READ_VARIABLE", 143, 1, lower_read_variable},
     {"ASSIGN_VARIABLE", 144, 2, lower_assign_variable},

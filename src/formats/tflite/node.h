@@ -65,7 +65,9 @@ struct tflite_node {
 extern const tflite_operator tflite_products[], tflite_elementwise[], tflite_reductions[],
     tflite_movement[], tflite_slices[], tflite_indexing[], tflite_control[], tflite_vision[],
     tflite_signal[], tflite_recurrent[], tflite_embeddings[], tflite_mediapipe[],
-    tflite_stablehlo[], tflite_stablehlo_indexing[], tflite_composites[];
+    tflite_stablehlo[], tflite_stablehlo_indexing[];
+
+void tflite_lower_composite(tflite_node *n);
 
 /* NULL if there is no such operator. A row with no `lower` names one that Ulna cannot run. */
 const tflite_operator *tflite_find_operator(int code, const char *custom_name);
