@@ -1,12 +1,13 @@
 """Chats with a language model from onnxruntime-genai's builder: python chat.py FOLDER
 
-It needs `tokenizers` 1.0 or later and `jinja2`. docs/language-models.md says how to make the folder.
+It needs `tokenizers` 1.0 or later and `jinja2`. docs/language-models.md says how to make FOLDER.
 """
 
 import json
-import os
+import operator
 import sys
 from collections.abc import Iterator
+from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
@@ -44,7 +45,7 @@ class Chat:
 
     def next_token(self, tokens: list[int]) -> int:
         """Runs the model on the tokens that it has not seen."""
-        shared = min(len(os.path.commonprefix([self.seen, tokens])), len(tokens) - 1)
+        shared = sum(takewhile(bool, map(operator.eq, self.seen, tokens[:-1])))
         if shared < len(self.seen):
             shared *= self.can_rewind
             self.model.rewind(shared)

@@ -1,6 +1,7 @@
 """Transcribes speech with Whisper: python transcribe.py FOLDER RECORDING [LANGUAGE]
 
-It needs `tokenizers` 1.0 or later, `soundfile` and `soxr`. docs/language-models.md says how to make the folder.
+It needs `tokenizers` 1.0 or later, `soundfile` and `soxr`.
+docs/language-models.md says how to make FOLDER.
 """
 
 import sys
@@ -61,7 +62,7 @@ class Whisper:
         self.decoder.reset()
         tokens = self.prompt
         while self.decoder.length < LONGEST_TEXT:
-            [logits] = self.decoder.run(input_ids=np.array([tokens], np.int32), **inputs)
+            [logits] = self.decoder.run({"input_ids": np.array([tokens], np.int32), **inputs})
             tokens = [int(logits[0, -1, : self.end + 1].argmax())]  # the others are not text
             if tokens[0] == self.end:
                 return
@@ -78,6 +79,7 @@ class Whisper:
 if __name__ == "__main__":
     if len(sys.argv) not in (3, 4):
         sys.exit(__doc__)
-    for words in Whisper(Path(sys.argv[1]), *sys.argv[3:4]).transcribe(read_sound(sys.argv[2])):
+    folder, recording, language = [*sys.argv[1:], "en"][:3]
+    for words in Whisper(Path(folder), language).transcribe(read_sound(recording)):
         print(words, end="", flush=True)
     print()

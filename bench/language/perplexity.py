@@ -1,4 +1,4 @@
-"""Gives each engine's perplexity on a text, and checks that they continue it with the same tokens."""
+"""Gives each engine's perplexity on a text, and compares the tokens that they continue it with."""
 
 import argparse
 from pathlib import Path

@@ -80,7 +80,7 @@ def main() -> None:
                 worker.call("start", engine, args.folder, args.recording, threads)
             rounds = [[w.call("transcribe") for w in workers.values()] for _ in range(args.rounds)]
         for engine, results in zip(workers, zip(*rounds, strict=True), strict=True):
-            firsts, wholes, texts = zip(*results, strict=True)
+            firsts, wholes, _ = zip(*results, strict=True)
             first, whole = statistics.median(firsts), statistics.median(wholes)
             print(f"{engine}, {threads} thread(s): {whole:.0f} ms, first token at {first:.0f}")
         ours, theirs = (result[2] for result in rounds[-1])

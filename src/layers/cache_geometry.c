@@ -76,7 +76,8 @@ static int64_t present_rows(const layer_call *call, const attention_sizes *s) {
 
 attention_sizes attention_sizes_of(const layer_call *call) {
   const cached_attention_params *p = &call->params->cached_attention;
-  const tensor *query = input_of(call, CACHED_QUERY), *key = input_of(call, CACHED_KEY);
+  const tensor *query = &call->tensors[call->layer->inputs[CACHED_QUERY]];
+  const tensor *key = input_of(call, CACHED_KEY);
   const tensor *past = input_of(call, CACHED_PAST_KEY), *added = key ? key : query;
   int64_t depth = depth_in(query, packed_heads(call));
   attention_sizes s = {
@@ -145,9 +146,8 @@ static ulna_status check_heads(const layer_call *call, const attention_sizes *s)
 static ulna_status check_mask(const tensor *mask, const attention_sizes *s) {
   const int64_t wanted[] = {s->batch, s->heads, s->steps};
   bool fits = mask->shape.rank <= 4;
-  for (int i = 0; fits && i < mask->shape.rank - 1; i++)
-    fits = mask->shape.dims[i] == 1 ||
-           dims_agree(mask->shape.dims[i], wanted[i + 4 - mask->shape.rank]);
+  for (int i = 0, axis = mask->shape.rank - 4; fits && i < 3; i++, axis++)
+    fits = axis < 0 || mask->shape.dims[axis] == 1 || dims_agree(mask->shape.dims[axis], wanted[i]);
   REQUIRE(fits, "the mask's shape %s does not broadcast to %s", shape_text(&mask->shape).text,
           shape_text(&(ulna_shape){4, {s->batch, s->heads, s->steps, ULNA_OPEN}}).text);
   return NULL;

@@ -76,8 +76,9 @@ typedef struct head_rows {
 } head_rows;
 
 static inline char *head_row(const head_rows *r, size_t entry, size_t head, size_t row) {
-  char *start = r->pages ? r->pages[row / r->page_rows] : r->data;
-  return start + entry * r->entry + head * r->head + (r->pages ? row % r->page_rows : row) * r->row;
+  size_t offset = entry * r->entry + head * r->head;
+  if (!r->page_rows) return r->data + offset + row * r->row;
+  return r->pages[row / r->page_rows] + offset + row % r->page_rows * r->row;
 }
 
 typedef struct attention_rows {

@@ -2,7 +2,7 @@
 #include "layers/linear_attention.h"
 
 linear_sizes linear_sizes_of(const layer_call *call) {
-  const int64_t *query = input_of(call, LINEAR_QUERY)->shape.dims;
+  const int64_t *query = call->tensors[call->layer->inputs[LINEAR_QUERY]].shape.dims;
   const tensor *decay = input_of(call, LINEAR_DECAY), *rate = input_of(call, LINEAR_RATE);
   return (linear_sizes){.batch = (size_t)query[0],
                         .steps = (size_t)query[1],

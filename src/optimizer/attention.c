@@ -144,7 +144,7 @@ static bool replace_attention(rewriter *r, const layer *l, attention *a, bool gu
  * is regrouped instead. */
 bool regroup_mask(rewriter *r, const layer *l) {
   const layer *add = is_reshape(l) ? maker(r, l->inputs[0]) : NULL;
-  const layer *regroup = is_binary(add, BINARY_ADD) ? maker(r, add->inputs[0]) : NULL;
+  const layer *regroup = add && is_binary(add, BINARY_ADD) ? maker(r, add->inputs[0]) : NULL;
   const layer *scores = is_reshape(regroup) ? made_by(r, regroup->inputs[0], LAYER_MAT_MUL) : NULL;
   if (!scores || !read_once(r, result(add)) || !read_once(r, result(regroup))) return false;
   const ulna_shape *own = shape_of(r, result(scores)), *grouped = shape_of(r, result(regroup));

@@ -29,7 +29,8 @@ DECODER = """g (int64[batch_size, sequence_length] input_ids,
     packed = MatMul(x, up)
     y, "present.0.key", "present.0.value" = com.microsoft.GroupQueryAttention
         <num_heads = 4, kv_num_heads = 2, do_rotary = 1>
-        (packed, "", "", "past_key_values.0.key", "past_key_values.0.value", last, total, cosines, sines)
+        (packed, "", "", "past_key_values.0.key", "past_key_values.0.value",
+            last, total, cosines, sines)
     logits = MatMul(y, down)
 }"""
 ANGLES = np.outer(np.arange(400), 0.5 ** np.arange(8)).astype("float32")

@@ -9,7 +9,7 @@ from ai_edge_litert import schema_py_generated as schema
 
 import ulna
 from delegated import STRICT, Delegated
-from support import BACKENDS, assert_same, random_array, relative_rms, scaled, rounded_in_groups
+from support import BACKENDS, assert_same, random_array, relative_rms, rounded_in_groups, scaled
 from tflite_writer import (
     BUILTIN,
     Graph,

@@ -113,7 +113,7 @@ KERNEL_INLINE void mix_rows(float_block in, size_t rows, matrix_lines m, float_b
 
 KERNEL_INLINE void multiply(bool mixes, bool halves, float_block in, matrix_lines m,
                             float_block out) {
-  size_t most = mixes ? MIX_ROWS : DOT_ROWS;
+  const size_t most = (const size_t[]){DOT_ROWS, MIX_ROWS}[mixes];
   m.has_halves = halves;
   for (size_t left = in.rows, rows; left; left -= rows) {
     rows = divide_up(left, divide_up(left, most));

@@ -117,11 +117,11 @@ KERNEL_INLINE void round_groups(const float *x, size_t count, int32_t zero, reco
   vi_store(totals, vi_totals(parts, LANES));
   for (size_t i = 0; i < count; i++) {
     uint32_t start = float_bits(SUM_BIAS) - (uint32_t)zero * (uint32_t)totals[i];
-    for (size_t lane = 0; lane < RECORD_LANES / SUM_M; lane++) {
+    for (size_t lane = 0; lane * SUM_M < RECORD_LANES; lane++) {
       to[i].start[row * SUM_N + lane] = (int32_t)start;
       to[i].offset[row * SUM_N + lane] = -SUM_BIAS * scales[i];
     }
-    for (size_t lane = 0; lane < FACTOR_LANES / SUM_M; lane++) {
+    for (size_t lane = 0; lane * SUM_M < FACTOR_LANES; lane++) {
       float *factor = to[i].factors + row * SUM_N + lane;
       factor[ROW_SCALE * FACTOR_LANES] = scales[i];
       factor[ROW_ZERO_STEP * FACTOR_LANES] = (float)totals[i] * -SUM_UNIT * scales[i];
@@ -375,7 +375,8 @@ const block_kernels PER_ISA(block_kernels) = {.name = "blocks." ISA_NAME,
                                               .tile_m = TILE_M,
                                               .record_m = SUM_M,
                                               .record_size = sizeof(record),
-                                              .group_ops = (PIECES + 3.0) / LANES,
+                                              .group_ops = ((double)GROUP_SIZE / PIECE_SIZE + 2) *
+                                                           sizeof(float) / VEC_BYTES,
                                               .round = round_rows,
                                               .multiply = multiply,
                                               .multiply_exactly = PER_ISA(multiply_blocks_exactly)};
