@@ -76,8 +76,7 @@ static int64_t present_rows(const layer_call *call, const attention_sizes *s) {
 
 attention_sizes attention_sizes_of(const layer_call *call) {
   const cached_attention_params *p = &call->params->cached_attention;
-  const tensor *query = &call->tensors[call->layer->inputs[CACHED_QUERY]];
-  const tensor *key = input_of(call, CACHED_KEY);
+  const tensor *query = input_of(call, CACHED_QUERY), *key = input_of(call, CACHED_KEY);
   const tensor *past = input_of(call, CACHED_PAST_KEY), *added = key ? key : query;
   int64_t depth = depth_in(query, packed_heads(call));
   attention_sizes s = {
@@ -112,13 +111,16 @@ static ulna_status require_count(const tensor *t, const char *role, int64_t coun
   return NULL;
 }
 
+static ulna_status require_rank(const tensor *t, int least, int most) {
+  REQUIRE(t->shape.rank >= least && t->shape.rank <= most,
+          "'%s' has shape %s, which is not one of heads", t->name, shape_text(&t->shape).text);
+  return NULL;
+}
+
 static ulna_status check_ranks(const layer_call *call) {
-  for (int i = CACHED_QUERY; i <= CACHED_PAST_VALUE; i++) {
-    const tensor *t = input_of(call, i);
-    bool may_pack = i < CACHED_PAST_KEY, must_pack = !i && !input_of(call, CACHED_KEY);
-    REQUIRE(!t || (t->shape.rank == 4 && !must_pack) || (t->shape.rank == 3 && may_pack),
-            "'%s' has shape %s, which is not one of heads", t->name, shape_text(&t->shape).text);
-  }
+  TRY(require_rank(input_of(call, CACHED_QUERY), 3, input_of(call, CACHED_KEY) ? 4 : 3));
+  for (int i = CACHED_KEY; i <= CACHED_PAST_VALUE; i++)
+    if (input_of(call, i)) TRY(require_rank(input_of(call, i), i < CACHED_PAST_KEY ? 3 : 4, 4));
   return require_one_element(input_of(call, CACHED_TOTAL));
 }
 
