@@ -77,13 +77,14 @@ static int64_t present_rows(const layer_call *call, const attention_sizes *s) {
 attention_sizes attention_sizes_of(const layer_call *call) {
   const cached_attention_params *p = &call->params->cached_attention;
   const tensor *query = input_of(call, CACHED_QUERY), *key = input_of(call, CACHED_KEY);
+  int64_t steps = steps_in(query, form_of(call, query));
   const tensor *past = input_of(call, CACHED_PAST_KEY), *added = key ? key : query;
   int64_t depth = depth_in(query, packed_heads(call));
   attention_sizes s = {
       .batch = query->shape.dims[0],
       .heads = p->heads,
       .key_heads = p->key_heads,
-      .steps = steps_in(query, form_of(call, query)),
+      .steps = steps,
       .new_keys = steps_in(added, form_of(call, added)),
       .depths = {depth, key ? depth_in(input_of(call, CACHED_VALUE), p->key_heads) : depth},
       .past = past ? steps_in(past, HEADS_FIRST) : 0};
