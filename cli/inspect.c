@@ -9,9 +9,35 @@
 
 /* ---- Text ---- */
 
-static void print_ports(const char *role, const ulna_port *ports, size_t count) {
+/* As "batch, _, _, width", or NULL if none has a name. */
+static const char *dimensions_text(const ulna_model *model, const ulna_port *port) {
+  const char *text = "";
+  bool has_names = false;
+  for (int axis = 0; axis < port->tensor.shape.rank; axis++) {
+    const char *name = ulna_model_dimension_name(model, port, axis);
+    has_names |= name != NULL;
+    text = text_format("%s%s%s", text, axis ? ", " : "", name ? printable(name) : "_");
+  }
+  return has_names ? text : NULL;
+}
+
+static void print_metadata(const ulna_model *model) {
+  enum { LONGEST_SHOWN = 100 };
+  const ulna_metadata *entry;
+  for (size_t i = 0; (entry = ulna_model_metadata(model, i)); i++) {
+    if (!i) puts("metadata");
+    printf("  %s: %s\n", printable(entry->key),
+           entry->size > LONGEST_SHOWN ? text_format("%zu bytes, which --json gives", entry->size)
+                                       : printable(entry->value));
+  }
+}
+
+static void print_ports(const ulna_model *model, const char *role, const ulna_port *ports,
+                        size_t count) {
   for (const ulna_port *port = ports; port < ports + count; port++) {
     printf("  %s %td, %s: %s", role, port - ports, port_name(port), tensor_text(&port->tensor));
+    const char *names = dimensions_text(model, port);
+    if (names) printf("; named [%s]", names);
     if (port->has_scaling) printf("; has pixel scaling");
     if (port->labels) printf("; has %zu labels", labels_parse(port->labels).count);
     putchar('\n');
@@ -39,9 +65,10 @@ static void print_text(const session *s, const ulna_network *network) {
   const ulna_signature *signature;
   for (size_t i = 0; (signature = ulna_model_signature(s->model, i)); i++) {
     printf("signature '%s'\n", printable(signature->name));
-    print_ports("input", signature->inputs, signature->input_count);
-    print_ports("output", signature->outputs, signature->output_count);
+    print_ports(s->model, "input", signature->inputs, signature->input_count);
+    print_ports(s->model, "output", signature->outputs, signature->output_count);
   }
+  print_metadata(s->model);
   if (ulna_model_is_precompiled(s->model)) puts("precompiled for this build, CPU and options");
   printf("layers of '%s'\n", printable(s->signature->name));
   ulna_layer_info layer;
@@ -93,11 +120,27 @@ static json_t *channels_json(const float values[3]) {
   return json_pack("[ooo]", real_json(values[0]), real_json(values[1]), real_json(values[2]));
 }
 
-static json_t *ports_json(const ulna_port *ports, size_t count) {
+static json_t *metadata_json(const ulna_model *model, bool is_standard) {
+  json_t *object = json_object();
+  const ulna_metadata *entry;
+  for (size_t i = 0; (entry = ulna_model_metadata(model, i)); i++) {
+    if (entry->is_standard != is_standard) continue;
+    json_t *key = json_text(entry->key);
+    json_object_set_new(object, json_string_value(key), json_text(entry->value));
+    json_decref(key);
+  }
+  return object;
+}
+
+static json_t *ports_json(const ulna_model *model, const ulna_port *ports, size_t count) {
   json_t *list = json_array();
   for (const ulna_port *port = ports; port < ports + count; port++) {
     json_t *entry = tensor_json(&port->tensor);
     json_object_set_new(entry, "alias", json_text(port->alias));
+    json_t *names = json_array();
+    for (int axis = 0; axis < port->tensor.shape.rank; axis++)
+      json_array_append_new(names, json_text(ulna_model_dimension_name(model, port, axis)));
+    json_object_set_new(entry, "dimension_names", names);
     if (port->has_scaling) {
       json_object_set_new(entry, "mean", channels_json(port->scaling.mean));
       json_object_set_new(entry, "std", channels_json(port->scaling.std));
@@ -177,11 +220,13 @@ static json_t *model_json(const session *s, const ulna_network *network) {
   body_list list = {json_array(), json_object()};
   json_t *model = with_network(
       json_pack("{so so so so}", "signatures", names, "signature", json_text(signature->name),
-                "inputs", ports_json(signature->inputs, signature->input_count), "outputs",
-                ports_json(signature->outputs, signature->output_count)),
+                "inputs", ports_json(s->model, signature->inputs, signature->input_count),
+                "outputs", ports_json(s->model, signature->outputs, signature->output_count)),
       network, &list);
   json_object_set_new(model, "bodies", list.bodies);
   json_decref(list.positions);
+  json_object_set_new(model, "metadata", metadata_json(s->model, false));
+  json_object_set_new(model, "origin", metadata_json(s->model, true));
   json_object_set_new(model, "precompiled", json_boolean(ulna_model_is_precompiled(s->model)));
   return model;
 }

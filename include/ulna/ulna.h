@@ -289,6 +289,18 @@ ULNA_API const ulna_signature *ulna_model_signature(const ulna_model *model, siz
 ULNA_API const char *ulna_model_dimension_name(const ulna_model *model, const ulna_port *port,
                                                int axis);
 
+/* A text that the model's file holds about the model, such as its class names. */
+typedef struct ulna_metadata {
+  const char *key, *value;
+  size_t size; /* of the value, which ends with a further zero byte and may hold others */
+  /* It is one of the format's own fields, such as "producer_name", and not a key that the model's
+   * author chose. */
+  bool is_standard;
+} ulna_metadata;
+
+/* In the file's order, and NULL past the last. Valid as long as the model. */
+ULNA_API const ulna_metadata *ulna_model_metadata(const ulna_model *model, size_t index);
+
 /* ---- Files ---- */
 
 /* Succeeds if each file that the model was read from is still at its path, unchanged. */

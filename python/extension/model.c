@@ -69,7 +69,14 @@ static PyObject *create(PyObject *Py_UNUSED(module), PyObject *args) {
   return wrap(status, model, &o);
 }
 
-static PyObject *ports_to_python(const ulna_port *ports, size_t count) {
+static PyObject *dimensions_to_python(const ulna_model *model, const ulna_port *port) {
+  PyObject *list = PyList_New(0);
+  for (int axis = 0; list && axis < port->tensor.shape.rank; axis++)
+    list_take(&list, text_to_python(ulna_model_dimension_name(model, port, axis)));
+  return list;
+}
+
+static PyObject *ports_to_python(const ulna_model *model, const ulna_port *ports, size_t count) {
   PyObject *list = PyList_New(0);
   for (const ulna_port *port = ports; list && port < ports + count; port++) {
     const float *mean = port->scaling.mean, *std = port->scaling.std;
@@ -77,8 +84,9 @@ static PyObject *ports_to_python(const ulna_port *ports, size_t count) {
                                                           std[0], std[1], std[2])
                                           : Py_NewRef(Py_None);
     list_take(&list,
-              Py_BuildValue("NNNN", tensor_to_python(&port->tensor, false),
-                            text_to_python(port->alias), scaling, text_to_python(port->labels)));
+              Py_BuildValue("NNNNN", tensor_to_python(&port->tensor, false),
+                            text_to_python(port->alias), scaling, text_to_python(port->labels),
+                            dimensions_to_python(model, port)));
   }
   return list;
 }
@@ -90,9 +98,22 @@ static PyObject *signatures(PyObject *Py_UNUSED(module), PyObject *handle) {
   for (size_t i = 0; list && ulna_model_signature(model, i); i++) {
     const ulna_signature *s = ulna_model_signature(model, i);
     list_take(&list, Py_BuildValue("NNN", text_to_python(s->name),
-                                   ports_to_python(s->inputs, s->input_count),
-                                   ports_to_python(s->outputs, s->output_count)));
+                                   ports_to_python(model, s->inputs, s->input_count),
+                                   ports_to_python(model, s->outputs, s->output_count)));
   }
+  return list;
+}
+
+static PyObject *metadata(PyObject *Py_UNUSED(module), PyObject *handle) {
+  ulna_model *model;
+  if (!model_from_python(handle, (void *)&model)) return NULL;
+  PyObject *list = PyList_New(0);
+  const ulna_metadata *entry;
+  for (size_t i = 0; list && (entry = ulna_model_metadata(model, i)); i++)
+    list_take(&list,
+              Py_BuildValue("NNN", text_to_python(entry->key),
+                            PyUnicode_DecodeUTF8(entry->value, (Py_ssize_t)entry->size, "replace"),
+                            PyBool_FromLong(entry->is_standard)));
   return list;
 }
 
@@ -154,5 +175,6 @@ PyMethodDef model_functions[] = {{"network_save", save, METH_VARARGS},
                                  {"model_load", load, METH_VARARGS},
                                  {"model_create", create, METH_VARARGS},
                                  {"model_signatures", signatures, METH_O},
+                                 {"model_metadata", metadata, METH_O},
                                  {"model_network", optimized_network, METH_VARARGS},
                                  {0}};

@@ -203,6 +203,18 @@ class Model(Context):
         """True if it came from a .ulna file whose packed weights fit this CPU and these options."""
         return _core.model_is_precompiled(self._handle)
 
+    @property
+    def metadata(self) -> dict[str, str]:
+        """What the model's author stored in it, such as class names: ONNX's `metadata_props`."""
+        entries = _core.model_metadata(self._handle)
+        return {key: value for key, value, is_standard in entries if not is_standard}
+
+    @property
+    def origin(self) -> dict[str, str]:
+        """The format's own fields that the file fills in, such as `producer_name`."""
+        entries = _core.model_metadata(self._handle)
+        return {key: value for key, value, is_standard in entries if is_standard}
+
     def context(self) -> Context:
         """A new context with fresh state. It shares the weights, and runs alongside the others."""
         return Context(self._handle, self._setup, self._declared)

@@ -29,17 +29,19 @@ class Port(Spec):
     """An input or output of a model.
 
     `alias` is the name that the signature gives it. `scaling`, the (mean, std) of each RGB channel,
-    and `labels` come from the model's metadata.
+    and `labels` come from the model's metadata. `dimension_names` has a name or None for each axis.
     """
 
     alias: str | None
     scaling: tuple[tuple[float, ...], tuple[float, ...]] | None
     labels: list[str] | None = field(repr=False)
+    dimension_names: tuple[str | None, ...] = field(repr=False)
 
     def __init__(self, raw: RawPort) -> None:
-        tensor, alias, scaling, labels = raw
+        tensor, alias, scaling, labels, names = raw
         self._load(tensor)
         vars(self).update(alias=alias, scaling=scaling, labels=labels and labels.splitlines())
+        vars(self).update(dimension_names=tuple(names))
 
     def from_picture(
         self, pixels: ArrayLike, scaling: Scaling | None = None, bgr: bool = False

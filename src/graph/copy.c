@@ -87,6 +87,11 @@ ulna_status copy_module(module *copy, const module *source) {
   TRY(OWN_LIST(r, copy->signatures));
   for (size_t i = 0; i < copy->signatures.count; i++)
     TRY(own_signature(r, &copy->signatures.items[i]));
+  for (size_t i = 0; i < source->metadata.count; i++) {
+    const ulna_metadata *from = &source->metadata.items[i];
+    TRY(module_add_metadata(copy, (text){from->key, strlen(from->key)},
+                            (text){from->value, from->size}, from->is_standard));
+  }
   for (size_t i = 0; i < source->files.count; i++) {
     const source_file *from = &source->files.items[i];
     source_file file = {from->path, {.stamp = from->mapping.stamp}};

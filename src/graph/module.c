@@ -70,6 +70,14 @@ ulna_status module_add_variable(module *m, const tensor *t, int32_t *index) {
   return NULL;
 }
 
+ulna_status module_add_metadata(module *m, text key, text value, bool is_standard) {
+  ulna_metadata entry = {.key = region_text(&m->region, key.bytes, key.size),
+                         .value = region_text(&m->region, value.bytes, value.size),
+                         .size = value.size,
+                         .is_standard = is_standard};
+  return entry.key && entry.value ? LIST_APPEND(&m->region, &m->metadata, entry) : out_of_memory();
+}
+
 void module_allow_folding(module *m, size_t bytes) {
   m->folding_left = size_add(m->folding_left, size_multiply(bytes, FOLDING_FOR_EACH_BYTE));
 }

@@ -62,6 +62,7 @@ struct module {
   LIST(network *) networks;
   LIST(signature) signatures;
   LIST(tensor) variables; /* each with its first value, or with no data for zeros */
+  LIST(ulna_metadata) metadata;
   LIST(source_file) files;
   bool maps_files;    /* and does not copy them, as while a model loads */
   bool is_from_saved; /* its file is a .ulna file, which saving may refresh */
@@ -84,6 +85,9 @@ ULNA_MUST_CHECK ulna_status module_clone(const module *source, const ulna_alloca
 ULNA_MUST_CHECK ulna_status module_add_network(module *m, network **added);
 /* Copies the description and borrows the data. */
 ULNA_MUST_CHECK ulna_status module_add_variable(module *m, const tensor *t, int32_t *index);
+
+/* Copies both texts. */
+ULNA_MUST_CHECK ulna_status module_add_metadata(module *m, text key, text value, bool is_standard);
 
 /* Allows the folding that this many more bytes of weights may need. */
 void module_allow_folding(module *m, size_t bytes);

@@ -65,6 +65,7 @@ static ulna_status read_model(onnx_importer *importer, const model_source *sourc
   TRY(onnx_find_operators(importer));
   const graph_message *graph = model->graph;
   REQUIRE(graph->outputs.count, "the graph has no outputs");
+  TRY(onnx_read_metadata((proto_span){source->bytes, source->size}, graph, m));
 
   emitter e = {.net = m->networks.items[0], .name = "", .fold_limit = ONNX_FOLD_LIMIT};
   onnx_scope s = {.importer = importer,

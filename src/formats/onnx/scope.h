@@ -46,3 +46,7 @@ void scope_read_nodes(onnx_scope *s, const graph_message *graph);
 
 /* Sets a node's output to what a graph read in place gave. */
 void scope_forward(onnx_scope *inner, const char *name, onnx_node *n, int index);
+
+/* metadata.c: for a model that has been parsed. */
+ULNA_MUST_CHECK ulna_status onnx_read_metadata(proto_span model, const graph_message *graph,
+                                               module *m);

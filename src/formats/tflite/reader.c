@@ -60,6 +60,10 @@ static ulna_status read_signatures(tflite_reader *r) {
   network *net = m->networks.items[0];
   signature *s = &m->signatures.items[0];
   TRY(read_signature(r, flat_table_at(defs, first), net, s));
+  flat_vector words = flat_items(r->model, MODEL_DESCRIPTION, 1);
+  if (words.count)
+    TRY(module_add_metadata(m, (text){"description", sizeof "description" - 1},
+                            (text){(const char *)words.items, words.count}, true));
   TRY(tflite_read_metadata(r, s->notes.items, net->inputs.count, net->outputs.count));
   for (size_t i = 0; i < defs.count && !r->file.fault; i++) {
     if (i == first) continue;

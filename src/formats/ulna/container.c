@@ -59,7 +59,7 @@ static ulna_status read_header(const uint8_t *bytes, size_t size, header *h) {
 ulna_status container_open(const uint8_t *bytes, size_t size, region *scratch, container *c) {
   header h;
   TRY(read_header(bytes, size, &h));
-  *c = (container){.scratch = scratch, .file = {bytes, (size_t)h.file_size}};
+  *c = (container){.scratch = scratch, .file = {bytes, (size_t)h.file_size}, .version = h.version};
   c->blocks.count = c->blocks.capacity = h.block_count;
   c->blocks.items = REGION_NEW(scratch, file_block, h.block_count);
   if (!c->blocks.items) return out_of_memory();

@@ -23,6 +23,7 @@ typedef struct container {
   region *scratch;
   LIST(file_block) blocks;
   file_view file;   /* that is read */
+  uint32_t version; /* that it has */
   bool is_mapped;   /* so the pages of a block that was copied can be dropped */
   bool trusts_data; /* only the descriptions are checked against their sums */
 } container;

@@ -315,6 +315,10 @@ static ulna_status read_lists(reader *r) {
     if (!s) return out_of_memory();
     TRY(read_signature(r, s));
   }
+  for (count = r->file->version > 1 ? take_count(r, 5 * WORD) : 0; count--;) {
+    text key = take_text(r), value = take_text(r);
+    TRY(module_add_metadata(m, key, value, take_at_most(r, 1)));
+  }
   if (r->left) give_up(r);
   return NULL;
 }

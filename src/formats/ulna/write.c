@@ -224,6 +224,13 @@ static void put_module(writer *w, const module *m) {
   put_word(w, m->signatures.count);
   for (size_t i = 0; i < m->signatures.count && !w->failed; i++)
     put_signature(w, &m->signatures.items[i]);
+  put_word(w, m->metadata.count);
+  for (size_t i = 0; i < m->metadata.count; i++) {
+    const ulna_metadata *entry = &m->metadata.items[i];
+    put_name(w, entry->key);
+    put_text(w, entry->value, entry->size);
+    put_word(w, entry->is_standard);
+  }
 }
 
 /* ---- Parts ---- */

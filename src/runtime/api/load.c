@@ -145,6 +145,10 @@ const char *ulna_model_dimension_name(const ulna_model *model, const ulna_port *
   return names && axis >= 0 && axis < port->tensor.shape.rank ? names->axes[axis] : NULL;
 }
 
+const ulna_metadata *ulna_model_metadata(const ulna_model *model, size_t index) {
+  return index < model->module->metadata.count ? &model->module->metadata.items[index] : NULL;
+}
+
 const ulna_network *ulna_model_network(const ulna_model *model, size_t index) {
   const module *m = model->module;
   return index < m->signatures.count ? m->networks.items[m->signatures.items[index].network] : NULL;
