@@ -15,7 +15,7 @@ endif()
 
 # Links make up the rest of the package, so that PYTHONPATH=build/python imports it uninstalled.
 file(MAKE_DIRECTORY ${package})
-file(GLOB modules CONFIGURE_DEPENDS ulna/*.py ulna/*.pyi ulna/py.typed)
+file(GLOB modules CONFIGURE_DEPENDS ulna/*.py ulna/*.pyi ulna/py.typed ulna/onnxruntime)
 foreach(target ${modules} ${PROJECT_SOURCE_DIR}/include ../../libulna.so ../../libulna_delegate.so)
   cmake_path(GET target FILENAME name)
   file(CREATE_LINK ${target} ${package}/${name} SYMBOLIC)
