@@ -4,6 +4,8 @@ import json
 import re
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -129,6 +131,25 @@ def test_a_cancelled_run_leaves_the_state_as_it_was():
     with pytest.raises(ulna.CancelledError):
         feed(model, [9, 9, 9])
     cancels.clear()
+    assert_same([feed(model, [3])], [from_scratch([1, 2, 3], 1)])
+
+
+def test_a_cache_in_pages_outlives_cancellations_from_another_thread():
+    def cancel_until_done():
+        while not done.is_set():
+            model.cancel()
+
+    model, done = decoder(), threading.Event()
+    feed(model, [1, 2])
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(cancel_until_done)
+        try:
+            with pytest.raises(ulna.CancelledError):
+                while True:
+                    feed(model, [9] * 390)
+                    model.rewind(2)
+        finally:
+            done.set()
     assert_same([feed(model, [3])], [from_scratch([1, 2, 3], 1)])
 
 

@@ -50,6 +50,7 @@ __all__ = [
     "RunOptions",
     "RuntimeException",
     "SessionOptions",
+    "disable_telemetry_events",
     "get_all_providers",
     "get_available_providers",
     "get_device",
@@ -86,3 +87,7 @@ def get_device() -> str:
 
 def set_default_logger_severity(severity: int) -> None:
     """Has no effect. Ulna's messages go to the logger "ulna"."""
+
+
+def disable_telemetry_events() -> None:
+    """Ulna sends none."""
