@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import NoReturn
 
 from .._model import Context
 from ._errors import Fail
@@ -34,6 +35,11 @@ class ExecutionOrder(enum.IntEnum):
     MEMORY_EFFICIENT = 2
 
 
+class _Entries(dict[str, str]):
+    def __missing__(self, key: str) -> NoReturn:
+        raise RuntimeError(f"the options have no entry {key!r}")
+
+
 @dataclass(slots=True)
 class SessionOptions:
     """Only `intra_op_num_threads` has an effect. The others tune ONNX Runtime's own workings."""
@@ -54,14 +60,12 @@ class SessionOptions:
     logid: str = ""
     optimized_model_filepath: str = ""
     profile_file_prefix: str = "onnxruntime_profile_"
-    _entries: dict[str, str] = field(default_factory=dict)
+    _entries: _Entries = field(default_factory=_Entries)
 
     def add_session_config_entry(self, key: str, value: str) -> None:
         self._entries[key] = value
 
     def get_session_config_entry(self, key: str) -> str:
-        if key not in self._entries:
-            raise RuntimeError(f"the options have no entry {key!r}")
         return self._entries[key]
 
 
@@ -73,7 +77,7 @@ class RunOptions:
     log_verbosity_level: int = 0
     logid: str = ""
     only_execute_path_to_fetches: bool = False
-    _entries: dict[str, str] = field(default_factory=dict)
+    _entries: _Entries = field(default_factory=_Entries)
     _running: set[Context] = field(default_factory=set)
     _lock: threading.Lock = field(default_factory=threading.Lock)
     _terminates: bool = False
@@ -112,6 +116,4 @@ class RunOptions:
         self._entries[key] = value
 
     def get_run_config_entry(self, key: str) -> str:
-        if key not in self._entries:
-            raise RuntimeError(f"the options have no entry {key!r}")
         return self._entries[key]

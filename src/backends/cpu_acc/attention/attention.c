@@ -2,10 +2,9 @@
  * scores are in cache. */
 #include "layers/attention.h"
 #include "backends/cpu_acc/attention/crossed_keys.h"
+#include "backends/cpu_acc/attention/gemms.h"
 #include "backends/cpu_acc/attention/stacks.h"
 #include "backends/cpu_acc/elementwise/operands.h"
-#include "backends/cpu_acc/gemm/calls.h"
-#include "backends/cpu_acc/gemm/pack.h"
 #include "backends/cpu_acc/kernels/heads.h"
 
 #define MOST_BLOCK_TILES ((size_t)8)
@@ -38,10 +37,6 @@ typedef struct attention_args {
 
 static size_t packed_floats(const matrix *b) {
   return b->is_panel || b->direct ? 0 : b->k * round_up(b->n, WIDEST_LANES);
-}
-
-static grid grid_of(const float_block *b) {
-  return (grid){(char *)b->data, (ptrdiff_t)(b->stride * sizeof(float))};
 }
 
 /* A task's scratch. */
@@ -92,17 +87,6 @@ static const float *input_at(const attention_args *a, int index, size_t at) {
   return (const float *)a->inputs[index].data + at;
 }
 
-typedef struct matrix_at {
-  const matrix *shape;
-  const float *data;
-} matrix_at;
-
-static void gather_column(const void *owner, size_t column, char *to) {
-  const matrix_at *b = owner;
-  for (size_t i = 0; i < b->shape->k; i++)
-    ((float *)to)[i] = b->data[i * b->shape->k_stride + column * b->shape->n_stride];
-}
-
 /* Multiplies by the keys or values at `at`, which are packed again only if they have changed. */
 static void multiply_by(const attention_args *a, workspace *w, int index, size_t at,
                         const float_block *input, const float_block *output) {
@@ -115,19 +99,20 @@ static void multiply_by(const attention_args *a, workspace *w, int index, size_t
               output);
     return;
   }
-  if (!b->is_panel && w->packed[index] != data)
-    gemm_pack(&(gemm_weights){.cpu = a->cpu,
-                              .kernel = b->gemm,
-                              .runs = 1,
-                              .k_words = b->k,
-                              .read_column = gather_column,
-                              .owner = &(matrix_at){b, data},
-                              .data = (const char *)data,
-                              .k = b->k,
-                              .k_stride = b->k_stride * sizeof(float),
-                              .n_stride = b->n_stride * sizeof(float)},
-              b->n, (char *)w->panels[index], NULL, w->work);
   bool is_fresh = w->packed[index] != data;
+  if (!b->is_panel && is_fresh) {
+    gemm_weights weights = {.cpu = a->cpu,
+                            .kernel = b->gemm,
+                            .runs = 1,
+                            .k_words = b->k,
+                            .read_column = read_strided_column,
+                            .owner = &weights,
+                            .data = (const char *)data,
+                            .k = b->k,
+                            .k_stride = b->k_stride * sizeof(float),
+                            .n_stride = b->n_stride * sizeof(float)};
+    gemm_pack(&weights, b->n, (char *)w->panels[index], NULL, w->work);
+  }
   w->packed[index] = data;
   gemm_call g = gemm_of_rows(grid_of(input), input->rows, b->k,
                              (const char *)(b->is_panel ? data : w->panels[index]), b->n,
@@ -138,11 +123,7 @@ static void multiply_by(const attention_args *a, workspace *w, int index, size_t
     return;
   }
   g.work = w->work;
-  const gemm_microkernel *kernel =
-      gemm_repays_unit(b->matrix_unit, &g, a->threads) ? b->matrix_unit : b->gemm;
-  gemm_enter(kernel);
-  kernel->multiply(&g);
-  gemm_leave(kernel);
+  multiply_on_either(b->gemm, b->matrix_unit, a->threads, &g);
 }
 
 static bool has_nan(const float *x, size_t count) {

@@ -135,11 +135,15 @@ static tile_work open_tile(const attention_job *j, size_t index, void *scratch) 
   return w;
 }
 
+static float sink_of_row(const tile_work *w, size_t row) {
+  const tensor *sinks = input_of(w->job->cache.call, CACHED_SINKS);
+  return sinks ? ((const float *)sinks->data)[head_of(w, row)] : -INFINITY;
+}
+
 static void start_rows(const tile_work *w, size_t first, size_t m, bool with_sinks) {
-  const tensor *sinks = with_sinks ? input_of(w->job->cache.call, CACHED_SINKS) : NULL;
   size_t stride = result_stride(&w->job->plan);
   for (size_t row = first; row < first + m; row++) {
-    w->tile.softmax.tops[row] = sinks ? ((const float *)sinks->data)[head_of(w, row)] : -INFINITY;
+    w->tile.softmax.tops[row] = with_sinks ? sink_of_row(w, row) : -INFINITY;
     w->tile.softmax.totals[row] = w->tile.softmax.tops[row] != -INFINITY;
   }
   memset(w->tile.results + first * stride, 0, m * stride * sizeof(float));
@@ -159,8 +163,7 @@ static void redo_row(const tile_work *w, size_t row) {
   start_rows(w, row, 1, true);
   key_range all = t->ranges[row];
   const float *mask = t->masks ? t->masks[row] : NULL;
-  const tensor *sinks = input_of(w->job->cache.call, CACHED_SINKS);
-  float top = sinks ? ((const float *)sinks->data)[head_of(w, row)] : -INFINITY;
+  float top = sink_of_row(w, row);
   for (int64_t key = all.first; mask && key < all.end; key++)
     if (!(mask[(size_t)key * p->mask_pitch] <= top)) top = mask[(size_t)key * p->mask_pitch];
   /* Where all keys are hidden, those with the largest entry keep their weights. */

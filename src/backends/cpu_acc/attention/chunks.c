@@ -1,9 +1,8 @@
 /* The loop over chunks of keys. */
 #include "backends/cpu_acc/attention/chunks.h"
 
+#include "backends/cpu_acc/attention/gemms.h"
 #include "backends/cpu_acc/elementwise/operands.h"
-#include "backends/cpu_acc/gemm/calls.h"
-#include "backends/cpu_acc/gemm/pack.h"
 #include "backends/cpu_acc/kernels/staging.h"
 
 #define CHUNK ((size_t)128)
@@ -68,13 +67,6 @@ typedef struct chunk {
   char *work;
 } chunk;
 
-/* For a head of depth 1, whose strides say nothing of which way it lies. */
-static void read_column(const void *owner, size_t column, char *to) {
-  const gemm_weights *w = owner;
-  for (size_t i = 0; i < w->k; i++)
-    memcpy(to + i * sizeof(float), w->data + i * w->k_stride + column * w->n_stride, sizeof(float));
-}
-
 static void pack(const chunk *c, int side) {
   const chunk_plan *p = c->plan;
   size_t depth = p->depths[side];
@@ -90,7 +82,7 @@ static void pack(const chunk *c, int side) {
                     .kernel = p->gemms[side],
                     .runs = 1,
                     .k_words = are_keys ? depth : c->count,
-                    .read_column = read_column,
+                    .read_column = read_strided_column,
                     .owner = &w,
                     .data = rows.data,
                     .k = are_keys ? depth : c->count,
@@ -99,18 +91,9 @@ static void pack(const chunk *c, int side) {
   gemm_pack(&w, are_keys ? c->count : depth, (char *)c->panels[side], NULL, c->work);
 }
 
-static grid grid_of(const float_block *b) {
-  return (grid){(char *)b->data, (ptrdiff_t)(b->stride * sizeof(float))};
-}
-
 static void call_gemm(const chunk *c, int side, gemm_call g) {
-  const chunk_plan *p = c->plan;
-  const gemm_microkernel *unit = p->matrix_units[side];
-  const gemm_microkernel *kernel = gemm_repays_unit(unit, &g, p->threads) ? unit : p->gemms[side];
   g.work = c->work;
-  gemm_enter(kernel);
-  kernel->multiply(&g);
-  gemm_leave(kernel);
+  multiply_on_either(c->plan->gemms[side], c->plan->matrix_units[side], c->plan->threads, &g);
 }
 
 /* A band may need only the chunk's first keys. Their scores are made in whole panels. */

@@ -14,6 +14,18 @@ KERNEL_INLINE vf masked(vf product, float scale, vf entries, bool hides, float h
   return hides ? vf_select(entries <= hiding, entries, score) : score;
 }
 
+/* Turns scores into weights, by the top of each row, and adds them to its sum. */
+KERNEL_INLINE void exponentiate(float_block b, size_t group, const vf *top, vf *sum) {
+  for (size_t i = 0; i < b.columns; i += LANES) {
+    UNROLLED for (size_t r = 0; r < group; r++) {
+      float *x = b.data + r * b.stride + i;
+      vf weight = vf_exp_negative(vf_load(x) - top[r]);
+      vf_store(x, weight);
+      sum[r] += weight;
+    }
+  }
+}
+
 KERNEL_INLINE void weigh_rows(float_block b, size_t group, float scale, score_mask mask, bool hides,
                               float *totals) {
   size_t whole = b.columns / LANES * LANES, tail = b.columns % LANES;
@@ -37,14 +49,7 @@ KERNEL_INLINE void weigh_rows(float_block b, size_t group, float scale, score_ma
     }
   }
   UNROLLED for (size_t r = 0; r < group; r++) top[r] = vf_largest(top[r]);
-  for (size_t i = 0; i < b.columns; i += LANES) {
-    UNROLLED for (size_t r = 0; r < group; r++) {
-      float *x = b.data + r * b.stride + i;
-      vf weight = vf_exp_negative(vf_load(x) - top[r]);
-      vf_store(x, weight);
-      sum[r] += weight;
-    }
-  }
+  exponentiate(b, group, top, sum);
   UNROLLED for (size_t r = 0; r < group; r++) totals[r] = vf_total(sum[r])[0];
 }
 
@@ -128,14 +133,7 @@ KERNEL_INLINE void weigh_chunk_rows(float_block b, size_t group, running_softmax
     after = vf_select(lane_numbers() == (int32_t)r, top[r], after);
   }
   vf shrunk = vf_exp_negative(before - after);
-  for (size_t i = 0; i < b.columns; i += LANES) {
-    UNROLLED for (size_t r = 0; r < group; r++) {
-      float *x = b.data + r * b.stride + i;
-      vf weight = vf_exp_negative(vf_load(x) - top[r]);
-      vf_store(x, weight);
-      sum[r] += weight;
-    }
-  }
+  exponentiate(b, group, top, sum);
   UNROLLED for (size_t r = 0; r < group; r++) {
     factors[r] = shrunk[r];
     s.totals[r] = s.totals[r] * shrunk[r] + vf_total(sum[r])[0];
