@@ -246,6 +246,9 @@ typedef struct ulna_options {
    * loads at once and processes share its pages. The weights are then not checked for damage, and
    * nobody may write to the file while the model lives. It may be renamed, replaced or removed. */
   bool map_file;
+  /* An ONNX input that has an initialiser is a constant, unless this list names it. It ends with
+   * NULL. The metadata "overridable_inputs" has the names that it may hold, one to a line. */
+  const char *const *overridden;
 } ulna_options;
 
 /* `options` may be NULL. Once loaded, a model depends on neither the file nor the bytes, unless
@@ -333,6 +336,11 @@ ULNA_API ULNA_MUST_CHECK ulna_status ulna_context_bind_input(ulna_context *conte
                                                              const void *data, size_t size);
 ULNA_API ULNA_MUST_CHECK ulna_status ulna_context_bind_output(ulna_context *context, size_t index,
                                                               void *data, size_t size);
+
+/* Later runs leave this output and its buffer alone, and drop the work that only skipped outputs
+ * need. Variables are still updated. A kept output cannot be skipped. */
+ULNA_API ULNA_MUST_CHECK ulna_status ulna_context_skip_output(ulna_context *context, size_t index,
+                                                              bool skip);
 
 /* Plans for the current input shapes, which a run otherwise does. Outputs then have their shapes,
  * except those that depend on data, which stay open until the run. */

@@ -290,9 +290,10 @@ static PyObject *steps(PyObject *object, PyObject *Py_UNUSED(args)) {
 
 static PyMethodDef methods[] = {
     {"run", (PyCFunction)(void (*)(void))context_run, METH_VARARGS | METH_KEYWORDS,
-     "run($self, /, *inputs, signature=0, out=None, **by_name)\n--\n\n"
+     "run($self, /, *inputs, signature=0, out=None, outputs=None, **by_name)\n--\n\n"
      "Runs the model and returns its outputs in order, as new arrays or in those of `out`.\n\n"
-     "Inputs go by position, by name, or in one dict. Their shapes resize the model."},
+     "Inputs go by position, by name, or in one dict. Their shapes resize the model. "
+     "If `outputs` names some outputs, the others are not computed, and are None."},
     {"reset", reset, METH_NOARGS, "Returns variables and all other state to their first values."},
     {"rewind", rewind_to, METH_O,
      "rewind($self, length, /)\n--\n\nForgets the kept positions from `length` on."},

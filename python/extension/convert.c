@@ -198,3 +198,10 @@ void *array_from_python(PyObject *list, size_t item_size, int (*convert)(PyObjec
     if (!convert(PyList_GetItem(list, (Py_ssize_t)i), items + i * item_size)) break;
   return items;
 }
+
+static int text_from_python(PyObject *object, void *text) { return PyArg_Parse(object, "s", text); }
+
+const char **texts_from_python(PyObject *list) {
+  return (const char **)array_from_python(list, sizeof(const char *), text_from_python,
+                                          &(size_t){0});
+}

@@ -49,6 +49,8 @@ int model_from_python(PyObject *object, void *model);
  * either way the caller frees the result with PyMem_Free. */
 void *array_from_python(PyObject *list, size_t item_size, int (*convert)(PyObject *, void *),
                         size_t *count);
+/* The same for a list of strings, whose texts it borrows. */
+const char **texts_from_python(PyObject *list);
 
 /* For `ulna_options.observe`. */
 ulna_status observe_layer(void *callable, const ulna_observation *seen);

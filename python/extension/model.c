@@ -46,16 +46,24 @@ static PyObject *load(PyObject *Py_UNUSED(module), PyObject *args) {
   const char *path;
   Py_buffer bytes;
   options o;
-  if (!PyArg_ParseTuple(args, "O&y*O&", path_from_python, &path, &bytes, options_from_python, &o))
+  PyObject *overridden;
+  if (!PyArg_ParseTuple(args, "O&y*O&O!", path_from_python, &path, &bytes, options_from_python, &o,
+                        &PyList_Type, &overridden))
     return NULL;
-  ulna_model *model = NULL;
-  PyThreadState *thread = PyEval_SaveThread();
-  ulna_status status =
-      path ? ulna_model_load(path, &o.library, &model)
-           : ulna_model_load_memory(bytes.buf, (size_t)bytes.len, &o.library, &model);
-  PyEval_RestoreThread(thread);
+  o.library.overridden = texts_from_python(overridden);
+  PyObject *handle = NULL;
+  if (!PyErr_Occurred()) {
+    ulna_model *model = NULL;
+    PyThreadState *thread = PyEval_SaveThread();
+    ulna_status status =
+        path ? ulna_model_load(path, &o.library, &model)
+             : ulna_model_load_memory(bytes.buf, (size_t)bytes.len, &o.library, &model);
+    PyEval_RestoreThread(thread);
+    handle = wrap(status, model, &o);
+  }
+  PyMem_Free((void *)o.library.overridden);
   PyBuffer_Release(&bytes);
-  return wrap(status, model, &o);
+  return handle;
 }
 
 /* Keeps the GIL, so that no other thread edits the network meanwhile. */

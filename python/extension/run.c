@@ -12,7 +12,8 @@ typedef struct call {
   size_t output_count;
   Py_buffer *views; /* of the inputs */
   size_t view_count;
-  PyObject *targets; /* a tuple with the caller's array, or None, for each output; or NULL */
+  /* NULL, or a tuple that has for each output the caller's array, None, or False to skip it. */
+  PyObject *targets;
   const char *stop;
   PyObject *arranged; /* to remember as bound, or NULL */
 } call;
@@ -85,7 +86,7 @@ static PyObject *order_by_name(PyObject *by_name, PyObject *positions, Py_ssize_
   return arrays;
 }
 
-/* False unless each of `out` is None or an array that can be bound as it is. */
+/* False unless each of `out` is None, False or an array that can be bound as it is. */
 static bool take_targets(call *c, PyObject *out) {
   if (!PyList_CheckExact(out) && !PyTuple_CheckExact(out)) return false;
   if (!(c->targets = PySequence_Tuple(out)) || (size_t)PyTuple_Size(c->targets) != c->output_count)
@@ -93,7 +94,7 @@ static bool take_targets(call *c, PyObject *out) {
   for (size_t i = 0; i < c->output_count; i++) {
     PyObject *array = PyTuple_GetItem(c->targets, (Py_ssize_t)i);
     Py_buffer view;
-    if (array == Py_None) continue;
+    if (array == Py_None || array == Py_False) continue;
     if (!has_dtype(array, PyTuple_GetItem(c->dtypes, (Py_ssize_t)(c->view_count + i))) ||
         PyObject_GetBuffer(array, &view, PyBUF_WRITABLE | PyBUF_ND))
       return false;
@@ -186,8 +187,12 @@ static bool fits(const Py_buffer *view, const ulna_tensor *tensor) {
   return same && (size_t)view->len == ulna_tensor_size(tensor);
 }
 
+static PyObject *target_of(const call *c, size_t index) {
+  return c->targets ? PyTuple_GetItem(c->targets, (Py_ssize_t)index) : Py_None;
+}
+
 static PyObject *array_for_output(const context *self, const call *c, size_t index) {
-  PyObject *target = c->targets ? PyTuple_GetItem(c->targets, (Py_ssize_t)index) : Py_None;
+  PyObject *target = target_of(c, index);
   if (target != Py_None) return Py_XNewRef(target);
   PyObject *shape = array_shape(output_at(self, c, index));
   PyObject *dtype = PyTuple_GetItem(c->dtypes, (Py_ssize_t)(c->view_count + index));
@@ -216,8 +221,8 @@ static void *place_output(const context *self, const call *c, size_t index, PyOb
 
 /* The input whose array is also this output's target, or NULL. */
 static const Py_buffer *updated_input(const call *c, size_t index) {
-  PyObject *target = c->targets ? PyTuple_GetItem(c->targets, (Py_ssize_t)index) : NULL;
-  for (size_t i = 0; target && i < c->view_count; i++)
+  PyObject *target = target_of(c, index);
+  for (size_t i = 0; i < c->view_count; i++)
     if (c->views[i].obj == target) return &c->views[i];
   return NULL;
 }
@@ -227,10 +232,14 @@ static const Py_buffer *updated_input(const call *c, size_t index) {
 static bool bind_outputs(const context *self, const call *c, PyObject *outputs) {
   for (size_t i = 0; i < c->output_count; i++) {
     const ulna_tensor *tensor = output_at(self, c, i);
-    const Py_buffer *cache = is_known(&tensor->shape) ? NULL : updated_input(c, i);
+    size_t index = port_index(c, c->view_count + i);
+    bool skips = target_of(c, i) == Py_False, has_shape = is_known(&tensor->shape);
+    const Py_buffer *cache = has_shape ? NULL : updated_input(c, i);
     void *data = cache ? cache->buf : NULL;
-    if (is_known(&tensor->shape) && !(data = place_output(self, c, i, outputs))) return false;
-    if (!succeeded(ulna_context_bind_output(self->context, port_index(c, c->view_count + i), data,
+    if (skips) PyList_SetItem(outputs, (Py_ssize_t)i, Py_NewRef(Py_None));
+    else if (has_shape && !(data = place_output(self, c, i, outputs))) return false;
+    if (!succeeded(ulna_context_skip_output(self->context, index, skips)) ||
+        !succeeded(ulna_context_bind_output(self->context, index, data,
                                             cache ? (size_t)cache->len : ulna_tensor_size(tensor))))
       return false;
   }

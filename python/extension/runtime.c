@@ -84,19 +84,13 @@ int runtime_from_python(PyObject *object, void *runtime) {
   return !PyErr_Occurred();
 }
 
-static int setting_from_python(PyObject *object, void *text) {
-  return PyArg_Parse(object, "s", text);
-}
-
 static PyObject *create(PyObject *Py_UNUSED(module), PyObject *args) {
   ulna_runtime_options options = {.log = log_message};
   PyObject *settings;
   if (!PyArg_ParseTuple(args, "iOO&O!", &options.threads, &options.log_user, path_from_python,
                         &options.backend_path, &PyList_Type, &settings))
     return NULL;
-  size_t count;
-  options.backend_settings =
-      array_from_python(settings, sizeof(const char *), setting_from_python, &count);
+  options.backend_settings = texts_from_python(settings);
   ulna_runtime *runtime = NULL;
   bool made = !PyErr_Occurred() && succeeded(ulna_runtime_create(&options, &runtime));
   PyMem_Free((void *)options.backend_settings);

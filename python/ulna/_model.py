@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Self, TypeAlias, Un
 from . import _core
 from ._errors import ArgumentError
 from ._options import Options, Setup
-from ._ports import Port, Signature
+from ._ports import Port, Signature, Target
 from ._source import Kept, Snapshot, Source, has_its_files
 from ._tensors import Array
 
@@ -20,8 +20,8 @@ if TYPE_CHECKING:
     from ._core import ModelHandle, NetworkHandle
     from ._network import Network
 
-# A signature's index, its inputs, and nothing or else an array or None for each output.
-Arranged: TypeAlias = tuple[int, tuple[Array, ...], tuple[Array | None, ...]]
+# A signature's index, its inputs, and nothing or else a target for each output.
+Arranged: TypeAlias = tuple[int, tuple[Array, ...], tuple[Target, ...]]
 
 
 class Step(NamedTuple):
@@ -139,6 +139,9 @@ class Context(_core.Context):
             not isinstance(out, list | tuple) or len(out) != len(signature.outputs)
         ):
             raise ArgumentError(f"`out` must be a list of {len(signature.outputs)}")
+        wanted = None if "outputs" in signature._positions else by_name.pop("outputs", None)
+        if wanted is not None:
+            out = signature._skipping(wanted, out)
         if len(args) == 1 and isinstance(args[0], Mapping):
             by_name.update(args[0])
             args = ()
@@ -174,17 +177,20 @@ class Model(Context):
     # The library drops the weights once it has packed them, so one of these is kept for pickling.
     _kept: Kept | None = None
     _snapshot: Snapshot | None = None
+    _overridden: Sequence[str] = ()
 
     def __reduce__(self) -> tuple[Any, ...]:
         content = self._snapshot.content() if self._snapshot else self._source_content()
-        return functools.partial(load, **self._setup.options), (content,)
+        return functools.partial(load, overridden=self._overridden, **self._setup.options), (
+            content,
+        )
 
     def _source_content(self) -> bytes:
         """A file is checked after it is read again, so that no change to it can slip between."""
         from ._network import Network  # which imports this module
 
         assert self._kept is not None
-        if not self._kept.path:
+        if not self._kept.path or self._overridden:
             return bytes(self._kept.content())
         if has_its_files(self._handle):  # an ONNX model may have others beside it
             content = Network.load(self._kept.path, self._setup.runtime).to_bytes()
@@ -227,7 +233,7 @@ class Model(Context):
         return Network._wrap(handle, self._setup.runtime, editable=False)
 
 
-def load(source: Source, **options: Unpack[Options]) -> Model:
+def load(source: Source, *, overridden: Sequence[str] = (), **options: Unpack[Options]) -> Model:
     """Loads a TFLite, ONNX or .ulna model from a path or from bytes.
 
     `backends` are in order of preference, by default CpuAcc and then CpuRef. Without `optimize` the
@@ -235,13 +241,14 @@ def load(source: Source, **options: Unpack[Options]) -> Model:
     `memory_limit` bounds the bytes of the model and its contexts. `observe` is called with each
     output of each layer. `map_file` uses a .ulna file in place and unchecked, so nobody may write
     to it while the model lives. The model uses `runtime`, or a private one made with the other
-    options.
+    options. An ONNX input that has an initialiser is a constant, unless `overridden` names it.
     """
-    setup = Setup(options)
+    setup, names = Setup(options), [overridden] if isinstance(overridden, str) else list(overridden)
     if isinstance(source, str | os.PathLike):
-        model = Model(_core.model_load(os.fsencode(source), b"", setup.raw), setup)
+        model = Model(_core.model_load(os.fsencode(source), b"", setup.raw, names), setup)
     else:
-        model = Model(_core.model_load(None, source, setup.raw), setup)
+        model = Model(_core.model_load(None, source, setup.raw, names), setup)
+    model._overridden = names
     model._kept = Kept(source)
     model._kept.confirm(model._handle)
     return model

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypeAlias, cast
+from typing import Literal, TypeAlias, TYPE_CHECKING, Any, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,6 +19,9 @@ if TYPE_CHECKING:
     from ._core import RawPort
 
 Scaling: TypeAlias = tuple[ArrayLike, ArrayLike]
+
+# Where an output goes: into the caller's array, into a new one (None), or nowhere (False).
+Target: TypeAlias = Array | Literal[False] | None
 
 _MAX_RANK = 8
 _GREY = 2  # of ulna_pixel_format
@@ -70,10 +73,10 @@ class Port(Spec):
         _core.set_frame(raw, picture.data, picture.shape[0], picture.shape[1], format, mean, std)
         return array
 
-    def _target(self, value: Any) -> Array | None:
+    def _target(self, value: Any) -> Target:
         """The caller's memory for this output. A copy would not do, so it must be ready to bind."""
-        if value is None:
-            return None
+        if value is None or value is False:
+            return value
         array = view_of(value, self.type)
         if array is not value and array.flags.owndata:
             raise ArgumentError(f"output '{self.name}' cannot go into a {type(value).__name__}")
@@ -130,6 +133,17 @@ class Signature:
     def _positions(self) -> dict[str, int]:
         names = {port.name: i for i, port in enumerate(self.inputs)}
         return names | {port.alias: i for i, port in enumerate(self.inputs) if port.alias}
+
+    def _skipping(self, wanted: Iterable[int | str], out: Sequence[Any] | None) -> list[Any]:
+        """`out`, with False for each output that is not wanted."""
+        targets: list[Any] = [False] * len(self.outputs)
+        for key in [wanted] if isinstance(wanted, str) else wanted:
+            found = [i for i, port in enumerate(self.outputs) if key in (i, port.name, port.alias)]
+            if not found:
+                names = ", ".join(repr(port.alias or port.name) for port in self.outputs)
+                raise ArgumentError(f"there is no output {key!r}; the model gives {names}")
+            targets[found[0]] = out[found[0]] if out else None
+        return targets
 
     def _mismatch(self, problem: str) -> ArgumentError:
         names = ", ".join(repr(port.alias or port.name) for port in self.inputs)

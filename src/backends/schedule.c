@@ -57,21 +57,18 @@ static buffer *sized(schedule *s, buffer_id id) {
   return b;
 }
 
-void schedule_use(schedule *s, void *pointer_address, buffer_id id) {
-  schedule_use_at(s, pointer_address, id, 0);
-}
-
-void schedule_use_at(schedule *s, void *pointer_address, buffer_id id, size_t offset) {
-  if (id == ULNA_NONE || s->failed) return;
-  schedule_last(s)->bytes += sized(s, id)->size;
-  char *data = known_data(s, id);
+void schedule_add_use(schedule *s, buffer_use use) {
+  if (use.buffer == ULNA_NONE || s->failed) return;
+  schedule_last(s)->bytes += sized(s, use.buffer)->size;
+  char *data = known_data(s, use.buffer);
   if (data) {
-    data += offset;
-    memcpy(pointer_address, &data, sizeof data);
+    data += use.offset;
+    memcpy(use.pointer_address, &data, sizeof data);
     return;
   }
-  buffer_use *use = noted(s, LIST_PUSH(s->scratch, &s->uses));
-  if (use) *use = (buffer_use){pointer_address, id, offset, s->steps.count - 1};
+  use.step = s->steps.count - 1;
+  buffer_use *entry = noted(s, LIST_PUSH(s->scratch, &s->uses));
+  if (entry) *entry = use;
 }
 
 buffer_id schedule_temporary(schedule *s, size_t size) {
@@ -264,7 +261,9 @@ layer_call *schedule_keep_call(schedule *s, const layer *l,
     ids[i] = id == ULNA_NONE ? ULNA_NONE : i;
     if (id == ULNA_NONE) continue;
     operands[i] = s->tensors[id];
-    if (!needs || (i < l->input_count && needs(&given, i))) schedule_use(s, &operands[i].data, id);
+    bool is_input = i < l->input_count;
+    if (!needs || (is_input && needs(&given, i)))
+      schedule_add_use(s, (buffer_use){&operands[i].data, id, .only_reads = is_input});
   }
   return &kept->call;
 }

@@ -36,6 +36,7 @@ typedef struct step {
   void *args;
   const layer *layer;
   uint64_t bytes;
+  uint64_t feeds;         /* the runtime's: the set of outputs that need the step */
   uint64_t profile_epoch; /* the runtime's, with the step's record in that profile */
   size_t record;
 } step;
@@ -60,6 +61,7 @@ typedef struct buffer_use {
   buffer_id buffer;
   size_t offset;
   size_t step;
+  bool only_reads;
 } buffer_use;
 
 typedef struct overwrite {
@@ -107,9 +109,13 @@ static inline step *schedule_last(schedule *s) { return &s->steps.items[s->steps
 
 /* The newest step reads or writes a buffer through the pointer at this address, which lies in
  * memory from the schedule. ULNA_NONE leaves it NULL. Buffers that one step uses overlap
- * only as it allows. */
-void schedule_use(schedule *s, void *pointer_address, buffer_id id);
-void schedule_use_at(schedule *s, void *pointer_address, buffer_id id, size_t offset);
+ * only as it allows. A pointer to const promises that the step only reads. */
+#define schedule_use(s, pointer_address, id) schedule_use_at(s, pointer_address, id, 0)
+#define schedule_use_at(s, pointer_address, id, offset)                                            \
+  schedule_add_use(s, (buffer_use){pointer_address, id, offset,                                    \
+                                   .only_reads = POINTS_TO_CONST(*(pointer_address))})
+#define POINTS_TO_CONST(p) _Generic(true ? (p) : (void *)"", const void * : true, default : false)
+void schedule_add_use(schedule *s, buffer_use use);
 
 /* The newest step uses both buffers, and reads each element of `input` before it writes that of
  * `output`. The runtime gives them the same memory, which is then in the right core's cache, if

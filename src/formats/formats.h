@@ -9,6 +9,7 @@ typedef struct model_source {
   const char *path; /* NULL for bytes in memory */
   /* Whether the user registered a custom operator of this name. */
   bool (*has_custom_operator)(const ulna_runtime *runtime, const char *name);
+  const char *const *overridden; /* as in ulna_options */
 } model_source;
 
 /* Reads whichever format the content shows, or says what the file is instead. */

@@ -97,6 +97,23 @@ def test_a_bad_run_raises_and_the_session_goes_on(session, names, feed, kind):
     assert_equal(session.run(["y"], FEED)[0], -X)
 
 
+def test_an_input_with_an_initialiser_can_be_overridden(ort, tmp_path):
+    text = """g (float[4, 3] x, float[3] w, int64[2] shape) => (float[?, ?] y) {
+        scaled = Mul(x, w)
+        y = Reshape(scaled, shape)
+    }"""
+    onnx.save(parse(text, w=X[0], shape=np.int64([2, 6])), tmp_path / "model.onnx")
+    session = ort.InferenceSession(tmp_path / "model.onnx")
+    assert [x.name for x in session.get_inputs()] == ["x"]
+    assert [(x.name, x.type, x.shape) for x in session.get_overridable_initializers()] == [
+        ("w", "tensor(float)", [3]),
+        ("shape", "tensor(int64)", [2]),
+    ]
+    for more in {}, {"w": X[1]}, {"shape": np.int64([6, 2])}, {"w": X[2]}, {}:
+        expected = (X * more.get("w", X[0])).reshape(more.get("shape", (2, 6)))
+        assert_equal(session.run(None, {"x": X, **more})[0], expected)
+
+
 def test_bad_models(ort, tmp_path):
     assert failure(ort.InferenceSession, tmp_path / "absent.onnx") == "NoSuchFile"
     assert failure(ort.InferenceSession, MODEL.SerializeToString()[:60]) == "InvalidProtobuf"

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 import threading
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from .. import _core
 from .._errors import Error
-from .._model import Context, load
-from .._ports import Port
+from .._model import Context, Model, load
+from .._network import Network
+from .._ports import Port, Target
+from .._runtime import Runtime
 from .._source import Source
 from .._tensors import Array
 from ._errors import Fail, InvalidArgument, NoSuchFile, of_loading, of_running
@@ -21,6 +25,7 @@ from ._values import IOBinding, OrtValue, type_text
 
 PROVIDER = "CPUExecutionProvider"
 _NO_VERSION = 2**63 - 1  # what ONNX Runtime reports for a model that has none
+_NEW_ARRAYS = itertools.repeat(None)
 _UNWATCHED = contextlib.nullcontext()
 
 Providers = Sequence[str | tuple[str, Mapping[str, Any]]]
@@ -52,6 +57,14 @@ def _describe(port: Port) -> NodeArg:
     return NodeArg(port.name, type_text(str(port.type)), shape)
 
 
+class _Variant:
+    """A model, and those of its contexts that no run is using."""
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self.idle: list[Context] = [model]
+
+
 class InferenceSession:
     """A loaded model. Several threads may run it at once."""
 
@@ -73,19 +86,36 @@ class InferenceSession:
             self._model_path = None
         else:
             raise TypeError(f"a model is a path or bytes, not {type(path_or_bytes).__name__}")
-        try:
-            self._model = load(path_or_bytes, threads=self._options.intra_op_num_threads or None)
-        except Error as error:
-            raise of_loading(error) from error
-        self._idle: list[Context] = [self._model]
+        self._runtime = Runtime(threads=self._options.intra_op_num_threads or None)
+        self._source = os.path.abspath(self._model_path) if self._model_path else path_or_bytes
+        self._model = self._load(())
+        self._overridable = self._model.origin.get("overridable_inputs", "").splitlines()
+        # Initialisers are folded into a model, so each set that runs override has one of its own.
+        self._variants = {frozenset[str](): _Variant(self._model)}
+        self._usual = self._variants[frozenset()]
+        self._output_count = len(self._model.outputs)
         self._inputs = [port.name for port in self._model.inputs]
         self._outputs = {port.name: i for i, port in enumerate(self._model.outputs)}
+
+    def _load(self, overridden: Sequence[str]) -> Model:
+        try:
+            if overridden:
+                _core.model_check_files(self._model._handle)
+            return load(self._source, overridden=overridden, runtime=self._runtime)
+        except Error as error:
+            raise of_loading(error) from error
 
     def get_inputs(self) -> list[NodeArg]:
         return list(map(_describe, self._model.inputs))
 
     def get_outputs(self) -> list[NodeArg]:
         return list(map(_describe, self._model.outputs))
+
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        if not self._overridable:
+            return []
+        tensors = map(Network.load(self._source).tensor, self._overridable)
+        return [NodeArg(t.name, type_text(str(t.type)), list(t.shape or ())) for t in tensors]
 
     def get_modelmeta(self) -> ModelMetadata:
         origin = self._model.origin
@@ -118,7 +148,7 @@ class InferenceSession:
         input_feed: Mapping[str, Any],
         run_options: RunOptions | None = None,
     ) -> list[Array]:
-        return self._run(output_names, input_feed, run_options, None)
+        return self._run(output_names, input_feed, run_options)
 
     def run_with_ort_values(
         self,
@@ -156,9 +186,10 @@ class InferenceSession:
         self, iobinding: IOBinding, run_options: RunOptions | None = None
     ) -> None:
         targets = iobinding._shared_targets()
-        out = [targets.get(port.name) for port in self._model.outputs]
         try:
-            iobinding._results = self._run(list(targets), iobinding._inputs, run_options, out)
+            iobinding._results = self._run(
+                list(targets), iobinding._inputs, run_options, targets.values()
+            )
         except (Fail, InvalidArgument, ValueError) as error:
             raise RuntimeError(str(error)) from error
 
@@ -166,26 +197,37 @@ class InferenceSession:
         if missing := [name for name in self._inputs if name not in feed]:
             raise ValueError(f"the inputs {missing} are missing from {list(feed)}")
 
+    def _variant_for(self, feed: Mapping[str, Any]) -> _Variant:
+        overridden = frozenset(feed).intersection(self._overridable)
+        if overridden not in self._variants:
+            self._variants[overridden] = _Variant(self._load(sorted(overridden)))
+        return self._variants[overridden]
+
     def _run(
         self,
         names: Sequence[str] | None,
         feed: Mapping[str, Any],
         options: RunOptions | None,
-        out: list[Array | None] | None,
+        targets: Iterable[Array | None] = _NEW_ARRAYS,
     ) -> list[Array]:
         try:
-            context = self._idle.pop()
+            positions = [self._outputs[name] for name in names] if names else ()
+        except KeyError as error:
+            raise InvalidArgument(f"the model has no output {error}") from None
+        out: list[Target] = [False] * self._output_count
+        for position, target in zip(positions, targets, strict=False):
+            out[position] = target
+        variant = self._variant_for(feed) if self._overridable else self._usual
+        try:
+            context = variant.idle.pop()
         except IndexError:
-            context = self._model.context()
+            context = variant.model.context()
         try:
             with options._watch(context) if options else _UNWATCHED:
-                outputs = context.run(feed) if out is None else context.run(feed, out=out)
+                outputs = context.run(feed, out=out) if names else context.run(feed)
         except Error as error:
             self._require_inputs(feed)
             raise of_running(error) from error
         finally:
-            self._idle.append(context)
-        try:
-            return [outputs[self._outputs[name]] for name in names] if names else outputs
-        except KeyError as error:
-            raise InvalidArgument(f"the model has no output {error}") from None
+            variant.idle.append(context)
+        return [outputs[position] for position in positions] if names else outputs

@@ -251,6 +251,7 @@ ulna_status parse_model(region *r, proto_span bytes, model_message *model) {
   *model = (model_message){.functions = {r}};
   proto_reader reader = {bytes};
   for (proto_field f; proto_next(&reader, &f);) {
+    if (f.number == 1) model->ir_version = f.value;
     if (f.number == 7) TRY(parse_graph(r, f.span, 0, &model->graph));
     if (f.number == 8) TRY(parse_opset(r, f.span, &model->opset));
     if (f.number == 25) TRY(parse_function(r, f.span, &model->functions));

@@ -78,6 +78,7 @@ typedef struct function_message {
 
 typedef struct model_message {
   graph_message *graph;
+  uint64_t ir_version;
   int opset;            /* of the default domain; 0 if it is not imported */
   name_table functions; /* by the `type` of the nodes that call them */
 } model_message;

@@ -46,3 +46,17 @@ ulna_status onnx_read_metadata(proto_span model, const graph_message *graph, mod
       TRY(add_standard(m, graph_fields[f.number], text_of(f.span)));
   return NULL;
 }
+
+ulna_status onnx_note_overridable(onnx_scope *s, const graph_message *graph) {
+  if (s->importer->model.ir_version < 4) return NULL; /* every initialiser had to be an input */
+  size_t size = 1;
+  for (size_t i = 0; i < graph->inputs.count; i++) size += strlen(graph->inputs.items[i].name) + 1;
+  char *lines = region_data(&s->importer->scratch, size), *end = lines;
+  if (!lines) return out_of_memory();
+  for (size_t i = 0; i < graph->inputs.count; i++) {
+    const char *name = graph->inputs.items[i].name;
+    if (name_find(&s->values, name)) end += sprintf(end, end == lines ? "%s" : "\n%s", name);
+  }
+  return add_standard(s->e->net->module, "overridable_inputs",
+                      (text){lines, (size_t)(end - lines)});
+}

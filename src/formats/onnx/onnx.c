@@ -35,10 +35,17 @@ static ulna_status note_port(module *m, ulna_id id, const port_message *port) {
   return LIST_APPEND(&m->region, &m->signatures.items[0].notes, note);
 }
 
-/* An input that has an initialiser is a constant. */
+static bool is_overridden(const model_source *source, const char *name) {
+  for (const char *const *listed = source->overridden; listed && *listed; listed++)
+    if (strcmp(*listed, name) == 0) return true;
+  return false;
+}
+
+/* An input that has an initialiser is a constant, unless the user overrides it. */
 static void read_input(onnx_scope *s, const port_message *port) {
   emitter *e = s->e;
-  if (name_find(&s->values, port->name)) return;
+  if (name_find(&s->values, port->name) && !is_overridden(s->importer->tensors.source, port->name))
+    return;
   tensor t = {.name = port->name, .shape = port->shape};
   emit_fail(e, status_prefix(port_type(port, &t.type), "input '%s'", port->name));
   ulna_id id = emit_input(e, &t);
@@ -73,6 +80,7 @@ static ulna_status read_model(onnx_importer *importer, const model_source *sourc
                   .values = {&importer->scratch},
                   .opset = model->opset ? model->opset : ONNX_NEWEST_OPSET};
   scope_read_initializers(&s, graph);
+  if (!e.status) emit_fail(&e, onnx_note_overridable(&s, graph));
   for (size_t i = 0; i < graph->inputs.count && !e.status; i++)
     read_input(&s, &graph->inputs.items[i]);
   scope_read_nodes(&s, graph);

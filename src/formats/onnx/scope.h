@@ -50,3 +50,5 @@ void scope_forward(onnx_scope *inner, const char *name, onnx_node *n, int index)
 /* metadata.c: for a model that has been parsed. */
 ULNA_MUST_CHECK ulna_status onnx_read_metadata(proto_span model, const graph_message *graph,
                                                module *m);
+/* For a scope that has the main graph's initialisers, and nothing else yet. */
+ULNA_MUST_CHECK ulna_status onnx_note_overridable(onnx_scope *s, const graph_message *graph);

@@ -156,6 +156,16 @@ ulna_status ulna_context_bind_output(ulna_context *c, size_t index, void *data, 
                    (span){data, data ? size : 0});
 }
 
+ulna_status ulna_context_skip_output(ulna_context *c, size_t index, bool skip) {
+  TRY(check_index("output", index, c->selected->output_count));
+  port_state *port = &c->selected->outputs[index];
+  if (skip && port->kept)
+    return bad_argument("output %zu ('%s') is kept by the context, and cannot be skipped", index,
+                        port->tensor.name);
+  port->is_skipped = skip;
+  return NULL;
+}
+
 void ulna_context_reset(ulna_context *c) {
   c->needs_reset = true;
   kept_clear(c);

@@ -10,14 +10,16 @@ static bool has_custom_operator(const ulna_runtime *runtime, const char *name) {
 
 /* Fills a fresh module from a file's bytes, which it borrows. `path` is NULL for bytes in memory.
  */
-static ulna_status module_read(module *m, const char *path, file_view file) {
+static ulna_status module_read(module *m, const char *path, file_view file,
+                               const char *const *overridden) {
   if (!path && !file.bytes) return bad_argument("the model's path or bytes are NULL");
   module_allow_folding(m, file.size);
   uint64_t mode = float_mode_flush(); /* importers fold constants */
   ulna_status status = format_read(&(model_source){.bytes = file.bytes,
                                                    .size = file.size,
                                                    .path = path,
-                                                   .has_custom_operator = has_custom_operator},
+                                                   .has_custom_operator = has_custom_operator,
+                                                   .overridden = overridden},
                                    m);
   float_mode_restore(mode);
   return status;
@@ -28,7 +30,7 @@ static ulna_status load_network(ulna_runtime *runtime, const char *path, file_vi
   TRY(ulna_network_create(runtime, net));
   module *m = (*net)->module;
   ulna_status status = path ? module_open_file(m, path, path, &file) : NULL;
-  if (!status) status = module_read(m, path, file);
+  if (!status) status = module_read(m, path, file, NULL);
   if (!status) status = module_check_files(m, true);
   if (!status) return NULL;
   module_destroy(m);
@@ -76,7 +78,7 @@ static ulna_status read_origin(ulna_model *model, const origin *from, region *sc
     if (model->is_precompiled) return NULL;
     TRY(open_origin(model, from, &file));
   }
-  return module_read(model->module, from->path, file);
+  return module_read(model->module, from->path, file, model->options.overridden);
 }
 
 static ulna_status fill(ulna_model *model, const origin *from, region *scratch) {

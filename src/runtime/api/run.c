@@ -80,12 +80,18 @@ static ulna_status enter(ulna_context *c, signature_state *s) {
   for (size_t i = 0; i < s->input_count; i++)
     if (p->inputs.items[i] != ULNA_NONE) a->slots[p->inputs.items[i]] = s->inputs[i].value;
   /* Backwards, so that the outputs get the same blocks again. */
+  output_set wanted = EFFECTS;
+  bool skips = false;
   for (size_t i = s->output_count; i-- > 0;) {
     port_state *port = &s->outputs[i];
     value_release(&c->blocks, &port->value);
     port->tensor.data = port->bound.data;
+    skips |= port->is_skipped;
+    if (port->is_skipped) continue;
+    wanted |= output_bit(i);
     a->destinations[p->outputs.items[i]] = port->destination;
   }
+  a->wanted = skips ? wanted : 0;
   return NULL;
 }
 
@@ -93,6 +99,7 @@ static ulna_status enter(ulna_context *c, signature_state *s) {
 static ulna_status secure_output(ulna_context *c, const signature_state *s, size_t index) {
   port_state *port = &s->outputs[index];
   value *v = &port->value;
+  if (port->is_skipped) return NULL;
   if (port->kept) return kept_secure(c, port);
   if (!port->bound.data) {
     if (!v->block || v->block->holders > 1) TRY(value_copy(&c->blocks, v));
@@ -108,6 +115,7 @@ static ulna_status secure_output(ulna_context *c, const signature_state *s, size
 static ulna_status deliver(ulna_context *c, const signature_state *s) {
   activation *a = s->activation;
   for (size_t i = 0; i < s->output_count; i++) {
+    if (s->outputs[i].is_skipped) continue;
     const value *result = &a->slots[a->routine->outputs.items[i]];
     value_share(&c->blocks, &s->outputs[i].value, result);
     s->outputs[i].tensor.shape = result->shape;
@@ -116,7 +124,7 @@ static ulna_status deliver(ulna_context *c, const signature_state *s) {
   for (size_t i = 0; i < s->output_count; i++) TRY(secure_output(c, s, i));
   for (size_t i = 0; i < s->output_count; i++) {
     port_state *port = &s->outputs[i];
-    if (!port->bound.data || port->value.data == port->bound.data) continue;
+    if (port->is_skipped || !port->bound.data || port->value.data == port->bound.data) continue;
     memmove(port->bound.data, port->value.data, port->value.size);
     value_release(&c->blocks, &port->value);
   }

@@ -1,6 +1,8 @@
 /* Starting a model, and readying its module for the backends. */
 #include "runtime/compile/model.h"
 
+#include <string.h>
+
 #include "graph/prune.h"
 #include "optimizer/optimizer.h"
 
@@ -26,7 +28,15 @@ ulna_status model_start(const ulna_options *given, const network *net, ulna_mode
   return NULL;
 }
 
+static ulna_status require_input(const network *net, const char *name) {
+  for (size_t i = 0; i < net->inputs.count; i++)
+    if (strcmp(tensor_at(net, net->inputs.items[i])->name, name) == 0) return NULL;
+  return bad_argument("there is no input '%s' to override", name);
+}
+
 ulna_status model_prepare(ulna_model *model, bool optimizes, region *scratch) {
+  for (const char *const *name = model->options.overridden; name && *name; name++)
+    TRY(require_input(model->module->networks.items[0], *name));
   TRY(module_prune(model->module, scratch));
   TRY(model_describe_ports(model, scratch));
   if (!optimizes) return NULL;

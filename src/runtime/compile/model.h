@@ -9,7 +9,7 @@
 struct ulna_model {
   ulna_allocator allocator; /* the runtime's, or the budget's */
   budget budget;
-  ulna_options options;  /* whose `backends` are not kept */
+  ulna_options options;  /* whose `backends` and `overridden` are not kept */
   ulna_runtime *runtime; /* its own, if the options have none */
   backend_list backends;
   bool is_precompiled;

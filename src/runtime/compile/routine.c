@@ -1,6 +1,7 @@
 /* Cutting an ordered network into phases. */
 #include "runtime/compile/routine.h"
 
+#include "graph/prune.h"
 #include "layers/control.h"
 
 typedef struct tensor_use {
@@ -158,6 +159,27 @@ static ulna_status connect_ends(cutter *c) {
   return NULL;
 }
 
+/* A phase that runs at all needs every input, if only for its shape. */
+static ulna_status trace_outputs(cutter *c, region *scratch) {
+  routine *p = c->routine;
+  output_set *feeds = REGION_NEW(scratch, output_set, p->slots.count);
+  if (!feeds) return out_of_memory();
+  for (size_t i = 0; i < p->outputs.count; i++) feeds[p->outputs.items[i]] |= output_bit(i);
+  for (size_t at = p->phases.count; at-- > 0;) {
+    phase *ph = &p->phases.items[at];
+    segment *seg = ph->segment;
+    if (seg && !(seg->feeds = REGION_NEW(c->region, output_set, ph->outputs.count)))
+      return out_of_memory();
+    if (layer_facts(c->net, ph->layer).writes) ph->feeds = EFFECTS;
+    for (size_t i = 0; i < ph->outputs.count; i++) {
+      ph->feeds |= feeds[ph->outputs.items[i]];
+      if (seg) seg->feeds[i] = feeds[ph->outputs.items[i]];
+    }
+    for (size_t i = 0; i < ph->inputs.count; i++) feeds[ph->inputs.items[i]] |= ph->feeds;
+  }
+  return NULL;
+}
+
 ulna_status routine_build(network *net, const layer_place *places, bool apart, region *scratch,
                           routine *p) {
   *p = (routine){.net = net};
@@ -182,5 +204,6 @@ ulna_status routine_build(network *net, const layer_place *places, bool apart, r
     }
   }
   TRY(add_phases(&c));
-  return connect_ends(&c);
+  TRY(connect_ends(&c));
+  return trace_outputs(&c, scratch);
 }

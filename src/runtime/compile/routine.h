@@ -14,6 +14,12 @@ typedef enum layer_role {
   ROLE_CONTROL, /* a phase of its own that calls bodies or uses a variable */
 } layer_role;
 
+/* Some of a routine's outputs, with a bit for each. Those from the 63rd on share a bit. The last
+ * bit stands for effects, such as on variables, which no run leaves out. */
+typedef uint64_t output_set;
+#define EFFECTS ((output_set)1 << 63)
+static inline output_set output_bit(size_t index) { return (output_set)1 << MIN(index, 62); }
+
 /* One backend's run of layers in a segment. */
 typedef struct compiled_part {
   const backend *backend;
@@ -29,6 +35,7 @@ typedef struct segment {
   ulna_id *origins;     /* for each tensor, its id in the whole network */
   bool *captures;       /* for each input, whether a plan depends on its values too */
   bool *exposes;        /* for each output, whether it may lie in the caller's memory */
+  output_set *feeds;    /* for each output, the routine's outputs that need it */
   LIST(compiled_part) parts;
 } segment;
 
@@ -40,6 +47,7 @@ typedef struct phase {
   const backend *backend;  /* of an UNPLANNED layer */
   id_list inputs, outputs; /* slots */
   id_list dying;           /* the slots that no later phase reads */
+  output_set feeds;        /* the routine's outputs that need it */
 } phase;
 
 typedef struct routine {

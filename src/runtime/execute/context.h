@@ -32,7 +32,8 @@ typedef struct activation {
   value *slots;
   destination *destinations; /* for each slot */
   phase_state *phases;
-  uint64_t era; /* in which it last ran as the body of a Once layer */
+  output_set wanted; /* by the run in progress; 0 if that skips none */
+  uint64_t era;      /* in which it last ran as the body of a Once layer */
 } activation;
 
 typedef struct port_state {
@@ -43,6 +44,7 @@ typedef struct port_state {
   block *borrowed;         /* the earlier output that an input is bound to */
   destination destination; /* an output's bound memory, if steps may write there at once */
   kept_state *kept;
+  bool is_skipped;
   ulna_shape expected; /* an output's shape as far as preparing could tell */
 } port_state;
 

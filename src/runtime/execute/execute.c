@@ -36,6 +36,7 @@ static void release_slots(ulna_context *c, activation *a, const id_list *slots) 
 void activation_finish(ulna_context *c, activation *a) {
   const id_list *outputs = &a->routine->outputs;
   release_slots(c, a, outputs);
+  a->wanted = 0;
   for (size_t i = 0; i < outputs->count; i++) a->destinations[outputs->items[i]] = (destination){0};
 }
 
@@ -62,6 +63,10 @@ thread_pool *context_pool(ulna_context *c) {
   if (!c->asked_for_pool) c->pool = pool_enter(c->model->runtime->pool);
   c->asked_for_pool = true;
   return c->pool;
+}
+
+static bool is_skipped(const activation *a, output_set feeds) {
+  return a->wanted && !(a->wanted & feeds);
 }
 
 /* ---- Segments ---- */
@@ -136,7 +141,8 @@ static ulna_status run_segment(ulna_context *c, activation *a, const phase *ph,
   if (p->shares_work) (void)context_pool(c);
   char *scratch = (char *)c->arena.data + p->scratch_offset;
   for (step *s = p->steps; s < p->steps + p->step_count; s++)
-    TRY(c->profile.enabled ? run_profiled(c, p, s, scratch) : run_step(c, p, s, scratch));
+    if (!is_skipped(a, s->feeds))
+      TRY(c->profile.enabled ? run_profiled(c, p, s, scratch) : run_step(c, p, s, scratch));
   return NULL;
 }
 
@@ -161,14 +167,18 @@ static ulna_status observe(const ulna_context *c, const activation *a, const pha
   return NULL;
 }
 
+static ulna_status run_phase(ulna_context *c, activation *a, const phase *ph, phase_state *state) {
+  if (ph->role == ROLE_BACKEND) TRY(run_segment(c, a, ph, state));
+  else if (ph->backend) TRY(run_unplanned(c, a, ph, state));
+  else if (ph->role == ROLE_DIRECT) TRY(run_direct(c, a, ph, state));
+  else TRY(run_control(c, a, ph));
+  return c->model->options.observe ? observe(c, a, ph) : NULL;
+}
+
 ulna_status activation_run(ulna_context *c, activation *a) {
   for (size_t i = 0; i < a->routine->phases.count; i++) {
     const phase *ph = &a->routine->phases.items[i];
-    if (ph->role == ROLE_BACKEND) TRY(run_segment(c, a, ph, &a->phases[i]));
-    else if (ph->backend) TRY(run_unplanned(c, a, ph, &a->phases[i]));
-    else if (ph->role == ROLE_DIRECT) TRY(run_direct(c, a, ph, &a->phases[i]));
-    else TRY(run_control(c, a, ph));
-    if (c->model->options.observe) TRY(observe(c, a, ph));
+    if (!is_skipped(a, ph->feeds)) TRY(run_phase(c, a, ph, &a->phases[i]));
     release_slots(c, a, &ph->dying);
   }
   return NULL;

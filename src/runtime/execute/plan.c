@@ -97,8 +97,31 @@ static ulna_status write_steps(drafter *d, const ulna_runtime *runtime) {
     TRY(part->backend->plan(&part->partition, part->compiled, s));
   }
   schedule_finish(s);
-  step *steps = region_data(s->region, s->steps.count * sizeof *steps);
-  if (s->failed || !(d->plan->steps = steps)) return out_of_memory();
+  return s->failed ? out_of_memory() : NULL;
+}
+
+/* A step is needed for the outputs that need a buffer which it may write. */
+static ulna_status trace_outputs(drafter *d) {
+  schedule *s = &d->schedule;
+  const id_list *outputs = &d->segment->net.outputs;
+  output_set *feeds = REGION_NEW(&d->scratch, output_set, s->buffers.count);
+  if (!feeds) return out_of_memory();
+  for (size_t i = 0; i < outputs->count; i++) feeds[outputs->items[i]] |= d->segment->feeds[i];
+  const buffer_use *uses = s->uses.items;
+  for (size_t at = s->steps.count, first = s->uses.count; at-- > 0;) {
+    step *current = &s->steps.items[at];
+    size_t end = first;
+    for (; first && uses[first - 1].step == at; first--)
+      if (!uses[first - 1].only_reads) current->feeds |= feeds[uses[first - 1].buffer];
+    for (size_t i = first; i < end; i++) feeds[uses[i].buffer] |= current->feeds;
+  }
+  return NULL;
+}
+
+static ulna_status keep_steps(drafter *d) {
+  const schedule *s = &d->schedule;
+  step *steps = d->plan->steps = region_data(s->region, s->steps.count * sizeof *steps);
+  if (!steps) return out_of_memory();
   for (size_t i = 0; i < s->steps.count; i++)
     if (s->steps.items[i].tasks) steps[d->plan->step_count++] = s->steps.items[i];
   return NULL;
@@ -175,6 +198,8 @@ static ulna_status lay_out(drafter *d) {
   lifetime *lifetimes = region_data(&d->scratch, s->buffers.count * sizeof *lifetimes);
   if (!homes || !lifetimes) return out_of_memory();
   size_t count = trace_uses(d, homes, lifetimes);
+  TRY(trace_outputs(d));
+  TRY(keep_steps(d));
   TRY(place_buffers(lifetimes, count, s->steps.count, &d->scratch, &d->plan->scratch_offset));
   add_scratch(d->plan, s->threads);
   return list_patches(d, homes);

@@ -12,7 +12,7 @@
  * field may lie in what was padding. For saving it covers the fields after `model`. */
 static const size_t ends[][ULNA_OPTIONS_VERSION] = {
     [RUNTIME_OPTIONS] = {END(ulna_runtime_options, backend_settings)},
-    [MODEL_OPTIONS] = {END(ulna_options, float16), END(ulna_options, map_file)},
+    [MODEL_OPTIONS] = {END(ulna_options, float16), END(ulna_options, overridden)},
     [SAVE_OPTIONS] = {END(ulna_save_options, portable_only) - sizeof(ulna_options)},
     [QUEUE_OPTIONS] = {END(ulna_queue_options, capacity)},
 };
