@@ -129,7 +129,7 @@ lint: configure-test configure-arm configure-arm32
 bench:
 	@scripts/setup build cmocka bench
 	$(CONFIGURE) test -DPython_EXECUTABLE="$(PYTHON)"
-	$(BUILD) build --target ulna_python ulna_delegate ulna_peaks
+	$(BUILD) build --target ulna_python ulna_products ulna_peaks
 	PYTHONPATH=build/python $(PYTHON) -m bench $(BENCH_ARGS)
 
 bench-arm:

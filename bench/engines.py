@@ -16,6 +16,7 @@ from .paths import BUILD
 
 Arrays = Sequence[NDArray[Any]]
 DELEGATE = BUILD / "libulna_delegate.so"
+PROVIDER = BUILD / "libulna_onnxruntime.so"
 
 # Two of the peers would otherwise report their use over the network.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -81,20 +82,33 @@ class LiteRt:
         return [self.interpreter.get_tensor(index) for index in self.outputs]
 
 
-class OnnxRuntime:
-    """Unless `exact`, its integer kernels may saturate."""
+def provider_options(**settings: object) -> Any:
+    """ONNX Runtime's session options, with Ulna's provider first."""
+    import onnxruntime
 
-    def __init__(self, job: Job, exact: bool = False) -> None:
+    name = "UlnaExecutionProvider"
+    if all(device.ep_name != name for device in onnxruntime.get_ep_devices()):
+        onnxruntime.register_execution_provider_library(name, str(PROVIDER))
+    devices = [device for device in onnxruntime.get_ep_devices() if device.ep_name == name]
+    options = onnxruntime.SessionOptions()
+    options.add_provider_for_devices(devices, {key: str(each) for key, each in settings.items()})
+    return options
+
+
+class OnnxRuntime:
+    """Unless `exact`, its integer kernels may saturate. `on_ulna` adds Ulna's provider."""
+
+    def __init__(self, job: Job, exact: bool = False, on_ulna: bool = False) -> None:
         import onnxruntime
 
         onnxruntime.disable_telemetry_events()
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = job.threads
+        options = provider_options(threads=job.threads) if on_ulna else onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1 if on_ulna else job.threads
         options.log_severity_level = 4
         if exact:
             options.add_session_config_entry("session.x64quantprecision", "1")
-        source = job.content or job.path
-        self.session = onnxruntime.InferenceSession(source, options, ["CPUExecutionProvider"])
+        providers = None if on_ulna else ["CPUExecutionProvider"]
+        self.session = onnxruntime.InferenceSession(job.content or job.path, options, providers)
         self.names = [port.name for port in self.session.get_inputs()]
 
     def reset(self) -> None:
@@ -159,6 +173,13 @@ ENGINES = {
         "ai_edge_litert.interpreter",
         (".tflite",),
         partial(LiteRt, resolver="BUILTIN_WITHOUT_DEFAULT_DELEGATES", delegate=DELEGATE),
+        is_peer=False,
+    ),
+    "provider": Engine(
+        "ONNX Runtime, Ulna's provider",
+        "onnxruntime",
+        (".onnx",),
+        partial(OnnxRuntime, on_ulna=True),
         is_peer=False,
     ),
     "litert": Engine("LiteRT", "ai_edge_litert.interpreter", (".tflite",), LiteRt),

@@ -4,13 +4,13 @@ include(CMakePackageConfigHelpers)
 
 # All that is installed, without the tests.
 add_custom_target(ulna_products)
-add_dependencies(ulna_products ulna ulna_static ulna_delegate)
+add_dependencies(ulna_products ulna ulna_static ${front_ends})
 
 # ---- Libraries and headers ----
 
 set_target_properties(ulna_static PROPERTIES EXPORT_NAME static)
 install(TARGETS ulna ulna_static EXPORT ulna-targets INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
-install(TARGETS ulna_delegate)
+install(TARGETS ${front_ends})
 if(TARGET ulna_gpuacc) # the library looks for it beside itself
   add_dependencies(ulna_products ulna_gpuacc)
   install(TARGETS ulna_gpuacc LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})

@@ -4,16 +4,18 @@
 set_property(TARGET ulna PROPERTY VERSION)
 set_property(TARGET ulna PROPERTY SOVERSION)
 
-# The delegate needs the library's internals, and so elsewhere holds a copy of it. Here the library
-# holds the delegate, and the file of that name is empty: dlsym also searches what a file links.
-target_sources(ulna PRIVATE $<TARGET_OBJECTS:ulna_delegate_objects>)
+# A front end elsewhere holds a copy of the library. Here the library holds the front ends, and the
+# files with their names are empty: dlsym also searches what a file links.
 file(CONFIGURE OUTPUT empty.c CONTENT "")
-add_library(ulna_delegate_alias MODULE ${CMAKE_CURRENT_BINARY_DIR}/empty.c)
-target_link_options(ulna_delegate_alias PRIVATE LINKER:--no-as-needed)
-target_link_libraries(ulna_delegate_alias PRIVATE ulna)
-set_target_properties(ulna_delegate_alias PROPERTIES OUTPUT_NAME ulna_delegate)
-
-set(carried ulna_python ulna_delegate_alias)
+set(carried ulna_python)
+foreach(name ${front_ends})
+  target_sources(ulna PRIVATE $<TARGET_OBJECTS:${name}_objects>)
+  add_library(${name}_alias MODULE ${CMAKE_CURRENT_BINARY_DIR}/empty.c)
+  target_link_options(${name}_alias PRIVATE LINKER:--no-as-needed)
+  target_link_libraries(${name}_alias PRIVATE ulna)
+  set_target_properties(${name}_alias PROPERTIES OUTPUT_NAME ${name})
+  list(APPEND carried ${name}_alias)
+endforeach()
 if(TARGET ulna_gpuacc)
   list(APPEND carried ulna_gpuacc)
 endif()

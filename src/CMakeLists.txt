@@ -10,7 +10,7 @@ target_link_libraries(ulna_internal INTERFACE ${system_libraries})
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
 list(FILTER sources EXCLUDE REGEX "/src/backends/(cpu_acc/kernels|cpu_acc/gemm/microkernels|gpu_acc)/")
-list(FILTER sources EXCLUDE REGEX "/src/delegate/[^/]*$")
+list(FILTER sources EXCLUDE REGEX "/src/(delegate|provider|litert)/[^/]*$")
 include(runtime/compile/build_id.cmake)
 add_library(ulna_core OBJECT ${sources} ${CMAKE_CURRENT_BINARY_DIR}/build_id.c)
 target_link_libraries(ulna_core PRIVATE ulna_internal)

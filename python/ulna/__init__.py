@@ -20,7 +20,7 @@ from ._jobs import Job, Queue
 from ._model import Context, Model, Step, load
 from ._network import Layer, Network, Support, Tensor
 from ._options import Observation, Options
-from ._paths import delegate_path, include_path, library_path
+from ._paths import delegate_path, include_path, library_path, litert_library_path, provider_path
 from ._ports import Port, Signature
 from ._runtime import Call, Operator, Runtime, backends
 from ._table import LayerType, Operand, Parameter, layer_types
@@ -66,7 +66,9 @@ __all__ = [
     "include_path",
     "layer_types",
     "library_path",
+    "litert_library_path",
     "load",
+    "provider_path",
     "pack_int4",
     "unpack_int4",
 ]

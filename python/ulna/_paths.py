@@ -1,8 +1,9 @@
-"""Where the package keeps the C library, its headers and the LiteRT delegate."""
+"""Where the package keeps the C library, its headers, and the libraries that other engines load."""
 
 from pathlib import Path
 
 from . import _core
+from ._errors import UnsupportedError
 
 _PACKAGE = Path(_core.__file__).parent
 
@@ -20,3 +21,18 @@ def include_path() -> str:
 def delegate_path() -> str:
     """The file to give to LiteRT's `load_delegate`."""
     return str((_PACKAGE / "libulna_delegate.so").resolve())
+
+
+def provider_path() -> str:
+    """The file to give to ONNX Runtime's `register_execution_provider_library`."""
+    path = _PACKAGE / "libulna_onnxruntime.so"
+    if not path.exists():
+        raise UnsupportedError(
+            "Ulna was built without ONNX Runtime's headers; build it again with micromamba on the PATH"
+        )
+    return str(path.resolve())
+
+
+def litert_library_path() -> str:
+    """The library that stands in for LiteRT's libtensorflowlite_c.so."""
+    return str((_PACKAGE / "libulna_tflite_c.so").resolve())

@@ -10,6 +10,9 @@ typedef struct model_source {
   /* Whether the user registered a custom operator of this name. */
   bool (*has_custom_operator)(const ulna_runtime *runtime, const char *name);
   const char *const *overridden; /* as in ulna_options */
+  /* Memory that stands in for an ONNX model's external files, whose names are indices into it. */
+  const file_view *lent;
+  size_t lent_count;
 } model_source;
 
 /* Reads whichever format the content shows, or says what the file is instead. */

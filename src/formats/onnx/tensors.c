@@ -134,7 +134,18 @@ static ulna_status read_byte_count(const char *digits, uint64_t absent, uint64_t
   return NULL;
 }
 
+static void count_external(tensor_reader *reader, const file_view *file) {
+  reader->external_bytes = size_add(reader->external_bytes, file->size);
+  module_allow_folding(reader->module, file->size);
+}
+
 static ulna_status open_once(tensor_reader *reader, const char *location, file_view *file) {
+  uint64_t index = strtoull(location, NULL, 10);
+  if (index < reader->source->lent_count) {
+    *file = reader->source->lent[index];
+    count_external(reader, file);
+    return NULL;
+  }
   if (!reader->source->path)
     return bad_argument("a model with external data must be loaded from its file");
   char named[PATH_MAX], path[PATH_MAX];
@@ -145,8 +156,7 @@ static ulna_status open_once(tensor_reader *reader, const char *location, file_v
     if (!key || !(kept = REGION_NEW(reader->scratch, file_view, 1))) return out_of_memory();
     TRY(module_open_file(reader->module, path, named, kept));
     TRY(name_put(&reader->files, key, kept));
-    reader->external_bytes = size_add(reader->external_bytes, kept->size);
-    module_allow_folding(reader->module, kept->size);
+    count_external(reader, kept);
   }
   *file = *kept;
   return NULL;

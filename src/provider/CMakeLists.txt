@@ -1,0 +1,14 @@
+set(ULNA_ONNXRUNTIME_HEADERS "" CACHE PATH
+    "The folder of onnxruntime_c_api.h, from 1.24 or later; by default micromamba fetches it")
+set(headers ${ULNA_ONNXRUNTIME_HEADERS})
+if(NOT headers)
+  execute_process(COMMAND ${PROJECT_SOURCE_DIR}/scripts/onnxruntime-headers OUTPUT_VARIABLE headers
+                  OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+endif()
+if(NOT headers)
+  message(NOTICE "The ONNX Runtime provider is left out. It needs micromamba or ULNA_ONNXRUNTIME_HEADERS.")
+  return()
+endif()
+
+add_front_end(ulna_onnxruntime)
+target_include_directories(ulna_onnxruntime_objects SYSTEM PRIVATE ${headers})
