@@ -7,7 +7,7 @@
 static ulna_status try_reading(const provider *p, const excerpt *part, ulna_status *refusal) {
   region scratch = {.allocator = default_allocator()};
   network *net;
-  *refusal = excerpt_read(p->api, part, p->options.runtime, &scratch, &net);
+  *refusal = excerpt_read(p->api, part, p->options.runtime, &scratch, &net, &(value_list){0});
   region_clear(&scratch);
   return ulna_status_code(*refusal) == ULNA_ERROR_MEMORY ? *refusal : NULL;
 }

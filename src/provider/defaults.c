@@ -17,22 +17,19 @@ static ulna_status describe(const OrtApi *api, const OrtValue *value, file_view 
   return host_tensor_data(api, value, data);
 }
 
-ulna_status defaults_find(const OrtApi *api, const value_list *inputs, region *r,
-                          default_list *defaults, size_t *bytes) {
-  for (size_t i = 0; i < inputs->count; i++) {
-    const OrtValue *value;
-    HOST(api, ValueInfo_GetInitializerValue, inputs->items[i], &value);
-    if (!value) continue;
-    input_default *d = LIST_PUSH(r, defaults);
-    if (!d) return out_of_memory();
-    file_view data;
-    TRY(describe(api, value, &data, &d->shape_checksum));
-    d->index = i;
-    d->address = (uintptr_t)data.bytes;
-    d->size = data.size;
-    d->data_checksum = checksum(data.bytes, data.size, 0);
-    *bytes += data.size;
-  }
+ulna_status defaults_add(const OrtApi *api, const OrtValueInfo *input, size_t index, region *r,
+                         default_list *defaults) {
+  const OrtValue *value;
+  HOST(api, ValueInfo_GetInitializerValue, input, &value);
+  if (!value) return NULL;
+  input_default *d = LIST_PUSH(r, defaults);
+  if (!d) return out_of_memory();
+  file_view data;
+  TRY(describe(api, value, &data, &d->shape_checksum));
+  d->index = index;
+  d->address = (uintptr_t)data.bytes;
+  d->size = data.size;
+  d->data_checksum = checksum(data.bytes, data.size, 0);
   return NULL;
 }
 

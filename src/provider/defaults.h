@@ -16,9 +16,9 @@ typedef struct input_default {
 
 typedef LIST(input_default) default_list;
 
-/* Lists those among a node's inputs, and adds their sizes to `*bytes`. */
-ULNA_MUST_CHECK ulna_status defaults_find(const OrtApi *api, const value_list *inputs, region *r,
-                                          default_list *defaults, size_t *bytes);
+/* Lists input `index` of the fused node, if it has an initialiser. */
+ULNA_MUST_CHECK ulna_status defaults_add(const OrtApi *api, const OrtValueInfo *input, size_t index,
+                                         region *r, default_list *defaults);
 
 ULNA_MUST_CHECK ulna_status defaults_are_overridden(const OrtApi *api, const default_list *defaults,
                                                     const OrtKernelContext *call, bool *overridden);

@@ -23,6 +23,7 @@ typedef struct writer {
   region *scratch;
   encoder e;
   LIST(file_view) weights;
+  value_list inputs;
   bool folds_defaults;
   int depth;
 } writer;
@@ -239,6 +240,7 @@ static ulna_status write_sources(writer *w, const value_list *values, name_table
     const OrtValue *constant = NULL;
     if (is_constant || w->folds_defaults)
       HOST(w->api, ValueInfo_GetInitializerValue, value, &constant);
+    if (!constant) TRY(LIST_APPEND(w->scratch, &w->inputs, value));
     TRY(constant ? write_tensor(w, GRAPH_INITIALIZER, name, constant)
                  : write_port(w, GRAPH_INPUT, value));
   }
@@ -293,10 +295,11 @@ static ulna_status write_model(writer *w, const excerpt *part) {
 static void destroy_network(void *net) { ulna_network_destroy(net); }
 
 ulna_status excerpt_read(const OrtApi *api, const excerpt *part, ulna_runtime *runtime,
-                         region *scratch, network **net) {
+                         region *scratch, network **net, value_list *inputs) {
   writer w = {
       .api = api, .scratch = scratch, .e = {scratch}, .folds_defaults = part->folds_defaults};
   TRY(write_model(&w, part));
+  *inputs = w.inputs;
   TRY(ulna_network_create(runtime, net));
   if (!region_own(scratch, destroy_network, *net)) return out_of_memory();
   model_source source = {

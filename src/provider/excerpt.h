@@ -11,7 +11,9 @@ typedef struct excerpt {
   bool folds_defaults; /* an input that has an initialiser is read as a constant */
 } excerpt;
 
-/* The network's inputs are the values that the nodes take from elsewhere, apart from constants. Its
- * constants stay in ONNX Runtime's memory, or in `scratch`, which also destroys it. */
+/* The network's inputs are the values that the nodes take from elsewhere, apart from constants, and
+ * `inputs` lists them. Its constants stay in ONNX Runtime's memory, or in `scratch`, which also
+ * destroys it. */
 ULNA_MUST_CHECK ulna_status excerpt_read(const OrtApi *api, const excerpt *part,
-                                         ulna_runtime *runtime, region *scratch, network **net);
+                                         ulna_runtime *runtime, region *scratch, network **net,
+                                         value_list *inputs);

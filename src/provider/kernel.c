@@ -174,19 +174,21 @@ static size_t constant_bytes(const network *net) {
 static ulna_status compile(kernel *k, const provider *p, const OrtGraph *graph,
                            const OrtNode *fused, region *scratch) {
   excerpt part = {graph};
-  value_list inputs;
+  value_list inputs, read;
   network *net;
-  size_t default_bytes = 0;
   HOST_LIST(k->api, scratch, Graph, Nodes, graph, &part.nodes);
   HOST_LIST(k->api, scratch, Node, Inputs, fused, &inputs);
   HOST_LIST(k->api, scratch, Node, Outputs, fused, &part.outputs);
-  TRY(excerpt_read(k->api, &part, p->options.runtime, scratch, &net));
+  TRY(excerpt_read(k->api, &part, p->options.runtime, scratch, &net, &read));
   TRY(build(k, &k->general, net, &p->options, &inputs, scratch));
-  TRY(defaults_find(k->api, &inputs, &k->region, &k->defaults, &default_bytes));
+  for (size_t i = 0; i < read.count; i++)
+    TRY(defaults_add(k->api, read.items[i], k->general.sources[i], &k->region, &k->defaults));
+  size_t default_bytes = 0;
+  for (size_t i = 0; i < k->defaults.count; i++) default_bytes += k->defaults.items[i].size;
   /* A second model holds the constants again, which pays only if the defaults are the weights. */
   if (default_bytes <= constant_bytes(net)) return NULL;
   part.folds_defaults = true;
-  TRY(excerpt_read(k->api, &part, p->options.runtime, scratch, &net));
+  TRY(excerpt_read(k->api, &part, p->options.runtime, scratch, &net, &read));
   return build(k, &k->folded, net, &p->options, &inputs, scratch);
 }
 
