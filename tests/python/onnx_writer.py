@@ -21,7 +21,7 @@ def code(scale, zero_point, dtype="uint8"):
 
 def parse(text, opset=21, **constants):
     """A model from its graph and any functions, with `constants` as initialisers."""
-    imports = f'"": {opset}, "com.microsoft": 1, "local": 1'
+    imports = f'"": {opset}, "com.microsoft": 1, "ai.onnx.ml": 1, "local": 1'
     model = onnx.parser.parse_model(f"<ir_version: 10, opset_import: [{imports}]> {text}")
     for name, array in constants.items():
         model.graph.initializer.append(numpy_helper.from_array(np.asarray(array), name))

@@ -280,8 +280,8 @@ def test_the_documented_operators_are_those_of_the_tables():
     implemented = [name for table in tables for name in row.findall(table)]
     page = (ROOT / "docs/operators.md").read_text()
     documented = [
-        prefix + name
-        for heading, prefix in (("Default domain", ""), ("com.microsoft", "com.microsoft."))
+        f"{heading}.{name}".removeprefix("Default domain.")
+        for heading in ("Default domain", "com.microsoft", "ai.onnx.ml")
         for name in re.findall(r"\w+", page.split(f"### {heading}\n")[1].split("\n\n")[0])
     ]
     assert sorted(documented) == sorted(implemented)

@@ -148,12 +148,12 @@ def test_bytes_have_no_external_data(tmp_path):
 
 def test_all_missing_operators_are_named_at_once():
     model = parse("""g (float[2] x, bool c) => (float[2] y) {
-        a = Foo(x)  b = Foo(a)  s = Optional(b)  z = ai.onnx.ml.Scaler(x)
+        a = Foo(x)  b = Foo(a)  s = Optional(b)  z = ai.onnx.ml.ZipMap(x)
         y = If(c) <then_branch = t () => (float[2] p) { p = local.F(x) },
                    else_branch = e () => (float[2] q) { q = vendor.Bar(x) }>
     }
     <domain: "local", opset_import: ["": 21]> F(a) => (b) { b = Baz(a) }""")
-    names = r"Foo, Optional \(optional.*ai.onnx.ml.Scaler \(.*, Baz, vendor.Bar$"
+    names = r"Foo, Optional \(optional.*ai.onnx.ml.ZipMap \(.*, Baz, vendor.Bar$"
     with pytest.raises(ulna.UnsupportedError, match=f"5 operators that Ulna lacks: {names}"):
         load(model)
 

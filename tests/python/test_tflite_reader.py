@@ -187,7 +187,7 @@ def test_an_empty_constant_needs_no_buffer():
         ("edgetpu", "compiled for the Edge TPU.*edgetpu_compiler"),
         ("ethosu_vela", "compiled by Vela"),
         ("flex_multinomial", "FlexMultinomial.*SELECT_TF_OPS"),
-        ("flex_tokenizer", "FlexSub, FlexStridedSlice.*SELECT_TF_OPS"),
+        ("flex_tokenizer", "FlexRaggedRange.*SELECT_TF_OPS"),
         ("lfs_pointer", "git lfs pull"),
     ],
 )

@@ -8,8 +8,8 @@ enum { MOST_LISTED = 40 };
 /* clang-format off */
 #define TABLES(X) \
   X(attention) X(control) X(convolution) X(einsum) X(elementwise) X(expert) X(fused) X(grouped) X(indexing) \
-  X(linear_attention) X(loss) X(movement) X(normalization) X(packing) X(pooling) X(product) \
-  X(qlinear) X(quantization) X(recurrent) X(reduction) X(resize) X(retired) X(rotary) \
+  X(linear_attention) X(linear_model) X(loss) X(movement) X(normalization) X(packing) X(pooling) \
+  X(product) X(qlinear) X(quantization) X(recurrent) X(reduction) X(resize) X(retired) X(rotary) \
   X(sequence) X(signal) X(source) X(transformer) X(vision) X(weight)
 /* clang-format on */
 #define DECLARED(name) extern const onnx_operator onnx_##name##_operators[];
@@ -28,7 +28,7 @@ static const char *why_out_of_scope(const char *type) {
   static const struct {
     const char *part, *reason;
   } families[] = {
-      {"ai.onnx.ml.", " (classical machine learning is out of scope)"},
+      {"ai.onnx.ml.", " (of classical machine learning, Ulna has only linear models)"},
       {"training.", " (training is out of scope)"},
       {"Optional", " (optional values are out of scope)"},
       {"String", " (strings are out of scope)"},

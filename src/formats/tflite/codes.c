@@ -18,7 +18,7 @@ static const struct {
     {"DISPATCH_OP",
      "This model was compiled ahead of time for an NPU, and runs only there. Use the "
      ".tflite file that was given to the compiler"},
-    {"Flex", "Flex operators need the whole of TensorFlow. Convert the model again without "
+    {"Flex", "These Flex operators need the whole of TensorFlow. Convert the model again without "
              "SELECT_TF_OPS, and do the work of those operators outside it"},
     {"", "A custom operator runs once it is registered with the runtime"},
 };

@@ -77,22 +77,36 @@ static bool key_equals(span s, flex_value keys, size_t index, const char *key) {
          !memcmp(slot - offset, key, size);
 }
 
+static flex_value read_root(span s, int type) {
+  size_t width = s.size < 3 ? 0 : s.bytes[s.size - 1];
+  if (!is_width(width) || s.size < width + 2 || s.bytes[s.size - 2] >> 2 != type)
+    return (flex_value){0};
+  return read_value(s, s.bytes + s.size - 2 - width, width, s.bytes[s.size - 2]);
+}
+
+/* Of a map, or a vector whose items have their own types. */
+static flex_value read_item(span s, flex_value list, size_t index) {
+  if (index >= list.count) return (flex_value){0};
+  return read_value(s, list.items + index * list.width, list.width,
+                    list.items[list.count * list.width + index]);
+}
+
+flex_value flex_item(const uint8_t *bytes, size_t size, size_t index) {
+  span s = {bytes, size};
+  return read_item(s, read_root(s, TYPE_VECTOR), index);
+}
+
 flex_value flex_find(const uint8_t *bytes, size_t size, const char *key) {
   const flex_value absent = {0};
   span s = {bytes, size};
-  size_t root_width = size < 3 ? 0 : bytes[size - 1];
-  if (!is_width(root_width) || size < root_width + 2 || bytes[size - 2] >> 2 != TYPE_MAP)
-    return absent;
-  flex_value map = read_value(s, bytes + size - 2 - root_width, root_width, bytes[size - 2]);
+  flex_value map = read_root(s, TYPE_MAP);
   /* Before a map's length stand the offset of its keys and their width. */
   if (map.kind != FLEX_VECTOR || (size_t)(map.items - bytes) < 3 * map.width) return absent;
   uint64_t key_width = read_bits(map.items - 2 * map.width, map.width);
   if (!is_width(key_width)) return absent;
   flex_value keys = read_vector(s, map.items - 3 * map.width, map.width, key_width, key_width);
   for (size_t i = 0; i < map.count && i < keys.count; i++)
-    if (key_equals(s, keys, i, key))
-      return read_value(s, map.items + i * map.width, map.width,
-                        map.items[map.count * map.width + i]);
+    if (key_equals(s, keys, i, key)) return read_item(s, map, i);
   return absent;
 }
 

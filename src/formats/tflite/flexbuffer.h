@@ -15,6 +15,8 @@ typedef struct flex_value {
 } flex_value;
 
 flex_value flex_find(const uint8_t *bytes, size_t size, const char *key);
+/* One item of a buffer that is a vector of mixed types, in place of a map. */
+flex_value flex_item(const uint8_t *bytes, size_t size, size_t index);
 /* False if the vector has no such item, or it is no number. */
 bool flex_number_at(flex_value vector, size_t index, double *number);
 bool flex_equals(flex_value string, const char *wanted);

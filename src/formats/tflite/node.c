@@ -25,7 +25,7 @@ static const tflite_operator *const tables[] = {
     tflite_products,  tflite_elementwise,        tflite_reductions, tflite_movement,
     tflite_slices,    tflite_indexing,           tflite_control,    tflite_vision,
     tflite_signal,    tflite_recurrent,          tflite_embeddings, tflite_mediapipe,
-    tflite_stablehlo, tflite_stablehlo_indexing, refused,
+    tflite_stablehlo, tflite_stablehlo_indexing, tflite_tensorflow, refused,
 };
 
 const tflite_operator *tflite_find_operator(int code, const char *custom_name) {

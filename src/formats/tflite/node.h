@@ -65,7 +65,7 @@ struct tflite_node {
 extern const tflite_operator tflite_products[], tflite_elementwise[], tflite_reductions[],
     tflite_movement[], tflite_slices[], tflite_indexing[], tflite_control[], tflite_vision[],
     tflite_signal[], tflite_recurrent[], tflite_embeddings[], tflite_mediapipe[],
-    tflite_stablehlo[], tflite_stablehlo_indexing[];
+    tflite_stablehlo[], tflite_stablehlo_indexing[], tflite_tensorflow[];
 
 void tflite_lower_composite(tflite_node *n);
 
