@@ -1,5 +1,5 @@
-# add_front_end(NAME [FOLDER]): the shared library libNAME.so that another engine loads, from a folder's
-# sources. It uses a reader's internals, and so holds its own copy of Ulna's library.
+# add_front_end(NAME [FOLDER]): the shared library libNAME.so for another engine's programs, from a
+# folder's sources. It uses a reader's internals, and so holds its own copy of Ulna's library.
 function(add_front_end name)
   cmake_path(APPEND CMAKE_CURRENT_SOURCE_DIR ${ARGN} *.c OUTPUT_VARIABLE pattern)
   file(GLOB sources CONFIGURE_DEPENDS ${pattern})

@@ -64,7 +64,8 @@ set(CPACK_STRIP_FILES ON)
 set(CPACK_PACKAGE_CONTACT "The Ulna authors")
 set(CPACK_DEBIAN_PACKAGE_DESCRIPTION
     "Runs TFLite and ONNX models on CPUs and OpenCL GPUs. This package has the libraries
-and headers, the command line and the LiteRT delegate.")
+and headers, the command line, the LiteRT delegate, the provider for
+ONNX Runtime and a stand-in for LiteRT's C library.")
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION science)
 if(CMAKE_CROSSCOMPILING AND EXISTS "${CMAKE_SYSROOT}/shlibs")

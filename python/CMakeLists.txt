@@ -16,7 +16,7 @@ endif()
 # Links make up the rest of the package, so that PYTHONPATH=build/python imports it uninstalled.
 file(MAKE_DIRECTORY ${package})
 file(GLOB modules CONFIGURE_DEPENDS ulna/*.py ulna/*.pyi ulna/py.typed ulna/onnxruntime)
-set(libraries ulna ulna_tflite_c ${front_ends})
+set(libraries ulna ${front_ends})
 list(TRANSFORM libraries REPLACE ".+" "../../lib\\0.so")
 foreach(target ${modules} ${PROJECT_SOURCE_DIR}/include ${libraries})
   cmake_path(GET target FILENAME name)

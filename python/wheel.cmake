@@ -7,7 +7,10 @@ set_property(TARGET ulna PROPERTY SOVERSION)
 # A front end elsewhere holds a copy of the library. Here the library holds the front ends, and the
 # files with their names are empty: dlsym also searches what a file links.
 file(CONFIGURE OUTPUT empty.c CONTENT "")
-set(carried ulna_python)
+# The one for LiteRT's C API stays whole, since programs link it, and its names would clash with
+# LiteRT's in a program that links both.
+set(carried ulna_python ulna_tflite_c)
+list(REMOVE_ITEM front_ends ulna_tflite_c)
 foreach(name ${front_ends})
   target_sources(ulna PRIVATE $<TARGET_OBJECTS:${name}_objects>)
   add_library(${name}_alias MODULE ${CMAKE_CURRENT_BINARY_DIR}/empty.c)

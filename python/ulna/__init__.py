@@ -25,12 +25,14 @@ from ._ports import Port, Signature
 from ._runtime import Call, Operator, Runtime, backends
 from ._table import LayerType, Operand, Parameter, layer_types
 from ._tensors import Quantization, Spec, Value, pack_int4, unpack_int4
+from .compiled_model import CompiledModel
 from .interpreter import Interpreter
 
 __all__ = [
     "ArgumentError",
     "Call",
     "CancelledError",
+    "CompiledModel",
     "Context",
     "Error",
     "Interpreter",

@@ -16,7 +16,7 @@ from ._errors import Error
 from ._model import Arranged, Model
 from ._ports import Port
 from ._tensors import PACKED_RANGES, Array, pack_int4, unpack_int4
-from ._tflite import Subgraph
+from ._tflite import Subgraph, check_strict_resize
 
 _ALIGNMENT = 64
 
@@ -58,12 +58,7 @@ class Buffers:
             raise RuntimeError(f"tensor {index} is not an input; the inputs are {self.file.inputs}")
         if strict:
             allowed = self.describe(self.file.ports[index])["shape_signature"].tolist()
-            same_rank = len(allowed) == len(shape)
-            if not same_rank or any(a not in (-1, d) for a, d in zip(allowed, shape, strict=True)):
-                raise RuntimeError(
-                    f"input {index} has the shape signature {allowed}, and a strict resize changes"
-                    f" only dimensions of -1, so {list(shape)} is refused"
-                )
+            check_strict_resize(self.file.ports[index]["name"], allowed, shape)
         if shape != self._shapes[index]:
             if min(shape, default=0) < 0:
                 raise RuntimeError(f"input {index} cannot have the shape {list(shape)}")

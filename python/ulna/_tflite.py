@@ -130,6 +130,15 @@ class Subgraph:
         }
 
 
+def check_strict_resize(name: str, allowed: list[int], shape: tuple[int, ...]) -> None:
+    same_rank = len(allowed) == len(shape)
+    if not same_rank or any(a not in (-1, d) for a, d in zip(allowed, shape, strict=True)):
+        raise RuntimeError(
+            f"input '{name}' has the shape signature {allowed}, and a strict resize changes"
+            f" only dimensions of -1, so {list(shape)} is refused"
+        )
+
+
 def _sparsity(f: _Fields) -> dict[str, Any]:
     levels = []
     while f["format"]:

@@ -20,15 +20,8 @@ void translation_end(translation *t) {
 
 /* ---- Tensors ---- */
 
-/* LiteRT keeps 0 for no type, which moved float32 up and float16 away. */
-static int schema_type(int type) {
-  if (type == LITERT_FLOAT32) return 0;
-  if (type == LITERT_FLOAT16) return 1;
-  return type && type < LITERT_FLOAT16 ? type : type - 1;
-}
-
 static stored_tensor dense_view(const litert_tensor *from) {
-  stored_tensor stored = {.type = schema_type(from->type),
+  stored_tensor stored = {.type = litert_schema_type(from->type),
                           .dims = litert_list(from->dims),
                           .signature = litert_list(from->signature)};
   if (litert_is_constant(from)) stored.bytes = (option_list){from->data, from->bytes, ULNA_UINT8};

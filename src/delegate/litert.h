@@ -1,4 +1,4 @@
-/* The parts of LiteRT's classic delegate interface that are used here. No package ships its
+/* The parts of LiteRT's classic delegate interface that are used here. Few systems have its
  * headers, so these follow the layouts in its tflite/core/c/common.h from version 2.14 on, under
  * names of our own.
  *
@@ -9,7 +9,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-typedef enum litert_status { LITERT_OK, LITERT_ERROR } litert_status;
+typedef enum litert_status { LITERT_OK, LITERT_ERROR, LITERT_CANCELLED = 8 } litert_status;
 
 typedef struct litert_context litert_context;
 typedef struct litert_delegate litert_delegate;
@@ -28,8 +28,21 @@ typedef struct litert_floats {
 /* ---- Tensors ---- */
 
 enum { LITERT_FLOAT32 = 1, LITERT_FLOAT16 = 10 };
-enum { LITERT_CONSTANT = 1, LITERT_DYNAMIC = 4, LITERT_PRECOMPUTED = 5 };
+enum { LITERT_CONSTANT = 1, LITERT_IN_ARENA, LITERT_DYNAMIC = 4, LITERT_PRECOMPUTED = 5 };
 enum { LITERT_PLAIN, LITERT_AFFINE, LITERT_BLOCKS };
+
+/* LiteRT keeps 0 for no type, which moved float32 up and float16 away. */
+static inline int litert_schema_type(int type) {
+  if (type == LITERT_FLOAT32) return 0;
+  if (type == LITERT_FLOAT16) return 1;
+  return type && type < LITERT_FLOAT16 ? type : type - 1;
+}
+
+static inline int litert_type_of(int schema_type) {
+  int type = LITERT_FLOAT32;
+  while (litert_schema_type(type) != schema_type) type++;
+  return type;
+}
 
 typedef struct litert_affine {
   const litert_floats *scales;

@@ -73,6 +73,10 @@ def test_only_public_names_are_exported(prefix, libraries):
         "libulna.a": declared,
         "libulna_delegate.so": {"tflite_plugin_create_delegate", "tflite_plugin_destroy_delegate"},
     }
+    api = (ROOT / "src/litert/api.h").read_text()
+    expected["libulna_tflite_c.so"] = set(re.findall(r"\b(TfLite\w+)\(", api))
+    if (BUILD / "libulna_onnxruntime.so").exists():
+        expected["libulna_onnxruntime.so"] = {"CreateEpFactories", "ReleaseEpFactory"}
     if (BUILD / "libulna_gpuacc.so").exists():
         expected["libulna_gpuacc.so"] = {"ulna_backend_entry"}
     found = (path for path in libraries.iterdir() if path.suffix in (".so", ".a"))

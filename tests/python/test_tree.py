@@ -15,7 +15,8 @@ ROWS = [
     ["src/runtime/compile"],
     ["src/runtime/execute"],
     ["src/runtime/api", "src/utilities"],
-    ["src/delegate", "src/provider", "src/litert"],
+    ["src/delegate", "src/provider"],
+    ["src/litert"],
 ]
 CPU_ACC_ROWS = [
     ["simd"],
