@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#include "formats/onnx/protobuf.h"
+#include "formats/protobuf.h"
 
 /* Every varint is padded to the longest form, so that a length can be filled in afterwards. */
 enum { VARINT_SIZE = 10 };

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/sizes.h"
-#include "formats/onnx/protobuf.h"
+#include "formats/protobuf.h"
 #include "fuzz.h"
 
 /* A length is written before it is known, so it always takes this many bytes. */

@@ -205,6 +205,7 @@ def test_libraries_that_import_onnxruntime_get_ulna():
         import onnxruntime.capi.onnxruntime_pybind11_state as state
         from onnxruntime import InferenceSession
         from onnxruntime.capi.onnxruntime_pybind11_state import Fail
+        from onnxruntime.quantization import QuantType
         print(InferenceSession.__module__, Fail is state.Fail)"""
     said = subprocess.check_output([sys.executable, "-c", program], text=True)
     assert said.split() == ["ulna.onnxruntime._session", "True"]

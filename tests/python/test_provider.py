@@ -1,18 +1,24 @@
 """The execution provider, inside ONNX Runtime."""
 
 import json
+import re
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import onnxruntime as ort
 import pytest
 
 import ulna
-from bench.engines import Job, OnnxRuntime, provider_options
+from bench.engines import PROVIDER, Job, OnnxRuntime, provider_options
 from bench.onnx_cases import compare, in_scope
 from onnx_writer import floats, parse, peer
-from support import assert_equal, assert_same, model_inputs, model_names
+from support import BUILD, ROOT, assert_equal, assert_same, model_inputs, model_names
 from test_onnx_backend import PARTS, REFUSED, REJUDGED, cases, look_up
+
+pytestmark = pytest.mark.skipif(not PROVIDER.exists(), reason="the provider was not built")
 
 
 def session_of(model, **options):
@@ -161,3 +167,40 @@ def test_a_failed_run_names_its_cause_and_the_session_goes_on():
 def test_bad_options_are_refused(options, message):
     with pytest.raises(Exception, match=message):
         session_of(SHAPELY, **options)
+
+
+def sample(language):
+    return re.search(
+        f"```{language}\n(.*?)```", (ROOT / "docs/from-onnxruntime.md").read_text(), re.S
+    )[1]
+
+
+def test_the_manuals_python(tmp_path):
+    (path := tmp_path / "model.onnx").write_bytes(SHAPELY.SerializeToString())
+    program = f"{sample('python')}print(ort.InferenceSession('{path}', options).get_providers())"
+    assert "UlnaExecutionProvider" in subprocess.check_output(
+        [sys.executable, "-c", program], text=True
+    )
+
+
+def test_the_manuals_c(tmp_path):
+    """With no fallback, the session is made only if Ulna takes the whole model."""
+    (tmp_path / "model.onnx").write_bytes(SHAPELY.SerializeToString())
+    (tmp_path / "app.c").write_text(f"""#include <onnxruntime_c_api.h>
+        {sample("c")}
+        int main(int count, char **arguments) {{
+          const OrtApi *api = OrtGetApiBase()->GetApi(ORT_API_VERSION);
+          OrtEnv *env; OrtSessionOptions *options; OrtSession *session;
+          return api->CreateEnv(ORT_LOGGING_LEVEL_ERROR, "", &env) || api->DisableTelemetryEvents(env) ||
+                 api->CreateSessionOptions(&options) ||
+                 api->AddSessionConfigEntry(options, "session.disable_cpu_ep_fallback", "1") ||
+                 use_ulna(api, env, options, arguments[1]) ||
+                 api->CreateSession(env, "model.onnx", options, &session);
+        }}""")
+    [library] = Path(ort.__file__).parent.glob("capi/libonnxruntime.so*")
+    (tmp_path / "libonnxruntime.so.1").symlink_to(library)
+    headers = re.search(
+        r"-isystem (\S+onnxruntime\S+)", (BUILD / "compile_commands.json").read_text()
+    )[1]
+    subprocess.check_call(["cc", "app.c", "-I", headers, library, "-Wl,-rpath,."], cwd=tmp_path)
+    subprocess.check_call(["./a.out", PROVIDER], cwd=tmp_path)

@@ -5,6 +5,7 @@ import ulna.onnxruntime as ort
 session = ort.InferenceSession("model.onnx")
 """
 
+import importlib.util
 import sys
 
 from ._errors import (
@@ -55,6 +56,7 @@ __all__ = [
     "get_available_providers",
     "get_device",
     "install",
+    "preload_dlls",
     "set_default_logger_severity",
 ]
 
@@ -65,8 +67,13 @@ _INNER_MODULES = "_pybind_state", "onnxruntime_pybind11_state", "onnxruntime_inf
 
 
 def install() -> None:
-    """Makes `import onnxruntime` give this module, in this process. Call it before that import."""
+    """Makes `import onnxruntime` give this module, in this process. Call it before that import.
+
+    If ONNX Runtime is installed, its tools, such as `onnxruntime.quantization`, can still be imported.
+    """
     module = sys.modules[__name__]
+    if "onnxruntime" not in sys.modules and (real := importlib.util.find_spec("onnxruntime")):
+        __path__.extend(real.submodule_search_locations or ())
     if sys.modules.setdefault("onnxruntime", module) is not module:
         raise ImportError("onnxruntime has been imported already; call install() before that")
     vars(module).update(dict.fromkeys(["capi", *_INNER_MODULES], module))
@@ -91,3 +98,7 @@ def set_default_logger_severity(severity: int) -> None:
 
 def disable_telemetry_events() -> None:
     """Ulna sends none."""
+
+
+def preload_dlls(*args: object, **kwargs: object) -> None:
+    """Ulna needs none of CUDA's libraries."""

@@ -62,6 +62,11 @@ class SessionOptions:
     profile_file_prefix: str = "onnxruntime_profile_"
     _entries: _Entries = field(default_factory=_Entries)
 
+    def add_free_dimension_override_by_name(self, name: str, size: int) -> None:
+        """Has no effect, since Ulna plans for each shape that it meets."""
+
+    add_free_dimension_override_by_denotation = add_free_dimension_override_by_name
+
     def add_session_config_entry(self, key: str, value: str) -> None:
         self._entries[key] = value
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "formats/names.h"
-#include "formats/onnx/protobuf.h"
+#include "formats/protobuf.h"
 #include "graph/shape.h"
 
 /* AttributeProto.AttributeType. */

@@ -2,7 +2,7 @@
  * that one layer or one builtin runs. */
 #include <string.h>
 
-#include "formats/onnx/protobuf.h"
+#include "formats/protobuf.h"
 #include "formats/tflite/node.h"
 
 /* The variant is the code of a builtin that has the same operands, and needs no options. */

@@ -1,5 +1,5 @@
 /* The protobuf wire format. */
-#include "formats/onnx/protobuf.h"
+#include "formats/protobuf.h"
 
 #include "base/sizes.h"
 
