@@ -70,7 +70,7 @@ __all__ = [
     "library_path",
     "litert_library_path",
     "load",
-    "provider_path",
     "pack_int4",
+    "provider_path",
     "unpack_int4",
 ]

@@ -531,7 +531,9 @@ SCENARIO(options_are_read_as_their_version_has_them) {
   assert_error((ulna_model_load)(f.file, &old, &r->model), ULNA_ERROR_MEMORY, "limit");
   assert_error(ulna_model_load_versioned(ULNA_OPTIONS_VERSION + 1, f.file, &old, &r->model),
                ULNA_ERROR_UNSUPPORTED, "of the options");
-  assert_ok((ulna_network_save)(r->net, &(ulna_save_options){r->options, true}, f.file));
+  ulna_save_options saving = {r->options};
+  *(bool *)&saving.model.overridden = true; /* where version 1 has `portable_only` */
+  assert_ok((ulna_network_save)(r->net, &saving, f.file));
   check_model(r, load(r, f.file, 0), false);
   remove_folder(&f);
 }
