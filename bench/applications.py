@@ -137,9 +137,7 @@ def main() -> None:
     parser.add_argument("names", nargs="*", default=list(APPLICATIONS), help="default: all")
     names = parser.parse_args().names
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-    print(
-        "| Application | ONNX Runtime, ms | Ulna, ms | Ratio | First answer, ratio | Largest difference |"
-    )
+    print("| Application | ONNX Runtime, ms | Ulna, ms | Ratio | First answer | Difference |")
     print("|---|--:|--:|--:|--:|--:|")
     for name in names:
         print(compare(name), flush=True)

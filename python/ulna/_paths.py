@@ -28,7 +28,7 @@ def provider_path() -> str:
     path = _PACKAGE / "libulna_onnxruntime.so"
     if not path.exists():
         raise UnsupportedError(
-            "Ulna was built without ONNX Runtime's headers; build it again with micromamba on the PATH"
+            "Ulna was built without ONNX Runtime's headers; install micromamba and rebuild"
         )
     return str(path.resolve())
 

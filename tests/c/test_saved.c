@@ -532,7 +532,7 @@ SCENARIO(options_are_read_as_their_version_has_them) {
   assert_error(ulna_model_load_versioned(ULNA_OPTIONS_VERSION + 1, f.file, &old, &r->model),
                ULNA_ERROR_UNSUPPORTED, "of the options");
   ulna_save_options saving = {r->options};
-  *(bool *)&saving.model.overridden = true; /* where version 1 has `portable_only` */
+  memset((void *)&saving.model.overridden, true, 1); /* where version 1 has `portable_only` */
   assert_ok((ulna_network_save)(r->net, &saving, f.file));
   check_model(r, load(r, f.file, 0), false);
   remove_folder(&f);

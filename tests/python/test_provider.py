@@ -191,8 +191,8 @@ def test_the_manuals_c(tmp_path):
         int main(int count, char **arguments) {{
           const OrtApi *api = OrtGetApiBase()->GetApi(ORT_API_VERSION);
           OrtEnv *env; OrtSessionOptions *options; OrtSession *session;
-          return api->CreateEnv(ORT_LOGGING_LEVEL_ERROR, "", &env) || api->DisableTelemetryEvents(env) ||
-                 api->CreateSessionOptions(&options) ||
+          return api->CreateEnv(ORT_LOGGING_LEVEL_ERROR, "", &env) ||
+                 api->DisableTelemetryEvents(env) || api->CreateSessionOptions(&options) ||
                  api->AddSessionConfigEntry(options, "session.disable_cpu_ep_fallback", "1") ||
                  use_ulna(api, env, options, arguments[1]) ||
                  api->CreateSession(env, "model.onnx", options, &session);

@@ -69,7 +69,7 @@ _INNER_MODULES = "_pybind_state", "onnxruntime_pybind11_state", "onnxruntime_inf
 def install() -> None:
     """Makes `import onnxruntime` give this module, in this process. Call it before that import.
 
-    If ONNX Runtime is installed, its tools, such as `onnxruntime.quantization`, can still be imported.
+    If ONNX Runtime is installed, tools such as `onnxruntime.quantization` still come from it.
     """
     module = sys.modules[__name__]
     if "onnxruntime" not in sys.modules and (real := importlib.util.find_spec("onnxruntime")):
