@@ -116,13 +116,37 @@ ULNA_API ULNA_MUST_CHECK ulna_status ulna_tensor_dequantize(const ulna_tensor *t
 
 /* ---- Camera frames ---- */
 
-typedef enum ulna_pixel_format { ULNA_RGB, ULNA_BGR, ULNA_GREY } ulna_pixel_format;
+typedef enum ulna_pixel_format {
+  ULNA_RGB,
+  ULNA_BGR,
+  ULNA_GREY,
+  ULNA_RGBA, /* the alpha is not read */
+  ULNA_BGRA,
+  ULNA_YUYV,
+  ULNA_NV12, /* a plane of Y, and one of U and V in turn at half the width and height */
+  ULNA_NV21, /* the same with V first */
+  ULNA_I420, /* planes of Y, U and V */
+} ulna_pixel_format;
 
+/* Unless it is FULL, Y runs from 16 to 235, as in video. JPEG and Android's cameras use BT601_FULL.
+ */
+typedef enum ulna_colour_space {
+  ULNA_BT601,
+  ULNA_BT601_FULL,
+  ULNA_BT709,
+  ULNA_BT709_FULL
+} ulna_colour_space;
+
+/* Where a size is odd, the number of U and V samples along it is rounded up. */
 typedef struct ulna_frame {
   const uint8_t *pixels;
   int width, height;
   size_t row_stride; /* in bytes; 0 if rows have no gap */
   ulna_pixel_format format;
+  /* The rest is read only for the formats of Y, U and V. */
+  ulna_colour_space colour_space;
+  const uint8_t *chroma[2]; /* the later planes; NULL for one that follows the plane before it */
+  size_t chroma_stride;     /* by default `row_stride`, or half of it for I420 */
 } ulna_frame;
 
 /* A pixel from 0 to 255 becomes the real value (pixel - mean) / std, per RGB channel. */
@@ -130,8 +154,8 @@ typedef struct ulna_pixel_scaling {
   float mean[3], std[3];
 } ulna_pixel_scaling;
 
-/* Resizes, scales and quantises a frame into `tensor->data`. The tensor is a picture with one or
- * three channels, first or last. */
+/* Stretches, scales and quantises one frame into `tensor->data`, with antialiasing. The tensor is a
+ * picture with one or three channels, first or last. A stream of frames wants a ulna_converter. */
 ULNA_API ULNA_MUST_CHECK ulna_status ulna_tensor_set_frame(const ulna_tensor *tensor,
                                                            const ulna_frame *frame,
                                                            const ulna_pixel_scaling *scaling);
@@ -182,6 +206,54 @@ typedef struct ulna_backend_info {
 /* Describes backend `index`, which starts its driver; false past the last. */
 ULNA_API bool ulna_runtime_backend(const ulna_runtime *runtime, size_t index,
                                    ulna_backend_info *info);
+
+/* ---- Converting a stream of frames ---- */
+
+typedef struct ulna_rectangle {
+  int x, y, width, height;
+} ulna_rectangle;
+
+typedef enum ulna_fit {
+  ULNA_STRETCH,
+  ULNA_LETTERBOX,   /* the whole frame, in the middle of the tensor, with padding on two sides */
+  ULNA_CENTRE_CROP, /* as much of the frame's middle as has the tensor's aspect */
+} ulna_fit;
+
+/* Zeroed fields take their defaults. The frame is cropped, turned, mirrored and fitted, in that
+ * order. */
+typedef struct ulna_frame_options {
+  ulna_pixel_scaling scaling; /* default: the levels as they are */
+  ulna_rectangle crop;        /* default: the whole frame */
+  int quarter_turns;          /* clockwise */
+  bool mirror;                /* swaps left and right */
+  ulna_fit fit;
+  uint8_t padding[3]; /* its R, G and B; a grey tensor takes the first */
+  /* Shrinking averages all pixels, as in Pillow. Otherwise an output blends its four nearest, as
+   * OpenCV's INTER_LINEAR does, and no others are read. */
+  bool antialias;
+  bool bgr; /* the tensor has blue first */
+} ulna_frame_options;
+
+/* The tensor's point (x, y) shows the frame's (m[0][0] x + m[0][1] y + m[0][2], m[1][0] x + m[1][1]
+ * y + m[1][2]). Both are in pixels, from the outer corner of the first. */
+typedef struct ulna_frame_mapping {
+  float matrix[2][3];
+  ulna_rectangle content; /* the part of the tensor that is not padding */
+} ulna_frame_mapping;
+
+/* Holds the tables of its last conversion, so that a like one allocates nothing. One thread uses it
+ * at a time. */
+typedef struct ulna_converter ulna_converter;
+
+/* `runtime` gives the allocator, and may be NULL. */
+ULNA_API ULNA_MUST_CHECK ulna_status ulna_converter_create(const ulna_runtime *runtime,
+                                                           ulna_converter **converter);
+ULNA_API void ulna_converter_destroy(ulna_converter *converter);
+/* Fills `tensor->data`, as for ulna_tensor_set_frame. `options` and `mapping` may be NULL. */
+ULNA_API ULNA_MUST_CHECK ulna_status ulna_converter_run_versioned(
+    int version, ulna_converter *converter, const ulna_frame *frame,
+    const ulna_frame_options *options, const ulna_tensor *tensor, ulna_frame_mapping *mapping);
+#define ulna_converter_run(...) ulna_converter_run_versioned(ULNA_OPTIONS_VERSION, __VA_ARGS__)
 
 /* ---- Custom operators ---- */
 

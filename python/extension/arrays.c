@@ -1,4 +1,4 @@
-/* Work on arrays: a checked copy, a picture as an input, and bfloat16 over DLPack. */
+/* Work on arrays: a checked copy, and bfloat16 over DLPack. */
 #include "extension.h"
 
 bool has_dtype(PyObject *array, PyObject *wanted) {
@@ -26,23 +26,6 @@ static PyObject *copy_into(PyObject *Py_UNUSED(module), PyObject *const *args, P
   PyBuffer_Release(&to);
   PyBuffer_Release(&from);
   return PyBool_FromLong(alike);
-}
-
-static PyObject *set_frame(PyObject *Py_UNUSED(module), PyObject *args) {
-  ulna_tensor tensor = {0};
-  ulna_frame frame = {0};
-  ulna_pixel_scaling s;
-  Py_buffer pixels;
-  if (!PyArg_ParseTuple(args, "O&y*iii(fff)(fff)", tensor_from_python, &tensor, &pixels,
-                        &frame.height, &frame.width, &frame.format, &s.mean[0], &s.mean[1],
-                        &s.mean[2], &s.std[0], &s.std[1], &s.std[2]))
-    return NULL;
-  frame.pixels = pixels.buf;
-  PyThreadState *thread = PyEval_SaveThread();
-  ulna_status status = ulna_tensor_set_frame(&tensor, &frame, &s);
-  PyEval_RestoreThread(thread);
-  PyBuffer_Release(&pixels);
-  return none_or_raise(status);
 }
 
 /* The start of DLPack's DLTensor, and of the DLManagedTensorVersioned that holds one. */
@@ -78,6 +61,5 @@ static PyObject *retype(PyObject *Py_UNUSED(module), PyObject *args) {
 
 PyMethodDef array_functions[] = {
     {"copy_into", (PyCFunction)(void (*)(void))copy_into, METH_FASTCALL},
-    {"set_frame", set_frame, METH_VARARGS},
     {"dlpack_retype", retype, METH_VARARGS},
     {0}};

@@ -16,6 +16,7 @@ from ._errors import (
     PlatformError,
     UnsupportedError,
 )
+from ._frames import Converter, Frame, FrameMapping
 from ._jobs import Job, Queue
 from ._model import Context, Model, Step, load
 from ._network import Layer, Network, Support, Tensor
@@ -34,7 +35,10 @@ __all__ = [
     "CancelledError",
     "CompiledModel",
     "Context",
+    "Converter",
     "Error",
+    "Frame",
+    "FrameMapping",
     "Interpreter",
     "Job",
     "Layer",

@@ -9,6 +9,9 @@ from numpy.typing import NDArray
 from ._model import Arranged
 
 @type_check_only
+class ConverterHandle: ...
+
+@type_check_only
 class ModelHandle: ...
 
 @type_check_only
@@ -84,16 +87,14 @@ def tflite_fields(
     file: ReadableBuffer, graph: int, tensor: int, data: bool, /
 ) -> list[RawTensor]: ...
 def copy_into(arrays: dict[int, NDArray[Any]], key: int, value: object, /) -> bool: ...
-def set_frame(
+def converter_create() -> ConverterHandle: ...
+def converter_run(
+    converter: ConverterHandle,
+    frame: tuple[Any, ...],
+    options: tuple[Any, ...],
     tensor: RawTensor,
-    pixels: ReadableBuffer,
-    height: int,
-    width: int,
-    format: int,
-    mean: list[float],
-    std: list[float],
     /,
-) -> None: ...
+) -> tuple[Any, Any]: ...
 def dlpack_retype(capsule: object, old: int, new: int, /) -> bool: ...
 def runtime_create(
     threads: int, log: Callable[[int, str], None], path: bytes | None, settings: list[str], /

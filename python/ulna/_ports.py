@@ -5,26 +5,23 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, cast
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from . import _core
 from ._dlpack import view_of
 from ._errors import ArgumentError, LimitError
+from ._frames import Converter, Frame, Scaling
 from ._tensors import Array, Spec
 
 if TYPE_CHECKING:
     from ._core import RawPort
 
-Scaling: TypeAlias = tuple[ArrayLike, ArrayLike]
-
 # Where an output goes: into the caller's array, into a new one (None), or nowhere (False).
 Target: TypeAlias = Array | Literal[False] | None
 
 _MAX_RANK = 8
-_GREY = 2  # of ulna_pixel_format
 
 
 @dataclass(frozen=True, init=False)
@@ -54,24 +51,8 @@ class Port(Spec):
         A pixel stands for (pixel - mean) / std. `scaling` is (mean, std), for all channels or for
         each, and defaults to the port's own.
         """
-        picture, scaling = np.ascontiguousarray(pixels), scaling or self.scaling
-        if picture.dtype != np.uint8 or picture.ndim < 2 or picture.shape[2:] not in ((), (3,)):
-            raise ArgumentError(
-                f"a picture is uint8 (height, width[, 3]), not {picture.dtype} {picture.shape}"
-            )
-        if scaling is None:
-            raise ArgumentError(f"the model gives no pixel scaling for '{self.name}'; pass one")
-        shape = list(self.shape or ())
-        if len(shape) == 4:
-            shape[0] = shape[0] or 1
-        if None in shape:
-            raise ArgumentError(f"input '{self.name}' has the open shape {self.shape}")
-        array = np.empty(cast(list[int], shape), self.dtype)
-        raw = Spec(self.type, shape, self.quantization)._raw(array.reshape(-1).view(np.uint8))
-        format = int(bgr) if picture.ndim == 3 else _GREY
-        mean, std = (np.broadcast_to(each, 3).tolist() for each in scaling)
-        _core.set_frame(raw, picture.data, picture.shape[0], picture.shape[1], format, mean, std)
-        return array
+        frame = Frame(pixels, "bgr" if bgr and np.ndim(pixels) == 3 else None)
+        return Converter(self, scaling, antialias=True)(frame)[0]
 
     def _target(self, value: Any) -> Target:
         """The caller's memory for this output. A copy would not do, so it must be ready to bind."""

@@ -98,6 +98,10 @@ static int64_t filter_reach(const resize_params *p, const resize_pass *pass) {
   return (int64_t)ceil(filter_stretch(p, pass) * (p->filter == RESIZE_CUBIC ? 2 : 1));
 }
 
+size_t resize_taps(const resize_params *p, const resize_pass *pass) {
+  return MIN(2 * (size_t)filter_reach(p, pass), pass->input);
+}
+
 /* Finds the fraction that a float32 scale was rounded from: the ratio of the sizes if that is it,
  * and else the first convergent of its continued fraction that rounds to it. */
 static void find_fraction(resize_pass *pass) {
@@ -137,7 +141,7 @@ ulna_status resize_passes_of(const layer_call *call, resize_passes *passes) {
     if (shrinking != (pass.output < pass.input) || (pass.output == pass.input && pass.scale == 1))
       continue;
     if (p->filter == RESIZE_NEAREST) find_fraction(&pass);
-    else pass.taps = MIN(2 * (size_t)filter_reach(p, &pass), pass.input);
+    else pass.taps = resize_taps(p, &pass);
     passes->items[passes->count++] = pass;
   }
   return NULL;

@@ -25,5 +25,8 @@ typedef struct resize_passes {
 /* For a call whose shapes are known and not empty. Axes that do not change get no pass. */
 ULNA_MUST_CHECK ulna_status resize_passes_of(const layer_call *call, resize_passes *passes);
 
+/* For a pass of a filter other than the nearest. */
+size_t resize_taps(const resize_params *p, const resize_pass *pass);
+
 /* Fills in the `taps` weights of an output cell, and returns the first input cell. */
 size_t resize_weights(const resize_params *p, const resize_pass *pass, size_t cell, float *weights);

@@ -2,7 +2,10 @@
 #include "support.h"
 
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
+
+#include "base/cpu.h"
 
 static const ulna_pixel_scaling as_is = {{0, 0, 0}, {1, 1, 1}};
 
@@ -61,6 +64,65 @@ RANDOM_TEST(row_gaps_change_nothing, 60) {
   net_destroy(net);
 }
 
+static void *counted_allocate(void *count, size_t size, size_t alignment) {
+  ++*(int *)count;
+  return aligned_alloc(alignment, (size + alignment - 1) / alignment * alignment);
+}
+
+static void counted_release(void *count, void *memory) {
+  (void)count;
+  free(memory);
+}
+
+/* The frame and the tensor end at guard pages. Every instruction set is within a level of the
+ * first. */
+RANDOM_TEST(a_repeated_conversion_allocates_nothing_and_stays_in_bounds, 300) {
+  static const int pixel_bytes[] = {3, 3, 1, 4, 4, 2, 1, 1, 1};
+  ulna_frame frame = {NULL, net_pick(net, 1, 90),        net_pick(net, 1, 50),
+                      0,    net_pick(net, 0, ULNA_I420), net_pick(net, 0, 3)};
+  int pairs = (frame.width + 1) / 2;
+  size_t size = (size_t)frame.height *
+                (frame.format == ULNA_YUYV ? 4 * pairs : frame.width * pixel_bytes[frame.format]);
+  if (frame.format >= ULNA_NV12) size += (size_t)2 * pairs * ((frame.height + 1) / 2);
+  uint8_t *pixels = guarded_allocate(size);
+  frame.pixels = memcpy(
+      pixels, net_fill(net, plain_tensor(ULNA_UINT8, SHAPE((int64_t)size)), 0, 255).data, size);
+  ulna_frame_options options = {.quarter_turns = net_pick(net, -4, 4),
+                                .mirror = seed & 1,
+                                .fit = net_pick(net, 0, 2),
+                                .antialias = seed & 2};
+  int64_t height = net_pick(net, 4, 70), width = net_pick(net, 4, 70);
+  ulna_tensor t = plain_tensor(NET_ONE_OF(net, ULNA_UINT8, ULNA_FLOAT32, ULNA_INT16),
+                               seed & 4 ? SHAPE(height, width, 3) : SHAPE(3, height, width));
+  size_t count = ulna_tensor_count(&t);
+  float *values = calloc(2 * count, sizeof(float));
+  t.data = guarded_allocate(ulna_tensor_size(&t));
+  for (size_t level = 0; cpu_level_name(level); level++) {
+    int allocations = 0;
+    ulna_runtime *runtime;
+    ulna_converter *converter;
+    setenv("ULNA_MAX_ISA", cpu_level_name(level), true);
+    assert_ok(ulna_runtime_create(
+        &(ulna_runtime_options){1, {counted_allocate, counted_release, &allocations}}, &runtime));
+    assert_ok(ulna_converter_create(runtime, &converter));
+    for (int run = 0; run < 2; run++) {
+      allocations = 0;
+      assert_ok(ulna_converter_run(converter, &frame, &options, &t, NULL));
+      assert_int_equal(allocations == 0, run);
+    }
+    assert_ok(ulna_tensor_dequantize(&t, values + (level ? count : 0), count));
+    for (size_t i = 0; level && i < count; i++)
+      assert_true(fabsf(values[i] - values[count + i]) <= 1);
+    ulna_converter_destroy(converter);
+    ulna_runtime_destroy(runtime);
+  }
+  unsetenv("ULNA_MAX_ISA");
+  free(values);
+  guarded_release(t.data, ulna_tensor_size(&t));
+  guarded_release(pixels, size);
+  net_destroy(net);
+}
+
 /* Without antialiasing every sample would fall on a dark column. */
 TEST(shrinking_averages) {
   uint8_t stripes[27], small[9];
@@ -87,7 +149,7 @@ TEST(bad_frames_are_refused) {
       {holding(ULNA_UINT8, good.shape, NULL), frame, as_is, "no data"},
       {good, {bytes, 0, 2}, as_is, "no pixels"},
       {good, {bytes, 2, 2, 5}, as_is, "stride"},
-      {good, {bytes, 2, 2, 0, 7}, as_is, "format"},
+      {good, {bytes, 2, 2, 0, 77}, as_is, "format"},
       {good, frame, {{0}}, "std"},
   };
   for (size_t i = 0; i < COUNT_OF(cases); i++)

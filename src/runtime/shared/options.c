@@ -15,6 +15,7 @@ static const size_t ends[][ULNA_OPTIONS_VERSION] = {
     [MODEL_OPTIONS] = {END(ulna_options, float16), END(ulna_options, overridden)},
     [SAVE_OPTIONS] = {END(ulna_save_options, portable_only) - sizeof(ulna_options)},
     [QUEUE_OPTIONS] = {END(ulna_queue_options, capacity)},
+    [FRAME_OPTIONS] = {END(ulna_frame_options, bgr)},
 };
 
 static size_t end_in(options_struct which, int version) {

@@ -8,6 +8,7 @@ typedef enum options_struct {
   MODEL_OPTIONS,
   SAVE_OPTIONS,
   QUEUE_OPTIONS,
+  FRAME_OPTIONS,
 } options_struct;
 
 /* Copies the fields that `version` has into `options`, which starts zeroed. `given` may be NULL. */

@@ -19,10 +19,7 @@ void draft_start(draft *d, const cpu_info *cpu) {
   d->binary = map_binary_kernels_for(cpu);
   d->bytes = map_byte_kernels_for(cpu);
   d->convert = map_convert_kernels_for(cpu);
-  d->look_up = d->bytes->look_up;
-#if defined(__x86_64__)
-  if (cpu_has(cpu, CPU_AVX512_VBMI)) d->look_up = d->bytes->look_up_vbmi;
-#endif
+  d->look_up = look_up_kernel(cpu);
   d->elements = 0;
   d->count = 0;
 }
@@ -212,9 +209,7 @@ static bool tabulate(draft *d, value_id id, schedule *s, linker *l) {
   if (!memory) return false;
   /* Kernels load the table for each vector, and no load should cross a cache line. */
   byte_table *table = (byte_table *)(memory + -(uintptr_t)memory % CACHE_LINE);
-  memcpy(table->values, results, sizeof table->values);
-  for (size_t i = 16; i < 256; i++) table->changes[i] = results[i] ^ results[i - 16];
-  for (size_t half = 0; half < 256; half += 128) memcpy(table->changes + half, results + half, 16);
+  byte_table_fill(table, results);
   v->instruction.kernel = d->look_up;
   v->instruction.constants.table = table;
   return true;

@@ -20,6 +20,13 @@ typedef struct byte_table {
   uint8_t changes[256];
 } byte_table;
 
+static inline void byte_table_fill(byte_table *table, const uint8_t values[256]) {
+  for (size_t i = 0; i < 256; i++) {
+    table->values[i] = values[i];
+    table->changes[i] = values[i] ^ (i % 128 < 16 ? 0 : values[i - 16]);
+  }
+}
+
 /* A smooth table, in fewer bytes. Runs of its values that differ only by a constant share a shape.
  */
 #define TABLE_RUN 8
@@ -126,6 +133,11 @@ typedef struct map_byte_kernels {
   map_kernel *add_small, *mul_small;
 } map_byte_kernels;
 KERNEL_TABLE(map_byte_kernels)
+
+static inline map_kernel *look_up_kernel(const cpu_info *cpu) {
+  const map_byte_kernels *kernels = map_byte_kernels_for(cpu);
+  return cpu_has(cpu, CPU_AVX512_VBMI) ? kernels->look_up_vbmi : kernels->look_up;
+}
 
 typedef struct map_convert_kernels {
   map_kernel *copy8, *copy16, *copy32, *copy64;

@@ -1,6 +1,7 @@
 /* Rearranging the lanes of vec.h's vectors. A quad is 16 bytes, and a vector holds QUADS of them.
  *
  *   vb_load_quads(p, stride)   quads that lie `stride` bytes apart
+ *   vb_load_each(quads)        on x86, quads that lie anywhere
  *   vb_zip(a, b, size, high)   in each quad, the low or high elements of a and b in turn
  *   vi_bits(mask)              a bit for each lane of a comparison's result
  *   quad_pick(into, x, index)  sets byte i to x[index[i]] where that is not negative; `into` is 0
@@ -33,11 +34,11 @@ KERNEL_INLINE quad quad_pick(quad into, quad x, quad index) {
 }
 
 #if defined(KERNEL_AVX512)
-KERNEL_INLINE vb vb_load_quads(const char *p, ptrdiff_t stride) {
-  __m512i v = _mm512_castsi128_si512((__m128i)quad_load(p));
-  v = _mm512_mask_broadcast_i32x4(v, 0x00f0, (__m128i)quad_load(p + stride));
-  v = _mm512_mask_broadcast_i32x4(v, 0x0f00, (__m128i)quad_load(p + 2 * stride));
-  return (vb)_mm512_mask_broadcast_i32x4(v, 0xf000, (__m128i)quad_load(p + 3 * stride));
+KERNEL_INLINE vb vb_load_each(const char *const quads[QUADS]) {
+  __m512i v = _mm512_castsi128_si512((__m128i)quad_load(quads[0]));
+  v = _mm512_mask_broadcast_i32x4(v, 0x00f0, (__m128i)quad_load(quads[1]));
+  v = _mm512_mask_broadcast_i32x4(v, 0x0f00, (__m128i)quad_load(quads[2]));
+  return (vb)_mm512_mask_broadcast_i32x4(v, 0xf000, (__m128i)quad_load(quads[3]));
 }
 KERNEL_INLINE unsigned vi_bits(vi mask) { return _mm512_movepi32_mask((__m512i)mask); }
 KERNEL_INLINE vi vi_pick(vi into, vi x, vi index) {
@@ -45,14 +46,20 @@ KERNEL_INLINE vi vi_pick(vi into, vi x, vi index) {
                                            (__m512i)index, (__m512i)x);
 }
 #else
-KERNEL_INLINE vb vb_load_quads(const char *p, ptrdiff_t stride) {
-  return (vb)_mm256_set_m128i((__m128i)quad_load(p + stride), (__m128i)quad_load(p));
+KERNEL_INLINE vb vb_load_each(const char *const quads[QUADS]) {
+  return (vb)_mm256_set_m128i((__m128i)quad_load(quads[1]), (__m128i)quad_load(quads[0]));
 }
 KERNEL_INLINE unsigned vi_bits(vi mask) { return (unsigned)_mm256_movemask_ps((vf)mask); }
 KERNEL_INLINE vi vi_pick(vi into, vi x, vi index) {
   return (vi)_mm256_blendv_ps(_mm256_permutevar8x32_ps((vf)x, (__m256i)index), (vf)into, (vf)index);
 }
 #endif
+
+KERNEL_INLINE vb vb_load_quads(const char *p, ptrdiff_t stride) {
+  const char *quads[QUADS];
+  UNROLLED for (ptrdiff_t i = 0; i < QUADS; i++) quads[i] = p + i * stride;
+  return vb_load_each(quads);
+}
 
 #define UNPACK(half, bits) (vb) X86(unpack##half##_epi##bits)((x86_vector)a, (x86_vector)b)
 KERNEL_INLINE vb vb_zip(vb a, vb b, size_t size, bool high) {
