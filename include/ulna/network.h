@@ -153,6 +153,42 @@ ULNA_API ULNA_MUST_CHECK ulna_status ulna_network_write_versioned(int version,
 /* True if the model came from a .ulna file whose optimised part fitted. */
 ULNA_API bool ulna_model_is_precompiled(const ulna_model *model);
 
+/* ---- Quantising ---- */
+
+typedef enum ulna_quantize_mode {
+  ULNA_STATIC_INT8,   /* int8 weights, and int8 activations with ranges from the samples */
+  ULNA_DYNAMIC_INT8,  /* int8 weights; each run rounds the activations by their own range */
+  ULNA_4_BIT_WEIGHTS, /* the same, with 4-bit weights for matrices and tables */
+} ulna_quantize_mode;
+
+/* Zeroed fields take their defaults. */
+typedef struct ulna_quantize_options {
+  ulna_runtime *runtime; /* for the work; default: the network's, or else a private one */
+  ulna_quantize_mode mode;
+  double max_error;   /* the relative RMS error that any output may have; default 0.05 */
+  bool integer_ports; /* float inputs and outputs become int8 too */
+  /* Told how far each stage has come. An error ends the work. */
+  ulna_status (*progress)(void *user, const char *stage, size_t done, size_t total);
+  void *progress_user;
+} ulna_quantize_options;
+
+typedef struct ulna_quantize_report {
+  /* On the samples that were held aside: the result's, and that with every layer quantised. */
+  double error, first_error;
+  size_t held_aside;
+  size_t quantized_layers, float_layers; /* of those that could be quantised */
+  double float_ms, quantized_ms;         /* for one run here */
+  size_t float_bytes, quantized_bytes;   /* of the weights */
+} ulna_quantize_report;
+
+/* Makes a quantised copy, which depends on the network's runtime alone. `samples` has a tensor for
+ * each input, one sample after the other. `options` and `report` may be NULL. */
+ULNA_API ULNA_MUST_CHECK ulna_status ulna_network_quantize_versioned(
+    int version, const ulna_network *network, const ulna_tensor *samples, size_t sample_count,
+    const ulna_quantize_options *options, ulna_network **quantized, ulna_quantize_report *report);
+#define ulna_network_quantize(...)                                                                 \
+  ulna_network_quantize_versioned(ULNA_OPTIONS_VERSION, __VA_ARGS__)
+
 /* ---- Inspecting ---- */
 
 /* A model's network after optimising, to inspect. Its constants may have no data. */

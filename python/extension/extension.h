@@ -59,9 +59,11 @@ ulna_status observe_layer(void *callable, const ulna_observation *seen);
 void release_owner(PyObject *capsule);
 /* A handle on a network that belongs to `owner`, which it keeps alive. */
 PyObject *network_borrow(const ulna_network *network, PyObject *owner);
+/* The same for a network that the handle is to destroy. */
+PyObject *network_adopt(ulna_network *network, PyObject *owner);
 
 extern PyMethodDef array_functions[], frame_functions[], model_functions[], network_functions[],
-    runtime_functions[], table_functions[];
+    quantize_functions[], runtime_functions[], table_functions[];
 /* NumPy's `ndarray` and `empty`, and the string "dtype". */
 extern PyObject *numpy_array, *numpy_empty, *dtype_name;
 bool has_dtype(PyObject *array, PyObject *wanted);

@@ -17,6 +17,13 @@ PyObject *network_borrow(const ulna_network *network, PyObject *owner) {
   return capsule;
 }
 
+PyObject *network_adopt(ulna_network *network, PyObject *owner) {
+  PyObject *capsule = network_borrow(network, owner);
+  if (capsule) PyCapsule_SetDestructor(capsule, destroy);
+  else ulna_network_destroy(network);
+  return capsule;
+}
+
 int network_from_python(PyObject *object, void *network) {
   return (*(ulna_network **)network = PyCapsule_GetPointer(object, capsule_name)) != NULL;
 }
@@ -34,10 +41,7 @@ static PyObject *create(PyObject *Py_UNUSED(module), PyObject *args) {
                  : bytes.data ? ulna_network_load_memory(runtime, bytes.data, bytes.size, &network)
                               : ulna_network_create(runtime, &network)))
     return NULL;
-  PyObject *capsule = network_borrow(network, args);
-  if (capsule) PyCapsule_SetDestructor(capsule, destroy);
-  else ulna_network_destroy(network);
-  return capsule;
+  return network_adopt(network, args);
 }
 
 static PyObject *add_body(PyObject *Py_UNUSED(module), PyObject *handle) {

@@ -23,6 +23,7 @@ from ._network import Layer, Network, Support, Tensor
 from ._options import Observation, Options
 from ._paths import delegate_path, include_path, library_path, litert_library_path, provider_path
 from ._ports import Port, Signature
+from ._quantize import QuantizationReport, quantize
 from ._runtime import Call, Operator, Runtime, backends
 from ._table import LayerType, Operand, Parameter, layer_types
 from ._tensors import Quantization, Spec, Value, pack_int4, unpack_int4
@@ -56,6 +57,7 @@ __all__ = [
     "PlatformError",
     "Port",
     "Quantization",
+    "QuantizationReport",
     "Queue",
     "Runtime",
     "Signature",
@@ -76,5 +78,6 @@ __all__ = [
     "load",
     "pack_int4",
     "provider_path",
+    "quantize",
     "unpack_int4",
 ]

@@ -139,3 +139,15 @@ def network_save(
 ) -> None: ...
 def network_write(network: NetworkHandle, file: BytesIO, /) -> None: ...
 def network_draw(network: NetworkHandle, /) -> str: ...
+def network_quantize(
+    network: NetworkHandle,
+    owner: object,
+    tensors: list[RawTensor],
+    sample_count: int,
+    runtime: RuntimeHandle,
+    mode: int,
+    max_error: float,
+    integer_ports: bool,
+    progress: Callable[[str, int, int], object],
+    /,
+) -> tuple[NetworkHandle, tuple[Any, ...]]: ...

@@ -26,11 +26,6 @@ static bool is_integer_activation(const tensor *t) {
   return is_narrow_quantized(t) && type_size(t->type);
 }
 
-static input_rounding *rounding_in(layer *l) {
-  if (l->kind == LAYER_MAT_MUL) return &l->params.mat_mul.rounding;
-  return l->kind == LAYER_CONV ? &l->params.conv.rounding : &l->params.transposed_conv.rounding;
-}
-
 /* ---- Widening late ---- */
 
 /* A layer that only picks or moves elements goes before the Convert, and is folded with a

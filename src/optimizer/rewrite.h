@@ -77,6 +77,10 @@ static inline bool is_product(const layer *l) {
   return l &&
          (l->kind == LAYER_CONV || l->kind == LAYER_TRANSPOSED_CONV || l->kind == LAYER_MAT_MUL);
 }
+static inline input_rounding *rounding_in(layer *l) {
+  if (l->kind == LAYER_MAT_MUL) return &l->params.mat_mul.rounding;
+  return l->kind == LAYER_CONV ? &l->params.conv.rounding : &l->params.transposed_conv.rounding;
+}
 /* The layer that makes `id`, looking through one reshape, if a rewrite would leave both unread. */
 typedef struct fusion_target {
   const layer *layer, *reshape;

@@ -15,7 +15,7 @@ ROWS = [
     ["src/runtime/compile"],
     ["src/runtime/execute"],
     ["src/runtime/api", "src/utilities"],
-    ["src/delegate", "src/provider"],
+    ["src/quantizer", "src/delegate", "src/provider"],
     ["src/litert"],
 ]
 CPU_ACC_ROWS = [

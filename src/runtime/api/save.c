@@ -15,38 +15,6 @@ typedef struct saving {
   ulna_model *model;
 } saving;
 
-static ulna_status note_ports(const ulna_model *model, signature *s, const id_list *ids,
-                              const ulna_port *ports) {
-  module *m = model->module;
-  for (size_t i = 0; i < ids->count; i++) {
-    const ulna_port *p = &ports[i];
-    port_note *note = LIST_PUSH(&m->region, &s->notes);
-    if (!note) return out_of_memory();
-    *note = (port_note){.id = ids->items[i],
-                        .alias = p->alias,
-                        .labels = p->labels,
-                        .has_shape = true,
-                        .shape = p->tensor.shape,
-                        .has_scaling = p->has_scaling,
-                        .scaling = p->scaling,
-                        .dimensions = *port_dimensions(model, p)};
-  }
-  return NULL;
-}
-
-/* The passes leave the notes behind, so they are made anew from the ports. */
-static ulna_status renew_notes(const ulna_model *model) {
-  module *m = model->module;
-  for (size_t i = 0; i < m->signatures.count; i++) {
-    signature *s = &m->signatures.items[i];
-    const network *net = m->networks.items[s->network];
-    s->notes.count = 0;
-    TRY(note_ports(model, s, &net->inputs, model->signatures[i].inputs));
-    TRY(note_ports(model, s, &net->outputs, model->signatures[i].outputs));
-  }
-  return NULL;
-}
-
 static ulna_status drop_replaced(saving *s, const packed_store *store) {
   constant_table constants;
   TRY(constants_list(s->optimized, NULL, &s->scratch, &constants));
@@ -60,7 +28,7 @@ static ulna_status precompile(saving *s, const network *net, packed_store *store
   ulna_model *model = s->model;
   TRY(module_clone(net->module, &model->allocator, model->runtime, &model->module));
   TRY(model_prepare(model, !model->options.keep_layers, &s->scratch));
-  TRY(renew_notes(model));
+  TRY(model_renew_notes(model));
   s->optimized = model->module;
   TRY(module_clone(s->optimized, &model->allocator, model->runtime, &model->module));
   TRY(model_prepare(model, false, &s->scratch));

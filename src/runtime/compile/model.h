@@ -31,6 +31,9 @@ ULNA_MUST_CHECK ulna_status model_prepare(ulna_model *model, bool optimizes, reg
 /* Describes the signatures. Passes may renumber tensors, so this comes before them. */
 ULNA_MUST_CHECK ulna_status model_describe_ports(ulna_model *model, region *scratch);
 
+/* The passes leave the module's notes behind. This makes them anew from the ports. */
+ULNA_MUST_CHECK ulna_status model_renew_notes(const ulna_model *model);
+
 /* `index` counts a signature's inputs, and then its outputs. */
 typedef struct port_place {
   bool is_found;

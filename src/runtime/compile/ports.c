@@ -123,6 +123,37 @@ const dimension_names *port_dimensions(const ulna_model *model, const ulna_port 
   return at.is_found ? &model->dimensions[at.signature][at.index] : NULL;
 }
 
+static ulna_status note_ports(const ulna_model *model, signature *s, const id_list *ids,
+                              const ulna_port *ports) {
+  module *m = model->module;
+  for (size_t i = 0; i < ids->count; i++) {
+    const ulna_port *p = &ports[i];
+    port_note *note = LIST_PUSH(&m->region, &s->notes);
+    if (!note) return out_of_memory();
+    *note = (port_note){.id = ids->items[i],
+                        .alias = p->alias,
+                        .labels = p->labels,
+                        .has_shape = true,
+                        .shape = p->tensor.shape,
+                        .has_scaling = p->has_scaling,
+                        .scaling = p->scaling,
+                        .dimensions = *port_dimensions(model, p)};
+  }
+  return NULL;
+}
+
+ulna_status model_renew_notes(const ulna_model *model) {
+  module *m = model->module;
+  for (size_t i = 0; i < m->signatures.count; i++) {
+    signature *s = &m->signatures.items[i];
+    const network *net = m->networks.items[s->network];
+    s->notes.count = 0;
+    TRY(note_ports(model, s, &net->inputs, model->signatures[i].inputs));
+    TRY(note_ports(model, s, &net->outputs, model->signatures[i].outputs));
+  }
+  return NULL;
+}
+
 /* ---- Hints ---- */
 
 ulna_status model_hints(const ulna_model *model, region *scratch, tensor ***result) {

@@ -16,6 +16,7 @@ static const size_t ends[][ULNA_OPTIONS_VERSION] = {
     [SAVE_OPTIONS] = {END(ulna_save_options, portable_only) - sizeof(ulna_options)},
     [QUEUE_OPTIONS] = {END(ulna_queue_options, capacity)},
     [FRAME_OPTIONS] = {END(ulna_frame_options, bgr)},
+    [QUANTIZE_OPTIONS] = {END(ulna_quantize_options, progress_user)},
 };
 
 static size_t end_in(options_struct which, int version) {

@@ -9,6 +9,7 @@ typedef enum options_struct {
   SAVE_OPTIONS,
   QUEUE_OPTIONS,
   FRAME_OPTIONS,
+  QUANTIZE_OPTIONS,
 } options_struct;
 
 /* Copies the fields that `version` has into `options`, which starts zeroed. `given` may be NULL. */
