@@ -61,7 +61,8 @@ test-sanitize: configure-test
 	$(CONFIGURE) sanitize
 	$(BUILD) build-sanitize
 	$(CTEST) build-sanitize
-	ULNA_CLI=build-sanitize/ulna $(PYTEST) tests/python/test_cli.py tests/python/test_fuzz.py
+	ULNA_CLI=build-sanitize/ulna $(PYTEST) $(wildcard tests/python/test_cli*.py) \
+	  tests/python/test_fuzz.py tests/python/test_quantize.py
 
 test-gpu: configure-test
 	@scripts/setup device

@@ -7,6 +7,7 @@ import argparse
 import importlib.resources
 import re
 import statistics
+import sys
 import tempfile
 import timeit
 from collections.abc import Callable, Iterator
@@ -49,7 +50,7 @@ def sentences(model: ulna.Model, seed: int) -> Iterator[Sample]:
     from tokenizers import Tokenizer
 
     tokenizer = Tokenizer.from_file(hf_hub_download("Xenova/all-MiniLM-L6-v2", "tokenizer.json"))
-    tokenizer.no_padding()
+    tokenizer.padding = None
     texts = re.findall(
         r"[A-Z][\w ,']{60,}\.", (ROOT / "docs/architecture.md").read_text().replace("\n", " ")
     )
@@ -132,8 +133,8 @@ def peer_error(path: Path, samples: list[Sample], tests: list[Sample], expected:
     try:
         for session in peer(path, samples):
             errors.append(error_of(session, tests, expected))
-    except (RuntimeError, ValueError):
-        pass
+    except Exception as error:  # ONNX Runtime's own types share no other base
+        print(f"{path.name}: {error}", file=sys.stderr)
     return f"{min(errors):.3f}" if errors else "fails"
 
 
@@ -161,7 +162,7 @@ def main() -> None:
     parser = argparse.ArgumentParser("python -m bench.quantize", description=__doc__)
     add = parser.add_argument
     add("models", nargs="*", default=list(SAMPLERS), help="a file takes ImageNet's scaling")
-    add("--max-errors", nargs="+", type=float, default=[np.inf, 0.05])
+    add("--max-errors", nargs="+", type=float, default=[np.inf, 0.1])
     add("--mode", default="static")
     add("--alone", action="store_true", help="leave out the peers")
     args = parser.parse_args()

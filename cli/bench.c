@@ -87,12 +87,12 @@ ulna_status command_bench(const options *o, session *s) {
   t.first_run = now() - start;
   TRY(time_runs(s, o->seconds, &t));
   t.peak_rss = peak_rss();
-  profile p = {0};
-  if (GIVEN(o, PROFILE) || o->trace) {
-    ulna_context_set_profiling(s->context, true);
-    TRY(time_runs(s, o->seconds, &(timings){0}));
-    p = profile_of(s->context);
-  }
+  bool shows_steps = GIVEN(o, PROFILE) || o->trace;
+  ulna_context_set_profiling(s->context, true);
+  TRY(time_runs(s, shows_steps ? o->seconds : o->seconds / 50, &(timings){0}));
+  profile p = profile_of(s->context);
+  profile_note_fallback(&p, o, s);
+  if (!shows_steps) p = (profile){0};
   if (o->trace) TRY(profile_write_trace(&p, s->model, o->trace));
 
   if (GIVEN(o, JSON)) return print_json(bench_json(s, &t, &p));

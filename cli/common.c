@@ -1,7 +1,6 @@
 /* Errors and memory for every command. */
 #include "common.h"
 
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -40,14 +39,20 @@ void release_after(const void *mark) {
   }
 }
 
-char *text_format(const char *format, ...) {
-  va_list arguments;
-  va_start(arguments, format);
-  size_t size = (size_t)vsnprintf(NULL, 0, format, arguments) + 1;
-  va_end(arguments);
+char *text_format_list(const char *format, va_list values) {
+  va_list again;
+  va_copy(again, values);
+  size_t size = (size_t)vsnprintf(NULL, 0, format, values) + 1;
   char *text = allocate(size, 1);
-  va_start(arguments, format);
-  vsnprintf(text, size, format, arguments);
-  va_end(arguments);
+  vsnprintf(text, size, format, again);
+  va_end(again);
+  return text;
+}
+
+char *text_format(const char *format, ...) {
+  va_list values;
+  va_start(values, format);
+  char *text = text_format_list(format, values);
+  va_end(values);
   return text;
 }

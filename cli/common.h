@@ -1,6 +1,8 @@
 /* Errors and memory for every command. */
 #pragma once
 
+#include <stdarg.h>
+
 #include "ulna/ulna.h"
 
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
@@ -23,3 +25,5 @@ void *allocate(size_t count, size_t size) __attribute__((returns_nonnull));
 /* Releases everything allocated after `mark`, which `allocate` gave; with NULL, everything. */
 void release_after(const void *mark);
 char *text_format(const char *format, ...) __attribute__((format(printf, 1, 2), returns_nonnull));
+char *text_format_list(const char *format, va_list values)
+    __attribute__((format(printf, 1, 0), returns_nonnull));

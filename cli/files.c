@@ -33,8 +33,29 @@ bool is_folder(const char *path) {
   return stat(path, &info) == 0 && S_ISDIR(info.st_mode);
 }
 
-bool starts_with(bytes contents, const char *prefix) {
-  return contents.size >= strlen(prefix) && memcmp(contents.data, prefix, strlen(prefix)) == 0;
+bool is_same_file(const char *path, const char *other) {
+  struct stat a, b;
+  return stat(path, &a) == 0 && stat(other, &b) == 0 && a.st_dev == b.st_dev &&
+         a.st_ino == b.st_ino;
+}
+
+bool has_magic(bytes contents, magic m) {
+  for (size_t i = 0; i < m.size; i++)
+    if (i >= contents.size || (m.pattern[i] != '?' && (uint8_t)m.pattern[i] != contents.data[i]))
+      return false;
+  return true;
+}
+
+bool file_has_magic(const char *path, const magic *magics, size_t count) {
+  uint8_t start[16];
+  struct stat info;
+  FILE *file = stat(path, &info) == 0 && S_ISREG(info.st_mode) ? fopen(path, "rb") : NULL;
+  if (!file) return false;
+  bytes contents = {start, fread(start, 1, sizeof start, file)};
+  fclose(file);
+  for (size_t i = 0; i < count; i++)
+    if (has_magic(contents, magics[i])) return true;
+  return false;
 }
 
 char *within(const char *folder, const char *name) {

@@ -13,9 +13,20 @@ ULNA_MUST_CHECK ulna_status file_error(const char *path) __attribute__((returns_
 
 /* Reads a file or a pipe to its end. */
 ULNA_MUST_CHECK ulna_status read_file(const char *path, bytes *contents);
-bool starts_with(bytes contents, const char *prefix);
+
+/* The first bytes of a kind of file, in which '?' stands for any byte. */
+typedef struct magic {
+  const char *pattern;
+  size_t size;
+} magic;
+#define MAGIC(pattern)                                                                             \
+  { pattern, sizeof(pattern) - 1 }
+bool has_magic(bytes contents, magic m);
+/* Whether the path is a regular file with one of these beginnings. A pipe is left unread. */
+bool file_has_magic(const char *path, const magic *magics, size_t count);
 
 bool is_folder(const char *path);
+bool is_same_file(const char *path, const char *other);
 /* The path of a name in a folder, or NULL if the folder is. */
 char *within(const char *folder, const char *name);
 /* Makes the folder, and those above it that are missing. */

@@ -6,17 +6,15 @@
 
 typedef enum missing_inputs { MISSING_REFUSED, MISSING_RANDOM } missing_inputs;
 
-/* The FILE of an operand NAME=FILE. Any other is a path as it stands, as is one that exists. */
-const char *operand_path(const char *operand);
+/* By the signature's name, the tensor's name or the position. Gives `count` if there is none. */
+size_t find_port(const ulna_port *ports, size_t count, const char *name);
 
-/* Gives one tensor for each of the signature's inputs. Notes go to standard error. */
-ULNA_MUST_CHECK ulna_status inputs_read(const options *o, const session *s, missing_inputs missing,
+/* The first of the inputs on the command line that is a folder, or NULL. */
+const char *first_folder(const options *o);
+/* The options with each such folder replaced by its file that has the name of the one at `path`. */
+options options_for_file(options o, const char *path);
+
+/* Gives one tensor for each of the signature's inputs, and sets the session's picture and stream.
+ * Notes go to standard error. */
+ULNA_MUST_CHECK ulna_status inputs_read(const options *o, session *s, missing_inputs missing,
                                         ulna_tensor **tensors);
-
-bool is_picture(bytes file);
-/* Gives upright 8-bit RGB or grey pixels. A picture with transparent parts is laid over white. */
-ULNA_MUST_CHECK ulna_status picture_decode(bytes file, ulna_frame *frame, bool *was_transparent);
-/* Fills `tensor`, which starts as the port's, from a PNG or JPEG. Open sizes become the picture's.
- */
-ULNA_MUST_CHECK ulna_status input_from_picture(const options *o, const ulna_port *port, bytes file,
-                                               ulna_tensor *tensor);

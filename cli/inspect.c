@@ -84,15 +84,6 @@ static void print_text(const session *s, const ulna_network *network) {
 
 /* ---- JSON ---- */
 
-/* JSON has no infinity, so an open bound is null. */
-static json_t *real_json(float value) { return isfinite(value) ? json_real(value) : json_null(); }
-
-static json_t *integers_json(const int64_t *values, size_t count) {
-  json_t *list = json_array();
-  for (size_t i = 0; i < count; i++) json_array_append_new(list, json_integer(values[i]));
-  return list;
-}
-
 static json_t *ids_json(const ulna_id *ids, size_t count) {
   json_t *list = json_array();
   for (size_t i = 0; i < count; i++)
@@ -105,19 +96,19 @@ static json_t *quantization_json(const ulna_quantization *q) {
   if (q->count > 1)
     return json_pack("{sI si si}", "scale_count", (json_int_t)q->count, "axis", q->axis, "block",
                      q->block);
-  return json_pack("{so si}", "scale", real_json(q->scales[0]), "zero_point",
+  return json_pack("{so si}", "scale", json_number(q->scales[0]), "zero_point",
                    q->zero_points ? q->zero_points[0] : 0);
 }
 
 static json_t *tensor_json(const ulna_tensor *t) {
   json_t *shape = t->shape.rank == ULNA_OPEN ? json_null()
-                                             : integers_json(t->shape.dims, (size_t)t->shape.rank);
+                                             : json_integers(t->shape.dims, (size_t)t->shape.rank);
   return json_pack("{so ss so so}", "name", json_text(t->name), "type", ulna_type_name(t->type),
                    "shape", shape, "quantization", quantization_json(&t->quantization));
 }
 
 static json_t *channels_json(const float values[3]) {
-  return json_pack("[ooo]", real_json(values[0]), real_json(values[1]), real_json(values[2]));
+  return json_pack("[ooo]", json_number(values[0]), json_number(values[1]), json_number(values[2]));
 }
 
 static json_t *metadata_json(const ulna_model *model, bool is_standard) {
@@ -157,8 +148,8 @@ static json_t *param_json(const ulna_param *param) {
   switch (param->kind) {
   case ULNA_PARAM_INT: return json_integer(param->ints[0]);
   case ULNA_PARAM_BOOL: return json_boolean(param->ints[0]);
-  case ULNA_PARAM_INTS: return integers_json(param->ints, param->count);
-  case ULNA_PARAM_FLOAT: return real_json(param->real);
+  case ULNA_PARAM_INTS: return json_integers(param->ints, param->count);
+  case ULNA_PARAM_FLOAT: return json_number(param->real);
   case ULNA_PARAM_CHOICE: return json_text(param->text);
   case ULNA_PARAM_TEXT:
     return json_text(param->text ? text_format("%.*s", (int)param->count, param->text) : NULL);

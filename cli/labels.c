@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "files.h"
+#include "json.h"
 #include "text.h"
 
 #define UTF8_MARK "\xef\xbb\xbf"
@@ -67,6 +68,46 @@ labels labels_parse(const char *text) {
     text += length + 1;
   }
   return by_numbers(all);
+}
+
+/* Python quotes with ' unless the text holds one. */
+static const char *python_to_json(const char *text) {
+  char *json = allocate(3 * strlen(text) + 1, 1), *end = json, quote = 0;
+  for (const char *c = text; *c; c++) {
+    if (quote && *c == '\\' && c[1]) {
+      if (*++c != '\'') *end++ = '\\';
+      *end++ = *c;
+    } else if (quote ? *c == quote : *c == '"' || *c == '\'') {
+      quote = quote ? 0 : *c;
+      *end++ = '"';
+    } else if (!quote && isdigit((unsigned char)*c)) {
+      size_t digits = strspn(c, "0123456789");
+      end += sprintf(end, "\"%.*s\"", (int)digits, c);
+      c += digits - 1;
+    } else {
+      if (*c == '"') *end++ = '\\';
+      *end++ = *c;
+    }
+  }
+  return json;
+}
+
+labels labels_from_metadata(const char *text) {
+  if (!text) return (labels){0};
+  json_t *value = json_loads(python_to_json(text), 0, NULL);
+  if (!value) {
+    char *lines = text_format("%s", text);
+    for (char *c = strchr(text, '\n') ? NULL : lines; c && (c = strchr(c, ','));) *c = '\n';
+    return labels_parse(lines);
+  }
+  size_t count = json_array_size(value) + json_object_size(value);
+  labels all = {allocate(count, sizeof(char *)), count};
+  for (size_t i = 0; i < count; i++)
+    all.names[i] = printable(
+        json_string_value(json_is_array(value) ? json_array_get(value, i)
+                                               : json_object_get(value, text_format("%zu", i))));
+  json_decref(value);
+  return all;
 }
 
 ulna_status labels_read(const char *path, labels *result) {

@@ -16,19 +16,23 @@ static ulna_status command_backends(const options *o, session *s) {
   return NULL;
 }
 
-enum {
-  FINDS_BACKENDS = TAKES(PLUGIN) | TAKES(BACKEND_SETTING),
-  COMPILES = FINDS_BACKENDS | TAKES(BACKENDS) | TAKES(THREADS) | TAKES(FLOAT16) |
-             TAKES(MEMORY_LIMIT) | TAKES(LOG),
-  LOADS = COMPILES | TAKES(MAP_FILE) | TAKES(SIGNATURE),
-  RUNS = LOADS | TAKES(ORIGINAL) | TAKES(SHAPE) | TAKES(MEAN) | TAKES(STD),
-};
+#define FINDS_BACKENDS (TAKES(PLUGIN) | TAKES(BACKEND_SETTING))
+#define COMPILES                                                                                   \
+  (FINDS_BACKENDS | TAKES(BACKENDS) | TAKES(THREADS) | TAKES(FLOAT16) | TAKES(MEMORY_LIMIT) |      \
+   TAKES(LOG))
+#define LOADS (COMPILES | TAKES(MAP_FILE) | TAKES(SIGNATURE))
+#define READS                                                                                      \
+  (TAKES(SHAPE) | TAKES(MEAN) | TAKES(STD) | TAKES(FIT) | TAKES(BGR) | TAKES(RATE) | TAKES(HOP) |  \
+   TAKES(KEEP))
+#define RUNS (LOADS | READS | TAKES(ORIGINAL))
+#define SHOWS                                                                                      \
+  (TAKES(LABELS) | TAKES(TOP) | TAKES(KIND) | TAKES(THRESHOLD) | TAKES(DRAW) | TAKES(JSON))
 
 typedef struct command {
   const char *name, *operands, *summary;
   ulna_status (*perform)(const options *o, session *s);
   size_t most_operands; /* a command that takes any needs a model */
-  unsigned options;
+  option_set options;
 } command;
 
 static const command commands[] = {
@@ -37,7 +41,7 @@ static const command commands[] = {
      .summary = "Run a model on its inputs, or on each file in a folder",
      .perform = command_run,
      .most_operands = SIZE_MAX,
-     .options = RUNS | TAKES(OUTPUT_DIR) | TAKES(DUMP_DIR) | TAKES(LABELS) | TAKES(TOP)},
+     .options = RUNS | TAKES(OUTPUT_DIR) | TAKES(DUMP_DIR) | SHOWS},
     {.name = "bench",
      .operands = "MODEL [INPUT...]",
      .summary = "Time a model; inputs that are left out are random",
@@ -56,6 +60,13 @@ static const command commands[] = {
      .perform = command_compile,
      .most_operands = 1,
      .options = COMPILES | TAKES(OUTPUT) | TAKES(PORTABLE)},
+    {.name = "quantize",
+     .operands = "MODEL SAMPLES... -o FILE.ulna",
+     .summary = "Quantise a float model, with a folder of sample inputs",
+     .perform = command_quantize,
+     .most_operands = SIZE_MAX,
+     .options = READS | TAKES(THREADS) | TAKES(LOG) | TAKES(OUTPUT) | TAKES(MODE) |
+                TAKES(MAX_ERROR) | TAKES(INTEGER_PORTS) | TAKES(JSON)},
     {.name = "compare",
      .operands = "MODEL [INPUT...] --against A,B",
      .summary = "Find where two lists of backends part",
@@ -71,8 +82,8 @@ static const command commands[] = {
 };
 
 static const char about_inputs[] =
-    "An INPUT is a .npy, a PNG or JPEG, or raw bytes. Give them in the model's order, or as "
-    "NAME=FILE.";
+    "An INPUT is a .npy or .npz, a picture, a recording, or raw bytes. Give them in the model's\n"
+    "order, or as NAME=FILE.";
 
 static void print_help(FILE *stream) {
   fputs("Ulna runs TFLite and ONNX models.\n\n", stream);

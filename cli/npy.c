@@ -10,7 +10,7 @@
 #include "text.h"
 #include "values.h"
 
-#define MAGIC "\x93NUMPY"
+#define NPY_MAGIC "\x93NUMPY"
 enum { MAGIC_SIZE = 6, LENGTH_OFFSET = 8, HEADER_ALIGNMENT = 64 };
 
 static const char *const type_codes[ULNA_TYPE_COUNT] = {
@@ -25,7 +25,7 @@ typedef struct layout {
   bool big_endian, fortran_order;
 } layout;
 
-bool is_npy(bytes file) { return starts_with(file, MAGIC); }
+bool is_npy(bytes file) { return has_magic(file, (magic)MAGIC(NPY_MAGIC)); }
 
 /* The text from a key's value to the end of the header, or "". */
 static const char *find_value(const char *header, const char *key) {
@@ -147,7 +147,7 @@ ulna_status npy_write(const ulna_model *model, const char *path, const ulna_tens
   size_t length = strlen(header), start = LENGTH_OFFSET + 2 + length,
          size = ulna_tensor_size(&array);
   char *file = allocate(start + size + 1, 1);
-  snprintf(file, start + 1, MAGIC "%c%c%c%c%s", 1, 0, (int)(length & 0xff), (int)(length >> 8),
+  snprintf(file, start + 1, NPY_MAGIC "%c%c%c%c%s", 1, 0, (int)(length & 0xff), (int)(length >> 8),
            header);
   if (size) memcpy(file + start, array.data, size);
   return ulna_file_replace(model, path, file, start + size);

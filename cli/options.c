@@ -19,9 +19,9 @@ static const struct {
 #undef OPTION
 };
 
-void options_print_help(unsigned allowed) {
+void options_print_help(option_set allowed) {
   for (int id = 0; id < OPTION_COUNT; id++)
-    if (allowed & 1U << id)
+    if (allowed & OPTION_BIT(id))
       printf("  --%-19s %s\n",
              text_format("%s %s", table[id].name, table[id].value ? table[id].value : ""),
              table[id].help);
@@ -54,11 +54,19 @@ static ulna_status parse_size(const char *text, size_t *size) {
   return NULL;
 }
 
-static ulna_status parse_level(const char *text, ulna_log_level *level) {
-  static const char *const names[] = {"debug", "info", "warning", "error"};
-  for (*level = ULNA_LOG_DEBUG; *level < COUNT_OF(names); ++*level)
-    if (!strcmp(text, names[*level])) return NULL;
-  return bad_usage("debug, info, warning or error");
+const char *const kind_names[] = {"values", "classes", "boxes", "yolo", "mask", "points", NULL};
+static const char *const level_names[] = {"debug", "info", "warning", "error", NULL},
+                         *const fit_names[] = {"stretch", "letterbox", "crop", NULL},
+                         *const mode_names[] = {"static", "dynamic", "4bit", NULL};
+
+static ulna_status parse_choice(const char *text, const char *const *names, int *choice) {
+  const char *list = names[0];
+  for (int i = 0; names[i]; i++) {
+    *choice = i;
+    if (!strcmp(text, names[i])) return NULL;
+    if (i) list = text_format("%s%s%s", list, names[i + 1] ? ", " : " or ", names[i]);
+  }
+  return bad_usage("%s", list);
 }
 
 static ulna_status parse_channels(const char *text, bool zero_allowed, float values[3]) {
@@ -96,7 +104,14 @@ static ulna_status parse_value(int id, const char *text, options *o) {
   case OPTION_THREADS: return parse_count(text, &o->threads);
   case OPTION_TOP: return parse_count(text, &o->top);
   case OPTION_MEMORY_LIMIT: return parse_size(text, &o->memory_limit);
-  case OPTION_LOG: return parse_level(text, &o->log_level);
+  case OPTION_LOG: return parse_choice(text, level_names, &o->log_level);
+  case OPTION_FIT: return parse_choice(text, fit_names, &o->fit);
+  case OPTION_KIND: return parse_choice(text, kind_names, &o->kind);
+  case OPTION_MODE: return parse_choice(text, mode_names, &o->mode);
+  case OPTION_RATE: return parse_count(text, &o->rate);
+  case OPTION_HOP: return parse_count(text, &o->hop);
+  case OPTION_THRESHOLD: return parse_amount(text, &o->threshold);
+  case OPTION_MAX_ERROR: return parse_amount(text, &o->max_error);
   case OPTION_SECONDS: return parse_amount(text, &o->seconds);
   case OPTION_TOLERANCE: return parse_amount(text, &o->tolerance);
   case OPTION_MEAN: return parse_channels(text, true, o->scaling.mean);
@@ -105,6 +120,10 @@ static ulna_status parse_value(int id, const char *text, options *o) {
   case OPTION_BACKENDS: o->backends = text; break;
   case OPTION_PLUGIN: o->plugins[o->plugin_count++] = text; break;
   case OPTION_BACKEND_SETTING: o->backend_settings[o->backend_setting_count++] = text; break;
+  case OPTION_KEEP:
+    o->kept[o->kept_count++] = text;
+    return strchr(text, '=') ? NULL : bad_usage("%s", table[id].value);
+  case OPTION_DRAW: o->draw = text; break;
   case OPTION_SIGNATURE: o->signature = text; break;
   case OPTION_OUTPUT: o->output = text; break;
   case OPTION_OUTPUT_DIR: o->output_dir = text; break;
@@ -117,15 +136,17 @@ static ulna_status parse_value(int id, const char *text, options *o) {
   return *text ? NULL : bad_usage("%s", table[id].value);
 }
 
-ulna_status options_parse(int argc, char **argv, unsigned allowed, options *parsed) {
-  *parsed = (options){.top = 5, .seconds = 1, .tolerance = 1e-4, .scaling.std = {1, 1, 1}};
+ulna_status options_parse(int argc, char **argv, option_set allowed, options *parsed) {
+  *parsed = (options){
+      .top = 5, .seconds = 1, .tolerance = 1e-4, .threshold = 0.25, .scaling.std = {1, 1, 1}};
   parsed->log_level = ULNA_LOG_WARNING;
   parsed->shapes = allocate((size_t)argc, sizeof *parsed->shapes);
   parsed->plugins = allocate((size_t)argc, sizeof *parsed->plugins);
   parsed->backend_settings = allocate((size_t)argc, sizeof *parsed->backend_settings);
+  parsed->kept = allocate((size_t)argc, sizeof *parsed->kept);
   struct option known[OPTION_COUNT + 1] = {0};
   for (int id = 0, count = 0; id < OPTION_COUNT; id++)
-    if (allowed & 1U << id)
+    if (allowed & OPTION_BIT(id))
       known[count++] = (struct option){
           .name = table[id].name, .has_arg = table[id].value != NULL, .flag = NULL, .val = id};
 
@@ -136,7 +157,7 @@ ulna_status options_parse(int argc, char **argv, unsigned allowed, options *pars
     if (id == '?') return bad_usage("%s has no option %s", argv[0], argv[optind - 1]);
     if (id == 'h') id = OPTION_HELP;
     if (id == 'o') id = OPTION_OUTPUT;
-    parsed->given |= 1U << id;
+    parsed->given |= OPTION_BIT(id);
     ulna_status takes = parse_value(id, optarg, parsed);
     if (!takes) continue;
     ulna_status status =

@@ -1,49 +1,16 @@
-/* Prints a model's outputs as ranked classes, detections, values or a summary. */
+/* Gathers a run's results, ranks its classes, and has them shown. */
 #include "outputs.h"
 
 #include <math.h>
 #include <stdlib.h>
-#include <string.h>
 
-#include "text.h"
-#include "values.h"
+#include "stream.h"
 
-enum { MOST_VALUES_SHOWN = 12, MOST_ROWS_RANKED = 32 };
+enum { MOST_ROWS_RANKED = 32, USUAL_TOP_IN_A_LINE = 2 };
 
-typedef struct output {
-  const ulna_port *port;
-  const ulna_tensor *tensor;
-  reals real;
-  labels labels;
-} output;
-
-/* ---- Classes ---- */
-
-typedef struct ranked {
-  float score;
-  size_t index;
-} ranked;
-
-/* Best first and NaN last; ties keep their order. */
 static int compare_ranked(const void *left, const void *right) {
   const ranked *a = left, *b = right;
-  if (!isnan(a->score) != !isnan(b->score)) return isnan(a->score) ? 1 : -1;
-  if (islessgreater(a->score, b->score)) return a->score > b->score ? -1 : 1;
-  return a->index < b->index ? -1 : 1;
-}
-
-static const ranked *rank(const float *scores, size_t count) {
-  ranked *order = allocate(count, sizeof *order);
-  for (size_t i = 0; i < count; i++) order[i] = (ranked){scores[i], i};
-  qsort(order, count, sizeof *order, compare_ranked);
-  return order;
-}
-
-static void print_top(const float *scores, size_t classes, labels names, size_t top) {
-  const ranked *order = rank(scores, classes);
-  for (const ranked *r = order; r < order + classes && r < order + top; r++)
-    printf("  %9.4f  %4zu%s%s\n", r->score, r->index, names.count ? "  " : "",
-           names.count ? names.names[r->index] : "");
+  return compare_scores(a->score, a->index, b->score, b->index);
 }
 
 /* How many scores each batch entry has, or 0 if the output is no list of scores. */
@@ -60,119 +27,103 @@ static size_t class_count(const ulna_tensor *tensor) {
   return 0;
 }
 
-/* ---- Detections ---- */
-
-typedef struct detections {
-  const output *boxes, *classes, *scores, *count; /* the count may be NULL */
-} detections;
-
-static bool holds_integers(const output *out) {
-  return type_is_whole(out->tensor->type) && !out->tensor->quantization.count;
-}
-
-static bool all_whole(reals real) {
-  for (size_t i = 0; i < real.count; i++)
-    if (real.values[i] != rintf(real.values[i])) return false;
-  return true;
-}
-
-/* Exporters list the boxes, classes, scores and number in many orders. Where two would fit, the
- * first here counts. */
-static bool find_detections(const output *outputs, size_t count, detections *found) {
-  static const char *const orders[] = {"bcsn", "sbnc", "nbsc", "bcs", "cbs", "bsc"};
-  for (const char *const *o = orders; o < orders + COUNT_OF(orders); o++) {
-    if (strlen(*o) != count) continue;
-    detections d = {.boxes = &outputs[strcspn(*o, "b")],
-                    .classes = &outputs[strcspn(*o, "c")],
-                    .scores = &outputs[strcspn(*o, "s")],
-                    .count = count == 4 ? &outputs[strcspn(*o, "n")] : NULL};
-    int64_t most = (int64_t)d.scores->real.count;
-    const ulna_shape *shape = &d.boxes->tensor->shape;
-    bool boxes = shapes_equal(shape, &(ulna_shape){3, {1, most, 4}}) ||
-                 shapes_equal(shape, &(ulna_shape){2, {most, 4}});
-    bool counted = d.count && d.count->real.count == 1 && all_whole(d.count->real);
-    if (boxes && d.classes->real.count == (size_t)most && all_whole(d.classes->real) &&
-        (d.count ? counted : holds_integers(d.classes))) {
-      *found = d;
-      return true;
-    }
-  }
-  return false;
-}
-
-/* TensorFlow's detectors give classes as floats, which leave out the background, and y before x.
- * Others give integers, and their boxes follow no one rule. */
-static void print_detections(const detections *d, size_t top) {
-  bool tensorflow = !holds_integers(d->classes);
-  labels names = tensorflow ? labels_without_background(d->classes->labels) : d->classes->labels;
-  printf("detections: score, class, box as %s\n",
-         tensorflow ? "top, left, bottom, right" : "the model gives it");
-  size_t count = d->scores->real.count;
-  if (d->count && d->count->real.values[0] < (float)count)
-    count = (size_t)fmaxf(d->count->real.values[0], 0);
-  const ranked *order = rank(d->scores->real.values, count);
-  for (const ranked *r = order; r < order + count && r < order + top; r++) {
-    float class = d->classes->real.values[r->index];
-    const float *box = &d->boxes->real.values[4 * r->index];
-    printf("  %9.4f  %4.0f  %6.3f %6.3f %6.3f %6.3f  %s\n", r->score, class, box[0], box[1], box[2],
-           box[3], class >= 0 && class < (float)names.count ? names.names[(size_t) class] : "");
-  }
-}
-
-/* ---- Any output ---- */
-
-static void print_values(const output *out) {
-  if (!out->real.count) return;
-  if (out->real.count <= MOST_VALUES_SHOWN) {
-    bool exact = holds_integers(out);
-    for (size_t i = 0; i < out->real.count; i++)
-      printf("  %.*Lg", exact ? 20 : 6, exact ? load_whole(out->tensor, i) : out->real.values[i]);
-    putchar('\n');
-    return;
-  }
-  double min = INFINITY, max = -INFINITY, sum = 0;
-  for (size_t i = 0; i < out->real.count; i++) {
-    min = fmin(min, out->real.values[i]);
-    max = fmax(max, out->real.values[i]);
-    sum += out->real.values[i];
-  }
-  printf("  min %g, mean %g, max %g\n", min, sum / (double)out->real.count, max);
-}
-
-/* Returns whether the labels named its classes. */
-static bool print_output(const options *o, const output *out, bool may_rank, bool alone) {
-  size_t classes = may_rank ? class_count(out->tensor) : 0;
+static ranking rank_classes(const options *o, const session *s, const output *out, bool is_alone) {
+  size_t classes = class_count(out->tensor);
   labels names = classes ? labels_for_classes(out->labels, classes) : (labels){0};
-  if (!names.count && (classes < 2 || !(alone || GIVEN(o, TOP)))) {
-    print_values(out);
-    return false;
+  if (!names.count && (classes < 2 || !(is_alone || GIVEN(o, TOP) || GIVEN(o, KIND))))
+    return (ranking){0};
+  size_t top = s->stream && !GIVEN(o, TOP) ? USUAL_TOP_IN_A_LINE : (size_t)o->top;
+  ranking r = {.best = allocate(out->real.count, sizeof(ranked)),
+               .entries = out->real.count / classes,
+               .top = top < classes ? top : classes,
+               .labels = names};
+  for (size_t entry = 0; entry < r.entries; entry++) {
+    ranked *order = r.best + entry * r.top;
+    for (size_t i = 0; i < classes; i++)
+      order[i] = (ranked){out->real.values[entry * classes + i], i};
+    qsort(order, classes, sizeof *order, compare_ranked);
   }
-  for (size_t start = 0; start < out->real.count; start += classes) {
-    if (classes < out->real.count) printf(" batch entry %zu\n", start / classes);
-    print_top(out->real.values + start, classes, names, (size_t)o->top);
-  }
-  return names.count > 0;
+  return r;
 }
 
-ulna_status outputs_print(const options *o, const session *s, labels given) {
-  size_t count = s->signature->output_count;
-  output *outputs = allocate(count, sizeof *outputs);
+static void rank_shares(results *r) {
+  r->shares = allocate(r->found.map.class_count, sizeof(ranked));
+  for (size_t i = 0; i < r->found.map.class_count; i++)
+    if (r->found.shares[i] > 0)
+      r->shares[r->share_count++] = (ranked){(float)r->found.shares[i], i};
+  qsort(r->shares, r->share_count, sizeof(ranked), compare_ranked);
+}
+
+summary summary_of(reals real) {
+  summary all = {INFINITY, 0, -INFINITY};
+  for (size_t i = 0; i < real.count; i++)
+    all = (summary){fmin(all.min, real.values[i]), all.mean + real.values[i],
+                    fmax(all.max, real.values[i])};
+  all.mean /= (double)real.count;
+  return all;
+}
+
+static labels stated_labels(const session *s) {
+  static const char *const keys[] = {"names", "labels", "id2label", "class_names", "classes"};
+  labels found = {0};
+  for (size_t i = 0; i < COUNT_OF(keys) && !found.count; i++)
+    found = labels_from_metadata(session_metadata(s, keys[i]));
+  return found;
+}
+
+static ulna_status gather(const options *o, const session *s, labels given, results *r) {
+  size_t count = s->signature->output_count, shown = 0;
+  labels stated = stated_labels(s);
+  *r = (results){.outputs = allocate(count, sizeof(output)),
+                 .rankings = allocate(count, sizeof(ranking)),
+                 .count = count};
   for (size_t i = 0; i < count; i++) {
-    output *out = &outputs[i];
+    output *out = &r->outputs[i];
     *out =
         (output){.port = &s->signature->outputs[i], .tensor = ulna_context_output(s->context, i)};
-    out->labels = given.count ? given : labels_parse(out->port->labels);
+    out->labels = given.count         ? given
+                  : out->port->labels ? labels_parse(out->port->labels)
+                                      : stated;
     TRY(tensor_reals(out->tensor, &out->real));
+    shown += !stream_keeps(s, i);
   }
-  detections found;
-  bool detector = find_detections(outputs, count, &found), labelled = detector;
-  for (size_t i = 0; i < count; i++) {
-    printf("output %zu, %s: %s\n", i, port_name(outputs[i].port), tensor_text(outputs[i].tensor));
-    labelled |= print_output(o, &outputs[i], !detector, count == 1);
+  TRY(findings_read(o, s, r->outputs, &r->found));
+  rank_shares(r);
+  bool is_labelled = r->found.labels.count;
+  for (size_t i = 0; r->found.kind == KIND_CLASSES && i < count; i++) {
+    r->rankings[i] = rank_classes(o, s, &r->outputs[i], shown == 1);
+    is_labelled |= r->rankings[i].labels.count > 0;
   }
-  if (detector) print_detections(&found, (size_t)o->top);
-  if (given.count && !labelled)
+  if (given.count && !is_labelled)
     note(o, "warning: %s has %zu labels, and no output has that many classes", o->labels,
          given.count);
   return NULL;
+}
+
+/* The best class of the first output that has classes, or NULL. */
+static const char *caption_of(const results *r) {
+  for (const ranking *k = r->rankings; k < r->rankings + r->count; k++)
+    if (k->top)
+      return text_format("%s %.2f",
+                         k->labels.count ? k->labels.names[k->best->index]
+                                         : text_format("class %zu", k->best->index),
+                         k->best->score);
+  return NULL;
+}
+
+ulna_status outputs_show(const options *o, const session *s, labels given, const char *path) {
+  if (o->draw && !s->picture) return bad_usage("--draw needs a picture among the inputs");
+  results r;
+  TRY(gather(o, s, given, &r));
+  if (r.found.is_guess)
+    note(o, "reading the outputs as %s (a guess; --kind chooses another, such as --kind values)",
+         r.found.form);
+  if (GIVEN(o, JSON)) TRY(results_print_json(s, &r, path));
+  else (s->stream ? results_print_line : results_print)(s, &r);
+  if (!o->draw) return NULL;
+  const char *caption = caption_of(&r);
+  if (r.found.kind <= KIND_CLASSES && !caption)
+    return bad_input(
+        "--draw finds no classes, boxes, mask or points in the outputs; --kind can name them");
+  return findings_draw(o, s, &r.found, caption);
 }

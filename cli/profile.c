@@ -90,6 +90,35 @@ void profile_print(const profile *p) {
   putchar('\n');
 }
 
+/* ---- Fallback ---- */
+
+static const char *fallback_reason(const session *s, const ulna_step_profile *step) {
+  const ulna_network *network = ulna_model_network(s->model, s->signature_index);
+  ulna_layer_info layer;
+  for (size_t i = 0; ulna_network_layer(network, i, &layer); i++)
+    if (layer.fallback && !strcmp(layer.name, step->layer) && !strcmp(layer.type, step->layer_type))
+      return printable(layer.fallback);
+  return "--log info gives the reason";
+}
+
+void profile_note_fallback(const profile *p, const options *o, const session *s) {
+  const char *list = o->backends ? o->backends : "CpuAcc";
+  const char *first = text_format("%.*s", (int)strcspn(list, ", "), list);
+  const ulna_step_profile *slowest = NULL;
+  double milliseconds = 0;
+  for (const ulna_step_profile *step = p->steps; step < p->steps + p->count; step++) {
+    if (!strcmp(step->backend, first) || !strcmp(step->backend, "runtime")) continue;
+    milliseconds += step_milliseconds(step);
+    if (!slowest || step->seconds > slowest->seconds) slowest = step;
+  }
+  if (!slowest || milliseconds <= p->milliseconds / 10) return;
+  note(o,
+       "warning: %.0f%% of the time is in layers that %s does not run. The slowest is %s '%s', on "
+       "%s: %s",
+       100 * milliseconds / p->milliseconds, first, slowest->layer_type, printable(slowest->layer),
+       slowest->backend, fallback_reason(s, slowest));
+}
+
 /* ---- JSON ---- */
 
 static json_t *step_json(const ulna_step_profile *step) {

@@ -8,6 +8,7 @@
 #include "npy.h"
 #include "outputs.h"
 #include "session.h"
+#include "stream.h"
 #include "text.h"
 
 static ulna_status save_outputs(const session *s, const char *folder) {
@@ -50,29 +51,48 @@ static ulna_status start_dump(const session *s, const char *folder, const ulna_t
   return NULL;
 }
 
-static ulna_status run_once(const options *o, session *s, labels given) {
-  ulna_tensor *inputs;
-  TRY(inputs_read(o, s, MISSING_REFUSED, &inputs));
-  TRY(session_bind(s, inputs));
+/* `path` is the file's in a folder, or NULL. */
+static ulna_status run_bound(const options *o, session *s, labels given, const char *path,
+                             const ulna_tensor *inputs) {
   if (o->dump_dir) TRY(start_dump(s, o->dump_dir, inputs));
   TRY(session_run(s));
   if (o->output_dir) TRY(save_outputs(s, o->output_dir));
-  return outputs_print(o, s, given);
+  return outputs_show(o, s, given, path);
+}
+
+static ulna_status run_windows(const options *o, session *s, labels given, const char *path,
+                               const ulna_tensor *inputs) {
+  const void *mark = allocate(1, 1);
+  bool has_more = true;
+  for (size_t i = 0; has_more; i++, release_after(mark)) {
+    options window = *o;
+    window.output_dir = within(o->output_dir, text_format("%zu", i));
+    window.dump_dir = within(o->dump_dir, text_format("%zu", i));
+    if (i) window.log_level = ULNA_LOG_ERROR;
+    TRY(run_bound(&window, s, given, path, inputs));
+    if (fflush(stdout)) return file_error("standard output");
+    TRY(stream_advance(s, &has_more));
+  }
+  return NULL;
+}
+
+static ulna_status run_once(const options *o, session *s, labels given, const char *path) {
+  ulna_tensor *inputs;
+  ulna_status status = inputs_read(o, s, MISSING_REFUSED, &inputs);
+  if (!status) status = session_bind(s, inputs);
+  if (!status) status = (s->stream ? run_windows : run_bound)(o, s, given, path, inputs);
+  stream_close(s);
+  return status;
 }
 
 /* ---- Folders of inputs ---- */
 
 /* Runs on the file of this name in each folder, from fresh state. A bad one is reported, and gives
  * false. */
-static bool run_file(options o, session *s, labels given, const char *name) {
-  o.operands = memcpy(allocate(o.operand_count, sizeof(char *)), o.operands,
-                      o.operand_count * sizeof(char *));
-  for (size_t i = 1; i < o.operand_count; i++)
-    if (is_folder(operand_path(o.operands[i]))) o.operands[i] = within(o.operands[i], name);
-  o.output_dir = within(o.output_dir, name);
-  o.dump_dir = within(o.dump_dir, name);
+static bool run_file(options o, session *s, labels given, const char *path) {
+  o = options_for_file(o, path);
   ulna_context_reset(s->context);
-  ulna_status status = run_once(&o, s, given);
+  ulna_status status = run_once(&o, s, given, path);
   bool done = !status;
   if (status) report(ulna_status_message(status));
   ulna_status_free(status);
@@ -83,13 +103,14 @@ static ulna_status run_folder(options o, session *s, labels given, const char *f
   const char **paths = NULL;
   size_t count = 0, done = 0;
   TRY(list_files(folder, &paths, &count));
+  if (o.draw) TRY(make_folders(o.draw));
   /* The count leads each name on a terminal, and is written over where the names go elsewhere. */
   bool counts = isatty(STDERR_FILENO);
   const void *mark = allocate(1, 1);
   for (size_t i = 0; i < count; i++, release_after(mark)) {
     if (counts) fprintf(stderr, "\r[%zu/%zu] ", i + 1, count);
-    puts(printable(paths[i]));
-    done += run_file(o, s, given, strrchr(paths[i], '/') + 1);
+    if (!GIVEN(&o, JSON)) puts(printable(paths[i]));
+    done += run_file(o, s, given, paths[i]);
     if (done) o.log_level = ULNA_LOG_ERROR; /* the first file's notes serve for the rest */
     if (fflush(stdout)) return file_error("standard output");
   }
@@ -103,9 +124,6 @@ ulna_status command_run(const options *o, session *s) {
   if (o->dump_dir)
     s->settings = (ulna_options){.observe = dump_result, .observe_user = allocate(1, sizeof(dump))};
   TRY(session_open(s, o, o->backends, NULL));
-  for (size_t i = 1; i < o->operand_count; i++) {
-    const char *path = operand_path(o->operands[i]);
-    if (is_folder(path)) return run_folder(*o, s, given, path);
-  }
-  return run_once(o, s, given);
+  const char *folder = first_folder(o);
+  return folder ? run_folder(*o, s, given, folder) : run_once(o, s, given, NULL);
 }

@@ -8,6 +8,7 @@
 #include "ulna/backend.h"
 
 #include "files.h"
+#include "stream.h"
 #include "text.h"
 #include "values.h"
 
@@ -27,7 +28,7 @@ static void print_log(void *least, ulna_log_level level, const char *message) {
 }
 
 ulna_status session_create_runtime(session *s, const options *o) {
-  s->log_level = o->log_level;
+  s->log_level = (ulna_log_level)o->log_level;
   TRY(ulna_runtime_create(&(ulna_runtime_options){.threads = o->threads,
                                                   .log = print_log,
                                                   .log_user = &s->log_level,
@@ -60,6 +61,8 @@ ulna_status session_open(session *s, const options *o, const char *backends,
               : ulna_model_load(s->path, &s->settings, &s->model));
   TRY(find_signature(s->model, o->signature, &s->signature_index));
   s->signature = ulna_model_signature(s->model, s->signature_index);
+  if (!o->signature && ulna_model_signature(s->model, 1))
+    note(o, "using the signature '%s'; --signature chooses another", printable(s->signature->name));
   TRY(ulna_context_create(s->model, &s->context));
   return ulna_context_select(s->context, s->signature_index);
 }
@@ -97,7 +100,15 @@ ulna_status session_bind(session *s, const ulna_tensor *inputs) {
 
 ulna_status session_run(session *s) { return explain(s, ulna_context_run(s->context)); }
 
+const char *session_metadata(const session *s, const char *key) {
+  const ulna_metadata *entry;
+  for (size_t i = 0; (entry = ulna_model_metadata(s->model, i)); i++)
+    if (!strcasecmp(entry->key, key)) return entry->value;
+  return NULL;
+}
+
 void session_close(session *s) {
+  stream_close(s);
   ulna_context_destroy(s->context);
   ulna_model_destroy(s->model);
   ulna_network_destroy(s->network);

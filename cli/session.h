@@ -14,7 +14,10 @@ typedef struct session {
   ulna_context *context;
   const ulna_signature *signature;
   size_t signature_index;
-  const char *resized; /* which inputs left their declared shapes, for messages; or NULL */
+  struct picture_input
+      *picture;          /* the first picture among the inputs that were last read, or NULL */
+  struct stream *stream; /* the same for a recording */
+  const char *resized;   /* which inputs left their declared shapes, for messages; or NULL */
 } session;
 
 /* With the plug-ins that the options name. */
@@ -27,6 +30,8 @@ ULNA_MUST_CHECK ulna_status session_open(session *s, const options *o, const cha
 /* Resizes and binds every input, and plans. The tensors must outlive the session's runs. */
 ULNA_MUST_CHECK ulna_status session_bind(session *s, const ulna_tensor *inputs);
 ULNA_MUST_CHECK ulna_status session_run(session *s);
+/* The value of a key in the model's metadata, in any case; or NULL. */
+const char *session_metadata(const session *s, const char *key);
 void session_close(session *s);
 
 /* The commands. Each is given an empty session, which the caller closes. */
@@ -34,4 +39,5 @@ ULNA_MUST_CHECK ulna_status command_run(const options *o, session *s);
 ULNA_MUST_CHECK ulna_status command_bench(const options *o, session *s);
 ULNA_MUST_CHECK ulna_status command_inspect(const options *o, session *s);
 ULNA_MUST_CHECK ulna_status command_compile(const options *o, session *s);
+ULNA_MUST_CHECK ulna_status command_quantize(const options *o, session *s);
 ULNA_MUST_CHECK ulna_status command_compare(const options *o, session *s);

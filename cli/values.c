@@ -71,6 +71,12 @@ ulna_status tensor_reals(const ulna_tensor *tensor, reals *result) {
   return count ? ulna_tensor_dequantize(tensor, result->values, count) : NULL;
 }
 
+int compare_scores(float a, size_t a_position, float b, size_t b_position) {
+  if (!isnan(a) != !isnan(b)) return isnan(a) ? 1 : -1;
+  if (islessgreater(a, b)) return a > b ? -1 : 1;
+  return a_position < b_position ? -1 : 1;
+}
+
 /* `singles` holds the tensor's values if it is a float type of up to 32 bits. */
 static long double load_exact(const ulna_tensor *tensor, const float *singles, size_t index) {
   if (singles) return singles[index];

@@ -28,6 +28,9 @@ typedef struct reals {
 } reals;
 ULNA_MUST_CHECK ulna_status tensor_reals(const ulna_tensor *tensor, reals *result);
 
+/* Orders scores with their positions: best first, NaN last, and ties as they stand. */
+int compare_scores(float a, size_t a_position, float b, size_t b_position);
+
 /* Fills `to` from as many plain elements, and refuses a value that does not fit. Floats are
  * quantised if `to` is; integers are stored as they are. */
 ULNA_MUST_CHECK ulna_status tensor_convert(const ulna_tensor *from, const ulna_tensor *to);

@@ -30,7 +30,9 @@ int main(int argc, char **argv) {
   ulna_tensor input = port->tensor;
   input.data = malloc(ulna_tensor_size(&input));
   ulna_frame frame = capture();
-  check(ulna_tensor_set_frame(&input, &frame, &port->scaling));
+  /* Unless the model's file says, you must know what it was trained on. -1 to 1 is common. */
+  ulna_pixel_scaling scaling = {{127.5F, 127.5F, 127.5F}, {127.5F, 127.5F, 127.5F}};
+  check(ulna_tensor_set_frame(&input, &frame, port->has_scaling ? &port->scaling : &scaling));
   check(ulna_context_bind_input(context, 0, input.data, ulna_tensor_size(&input)));
   check(ulna_context_run(context));
 

@@ -105,6 +105,10 @@ ULNA_API ULNA_MUST_CHECK ulna_status ulna_network_set_inputs(ulna_network *netwo
 ULNA_API ULNA_MUST_CHECK ulna_status ulna_network_set_outputs(ulna_network *network,
                                                               const ulna_id *ids, size_t count);
 
+/* Says how pixels become an input, for its port in models and saved files. */
+ULNA_API ULNA_MUST_CHECK ulna_status ulna_network_set_scaling(ulna_network *network, ulna_id input,
+                                                              const ulna_pixel_scaling *scaling);
+
 /* Optimises a copy of the network. The model does not depend on the network afterwards. */
 ULNA_API ULNA_MUST_CHECK ulna_status ulna_model_create(const ulna_network *network,
                                                        const ulna_options *options,
@@ -165,7 +169,7 @@ typedef enum ulna_quantize_mode {
 typedef struct ulna_quantize_options {
   ulna_runtime *runtime; /* for the work; default: the network's, or else a private one */
   ulna_quantize_mode mode;
-  double max_error;   /* the relative RMS error that any output may have; default 0.05 */
+  double max_error;   /* the relative RMS error that any output may have; default 0.1 */
   bool integer_ports; /* float inputs and outputs become int8 too */
   /* Told how far each stage has come. An error ends the work. */
   ulna_status (*progress)(void *user, const char *stage, size_t done, size_t total);

@@ -345,7 +345,7 @@ ULNA_API void ulna_model_destroy(ulna_model *model);
 typedef struct ulna_port {
   ulna_tensor tensor; /* with the shape that the model declares, and no data */
   const char *alias;  /* the name that the signature gives it, or NULL */
-  bool has_scaling;   /* the model's metadata says how pixels become this input */
+  bool has_scaling;   /* the metadata or the first layers show how pixels become this input */
   ulna_pixel_scaling scaling;
   const char *labels; /* from the model's metadata, one label to a line; or NULL */
 } ulna_port;

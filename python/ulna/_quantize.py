@@ -40,7 +40,7 @@ def quantize(
     samples: Iterable[Any],
     mode: str = "static",
     *,
-    max_error: float = 0.05,
+    max_error: float = 0.1,
     integer_ports: bool = False,
     threads: int | None = None,
     progress: Callable[[str, int, int], object] = _show_progress,

@@ -28,7 +28,7 @@ static const struct known_file {
     {0, BYTES("PK\3\4"), "metadata.json", "a Keras model; " KERAS},
     {0, BYTES("PK\3\4"), ".npy", "a NumPy archive, not a model"},
     {0, BYTES("PK\3\4"), NULL, "a zip archive" UNPACK},
-    {2, BYTES("PK\3\4"), NULL, "a MediaPipe task bundle; unzip it to get its .tflite files"},
+    {2, BYTES("PK\3\4"), NULL, "a MediaPipe task bundle that is cut off or has no .tflite file"},
     {0, BYTES("\x80\2"), NULL, "a pickle, such as a PyTorch checkpoint; " PYTORCH},
     {0, BYTES("\x80\4\x95"), NULL, "a pickle, such as a PyTorch checkpoint; " PYTORCH},
     {0, BYTES("\x80\5\x95"), NULL, "a pickle, such as a PyTorch checkpoint; " PYTORCH},
@@ -65,15 +65,21 @@ static const char *identify(const uint8_t *bytes, size_t size) {
   return NULL;
 }
 
-ulna_status format_read(const model_source *source, module *m) {
+static ulna_status read_by_content(const model_source *source, module *m) {
   REQUIRE(source->size, "the file is empty");
-  if (saved_recognizes(source->bytes, source->size)) return saved_read(source, m);
   if (tflite_recognizes(source->bytes, source->size)) return tflite_read(source, m);
+  if (bundle_recognizes(source->bytes, source->size)) return bundle_read(source, m);
   /* ONNX has no magic number, so whatever has one goes first. */
   const char *what = identify(source->bytes, source->size);
   REQUIRE(!what, "this is %s", what);
   if (onnx_recognizes(source->bytes, source->size)) return onnx_read(source, m);
   return bad_model("this is neither a TFLite nor an ONNX model");
+}
+
+ulna_status format_read(const model_source *source, module *m) {
+  if (saved_recognizes(source->bytes, source->size)) return saved_read(source, m);
+  TRY(read_by_content(source, m));
+  return format_note_scaling(m);
 }
 
 ulna_status format_check_bools(const tensor *constant) {

@@ -18,6 +18,10 @@ typedef struct model_source {
 /* Reads whichever format the content shows, or says what the file is instead. */
 ULNA_MUST_CHECK ulna_status format_read(const model_source *source, module *m);
 
+/* Notes the pixel scaling of each signature's first input, where the metadata's keys or the first
+ * layers show it. */
+ULNA_MUST_CHECK ulna_status format_note_scaling(module *m);
+
 /* Layers may rely on a bool being 0 or 1. */
 ULNA_MUST_CHECK ulna_status format_check_bools(const tensor *constant);
 
@@ -27,6 +31,9 @@ ULNA_MUST_CHECK ulna_status saved_read(const model_source *source, module *m);
 
 bool tflite_recognizes(const uint8_t *bytes, size_t size);
 ULNA_MUST_CHECK ulna_status tflite_read(const model_source *source, module *m);
+
+bool bundle_recognizes(const uint8_t *bytes, size_t size);
+ULNA_MUST_CHECK ulna_status bundle_read(const model_source *source, module *m);
 
 bool onnx_recognizes(const uint8_t *bytes, size_t size);
 ULNA_MUST_CHECK ulna_status onnx_read(const model_source *source, module *m);

@@ -70,6 +70,16 @@ ulna_status module_add_variable(module *m, const tensor *t, int32_t *index) {
   return NULL;
 }
 
+ulna_status module_set_scaling(module *m, signature *s, ulna_id input,
+                               const ulna_pixel_scaling *scaling) {
+  size_t i = 0;
+  while (i < s->notes.count && s->notes.items[i].id != input) i++;
+  if (i == s->notes.count) TRY(LIST_APPEND(&m->region, &s->notes, (port_note){input}));
+  s->notes.items[i].has_scaling = true;
+  s->notes.items[i].scaling = *scaling;
+  return NULL;
+}
+
 ulna_status module_add_metadata(module *m, text key, text value, bool is_standard) {
   ulna_metadata entry = {.key = region_text(&m->region, key.bytes, key.size),
                          .value = region_text(&m->region, value.bytes, value.size),

@@ -86,6 +86,10 @@ ULNA_MUST_CHECK ulna_status module_add_network(module *m, network **added);
 /* Copies the description and borrows the data. */
 ULNA_MUST_CHECK ulna_status module_add_variable(module *m, const tensor *t, int32_t *index);
 
+/* Puts it in the note of a signature's input, which is added if there is none. */
+ULNA_MUST_CHECK ulna_status module_set_scaling(module *m, signature *s, ulna_id input,
+                                               const ulna_pixel_scaling *scaling);
+
 /* Copies both texts. */
 ULNA_MUST_CHECK ulna_status module_add_metadata(module *m, text key, text value, bool is_standard);
 

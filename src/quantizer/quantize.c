@@ -6,7 +6,7 @@
 #include "runtime/compile/model.h"
 #include "runtime/shared/options.h"
 
-#define USUAL_MAX_ERROR 0.05
+#define USUAL_MAX_ERROR 0.1
 enum { MOST_PROBES = 8 }; /* samples on which each layer's harm is measured */
 
 typedef struct job {
@@ -183,8 +183,7 @@ static ulna_status keep_in_float(job *j, candidate *const *order, size_t count) 
 static ulna_status search(job *j, double max_error) {
   quantizer *q = &j->q;
   size_t count = q->candidates.count, too_few = 0, enough = count, rounds = 1;
-  TRY(on_rebuilt(j, NULL, true, find_error, &j->held_aside, &j->report.error));
-  j->report.first_error = j->report.error;
+  j->report.error = j->report.first_error;
   if (j->report.error <= max_error) return NULL;
   candidate **order = REGION_NEW(&q->region, candidate *, count);
   if (!order) return out_of_memory();
@@ -225,13 +224,17 @@ static ulna_status own_constants(module *m, bool only_counts, size_t *bytes) {
   return NULL;
 }
 
-static ulna_status quantize_network(job *j, const network *net, module **result) {
-  quantizer *q = &j->q;
-  ulna_quantize_options options = *q->options;
-  if ((unsigned)options.mode > ULNA_4_BIT_WEIGHTS) return bad_argument("the mode is unknown");
-  if (!(options.max_error >= 0)) return bad_argument("the largest error must not be negative");
-  if (options.integer_ports && options.mode != ULNA_STATIC_INT8)
+static ulna_status check_options(const ulna_quantize_options *options) {
+  if ((unsigned)options->mode > ULNA_4_BIT_WEIGHTS) return bad_argument("the mode is unknown");
+  if (!(options->max_error >= 0)) return bad_argument("the largest error must not be negative");
+  if (options->integer_ports && options->mode != ULNA_STATIC_INT8)
     return bad_argument("only static int8 can have integer inputs and outputs");
+  return NULL;
+}
+
+/* Goes as far as the error with every layer quantised. */
+static ulna_status calibrate(job *j, const network *net, bool equalizes) {
+  quantizer *q = &j->q;
   TRY(prepare(j, net));
   ulna_quantize_report *report = &j->report;
   TRY(own_constants(q->base, true, &report->float_bytes));
@@ -241,11 +244,25 @@ static ulna_status quantize_network(job *j, const network *net, module **result)
   TRY(find_candidates(q));
   if (!q->candidates.count)
     return unsupported("the model has no layer with float weights that this mode can quantise");
-  if (options.mode == ULNA_STATIC_INT8) {
-    TRY(equalize_channels(q));
-    TRY(choose_encodings(q));
+  if (equalizes) TRY(equalize_channels(q));
+  if (q->options->mode == ULNA_STATIC_INT8) TRY(choose_encodings(q));
+  return on_rebuilt(j, NULL, true, find_error, &j->held_aside, &report->first_error);
+}
+
+/* Equalising helps most networks and harms some, so the two jobs try both ways. */
+static ulna_status quantize_network(job jobs[2], const network *net, module **result,
+                                    ulna_quantize_report *report) {
+  const ulna_quantize_options *options = jobs->q.options;
+  job *j = &jobs[0];
+  TRY(check_options(options));
+  TRY(calibrate(j, net, options->mode == ULNA_STATIC_INT8));
+  if (j->q.has_gains) {
+    TRY(calibrate(&jobs[1], net, false));
+    if (jobs[1].report.first_error < j->report.first_error) j = &jobs[1];
   }
-  TRY(search(j, options.max_error > 0 ? options.max_error : USUAL_MAX_ERROR));
+  quantizer *q = &j->q;
+  TRY(search(j, options->max_error > 0 ? options->max_error : USUAL_MAX_ERROR));
+  *report = j->report;
   TRY(on_rebuilt(j, NULL, false, find_time, NULL, &report->quantized_ms));
   report->quantized_layers = q->candidates.count - report->float_layers;
   report->held_aside = j->held_aside.count;
@@ -262,16 +279,20 @@ ulna_status ulna_network_quantize_versioned(int version, const ulna_network *net
   ulna_quantize_options options = {0};
   *quantized = NULL;
   TRY(options_read(QUANTIZE_OPTIONS, version, given, &options));
-  job j = {.q = {.options = &options, .samples = samples, .sample_count = sample_count}};
+  job j = {.q = {.options = &options, .samples = samples, .sample_count = sample_count}},
+      jobs[] = {j, j};
   module *result = NULL;
-  ulna_status status = quantize_network(&j, net, &result);
-  region_clear(&j.q.region);
-  ulna_model_destroy(j.prepared);
+  ulna_quantize_report made;
+  ulna_status status = quantize_network(jobs, net, &result, &made);
+  for (size_t i = 0; i < COUNT_OF(jobs); i++) {
+    region_clear(&jobs[i].q.region);
+    ulna_model_destroy(jobs[i].prepared);
+  }
   if (status) {
     module_destroy(result);
     return status;
   }
   *quantized = result->networks.items[0];
-  if (report) *report = j.report;
+  if (report) *report = made;
   return NULL;
 }

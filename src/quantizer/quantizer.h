@@ -52,6 +52,7 @@ typedef struct quantizer {
   module *base;           /* the float network, optimised */
   tensor_study **studies; /* by network and tensor */
   LIST(candidate) candidates;
+  bool has_gains;
   id_list measured; /* the tensors of the first network whose error counts */
 } quantizer;
 

@@ -8,6 +8,8 @@
 enum { BINS = 2048, MOST_CHANNELS = 1 << 16, TRIED_ENDS = 96 };
 /* Beyond this a value is a mask, and no quantity. */
 #define LARGEST_QUANTITY 1e8F
+/* Rounding errors cancel in the next layer's sums, while those of clipping all point one way. */
+#define CLIPPING_WEIGHT 10
 
 /* ---- Watching ---- */
 
@@ -122,7 +124,7 @@ static double range_error(const weighted_bins *b, size_t first, size_t last) {
   double step = (double)(last + 1 - first) * b->width / UINT8_MAX, error = 0;
   for (size_t i = 0; i < BINS; i++) {
     double clipped = b->values[i] - b->values[CLAMP(i, first, last)], rounded = step * b->slopes[i];
-    error += b->counts[i] * (clipped * clipped + rounded * rounded / 12);
+    error += b->counts[i] * (CLIPPING_WEIGHT * clipped * clipped + rounded * rounded / 12);
   }
   return error;
 }

@@ -105,6 +105,7 @@ static float magnitude(const channel_stats *c) { return MAX(-c->min, c->max); }
  * that the samples lack. */
 static ulna_status choose_gains(quantizer *q, tensor_study *s) {
   float top = MAX(-s->min, s->max);
+  q->has_gains = true;
   if (!(s->gains = REGION_NEW(&q->region, float, s->channel_count))) return out_of_memory();
   for (size_t i = 0; i < s->channel_count; i++) {
     channel_stats *c = &s->channels[i];

@@ -7,11 +7,14 @@ import collections
 import contextlib
 import hashlib
 import io
+import itertools
 import os
+import zipfile
 from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import ulna
 from bench.onnx_cases import in_scope, load_cases
@@ -67,6 +70,22 @@ def npy_seeds():
             yield file.getvalue()
 
 
+def picture_seeds():
+    picture = Image.radial_gradient("L").resize((9, 7))
+    for kind, mode in itertools.product(["png", "webp", "bmp", "gif", "tiff"], ["1", "P", "RGBA"]):
+        file = io.BytesIO()
+        picture.convert(mode).save(file, kind)
+        yield file.getvalue()
+
+
+def bundle_seed(models):
+    file = io.BytesIO()
+    with zipfile.ZipFile(file, "w") as archive:
+        for i, model in enumerate(models):
+            archive.writestr(zipfile.ZipInfo(f"{i}.tflite"), model)
+    return file.getvalue()
+
+
 def pytest_addoption(parser):
     parser.addoption("--seeds", type=os.path.abspath, required=True)
 
@@ -74,6 +93,9 @@ def pytest_addoption(parser):
 def pytest_sessionfinish(session):
     for seed in npy_seeds():
         save(session.config.option.seeds, "npy", seed)
+    for seed in picture_seeds():
+        save(session.config.option.seeds, "picture", seed)
+    save(session.config.option.seeds, "tflite", bundle_seed(operator_seeds("tflite")[:2]))
 
 
 @pytest.fixture(autouse=True)

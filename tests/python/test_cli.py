@@ -7,12 +7,14 @@ import os
 import pty
 import struct
 import subprocess
+import zipfile
 import zlib
 from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from onnx import helper
 from PIL import Image, ImageOps
 
 from onnx_writer import parse
@@ -53,8 +55,10 @@ def model(graph):
     return saved("model.tflite", write(graph))
 
 
-def onnx_model(text):
-    return saved("model.onnx", parse(text).SerializeToString())
+def onnx_model(text, metadata=None, **constants):
+    proto = parse(text, **constants)
+    helper.set_model_props(proto, metadata or {})
+    return saved("model.onnx", proto.SerializeToString())
 
 
 def identity(shape, dtype="float32", quantization=None, **fields):
@@ -79,7 +83,7 @@ def output(*arguments, **settings):
 
 def test_help_and_version():
     assert ulna("--version").stdout.startswith("ulna 0.")
-    for command in "run", "bench", "inspect", "compile", "compare", "backends":
+    for command in "run", "bench", "inspect", "compile", "quantize", "compare", "backends":
         assert f"ulna {command}" in ulna("--help").stdout
         assert f"Usage: ulna {command}" in ulna(command, "--help").stdout
     assert {"CpuAcc", "CpuRef"} <= set(ulna("backends").stdout.split())
@@ -91,7 +95,9 @@ def test_help_and_version():
         ([], "ulna run"),
         (["walk"], "no command 'walk'"),
         (["run"], "needs a model"),
-        (["run", SHAPES, "--json"], "no option --json"),
+        (["run", SHAPES, "--dot"], "no option --dot"),
+        (["run", SHAPES, "--fit", "zoom"], "stretch, letterbox or crop"),
+        (["quantize", SHAPES], "a folder of samples"),
         (["run", SHAPES, "--backend", "CpuRef"], "Try 'ulna run --help'"),
         (["run", SHAPES, "-xy"], "no option -x"),
         (["run", SHAPES, "--top"], "--top needs a value"),
@@ -245,6 +251,44 @@ def test_inputs_by_order_and_name():
     assert "absent.npy: No such file" in refusal("run", path, five, "absent.npy")
 
 
+@pytest.mark.parametrize("write", [np.savez, np.savez_compressed])
+def test_npz_gives_named_inputs(write):
+    path, five = difference(), saved("five.npy", [5, 5])
+    for arrays, named, more in (
+        ([], {"b": [2, 2], "a": [5, 5]}, []),
+        ([[5, 5], [2, 2]], {}, []),
+        ([], {"b": [2, 2]}, [five]),
+    ):
+        write("x.npz", *arrays, **named)
+        assert_equal(output(path, "x.npz", *more), np.float32([3, 3]))
+    write("x.npz", a=[1, 1], c=[1, 1])
+    assert "no input 'c'" in refusal("run", path, "x.npz")
+    assert "cut off" in refusal("run", path, saved("cut", Path("x.npz").read_bytes()[:-40]))
+    write("x.npz", image=[1, 2])
+    assert_equal(output(identity([2]), "x.npz"), np.float32([1, 2]))
+
+
+def bundle(members, lead=b"\0\0", method=zipfile.ZIP_STORED):
+    file = io.BytesIO()
+    with zipfile.ZipFile(file, "w", method) as archive:
+        for name, contents in members.items():
+            archive.writestr(name, contents)
+    return lead + file.getvalue()
+
+
+def test_each_model_of_a_task_bundle_is_a_signature():
+    inner = bundle({"minus.tflite": Path(difference()).read_bytes()})
+    members = {"notes.txt": b"?", "shapes.tflite": SHAPES.read_bytes(), "inner.task": inner}
+    path, five = saved("m.task", bundle(members)), saved("five.npy", [5, 5])
+    done = ulna("run", path, STAR, "--top", 1)
+    assert ranking(done) == [["3", "star"]] and "signature 'shapes'" in done.stderr
+    assert not output(path, five, five, "--signature", "minus").any()
+    assert "cut off" in refusal("inspect", saved("m", bundle(members)[:-9]))
+    assert "unpack" in refusal("inspect", saved("m", bundle(members, b"", zipfile.ZIP_DEFLATED)))
+    assert "nested" in refusal("inspect", saved("m", bundle({"a.task": bundle(members)})))
+    assert "a.tflite: this is not" in refusal("inspect", saved("m", bundle({"a.tflite": b"?"})))
+
+
 # ---- Pictures ----
 
 
@@ -264,6 +308,17 @@ def pixels_of(path, height=20, width=28):
         ("png", "P", {"transparency": 0}),
         *(("jpg", mode, {}) for mode in ("RGB", "L", "CMYK")),
         ("jpg", "RGB", {"progressive": True}),
+        *(("webp", mode, {"lossless": True}) for mode in ("RGB", "RGBA")),
+        ("webp", "RGB", {}),
+        *(("bmp", mode, {}) for mode in ("RGB", "L", "P", "1")),
+        ("gif", "P", {"interlace": True}),
+        ("gif", "P", {"transparency": 3}),
+        *(("tif", mode, {}) for mode in ("RGB", "RGBA", "L", "P", "1")),
+        ("tif", "RGB", {"compression": "tiff_lzw"}),
+        *(
+            (suffix, "P", {"save_all": True, "append_images": [Image.new("RGB", (28, 20))]})
+            for suffix in ("gif", "tif", "webp")
+        ),
     ],
 )
 def test_picture_forms(picture, suffix, mode, settings):
@@ -273,10 +328,10 @@ def test_picture_forms(picture, suffix, mode, settings):
     assert np.abs(pixels_of(f"p.{suffix}") - expected).max() <= (2 if suffix == "jpg" else 0)
 
 
-@pytest.mark.parametrize("channels", [2, 4])
-def test_a_transparent_picture_is_laid_over_white(rng, channels):
+@pytest.mark.parametrize(("channels", "suffix"), [(2, "png"), (4, "png"), (4, "tif")])
+def test_a_transparent_picture_is_laid_over_white(rng, channels, suffix):
     stored = rng.integers(0, 256, (20, 28, channels), "uint8")
-    path, opacity = saved("p.png", Image.fromarray(stored)), stored[..., -1:] / 255
+    path, opacity = saved(f"p.{suffix}", Image.fromarray(stored)), stored[..., -1:] / 255
     assert np.abs(pixels_of(path) - (stored[..., :-1] * opacity + 255 * (1 - opacity))).max() <= 0.5
     assert "laid over white" in ulna("run", SHAPES, path).stderr
     assert "white" not in ulna("run", SHAPES, STAR).stderr
@@ -298,7 +353,7 @@ def test_interlaced_16_bit_png(picture):
     assert_equal(pixels_of(saved("p", png_bytes(28, 20, 16, 1, rows))), np.asarray(picture))
 
 
-@pytest.mark.parametrize("suffix", ["jpg", "png"])
+@pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "tif"])
 @pytest.mark.parametrize("orientation", range(1, 9))
 def test_pictures_are_turned_upright(picture, suffix, orientation):
     exif = Image.Exif()
@@ -317,13 +372,39 @@ def test_resizing_is_pillows_bilinear(picture, size):
 def test_default_scaling(picture):
     path, pixels = saved("p.png", picture), np.asarray(picture)[None]
     np.testing.assert_allclose(output(identity(pixels.shape), path), pixels / 127.5 - 1, atol=1e-6)
-    assert "--mean 127.5 --std 127.5 (the default" in ulna("run", "model.tflite", path).stderr
+    assert "--mean 127.5 --std 127.5 (a guess" in ulna("run", "model.tflite", path).stderr
     assert_equal(output(identity(pixels.shape, "uint8", (0.02, 99)), path), pixels)
     assert_equal(output(identity(pixels.shape, "int8", (0.3, -7)), path), (pixels ^ 128).view("i1"))
     assert_equal(output(identity(pixels.shape, "int32"), path), pixels.astype("int32"))
     imagenet = (pixels / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
     planes = output(identity((1, 3, 20, 28)), path)
     np.testing.assert_allclose(planes, imagenet.transpose(0, 3, 1, 2), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("layers", "constant", "metadata", "words"),
+    [
+        ("y = Div(x, c)", 255, {}, "--mean 0 --std 1 (from"),
+        (
+            "t = Transpose<perm=[0, 2, 3, 1]>(x) y = Mul(c, t)",
+            1 / 127.5,
+            {},
+            "--mean 0 --std 1 (from",
+        ),
+        ("y = Sub(x, c)", [[[0.485]], [[0.456]], [[0.406]]], {}, "--mean 0 --std 255 (from"),
+        ("y = Add(x, c)", -117, {}, "--mean 0 --std 1 (from"),
+        ("y = Mul(x, c)", 2, {}, "(a guess: ImageNet's)\n  The file does not state"),
+        ("y = Mul(x, c)", 2, {"author": "Ultralytics"}, "--mean 0 --std 255 (from"),
+        ("y = Mul(x, c)", 2, {"image.nominalpixelrange": "Normalized_1_1"}, "--std 127.5 (from"),
+        ("y = Mul(x, c)", 2, {"Image.BitmapPixelFormat": "Bgr8"}, "blue first"),
+    ],
+)
+def test_scaling_follows_what_the_file_says(layers, constant, metadata, words):
+    graph = f"g (float[1, 3, 8, 8] x) => (float y) {{ {layers} }}"
+    path = onnx_model(graph, metadata, c=np.float32(constant))
+    ulna("compile", path, "-o", "m.ulna")
+    assert words in ulna("run", path, STAR).stderr
+    assert words in ulna("run", "m.ulna", STAR).stderr
 
 
 def test_given_scaling_and_grey_inputs(picture):
@@ -334,7 +415,7 @@ def test_given_scaling_and_grey_inputs(picture):
     assert_equal(grey[0, ..., 0], np.asarray(picture.convert("L"), "float32"))
 
 
-@pytest.mark.parametrize("suffix", ["jpg", "png"])
+@pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "bmp", "gif", "tif"])
 def test_cut_off_pictures(picture, suffix):
     whole = Path(saved(f"p.{suffix}", picture)).read_bytes()
     for size in 12, len(whole) // 2, len(whole) - 30:
@@ -505,6 +586,13 @@ def test_bench_profile_and_shapes():
     assert multiply_adds("--shape", "picture=2x48x48x3") == 2 * multiply_adds() > 0
     assert "GMAC/s" in ulna("bench", SHAPES, "--seconds", 0, "--profile").stdout
     assert "too large" in refusal("bench", SHAPES, "--shape", "99999999x99999999x3")
+
+
+def test_bench_says_when_fallback_takes_the_time():
+    graph = "g (double[64, 64] x) => (double y) { y = Softmax(x) }"
+    notes = ulna("bench", onnx_model(graph), "--seconds", 0).stderr
+    assert "CpuAcc does not run" in notes and "Softmax" in notes and "--log" not in notes
+    assert not ulna("bench", SHAPES, "--seconds", 0).stderr
 
 
 def traced_events(path):

@@ -1,10 +1,14 @@
-/* TFLite metadata: pixel scaling from its FlatBuffer, and labels from the zip after the model. */
+/* TFLite metadata: what its FlatBuffer says of inputs, and labels from the zip after the model. */
+#include <stdio.h>
+
 #include "formats/tflite/reader.h"
+#include "formats/tflite/zip.h"
 
 enum { ENTRY_NAME, ENTRY_BUFFER };
 enum { METADATA_SUBGRAPHS = 3 };
 enum { METADATA_INPUTS = 2, METADATA_OUTPUTS };
-enum { PORT_PROCESS_UNITS = 4, PORT_FILES = 6 };
+enum { PORT_CONTENT = 3, PORT_PROCESS_UNITS, PORT_FILES = 6 };
+enum { CONTENT_TAG, CONTENT_PROPERTIES, AUDIO_TAG = 4, AUDIO_SAMPLE_RATE = 0 };
 enum { UNIT_TAG, UNIT_OPTIONS, NORMALIZATION_TAG = 1 };
 enum { NORMALIZATION_MEAN, NORMALIZATION_STD };
 enum { FILE_NAME, FILE_TYPE = 2, AXIS_LABELS = 2, VALUE_LABELS };
@@ -16,7 +20,7 @@ static ulna_status read_labels(module *m, flat_buffer *zip, flat_table port, por
     flat_table file = flat_table_at(files, i);
     int type = flat_int8(file, FILE_TYPE);
     if (type != AXIS_LABELS && type != VALUE_LABELS) continue;
-    flat_vector labels = tflite_zip_member(zip, flat_items(file, FILE_NAME, 1));
+    flat_vector labels = zip_find(zip, flat_items(file, FILE_NAME, 1));
     if (!labels.count) continue;
     note->labels = region_text(&m->region, (const char *)labels.items, labels.count);
     if (!note->labels) return out_of_memory();
@@ -45,6 +49,16 @@ static void read_scaling(flat_table port, port_note *note) {
   }
 }
 
+static ulna_status read_sample_rate(module *m, flat_table port) {
+  flat_table content = flat_child(port, PORT_CONTENT);
+  if (flat_int8(content, CONTENT_TAG) != AUDIO_TAG) return NULL;
+  char digits[sizeof "-2147483648"];
+  int size = snprintf(digits, sizeof digits, "%d",
+                      (int)flat_int32(flat_child(content, CONTENT_PROPERTIES), AUDIO_SAMPLE_RATE));
+  return module_add_metadata(m, (text){"sample_rate", sizeof "sample_rate" - 1},
+                             (text){digits, (size_t)size}, true);
+}
+
 ulna_status tflite_read_metadata(tflite_reader *r, port_note *notes, size_t input_count,
                                  size_t output_count) {
   flat_vector entries = flat_items(r->model, MODEL_METADATA, 4), bytes = {0};
@@ -64,5 +78,5 @@ ulna_status tflite_read_metadata(tflite_reader *r, port_note *notes, size_t inpu
   for (size_t i = 0; i < input_count; i++) read_scaling(flat_table_at(inputs, i), &notes[i]);
   for (size_t i = 0; i < output_count; i++)
     TRY(read_labels(r->module, &zip, flat_table_at(outputs, i), &notes[input_count + i]));
-  return NULL;
+  return read_sample_rate(r->module, flat_table_at(inputs, 0));
 }

@@ -52,6 +52,13 @@ static ulna_status read_signature(tflite_reader *r, flat_table def, network *net
   return add_notes(&g, def, true, s);
 }
 
+static ulna_status add_signature(module *m, network **net, signature **s) {
+  TRY(module_add_network(m, net));
+  if (!(*s = LIST_PUSH(&m->region, &m->signatures))) return out_of_memory();
+  (*s)->name = "";
+  return NULL;
+}
+
 static ulna_status read_signatures(tflite_reader *r) {
   module *m = r->module;
   flat_vector defs = flat_items(r->model, MODEL_SIGNATURES, 4);
@@ -59,17 +66,16 @@ static ulna_status read_signatures(tflite_reader *r) {
   while (first < defs.count && flat_int32(flat_table_at(defs, first), SIGNATURE_SUBGRAPH)) first++;
   network *net = m->networks.items[0];
   signature *s = &m->signatures.items[0];
+  if (r->is_further) TRY(add_signature(m, &net, &s));
   TRY(read_signature(r, flat_table_at(defs, first), net, s));
   flat_vector words = flat_items(r->model, MODEL_DESCRIPTION, 1);
-  if (words.count)
+  if (words.count && !r->is_further)
     TRY(module_add_metadata(m, (text){"description", sizeof "description" - 1},
                             (text){(const char *)words.items, words.count}, true));
   TRY(tflite_read_metadata(r, s->notes.items, net->inputs.count, net->outputs.count));
   for (size_t i = 0; i < defs.count && !r->file.fault; i++) {
     if (i == first) continue;
-    TRY(module_add_network(m, &net));
-    if (!(s = LIST_PUSH(&m->region, &m->signatures))) return out_of_memory();
-    s->name = "";
+    TRY(add_signature(m, &net, &s));
     TRY(read_signature(r, flat_table_at(defs, i), net, s));
   }
   return NULL;
@@ -93,7 +99,12 @@ static ulna_status read_model(tflite_reader *r) {
 }
 
 ulna_status tflite_read(const model_source *source, module *m) {
+  return tflite_read_more(source, m, false);
+}
+
+ulna_status tflite_read_more(const model_source *source, module *m, bool is_further) {
   tflite_reader r = {.source = source,
+                     .is_further = is_further,
                      .module = m,
                      .scratch = {m->region.allocator},
                      .file = flat_open(source->bytes, source->size)};

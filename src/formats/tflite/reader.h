@@ -76,6 +76,7 @@ typedef struct tflite_reader {
   size_t code_count;
   name_table variables; /* their indices, by container and name */
   int depth;            /* of subgraphs being read */
+  bool is_further;      /* the module already holds a model */
 } tflite_reader;
 
 typedef struct file_subgraph {
@@ -111,9 +112,11 @@ ULNA_MUST_CHECK ulna_status tflite_read_buffer(tflite_reader *r, int64_t index, 
 ULNA_MUST_CHECK ulna_status tflite_read_tensor(file_subgraph *g, size_t index);
 
 /* metadata.c: adds pixel scaling and labels to the notes, one for each input and then one for each
- * output. Metadata is advice, so any that is malformed is passed over. */
+ * output, and a sample rate to the module. Metadata is advice, so any that is malformed is passed
+ * over. */
 ULNA_MUST_CHECK ulna_status tflite_read_metadata(tflite_reader *r, port_note *notes,
                                                  size_t input_count, size_t output_count);
 
-/* zip.c: the contents of an uncompressed member, or nothing. */
-flat_vector tflite_zip_member(flat_buffer *zip, flat_vector name);
+/* reader.c: with `is_further`, adds the model's signatures to those that the module has. */
+ULNA_MUST_CHECK ulna_status tflite_read_more(const model_source *source, module *m,
+                                             bool is_further);

@@ -220,3 +220,10 @@ ulna_status ulna_network_set_outputs(ulna_network *net, const ulna_id *ids, size
   TRY(check_ids(net, ids, count, false));
   return replace_list(net, &net->outputs, ids, count);
 }
+
+ulna_status ulna_network_set_scaling(ulna_network *net, ulna_id input,
+                                     const ulna_pixel_scaling *scaling) {
+  if (net->index || !ulna_network_tensor(net, input))
+    return bad_argument("tensor %d is not in a first network", (int)input);
+  return module_set_scaling(net->module, net->module->signatures.items, input, scaling);
+}

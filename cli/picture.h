@@ -1,0 +1,11 @@
+/* Pictures from files. */
+#pragma once
+
+#include "files.h"
+
+#define PICTURE_FORMATS "PNG, JPEG, WebP, BMP, GIF or TIFF"
+
+bool is_picture(bytes file);
+/* Gives upright 8-bit RGB or grey pixels. A picture with transparent parts is laid over white, and
+ * one with several frames or pages gives the first. */
+ULNA_MUST_CHECK ulna_status picture_decode(bytes file, ulna_frame *frame, bool *was_transparent);
