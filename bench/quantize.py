@@ -1,4 +1,4 @@
-"""Compares static int8 from `ulna.quantize` with ONNX Runtime's and TensorFlow's, on trained models.
+"""Compares static int8 from `ulna.quantize` with ONNX Runtime's and TensorFlow's.
 
 All three calibrate on the same samples. The error is measured on others, which none of them saw.
 """
@@ -50,12 +50,11 @@ def sentences(model: ulna.Model, seed: int) -> Iterator[Sample]:
     from tokenizers import Tokenizer
 
     tokenizer = Tokenizer.from_file(hf_hub_download("Xenova/all-MiniLM-L6-v2", "tokenizer.json"))
-    tokenizer.padding = None
     texts = re.findall(
         r"[A-Z][\w ,']{60,}\.", (ROOT / "docs/architecture.md").read_text().replace("\n", " ")
     )
     for text in texts[seed::2]:
-        ids = np.array([tokenizer.encode(text).ids], np.int64)
+        ids = np.trim_zeros(np.array(tokenizer.encode(text).ids, np.int64))[None]
         yield ids, np.ones_like(ids), np.zeros_like(ids)
 
 

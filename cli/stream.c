@@ -112,7 +112,7 @@ static ulna_status read_first_window(const session *s, stream *st, int axis) {
     st->hop = (size_t)(((int64_t)st->rate * HOP_MS + 999) / 1000);
     shape->dims[axis] = (int64_t)(st->hop + (takes_rate(s) ? st->hop / 8 : 0));
   }
-  size_t got;
+  size_t got = 0;
   if (shape->dims[axis] == ULNA_OPEN) {
     TRY(read_whole(st, &got));
     shape->dims[axis] = (int64_t)got;

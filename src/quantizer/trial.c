@@ -103,10 +103,10 @@ ulna_status trial_milliseconds(trial *t, size_t sample, double *median) {
   double times[MOST_TIMED_RUNS], total = 0;
   size_t count = 0;
   TRY(trial_run(t, sample));
-  for (; count < MOST_TIMED_RUNS && (count < 3 || total < TIMED_SECONDS); total += times[count++]) {
+  while (count < MOST_TIMED_RUNS && (count < 3 || total < TIMED_SECONDS)) {
     uint64_t start = clock_nanoseconds();
     TRY(ulna_context_run(t->context));
-    times[count] = seconds_since(start);
+    total += times[count++] = seconds_since(start);
   }
   qsort(times, count, sizeof *times, by_value);
   *median = 1e3 * times[count / 2];

@@ -27,7 +27,8 @@ TOKENS = """g (int64[n] x) => (float[n, 64] y) {
     a = Gather(table, x)  b = MatMul(a, up)  c = Gelu(b)  y = MatMul(c, down) }"""
 LOOP = """g (float[4, 64] x) => (float[4, 64] y) {
     thrice = Constant<value_int=3>()  yes = Cast<to=9>(thrice)
-    y = Loop(thrice, yes, x) <body = pass (int64 i, bool go, float[4, 64] h) => (bool on, float[4, 64] k) {
+    y = Loop(thrice, yes, x) <body = pass (int64 i, bool go, float[4, 64] h)
+        => (bool on, float[4, 64] k) {
         on = Identity(go)  a = MatMul(h, up)  b = Relu(a)  k = MatMul(b, down) }> }"""
 
 

@@ -187,8 +187,8 @@ static ulna_status run(ulna_converter *c, const ulna_frame *frame,
   conversion job;
   TRY(frame_layout_of(frame, &layout));
   TRY(describe(frame, &layout, options, t, &job));
-  /* NOLINTNEXTLINE(bugprone-suspicious-memory-comparison): a false difference only plans again. */
-  if (!c->is_planned || memcmp(&job, &c->planned, sizeof job) != 0) {
+  /* A difference in the padding would only plan again. */
+  if (!c->is_planned || memcmp((const char *)&job, (const char *)&c->planned, sizeof job) != 0) {
     region_clear(&c->region);
     memcpy(&c->planned, &job, sizeof job);
     c->is_planned = false;

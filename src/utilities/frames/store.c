@@ -32,7 +32,7 @@ static void store_run(const level_store *s, const uint8_t *levels, size_t stride
   for (size_t c = 0; c < 3; c++) channels[c] = (uint8_t *)levels + s->colours[c] * stride;
   size_t size = type_size(s->type);
   if (s->picture.is_planar) {
-    for (size_t c = 0; c < s->picture.channels; c++)
+    for (size_t c = 0; c < MIN(s->picture.channels, 3); c++)
       store_channel(s, c, channels[c], count, 1, to + c * plane);
   } else if (size == 1) {
     for (size_t c = 0; c < 3; c++)
