@@ -39,9 +39,7 @@ static void multiply(const void *argument) {
                              gemm_is_float(kernel->type) ? &unclamped_floats : &plain_sums);
   g.header = memory;
   g.work = memory + (2 << 20);
-  gemm_enter(kernel);
   kernel->multiply(&g);
-  gemm_leave(kernel);
 }
 
 /* Eight operations a round, with the loop's own two. */

@@ -20,6 +20,7 @@ static const struct level {
     {"avx512", CPU_AVX512},
     {"avx512vbmi", CPU_AVX512_VBMI},
     {"zen4", CPU_SPARE_ADDERS, CPU_AVX512_VBMI},
+    {"amx", CPU_AMX},
 #elif defined(__aarch64__)
     {"neon", CPU_NEON}, {"dotprod", CPU_NEON_DOT}, {"i8mm", CPU_NEON_I8MM}, {"sme2", CPU_SME2},
 #elif defined(__ARM_FP)

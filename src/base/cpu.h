@@ -9,6 +9,7 @@ enum {
   CPU_AVX_VNNI = 1 << 1, /* 256-bit dot products */
   CPU_AVX512 = 1 << 2,   /* F, BW, DQ, VL and VNNI */
   CPU_AVX512_VBMI = 1 << 3,
+  CPU_AMX = 1 << 4,  /* for bytes and bfloat16, with the operating system's leave */
   CPU_NEON = 1 << 8, /* on 32-bit Arm, with VFPv4 */
   CPU_NEON_FLOAT16 = 1 << 9,
   CPU_NEON_DOT = 1 << 10,

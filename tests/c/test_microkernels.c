@@ -65,9 +65,7 @@ static bool check_problem(const gemm_microkernel *kernel, gemm_problem problem, 
   g.runs = problem.runs;
   g.header = (const char *)REGION_NEW(&net->memory, int32_t, padded);
   g.work = memset(guarded_allocate(work_size), 0xff, work_size);
-  gemm_enter(kernel);
   kernel->multiply(&g);
-  gemm_leave(kernel);
   for (size_t i = 0; i < m * n; i++) {
     int expected = 0, found = size == 2 ? (int)float16_to_float(((uint16_t *)sums)[i])
                               : real    ? (int)((float *)sums)[i]

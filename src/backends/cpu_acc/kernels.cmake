@@ -22,11 +22,16 @@ instruction_set(portable 0 "${vector_kernels};${dot_kernels}")
 if(ULNA_ARCH STREQUAL "x86_64")
   # Vectorising address arithmetic would take the ports that the kernels need.
   set(avx2 -fno-tree-slp-vectorize -mavx2 -mfma -mf16c -mbmi2)
+  set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni)
+  set(scaled ${room}/kernels/scaled)
+  list(APPEND dot_kernels ${scaled}/fixed.c)
   instruction_set(avx2 CPU_AVX2 "${vector_kernels};${dot_kernels}" -DKERNEL_AVX2 ${avx2})
   instruction_set(avxvnni "(CPU_AVX2|CPU_AVX_VNNI)" "${dot_kernels}" -DKERNEL_AVX2 -DKERNEL_DOT
                   ${avx2} -mavxvnni)
-  instruction_set(avx512 CPU_AVX512 "${vector_kernels};${dot_kernels}" -DKERNEL_AVX512 -DKERNEL_DOT
-                  ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni)
+  instruction_set(avx512 CPU_AVX512 "${vector_kernels};${dot_kernels};${scaled}/crossed.c"
+                  -DKERNEL_AVX512 -DKERNEL_DOT ${avx512})
+  instruction_set(amx "(CPU_AVX512|CPU_AMX)" ${scaled}/bfloat16.c -DKERNEL_AVX512 -DKERNEL_DOT
+                  ${avx512} -mavx512bf16)
   target_compile_options(ulna_avx512 PRIVATE $<$<CONFIG:Debug>:-O1>) # GCC 12 crashes at -O0
 elseif(ULNA_ARCH STREQUAL "aarch64")
   instruction_set(neon CPU_NEON "${vector_kernels};${dot_kernels}" -DKERNEL_NEON)
@@ -72,6 +77,7 @@ endmacro()
 microkernel(f32_fma portable avx2 avx512)
 microkernel(i16_madd portable avx2 avxvnni avx512)
 microkernel(i8_vnni avxvnni avx512)
+microkernel(i8_tdpbusd amx)
 microkernel(f32_fmla neon)
 microkernel(f16_fmla float16)
 microkernel(i16_smlal neon)

@@ -6,7 +6,18 @@
 
 #if defined(__x86_64__)
 #include <cpuid.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 #include <xmmintrin.h>
+
+/* Linux grants the tiles to a whole process, unless one of its signal stacks is too small for them.
+ * It is asked first, since a hypervisor makes CPUID slow. */
+static bool obtain_amx(void) {
+  enum { REQUEST_PERMISSION = 0x1023, TILE_DATA = 18, BFLOAT16_AND_INT8 = 1 << 22 | 1 << 25 };
+  unsigned a, b, c, d;
+  return syscall(SYS_arch_prctl, REQUEST_PERMISSION, TILE_DATA) == 0 &&
+         __get_cpuid_count(7, 0, &a, &b, &c, &d) && (d & BFLOAT16_AND_INT8) == BFLOAT16_AND_INT8;
+}
 
 cpu_features find_features(void) {
   if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") ||
@@ -23,6 +34,7 @@ cpu_features find_features(void) {
   if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
       __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512vnni"))
     found |= CPU_AVX512 | (__builtin_cpu_supports("avx512vbmi") ? CPU_AVX512_VBMI : 0);
+  if (found & CPU_AVX512 && __builtin_cpu_supports("avx512bf16") && obtain_amx()) found |= CPU_AMX;
   return found;
 }
 

@@ -1,4 +1,4 @@
-/* Scores as crossed products (see kernels/crossed.h), with a head's keys as the weights. */
+/* Scores as crossed products (see kernels/scaled/crossed.c), with a head's keys as the weights. */
 #pragma once
 
 #include "backends/cpu_acc/gemm/microkernel.h"

@@ -22,7 +22,5 @@ static inline void read_strided_column(const void *owner, size_t column, char *t
 static inline void multiply_on_either(const gemm_microkernel *gemm, const gemm_microkernel *unit,
                                       size_t threads, const gemm_call *g) {
   const gemm_microkernel *kernel = gemm_repays_unit(unit, g, threads) ? unit : gemm;
-  gemm_enter(kernel);
   kernel->multiply(g);
-  gemm_leave(kernel);
 }

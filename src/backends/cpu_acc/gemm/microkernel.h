@@ -37,13 +37,12 @@ typedef struct gemm_microkernel {
   size_t (*work_size)(const gemm_problem *problem);
   /* For floats: the most words of K that one call should take, if the cache allows as many. */
   size_t block_k;
-  /* A thread calls these around its calls, to set up and release a tile unit. */
-  void (*enter)(void), (*leave)(void);
 
-  /* For a microkernel that runs on a matrix unit outside the core. Its costs are in vector
+  /* For a microkernel that runs on a matrix unit. Its costs are in vector
    * operations too. */
   struct {
     const struct gemm_microkernel *partner; /* it runs on the core, and reads the same panels */
+    const char *mark;                       /* that a profile adds to its steps */
     size_t sharers;                         /* the cores that one unit serves */
     double packing, call;                   /* for each word of the input, and for each call */
   } unit;
@@ -83,13 +82,4 @@ static inline bool gemm_repays_unit(const gemm_microkernel *kernel, const gemm_c
 
 static inline size_t gemm_work_size(const gemm_microkernel *kernel, gemm_problem problem) {
   return kernel && kernel->work_size ? round_up(kernel->work_size(&problem), CACHE_LINE) : 0;
-}
-
-/* `kernel` may be NULL. */
-static inline void gemm_enter(const gemm_microkernel *kernel) {
-  if (kernel && kernel->enter) kernel->enter();
-}
-
-static inline void gemm_leave(const gemm_microkernel *kernel) {
-  if (kernel && kernel->leave) kernel->leave();
 }

@@ -73,8 +73,8 @@ ulna_status filter_choose(const layer_call *call, const cpu_info *cpu, weights_k
                           filter *f) {
   /* The first that applies is taken, and the last always does. */
   static const conv_method *const methods[] = {
-      &sliding_method,     &depthwise_method, &winograd_method, &narrow_method,
-      &weight_only_method, &crossed_method,   &direct_method};
+      &sliding_method,  &depthwise_method, &winograd_method, &narrow_method, &weight_only_method,
+      &bfloat16_method, &fixed_method,     &crossed_method,  &direct_method};
   filter described;
   memset(&described, 0, sizeof described); /* layouts are compared as bytes */
   filter_layout *l = &described.layout;

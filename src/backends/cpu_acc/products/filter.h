@@ -7,6 +7,7 @@
 
 #include "backends/cpu_acc/gemm/microkernel.h"
 #include "backends/cpu_acc/kernels/depthwise.h"
+#include "backends/cpu_acc/kernels/scaled.h"
 #include "backends/cpu_acc/kernels/staging.h"
 #include "backends/cpu_acc/kernels/weight_only.h"
 
@@ -44,8 +45,9 @@ typedef struct filter_layout {
   /* Each of the rest belongs to one method. */
   bool drops_runs; /* each run is a tap, and a panel leaves out those that none of its phases has */
   weight_only_format weight_only;
-  size_t form, chunks;          /* of Winograd's tiles, as in a winograd_call */
-  size_t crossed_k;             /* the words in each block of K, if products are crossed */
+  size_t form, chunks; /* of Winograd's tiles, as in a winograd_call */
+  scaled_form scaled;
+  size_t scaled_k;              /* the words in each part of K, if products are scaled */
   size_t width, period, planes; /* of depthwise blocks */
   quad_order order;
 } filter_layout;
@@ -107,8 +109,9 @@ static inline size_t filter_phases(const filter_layout *l) {
 /* Why CpuAcc cannot run the layer, or NULL. It may find a reason only once the shapes are known. */
 const char *filter_declines(const layer_call *call);
 
-/* Only constant weights take the layouts that cost more to pack. */
-typedef enum weights_kind { WEIGHTS_PLAIN, WEIGHTS_CONSTANT } weights_kind;
+/* Only constant weights take the layouts that cost more to pack. Loose ones are constant, and the
+ * float16 option lets their products lose precision. */
+typedef enum weights_kind { WEIGHTS_PLAIN, WEIGHTS_CONSTANT, WEIGHTS_LOOSE } weights_kind;
 
 /* The weights' shape is known and not empty. The input's shape is a hint. */
 ULNA_MUST_CHECK ulna_status filter_choose(const layer_call *call, const cpu_info *cpu,

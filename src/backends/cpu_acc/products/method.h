@@ -41,4 +41,4 @@ typedef struct conv_method {
 } conv_method;
 
 extern const conv_method sliding_method, depthwise_method, winograd_method, narrow_method,
-    weight_only_method, crossed_method, direct_method;
+    weight_only_method, bfloat16_method, fixed_method, crossed_method, direct_method;

@@ -276,7 +276,7 @@ static const char *describe(schedule *s, const pipeline *p, size_t threads) {
     if (at->converts) continue;
     end = stpcpy(stpcpy(end, end > name ? "+" : ""), at->filter->method->name);
     end = stpcpy(stpcpy(end, "."), types[at->filter->layout.type]);
-    if (pipeline_takes_unit(p, at, threads)) end = stpcpy(end, ".sme2");
+    if (pipeline_takes_unit(p, at, threads)) end = stpcpy(end, at->filter->matrix_unit->unit.mark);
   }
   return name;
 }

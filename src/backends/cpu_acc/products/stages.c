@@ -70,9 +70,7 @@ void stage_run(const pipeline *p, const stage *s, const stage_job *job) {
     run_conversion(s, job);
     return;
   }
-  gemm_enter(s->filter->gemm);
   s->filter->method->run(p, s, job);
-  gemm_leave(s->filter->gemm);
   if (s->chain) run_chain(s, job);
 }
 

@@ -102,7 +102,7 @@ ulna_status pack_constants(const compile_request *request, const layer_call *cal
     return NULL;
   filter *f = *packed = REGION_NEW(request->region, filter, 1);
   if (!f) return out_of_memory();
-  TRY(filter_choose(call, request->cpu, WEIGHTS_CONSTANT, f));
+  TRY(filter_choose(call, request->cpu, request->float16 ? WEIGHTS_LOOSE : WEIGHTS_CONSTANT, f));
   REQUIRE(!bias || ulna_tensor_count(bias) == f->groups * f->layout.merged * f->layout.outputs,
           "the bias has shape %s, which does not fit the weights", shape_text(&bias->shape).text);
   const void **memo = &request->memos[call->layer->inputs[1]];

@@ -5,9 +5,8 @@
  * slow, and so is a change of mode, so they take turns on large blocks. */
 #pragma once
 
-#include "backends/cpu_acc/gemm/calls.h"
-#include "backends/cpu_acc/gemm/microkernels/driver.h"
 #include "backends/cpu_acc/gemm/microkernels/outer_products.h"
+#include "backends/cpu_acc/gemm/microkernels/stored_sums.h"
 #include "backends/cpu_acc/simd/vec_transpose.h"
 
 /* The rows in a panel of packed input, and the largest square's side. */
@@ -102,26 +101,6 @@ KERNEL_INLINE void multiply_block(gemm_type type, const gemm_call *g, const char
   }
 }
 
-/* The unit's float sums are always float32. */
-KERNEL_INLINE vr load_real_sums(const char *from) {
-#if defined(KERNEL_FLOAT16)
-  return vcvt_high_f16_f32(vcvt_f16_f32(vf_load(from)), vf_load(from + VEC_BYTES));
-#else
-  return vf_load(from);
-#endif
-}
-
-/* The driver takes the panels of sums for weights, and so gives each tile its own. */
-KERNEL_INLINE void accumulate(tile t, const gemm_call *g, const pass *p, const ptrdiff_t *inputs,
-                              tile_sums *sums) {
-  (void)g, (void)inputs;
-  EACH_SUM (t, r, v) {
-    const char *from = p->panel + (t.at + r) * PANEL_ROW + 4 * v * REAL_LANES;
-    if (gemm_is_float(t.type)) sums->real[r][v] += load_real_sums(from);
-    else sums->integer[r][v] = vi_add(sums->integer[r][v], vi_load(from));
-  }
-}
-
 KERNEL_INLINE void drive_matrix_unit(const gemm_microkernel *kernel, gemm_type type,
                                      const gemm_call *g) {
   if (za_is_taken()) {
@@ -141,10 +120,7 @@ KERNEL_INLINE void drive_matrix_unit(const gemm_microkernel *kernel, gemm_type t
       gemm_call block = gemm_panel_at(g, column, width);
       block.panels += 4 * column * words;
       multiply_block(type, &block, input, b.count, sums, height);
-      block.panels = sums;
-      block.runs = 1;
-      block.k_words = height;
-      multiply_batch((tile_set){.type = type, .full_m = 4, .fewest_m = 4}, &block, &b);
+      finish_stored_sums(type, block, &b, sums, height);
     }
   }
 }
@@ -158,4 +134,8 @@ KERNEL_INLINE void drive_matrix_unit(const gemm_microkernel *kernel, gemm_type t
   MICROKERNEL(file, .type = (operand_type), .tile = {SQUARE_M, PANEL_N, 1},                        \
               .cost = {0.5 / REAL_SIZE, 32.0 / REAL_SIZE}, .multiply = multiply,                   \
               .work_size = work_size,                                                              \
-              .unit = {.partner = &(partner_name), .sharers = 4, .packing = 1.5, .call = 8000})
+              .unit = {.partner = &(partner_name),                                                 \
+                       .mark = ".sme2",                                                            \
+                       .sharers = 4,                                                               \
+                       .packing = 1.5,                                                             \
+                       .call = 8000})

@@ -145,6 +145,9 @@ static bool choose_form(const layer_call *call, filter *f) {
 static bool applies(const layer_call *call, weights_kind weights, filter *f) {
   filter_layout *l = &f->layout;
   if (weights == WEIGHTS_PLAIN || l->axes[HEIGHT].taps * l->axes[WIDTH].taps == 1) return false;
+  if (weights == WEIGHTS_LOOSE && f->arithmetic == PRODUCT_REAL &&
+      scaled_kernels_for(f->cpu, SCALED_BFLOAT16))
+    return false;
   matrices_choose_type(call, f);
   if (!may_take_tiles(f) || !choose_form(call, f)) return false;
   winograd_form form = winograd_form_of(l);
@@ -156,7 +159,8 @@ static bool applies(const layer_call *call, weights_kind weights, filter *f) {
   assert(!f->gemm->arrange || l->type == GEMM_F16);
   l->panel_rows = winograd_positions(form) * k_words;
   matrices_measure(f);
-  crossed_choose(call, k_words, 1.3, f);
+  if (weights != WEIGHTS_LOOSE || !scaled_choose(call, SCALED_FIXED, k_words, 1.0, f))
+    scaled_choose(call, SCALED_CROSSED, k_words, 1.3, f);
   for (int i = HEIGHT; i <= WIDTH; i++) {
     if (l->axes[i].taps == 1) continue;
     f->tiles[i].outputs = form.outputs;
@@ -169,7 +173,7 @@ static bool applies(const layer_call *call, weights_kind weights, filter *f) {
 
 static double cost(const filter *f) {
   const filter_layout *l = &f->layout;
-  return position_cost(f, l->chunks) * tiles_word_cost(f) * (l->crossed_k ? CROSSED_COST : 1) *
+  return position_cost(f, l->chunks) * tiles_word_cost(f) * scaled_share(f) *
          (double)winograd_positions(winograd_form_of(l)) /
          (double)(winograd_tile_pixels(l) * filter_lanes(f) * word_elements(l->type));
 }
@@ -204,7 +208,7 @@ static void fill(panel *to) {
     transform_vector(f, taps, to->rows + done * bare_epilogue(f->layout.type)->element_size,
                      to->row_size);
   }
-  if (f->layout.crossed_k) crossed_balance(to);
+  if (f->layout.scaled_k) scaled_balance(to);
 }
 
 static void pack(const packing *job, size_t task, void *scratch) {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "backends/cpu_acc/kernels/winograd.h"
-#include "backends/cpu_acc/products/methods/crossed.h"
+#include "backends/cpu_acc/products/methods/scaled.h"
 
 static inline winograd_form winograd_form_of(const filter_layout *l) {
   return winograd_forms[l->form];

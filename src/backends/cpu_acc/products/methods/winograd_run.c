@@ -37,9 +37,15 @@ static tiles tiles_for(const filter *f, size_t total) {
   return (tiles){count, positions, position_strides(count, inputs), position_strides(count, sums)};
 }
 
+/* The stride of a tile's converted inputs at one position; 0 if they stay where they are. */
+static size_t converted_stride(const filter *f) {
+  size_t size = f->layout.scaled ? scaled_kernels_of(f)->element_size : sizeof(float);
+  return size < sizeof(float) ? scaled_stride(size * f->layout.scaled_k) : 0;
+}
+
 size_t winograd_work_size(const filter *f, size_t rows, size_t width) {
   tiles t = tiles_for(f, count_tiles(&f->layout, rows, width));
-  size_t terms = f->layout.crossed_k ? t.count * sizeof(crossed_pixel) : 0;
+  size_t terms = f->layout.scaled_k ? t.count * (converted_stride(f) + sizeof(scaled_pixel)) : 0;
   size_t size =
       t.positions * (size_t)(t.inputs.line + t.sums.line) + t.positions * terms +
       gemm_work_size(f->gemm, (gemm_problem){.type = f->layout.type,
@@ -127,18 +133,19 @@ static grid tile_pixels(const filter_layout *l, grid g) {
   return g;
 }
 
-/* A crossed filter scales each position's inputs where they lie, before its first panel. */
-static void multiply_crossed(const filter *f, const tiles *t, const gemm_call *g, size_t position,
-                             size_t first, bool is_first) {
-  const crossed_kernels *kernels = crossed_kernels_for(f->cpu);
-  crossed_pixel *pixels = (crossed_pixel *)g->work;
-  crossed_block b = {.count = t->count,
-                     .k_words = g->k_words,
-                     .words = g->input.data,
-                     .stride = (size_t)g->input.pixel,
-                     .pixels = pixels + position * t->count};
-  if (is_first) kernels->prepare(g, crossed_factors_of(f, position), &b);
-  kernels->multiply(g, &b, crossed_terms_of(f, first, position),
+/* A scaled filter converts each position's inputs before its first panel. */
+static void multiply_scaled(const filter *f, const tiles *t, const gemm_call *g, size_t position,
+                            size_t first, bool is_first) {
+  const scaled_kernels *kernels = scaled_kernels_of(f);
+  size_t stride = converted_stride(f);
+  scaled_pixel *pixels = (scaled_pixel *)(g->work + t->positions * t->count * stride);
+  scaled_block b = {.count = t->count,
+                    .k_words = g->k_words,
+                    .words = stride ? g->work + position * t->count * stride : g->input.data,
+                    .stride = stride ? stride : (size_t)g->input.pixel,
+                    .pixels = pixels + position * t->count};
+  if (is_first) kernels->prepare(g, scaled_factors_of(f, position), &b);
+  kernels->multiply(g, &b, scaled_terms_of(f, first, position),
                     g->panels + g->k_words * f->gemm->tile.n * sizeof(float));
 }
 
@@ -155,7 +162,7 @@ static void multiply_positions(const stage *s, const stage_job *job, const tiles
   g.cold = true;
   g.ahead = job->ahead;
   for (size_t i = 0; i < t->positions; i++) {
-    if (l->crossed_k) multiply_crossed(f, t, &g, i, first, first == job->first_channel);
+    if (l->scaled_k) multiply_scaled(f, t, &g, i, first, first == job->first_channel);
     else f->gemm->multiply(&g);
     g.input.data += g.input.line;
     g.output.data += g.output.line;

@@ -1,71 +1,35 @@
-/* Crossed products: balancing the weights, scaling the pixels, and the tiles. */
-#include "backends/cpu_acc/kernels/crossed.h"
+/* Crossed products: float matrix products that give some of the multipliers' work to the adders.
+ *
+ * By Winograd's identity of 1968,
+ *
+ *     a0 w0 + a1 w1 = (a0 + w1) (a1 + w0) - a0 a1 - w0 w1
+ *
+ * and the last two terms belong to a pixel or a column alone. So two additions replace one of two
+ * multiplications, which pays on a core whose adders are units of their own. Three pixels in five
+ * are crossed, to keep both kinds busy.
+ *
+ * The additions lose the smaller operand's bits, so everything is first brought to one size, by
+ * powers of two: each row and column of the weights when packing, and each pixel when running.
+ * A result is then as if each weight were off by a few roundings of those around it.
+ *
+ * That is within a small factor of the sum's own terms unless the large inputs meet only faint
+ * weights. So a pixel is crossed only if its spread, (sum |a|)^2 / sum a^2, which counts the inputs
+ * that matter, is at least twice the number of faint weights in any column. A panel with a zero is
+ * multiplied plainly, and so is a pixel that is not finite, or too small or large to square. */
+#include "backends/cpu_acc/kernels/scaled/parts.h"
 
-#include "backends/cpu_acc/kernels/vec_fold.h"
-
-#if defined(KERNEL_AVX512)
-
-/* The size that weights and inputs are brought to. It keeps sums below the norm of their pixel. */
-#define TYPICAL 0x1p-5F
+/* The tile needs AVX-512's 32 registers. */
+#define CROSSED_TILE_ROWS 5
+/* Weights and inputs are brought to the TYPICAL size, which keeps sums below their pixel's norm. */
 #define FAINT (TYPICAL * 0x1p-10F)
 /* Among this many inputs that matter, some weight is all but sure to be of the typical size. */
 #define LEAST_SPREAD 6
-/* Inputs whose weights are this much smaller than the others' are dead: they are scaled no further,
- * and do not count as faint. They must then be too small to drown the others. */
-#define LEAST_INPUT_FACTOR 0x1p-30F
-
-/* The power of two that is nearest, and its inverse. Both are finite and normal, whatever `x`. */
-KERNEL_INLINE vf nearest_power(vf x) {
-  vi bits = (vi)(x * 1.4F) & (vi)vf_splat(INFINITY);
-  return (vf)vi_min(vi_max(bits, (vi)vf_splat(0x1p-126F)), (vi)vf_splat(0x1p126F));
-}
-KERNEL_INLINE vf inverse_power(vf power) { return (vf)((vu)vi_splat(254 << 23) - (vu)power); }
 
 /* ---- Weights ---- */
 
-typedef struct part {
-  const char *rows;
-  size_t vectors, k_words;
-} part;
-
-KERNEL_INLINE vf weights_at(part p, size_t k, size_t v) {
-  return v < p.vectors ? vf_load(p.rows + (k * p.vectors + v) * VEC_BYTES) : (vf){0};
-}
-
-/* Each column's mean size, over TYPICAL. `factors` may be NULL. */
-KERNEL_INLINE void measure_columns(part p, const float *factors, vf sizes[PANEL_VECTORS]) {
-  UNROLLED for (size_t v = 0; v < PANEL_VECTORS; v++) sizes[v] = (vf){0};
-  for (size_t k = 0; k < p.k_words; k++) {
-    vf scale = factors ? inverse_power(vf_abs(vf_splat(factors[k]))) : vf_splat(1);
-    UNROLLED for (size_t v = 0; v < PANEL_VECTORS; v++) sizes[v] +=
-        vf_abs(weights_at(p, k, v)) * scale;
-  }
-  UNROLLED for (size_t v = 0; v < PANEL_VECTORS; v++) sizes[v] *= 1 / TYPICAL / (float)p.k_words;
-}
-
-static void weigh_inputs(const char *rows, size_t columns, size_t k_words, float *factors) {
-  part p = {rows, divide_up(columns, LANES), k_words};
-  vf sizes[PANEL_VECTORS], largest = {0};
-  measure_columns(p, NULL, sizes);
-  UNROLLED for (size_t v = 0; v < PANEL_VECTORS; v++) sizes[v] =
-      inverse_power(nearest_power(sizes[v]));
-  for (size_t k = 0; k < k_words; k++) {
-    vf sum = {0};
-    UNROLLED for (size_t v = 0; v < PANEL_VECTORS; v++) sum +=
-        vf_abs(weights_at(p, k, v)) * sizes[v];
-    sum = nearest_power(vf_total(sum));
-    largest = vf_above(largest, sum);
-    factors[k] = sum[0];
-  }
-  /* Scattered signs keep the products of neighbouring inputs, often all positive, from piling up.
-   */
-  float scale = inverse_power(largest)[0];
-  for (uint32_t k = 0; k < k_words; k++)
-    factors[k] = MAX(factors[k] * scale, LEAST_INPUT_FACTOR) * (k * k * 0x9e3779b9U >> 31 ? -1 : 1);
-}
-
 static void balance(char *rows, size_t columns, size_t k_words, const float *factors,
-                    crossed_terms *terms) {
+                    scaled_terms *terms, char *scratch) {
+  (void)scratch;
   part p = {rows, divide_up(columns, LANES), k_words};
   vf sizes[PANEL_VECTORS], scales[PANEL_VECTORS], before[PANEL_VECTORS] = {{0}},
                                                   starts[PANEL_VECTORS] = {{0}};
@@ -137,7 +101,7 @@ KERNEL_INLINE vf rescale(char *words, size_t k_words, float scale) {
 }
 
 /* Brings a group's crossed pixels, which these are, to the typical size. */
-KERNEL_INLINE void scale_group(const crossed_block *b, const size_t *crossed, size_t count,
+KERNEL_INLINE void scale_group(const scaled_block *b, const size_t *crossed, size_t count,
                                vf sums[LANES], vf sizes[LANES], vf largest) {
   vf dead = vf_largest(largest) * (LEAST_INPUT_FACTOR / TYPICAL);
   vf squares = vf_totals(sums, LANES), size = vf_totals(sizes, LANES),
@@ -158,15 +122,11 @@ KERNEL_INLINE void scale_group(const crossed_block *b, const size_t *crossed, si
 }
 
 KERNEL_INLINE void prepare_runs(bool one_run, const gemm_call *call, const float *factors,
-                                const crossed_block *block) {
+                                const scaled_block *block) {
   const gemm_call g = *call; /* copies that the stores cannot alias */
-  const crossed_block b = *block;
-  const ptrdiff_t *first_run = g.offsets + b.first_k / g.k_words;
-  size_t skipped = b.first_k % g.k_words, x = b.first_pixel % g.width;
-  ptrdiff_t y = (ptrdiff_t)(b.first_pixel / g.width);
-  const char *input = g.input.data + y * g.input.line + (ptrdiff_t)x * g.input.pixel +
-                      (one_run ? *first_run + 4 * (ptrdiff_t)skipped : 0);
-  ptrdiff_t output = y * g.output.line + (ptrdiff_t)x * g.output.pixel;
+  const scaled_block b = *block;
+  stretch_of_k first = first_stretch(&g, &b);
+  pixel_walk walk = walk_from(&g, b.first_pixel);
   vf sums[LANES] = {{0}}, magnitudes[LANES] = {{0}};
   size_t crossed[LANES];
   for (size_t i = 0; i < b.count;) {
@@ -175,32 +135,22 @@ KERNEL_INLINE void prepare_runs(bool one_run, const gemm_call *call, const float
     for (size_t end = MIN(i + GROUP_PIXELS, b.count), row = 0; i < end; i++) {
       char *words = b.words + i * b.stride;
       sizes.squares = sizes.sizes = (vf){0};
-      if (one_run) copy_scaled(input, factors, b.k_words, words, &sizes);
-      const ptrdiff_t *run = first_run;
-      for (size_t done = 0, at = skipped, n; !one_run && done < b.k_words; done += n, at = 0) {
-        n = MIN(g.k_words - at, b.k_words - done);
-        copy_scaled(input + *run++ + 4 * at, factors + done, n, words + 4 * done, &sizes);
-      }
+      scaled_pixel pixel = b.pixels[i] = take_pixel(&g, &walk);
+      EACH_STRETCH (s, &g, &b, first, one_run)
+        copy_scaled(s.input + pixel.input, factors + s.done, s.count, words + 4 * s.done, &sizes);
       if (!one_run) vf_store(words + 4 * b.k_words, (vf){0});
-      b.pixels[i] = (crossed_pixel){.output = output, .factor = 1};
       sums[count] = sizes.squares;
       magnitudes[count] = sizes.sizes;
       crossed[count] = i;
       count += is_crossed(row);
       row = row + 1 < CROSSED_TILE_ROWS ? row + 1 : 0;
-      input += g.input.pixel;
-      output += g.output.pixel;
-      if (++x < g.width) continue;
-      input += g.input.line - (ptrdiff_t)x * g.input.pixel;
-      output += g.output.line - (ptrdiff_t)x * g.output.pixel;
-      x = 0;
     }
     scale_group(&b, crossed, count, sums, magnitudes, sizes.largest);
   }
 }
 
-static void prepare(const gemm_call *g, const float *factors, const crossed_block *b) {
-  if (b->first_k % g->k_words + b->k_words <= g->k_words) prepare_runs(true, g, factors, b);
+static void prepare(const gemm_call *g, const float *factors, const scaled_block *b) {
+  if (first_stretch(g, b).count == b->k_words) prepare_runs(true, g, factors, b);
   else prepare_runs(false, g, factors, b);
 }
 
@@ -211,14 +161,12 @@ typedef struct tile {
   bool crosses;
 } tile;
 
-typedef vf tile_sums[CROSSED_TILE_ROWS][PANEL_VECTORS];
-
 /* One panel's work on a block, as far as it has come. */
 typedef struct pass {
   const gemm_call *call;
-  const crossed_terms *terms;
+  const scaled_terms *terms;
   const char *words;
-  const crossed_pixel *pixels;
+  const scaled_pixel *pixels;
   size_t stride, k_words;
   const char *next; /* weights to fetch: two lines, `pace` bytes apart, for each two k_words */
   size_t pace;
@@ -243,32 +191,6 @@ KERNEL_INLINE void add_two_words(tile t, const pass *p, const char *word, const 
   }
 }
 
-KERNEL_INLINE void run_epilogue(tile t, const pass *p, tile_sums sums) {
-  const gemm_call *g = p->call;
-  size_t last = t.vectors - 1, left = g->n - last * LANES;
-  const char *addend = g->addend;
-  char *output = g->output.data;
-  vf low = vf_splat(g->epilogue->range.min), high = vf_splat(g->epilogue->range.max);
-  vf factors[PANEL_VECTORS], biases[PANEL_VECTORS];
-  UNROLLED for (size_t v = 0; v < t.vectors; v++) {
-    factors[v] = vf_load(p->terms->factor + v * LANES);
-    biases[v] = g->header ? vf_load(g->header + v * VEC_BYTES) : (vf){0};
-  }
-  UNROLLED for (size_t r = 0; r < t.rows; r++) {
-    crossed_pixel pixel = p->pixels[r];
-    vf *row = sums[r];
-    UNROLLED for (size_t v = 0; v < t.vectors; v++) row[v] =
-        vf_fma(is_crossed(r) ? row[v] * pixel.factor : row[v], factors[v], biases[v]);
-    if (addend) {
-      UNROLLED for (size_t v = 0; v < t.vectors; v++) row[v] +=
-          vf_load_n(addend + pixel.output + v * VEC_BYTES, v < last ? LANES : left);
-    }
-    UNROLLED for (size_t v = 0; v < last; v++)
-        vf_store(output + pixel.output + v * VEC_BYTES, vf_clamp(row[v], low, high));
-    vf_store_n(output + pixel.output + last * VEC_BYTES, vf_clamp(row[last], low, high), left);
-  }
-}
-
 KERNEL_INLINE void multiply_tile(tile t, pass *p) {
   lookahead_advance(p->call->ahead);
   tile_sums sums;
@@ -289,7 +211,9 @@ KERNEL_INLINE void multiply_tile(tile t, pass *p) {
     UNROLLED for (size_t r = 0; r < t.rows; r++) UNROLLED for (size_t v = 0; v < t.vectors; v++)
         sums[r][v] = vf_fma(word_at(p, word, r), vf_load(weights + v * VEC_BYTES), sums[r][v]);
   }
-  run_epilogue(t, p, sums);
+  EACH_OF(r, t.rows, v, t.vectors)
+  if (is_crossed(r)) sums[r][v] *= p->pixels[r].factor;
+  finish_sums(t.rows, t.vectors, p->call, p->pixels, p->terms->factor, sums);
   p->words += t.rows * p->stride;
   p->pixels += t.rows;
 }
@@ -311,20 +235,18 @@ KERNEL_INLINE void multiply_panel(size_t vectors, pass *p, size_t count) {
   if (count == 1) multiply_rows(1, vectors, p);
 }
 
-static void multiply(const gemm_call *g, const crossed_block *b, const crossed_terms *terms,
+static void multiply(const gemm_call *g, const scaled_block *b, const scaled_terms *terms,
                      const char *next) {
   size_t tiles = divide_up(b->count, CROSSED_TILE_ROWS),
          pace = tiles > 1 ? MIN(PANEL_VECTORS * VEC_BYTES / tiles, CACHE_LINE) : 0;
   pass p = {g, terms, b->words, b->pixels, b->stride, b->k_words, next, pace};
-  switch (divide_up(g->n, LANES)) {
-  case 1: multiply_panel(1, &p, b->count); break;
-  case 2: multiply_panel(2, &p, b->count); break;
-  case 3: multiply_panel(3, &p, b->count); break;
-  default: multiply_panel(PANEL_VECTORS, &p, b->count); break;
-  }
+  WITH_VECTORS(g->n, multiply_panel, &p, b->count);
 }
 
-const crossed_kernels PER_ISA(crossed_kernels) = {weigh_inputs, balance, prepare, multiply};
-#else
-const crossed_kernels PER_ISA(crossed_kernels) = {NULL};
-#endif
+const scaled_kernels PER_ISA(crossed_kernels) = {.element_size = sizeof(float),
+                                                 .tile_rows = CROSSED_TILE_ROWS,
+                                                 .most_part_k = 512,
+                                                 .weigh_inputs = weigh_inputs,
+                                                 .balance = balance,
+                                                 .prepare = prepare,
+                                                 .multiply = multiply};
