@@ -16,3 +16,7 @@ add_library(arm_plugin OBJECT EXCLUDE_FROM_ALL arm/plugin.c)
 
 add_executable(rates rates.c)
 target_link_libraries(rates PRIVATE ulna_open ulna_internal)
+
+add_executable(plans plans.c)
+target_link_libraries(plans PRIVATE ulna_open ulna_internal)
+target_link_options(plans PRIVATE LINKER:--wrap=pool_for)

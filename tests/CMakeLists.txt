@@ -18,6 +18,17 @@ target_link_options(test_steady PRIVATE LINKER:--wrap=malloc,--wrap=pthread_mute
 add_dependencies(test_plugin ulna_clamp)
 target_link_libraries(test_delegate PRIVATE ulna_delegate)
 
+# The tests of products once more, with AMX emulated.
+if(ULNA_ARCH STREQUAL "x86_64")
+  foreach(name test_microkernels test_products test_scaled)
+    add_executable(amx_${name} $<TARGET_OBJECTS:${name}> c/amx_emulator.c)
+    target_link_libraries(amx_${name} PRIVATE test_support)
+    target_link_options(amx_${name} PRIVATE LINKER:--wrap=find_features,--wrap=pthread_sigmask)
+    add_test(NAME amx_${name} COMMAND amx_${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+    set_tests_properties(amx_${name} PROPERTIES ENVIRONMENT ULNA_TEST_SCALE=0.1)
+  endforeach()
+endif()
+
 add_subdirectory(simde)
 if(TARGET ulna_gpuacc)
   add_subdirectory(gpu)

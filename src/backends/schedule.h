@@ -7,6 +7,7 @@
 #pragma once
 
 #include "base/cpu.h"
+#include "base/pool.h"
 #include "graph/network.h"
 
 /* One of a step's independent tasks. `scratch` belongs to the thread, is aligned, has SLACK, and
@@ -14,6 +15,8 @@
 typedef void step_task(const void *args, size_t task, void *scratch);
 /* A step that can fail. It runs on the caller's thread. */
 typedef ulna_status step_checked(void *args, void *scratch);
+/* A step that runs on the caller's thread, and shares out loops of its own. */
+typedef void step_leading(const void *args, void *scratch, thread_pool *pool);
 
 /* A step that runs many layers elsewhere. It can fail, names the layer itself, and times its own
  * parts unless it is given NULL. */
@@ -26,8 +29,9 @@ typedef struct step_parts {
 
 typedef struct step {
   const char *kernel; /* for the profile */
-  step_task *run;     /* this, `checked` or `parts` */
+  step_task *run;     /* this, `checked`, `leading` or `parts` */
   step_checked *checked;
+  step_leading *leading;
   size_t tasks; /* 0 counts as 1 */
   size_t scratch_size;
   uint64_t multiply_adds;

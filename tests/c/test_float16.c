@@ -1,5 +1,5 @@
-/* The float16 option: what it does where the CPU has the arithmetic, and that it does nothing
- * elsewhere. */
+/* The float16 option: what it does with Arm's half-precision arithmetic, and what it leaves alone.
+ * test_scaled.c has what it does on x86. */
 #include <math.h>
 #include <stdio.h>
 #include <unistd.h>
@@ -11,7 +11,9 @@
 
 static test_net *in_halves(uint64_t seed) {
   test_net *net = net_create(seed);
+#if !defined(__x86_64__)
   net->float16 = true;
+#endif
   net->kernel = ".f16";
   net->kernel_needs = CPU_NEON_FLOAT16;
   return net;
@@ -139,6 +141,7 @@ SEEDED_TEST(exact_winograd_tiles, 12, in_halves) {
 TEST(error_stays_bounded) {
   for (int64_t depth = 32; depth <= 32768; depth *= 4) {
     test_net *net = in_halves((uint64_t)depth);
+    net->float16 = true;
     ulna_id x = net_input(net, net_fill(net, plain_tensor(ULNA_FLOAT32, SHAPE(2, depth)), 0, 3));
     ulna_tensor w = net_fill(net, plain_tensor(ULNA_FLOAT32, SHAPE(depth, 16)), 0.1, 2);
     NET_LAYER(net, "MatMul", READS(x, net_constant(net, w)));
@@ -233,6 +236,7 @@ SEEDED_TEST(means_sum_in_float32, 12, in_halves) {
 
 static test_net *anyhow(uint64_t seed) {
   test_net *net = in_halves(seed);
+  net->float16 = true;
   net->kernel = NULL;
   return net;
 }

@@ -114,9 +114,9 @@ TEST(microkernels) {
 
 /* Several batches, several blocks of columns, and so long a K that batches shrink. */
 TEST(matrix_units_at_every_length) {
-  static const gemm_problem problems[] = {{.m = 251, .runs = 1, .k_words = 5, .n = 150},
+  static const gemm_problem problems[] = {{.m = 251, .runs = 1, .k_words = 17, .n = 150},
                                           {.m = 49, .runs = 2, .k_words = 19, .n = 48},
-                                          {.m = 33, .runs = 3, .k_words = 3, .n = 71},
+                                          {.m = 33, .runs = 3, .k_words = 7, .n = 71},
                                           {.m = 65, .runs = 1, .k_words = 700, .n = 2}};
   const gemm_microkernel *k;
   for (size_t index = 0; (k = next_microkernel(&index));) {
@@ -128,7 +128,6 @@ TEST(matrix_units_at_every_length) {
 }
 
 TEST(matrix_units_take_only_large_products) {
-  cpu_info cpu = {.features = CPU_NEON | CPU_NEON_FLOAT16 | CPU_NEON_DOT | CPU_NEON_I8MM};
   for (const gemm_microkernel *const *k = gemm_microkernels; *k; k++) {
     if (!(*k)->unit.partner) continue;
     gemm_problem large = {.type = (*k)->type, .m = 196, .runs = 1, .k_words = 128, .n = 256},
@@ -137,15 +136,16 @@ TEST(matrix_units_take_only_large_products) {
     one_row.m = 1;
     narrow.n = 4;
     crowded.threads = 4;
-    cpu.features &= ~(cpu_features)CPU_SME2;
+    cpu_info cpu = {.features = (*k)->unit.partner->features | CPU_NEON | CPU_NEON_I8MM};
     assert_null(gemm_select_unit(&cpu, large));
-    cpu.features |= CPU_SME2;
+    cpu.features |= (*k)->features;
     assert_ptr_equal(gemm_select_unit(&cpu, large), *k);
     assert_null(gemm_select_unit(&cpu, one_row));
     assert_null(gemm_select_unit(&cpu, narrow));
     assert_null(gemm_select_unit(&cpu, small));
     assert_true(gemm_unit_saving(*k, one_row) == 0);
-    assert_true(gemm_unit_saving(*k, crowded) < gemm_unit_saving(*k, large));
+    assert_true((*k)->unit.sharers == 1 ||
+                gemm_unit_saving(*k, crowded) < gemm_unit_saving(*k, large));
     /* Recurrent cells and Winograd's tiles rely on this. */
     assert_null(gemm_select(&cpu, large)->work_size);
   }

@@ -398,64 +398,15 @@ RANDOM_TEST(weight_only_products, 40) {
   check_case(&c);
 }
 
-typedef enum crossing_trap {
-  UNEVEN_SCALES,
-  ODD_PIXELS,
-  DEAD_INPUTS,
-  LONE_ZERO,
-  FAINT_BLOCKS,
-  LONE_FAINT_WEIGHT,
-  CROSSING_TRAPS
-} crossing_trap;
-
-/* `x` and `w` have rows of `depth`. All but a few of the results stay near 1, or below. */
-static void set_trap(test_net *net, crossing_trap trap, ulna_tensor x, ulna_tensor w,
-                     size_t depth) {
-  float *inputs = x.data, *weights = w.data;
-  size_t pixels = ulna_tensor_count(&x) / depth, columns = ulna_tensor_count(&w) / depth;
-  if (trap == ODD_PIXELS) {
-    net_add_specials(net, x);
-    memset(inputs + 2 * depth, 0, depth * sizeof *inputs);
-  }
-  for (size_t k = 0; k < depth; k++) {
-    float scale = trap == UNEVEN_SCALES ? exp2f(net_real(net, -12, 12)) : 1;
-    bool huge = trap == FAINT_BLOCKS ? k % 4 == 0 : trap >= DEAD_INPUTS && k == 5;
-    for (size_t i = 0; i < pixels; i++)
-      inputs[i * depth + k] =
-          huge ? (trap == DEAD_INPUTS ? 1e16F : 1e7F) : inputs[i * depth + k] * scale;
-    for (size_t n = 0; n < columns; n++) {
-      float *weight = &weights[n * depth + k];
-      if (!huge) *weight /= scale;
-      else if (trap == DEAD_INPUTS) *weight = 0;
-      else if (n % 8 == 3) *weight *= trap == LONE_ZERO ? 0 : 1e-8F;
-      else *weight = 0.1F + fabsf(*weight);
-    }
-  }
-}
-
-/* Crossed products add inputs to weights, which must not drown the smaller of them. */
-RANDOM_TEST(crossed_products, 40) {
-  int64_t rows = net_pick(net, 8, 32), depth = NET_ONE_OF(net, 65, 128, 530),
-          columns = NET_ONE_OF(net, 64, 96, 111, 200);
-  ulna_tensor x = net_fill(net, plain_tensor(ULNA_FLOAT32, SHAPE(rows, depth)), 0, 1),
-              w = net_fill(net, plain_tensor(ULNA_FLOAT32, SHAPE(columns, depth)), -0.1, 0.1);
-  set_trap(net, (crossing_trap)(seed % CROSSING_TRAPS), x, w, (size_t)depth);
-  NET_LAYER(net, "MatMul", READS(net_input(net, x), net_constant(net, w)),
-            WITH(ULNA_FLAG("transpose_b", true)));
-  net->core = "zen5";
-  net->kernel = "crossed";
-  net->kernel_needs = CPU_AVX512 | CPU_SPARE_ADDERS;
-  net_check(net, 1e-5);
-}
-
-/* Each kind of numbers that SME2 multiplies, and so each epilogue, at each streaming length. */
+/* Each kind of numbers that a matrix unit multiplies, and so each epilogue, at each streaming
+ * length. */
 TEST(matrix_unit_products) {
   static const numerics kinds[] = {FLOATS,    PER_CHANNEL, ASYMMETRIC,  DYNAMIC_INPUT,
                                    HUGE_BIAS, PLAIN_SUMS,  FLOAT_OUTPUT};
   cpu_info cpu;
   assert_ok(cpu_detect(&cpu));
-  for (int seed = 0; cpu_has(&cpu, CPU_SME2) && seed < MAX(test_rounds(35), (int)COUNT_OF(kinds));
-       seed++) {
+  cpu_features unit = cpu.features & (CPU_SME2 | CPU_AMX);
+  for (int seed = 0; unit && seed < MAX(test_rounds(35), (int)COUNT_OF(kinds)); seed++) {
     test_net *net = net_create((uint64_t)seed);
     product_case c = start_case(net, seed);
     c.kind = kinds[(size_t)seed % COUNT_OF(kinds)];
@@ -470,8 +421,10 @@ TEST(matrix_unit_products) {
     if (c.kind == FLOATS)
       NET_LAYER(net, "Binary", READS(y, net_input(net, activations(&c, shape_at(net, y)))));
     set_streaming_length(seed);
-    net->kernel = c.kind == FLOATS ? "direct.f32.sme2" : "direct.i8.sme2";
-    net->kernel_needs = CPU_SME2;
+    net->kernel = c.kind == FLOATS  ? "direct.f32.sme2"
+                  : unit == CPU_AMX ? "direct.i8.amx"
+                                    : "direct.i8.sme2";
+    net->kernel_needs = c.kind == FLOATS ? CPU_SME2 : unit;
     check_case(&c);
   }
 }

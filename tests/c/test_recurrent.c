@@ -70,6 +70,17 @@ RANDOM_TEST(float_cells, 90) {
   net_check(net, 1e-5);
 }
 
+/* The matrix outgrows a cache, and is shared out if there are threads. */
+RANDOM_TEST(large_cells, 4) {
+  int64_t units = net_pick(net, 330, 400), gates = seed % 2 ? 4 : 3;
+  NET_LAYER(
+      net, "Recurrent",
+      READS(net_input(net, reals(SHAPE(3, 1, gates * units))), matrix(net, gates * units, units)),
+      .output_count = 2 + (size_t)(seed % 2), WITH(ULNA_CHOICE("kind", seed % 2 ? "lstm" : "gru")));
+  net->core = "zen5";
+  net_check(net, 1e-5);
+}
+
 static ulna_tensor bytes(test_net *net, ulna_type type, ulna_shape shape, float scale) {
   return net_quantized(net, type, shape, scale,
                        (int32_t)net_pick(net, type_min(type), type_max(type)));

@@ -4,17 +4,33 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
+#include "base/os/clock.h"
 #include "base/sizes.h"
 
-enum { HUGE_PAGE = 2 << 20 };
+enum { HUGE_PAGE = 2 << 20, FEWEST_HUGE_PAGES = 4, MOST_TIMED_PAGES = 128 };
+/* Faulting a huge page's worth of small ones takes about this long. */
+#define SLOW_FAULT_SECONDS 1e-3
+
+/* A huge page is usually ten times cheaper to touch than small ones. But where the kernel must
+ * compact memory for it, or a hypervisor has taken free ones back, it is several times dearer. So
+ * each is touched in turn, and after a slow one the rest are small. */
+static void take_huge_pages(char *memory, size_t count) {
+  (void)madvise(memory, count * HUGE_PAGE, MADV_HUGEPAGE);
+  for (size_t done = 1; done < MIN(count, MOST_TIMED_PAGES); done++) {
+    uint64_t start = clock_nanoseconds();
+    *(volatile char *)&memory[(done - 1) * HUGE_PAGE] = 0;
+    if (seconds_since(start) < SLOW_FAULT_SECONDS) continue;
+    (void)madvise(memory + done * HUGE_PAGE, (count - done) * HUGE_PAGE, MADV_NOHUGEPAGE);
+    return;
+  }
+}
 
 static void *heap_allocate(void *user, size_t size, size_t alignment) {
   (void)user;
-  /* Huge pages make first touches several times cheaper, and weights stream with few TLB misses. */
-  size_t huge = (size + HUGE_PAGE / 2) / HUGE_PAGE * HUGE_PAGE;
+  bool is_huge = size / HUGE_PAGE >= FEWEST_HUGE_PAGES;
   void *memory;
-  if (posix_memalign(&memory, huge ? HUGE_PAGE : alignment, MAX(size, huge)) != 0) return NULL;
-  if (huge) (void)madvise(memory, huge, MADV_HUGEPAGE);
+  if (posix_memalign(&memory, is_huge ? HUGE_PAGE : alignment, size) != 0) return NULL;
+  if (is_huge) take_huge_pages(memory, size / HUGE_PAGE);
   return memory;
 }
 

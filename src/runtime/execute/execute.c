@@ -91,7 +91,8 @@ static inline ulna_status run_step(const ulna_context *c, const plan *p, const s
     return status ? layer_blame(s->layer, status) : NULL;
   }
   if (s->parts) return s->parts->run(s->args, NULL);
-  if (s->tasks == 1) s->run(s->args, 0, scratch);
+  if (s->leading) s->leading(s->args, scratch, c->pool);
+  else if (s->tasks == 1) s->run(s->args, 0, scratch);
   else pool_for(c->pool, run_task, &(shared_step){s, scratch, p->scratch_stride}, s->tasks);
   return NULL;
 }

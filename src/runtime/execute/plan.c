@@ -184,7 +184,7 @@ static void add_scratch(plan *p, int threads) {
   size_t largest = 0;
   for (size_t i = 0; i < p->step_count; i++) {
     largest = MAX(largest, p->steps[i].scratch_size);
-    p->shares_work |= p->steps[i].tasks > 1 && threads > 1;
+    p->shares_work |= (p->steps[i].tasks > 1 || p->steps[i].leading) && threads > 1;
   }
   /* The line after a thread's scratch is its SLACK, and keeps neighbours' prefetches apart. */
   p->scratch_stride = largest ? size_add(largest, 2 * CACHE_LINE - 1) / CACHE_LINE * CACHE_LINE : 0;

@@ -115,7 +115,7 @@ typedef struct cell_work {
   const layer *layer;
   sequence_args args;
   buffer_id packed, input, lengths; /* the first if the run packs the weights */
-  size_t scratch_size;
+  size_t scratch_size, matrix_size;
   uint64_t products;
   double nanoseconds;
 } cell_work;
@@ -141,7 +141,9 @@ static ulna_status prepare_cell(planner *p, const layer *l, cell_work *w) {
       p->cpu, .lane_ops = (double)(w->products * MULTIPLY_ADD_OPS + rows * gates * GATE_OPS));
   size_t tasks = schedule_tasks(s, w->nanoseconds, MIN(g.batch, (size_t)s->threads));
   size_t together = w->lengths == ULNA_NONE ? MIN(divide_up(g.batch, tasks), MOST_TOGETHER) : 1;
-  w->args = (sequence_args){packed, g, tasks, together, p->cpu};
+  w->args = (sequence_args){
+      .cell = packed, .g = g, .tasks = tasks, .together = together, .slices = 1, .cpu = p->cpu};
+  w->matrix_size = 4 * c->recurrent.columns * c->recurrent.k_words;
   if (w->lengths != ULNA_NONE) w->args.lengths = s->tensors[w->lengths];
   w->scratch_size = sequence_scratch_size(c, together);
   return NULL;
@@ -171,7 +173,8 @@ static const layer *neighbour_of(const planner *p, const layer *l) {
   return l + 1;
 }
 
-/* A cell whose batch leaves threads idle shares its step with its neighbour. */
+/* A cell whose batch leaves threads idle shares its step with its neighbour, or else shares out its
+ * matrix, if reading a slice takes longer than handing it over and back. */
 static ulna_status cell_plan(planner *p, const layer_call *call) {
   cell_work work[2] = {0};
   TRY(prepare_cell(p, call->layer, &work[0]));
@@ -183,8 +186,12 @@ static ulna_status cell_plan(planner *p, const layer_call *call) {
     TRY(prepare_cell(p, second, &work[1]));
   }
   size_t count = second ? 2 : 1, tasks = work[0].args.tasks + work[1].args.tasks;
-  sequence_args *a =
-      schedule_step(p->s, (step){"cell", sequence_run, .tasks = tasks}, count * sizeof *a);
+  const core_rates *rates = &p->cpu->core.rates;
+  size_t slices = (size_t)((double)work[0].matrix_size * rates->near_byte / (2 * rates->handoff));
+  if (tasks == 1) work[0].args.slices = CLAMP(slices, 1, (size_t)p->s->threads);
+  step cell = {"cell", sequence_run, .tasks = tasks};
+  if (work[0].args.slices > 1) cell = (step){"cell.sliced", .leading = sequence_lead};
+  sequence_args *a = schedule_step(p->s, cell, count * sizeof *a);
   if (!a) return out_of_memory();
   for (size_t i = 0; i < count; i++) use_cell(p->s, &work[i], &a[i]);
   return NULL;

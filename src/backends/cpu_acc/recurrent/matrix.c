@@ -83,7 +83,7 @@ cell_matrix cell_matrix_pack(cell_store *store, matrix_source source, ulna_type 
       .rounding = source.rounding,
       .columns = source.gates * round_up(source.units, cpu_lanes(cpu)),
       .k_words = k_words};
-  assert(!m.gemm->work_size && !m.gemm->enter); /* one row does not repay them */
+  assert(!m.gemm->work_size); /* one row does not repay packing */
   char *scratch = store->scratch;
   store->scratch_size = MAX(store->scratch_size, gemm_pack_scratch(cpu, k_words));
   if (store->matrices) store = store->matrices;

@@ -1,9 +1,14 @@
-/* Runs a cell over a whole sequence, with its state in cache. Tasks share out the batch. */
+/* Runs a cell over a whole sequence, with its state in cache. Tasks share out the batch, or
+ * else the columns of each time step's product. */
 #include "backends/cpu_acc/recurrent/sequence.h"
+
+#include "backends/cpu_acc/gemm/calls.h"
 
 /* Some batch entries on their way through the sequence. */
 typedef struct walk {
   const sequence_args *a;
+  thread_pool *pool;
+  bool is_odd;                   /* the count of time steps so far */
   size_t first;                  /* entry */
   char *hidden, *spare, *staged; /* `spare` is as large as the sums */
   size_t hidden_stride, staged_stride;
@@ -112,10 +117,43 @@ static void store_state(const walk *w, size_t row) {
 
 /* ---- One time step ---- */
 
+typedef struct sliced_call {
+  const gemm_microkernel *gemm;
+  gemm_call whole;
+  size_t slices;
+  bool goes_back;
+} sliced_call;
+
+static void multiply_slice(void *user, size_t slice, int thread) {
+  (void)thread;
+  const sliced_call *c = user;
+  size_t width = c->gemm->tile.n, panels = divide_up(c->whole.n, width),
+         first = part_start(panels, c->slices, slice),
+         end = part_start(panels, c->slices, slice + 1);
+  for (size_t i = first; i < end; i++) {
+    size_t column = (c->goes_back ? first + end - 1 - i : i) * width;
+    gemm_call g = gemm_panel_at(&c->whole, column, width);
+    g.panels += 4 * column * g.k_words;
+    c->gemm->multiply(&g);
+  }
+}
+
+/* Each thread keeps its slice of a large matrix in its own cache. Every other time step goes
+ * through the panels backwards, and so starts with those that are still there. */
+static void multiply_matrix(const walk *w, const cell_matrix *m, const gemm_call *call) {
+  if (w->a->slices == 1 && 4 * m->columns * m->k_words < cpu_cache_share(w->a->cpu) / 2) {
+    m->gemm->multiply(call);
+    return;
+  }
+  sliced_call sliced = {
+      .gemm = m->gemm, .whole = *call, .slices = w->a->slices, .goes_back = w->is_odd};
+  pool_for(w->pool, multiply_slice, &sliced, sliced.slices);
+}
+
 /* Multiplies float rows of `depth` values, which it first rounds if the matrix holds steps. */
 static void multiply(const walk *w, const cell_matrix *m, const gemm_call *call, size_t depth) {
   if (!m->rounding) {
-    m->gemm->multiply(call);
+    multiply_matrix(w, m, call);
     return;
   }
   const staging_kernels *staging = staging_kernels_for(w->a->cpu);
@@ -139,7 +177,7 @@ static void multiply(const walk *w, const cell_matrix *m, const gemm_call *call,
   rounded.input = m->gemm->type == GEMM_I16 ? pairs : bytes;
   rounded.encodings = encodings;
   rounded.encoding_per_row = true;
-  m->gemm->multiply(&rounded);
+  multiply_matrix(w, m, &rounded);
 }
 
 static void float_step(walk *w, size_t row) {
@@ -169,19 +207,21 @@ static void quantized_step(walk *w, size_t time) {
   for (size_t i = 0; i < w->u.rows; i++)
     widen_bytes(a->input + cell_row(&a->g, time, w->first + i) * c->depth, c->depth, c->input_flip,
                 c->input_zero, (int16_t *)(w->staged + i * w->staged_stride));
-  c->second.gemm->multiply(&w->second);
-  c->recurrent.gemm->multiply(&w->recurrent);
+  multiply_matrix(w, &c->second, &w->second);
+  multiply_matrix(w, &c->recurrent, &w->recurrent);
   w->u.inputs = w->spare;
   (c->projects ? &w->projected : &w->u)->output =
       a->output + cell_row(&a->g, time, w->first) * a->g.width;
   c->kernels->quantized_lstm(&w->u);
   if (!c->projects) return;
-  c->projection.gemm->multiply(&w->projection);
+  multiply_matrix(w, &c->projection, &w->projection);
   c->kernels->quantized_projection(&w->projected);
 }
 
-static void run_entries(const sequence_args *a, size_t first, size_t rows, char *scratch) {
+static void run_entries(const sequence_args *a, size_t first, size_t rows, char *scratch,
+                        thread_pool *pool) {
   walk w;
+  w.pool = pool;
   walk_start(&w, a, first, rows, scratch);
   memset(w.u.state, 0, (size_t)(w.staged - w.u.state) + rows * w.staged_stride);
   for (size_t row = 0; row < rows; row++) load_state(&w, row);
@@ -189,6 +229,7 @@ static void run_entries(const sequence_args *a, size_t first, size_t rows, char 
   size_t length = a->lengths.data ? (size_t)load_int(&a->lengths, first) : a->g.time;
   for (size_t i = 0; i < a->g.time; i++) {
     size_t time = cell_time(&a->g, i), row = cell_row(&a->g, time, first);
+    w.is_odd = i % 2;
     if (time >= length) memset(a->output + 4 * row * a->g.width, 0, 4 * a->g.width);
     else if (a->cell->quantized) quantized_step(&w, time);
     else float_step(&w, row);
@@ -196,10 +237,18 @@ static void run_entries(const sequence_args *a, size_t first, size_t rows, char 
   for (size_t row = 0; row < rows; row++) store_state(&w, row);
 }
 
+static void run_task(const sequence_args *a, size_t task, void *scratch, thread_pool *pool) {
+  size_t end = part_start(a->g.batch, a->tasks, task + 1);
+  for (size_t first = part_start(a->g.batch, a->tasks, task); first < end; first += a->together)
+    run_entries(a, first, MIN(a->together, end - first), scratch, pool);
+}
+
 void sequence_run(const void *args, size_t task, void *scratch) {
   const sequence_args *a = args;
   for (; task >= a->tasks; a++) task -= a->tasks;
-  size_t end = part_start(a->g.batch, a->tasks, task + 1);
-  for (size_t first = part_start(a->g.batch, a->tasks, task); first < end; first += a->together)
-    run_entries(a, first, MIN(a->together, end - first), scratch);
+  run_task(a, task, scratch, NULL);
+}
+
+void sequence_lead(const void *args, void *scratch, thread_pool *pool) {
+  run_task(args, 0, scratch, pool);
 }

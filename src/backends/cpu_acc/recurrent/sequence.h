@@ -11,6 +11,7 @@ typedef struct sequence_args {
   cell_geometry g;
   size_t tasks;
   size_t together; /* batch entries that share each product */
+  size_t slices;   /* of the recurrent matrix's panels, that threads share out in each time step */
   const cpu_info *cpu;
   tensor lengths;
   const char *input, *hidden, *state;
@@ -19,6 +20,8 @@ typedef struct sequence_args {
 
 /* Takes a list of cells, whose tasks follow each other. */
 step_task sequence_run;
+/* Takes one cell of one task, and shares out its slices. */
+step_leading sequence_lead;
 size_t sequence_scratch_size(const packed_cell *c, size_t together);
 
 const char *acc_svdf_declines(const layer_call *call);

@@ -7,6 +7,7 @@
 
 #define BLOCK_ELEMENTS ((size_t)4096)
 #define WIDEST_PIECE ((size_t)1024)
+#define MOST_IN_A_LONE_PIECE 256
 /* So many squares of 8-bit steps sum exactly in float32. */
 #define PIECES_A_FLUSH 256
 /* And so many of 16-bit steps in float64. */
@@ -277,10 +278,14 @@ static ulna_status use_affine(schedule *s, const layer_call *call, int index, fl
   return NULL;
 }
 
-/* Narrow rows are merged into pieces of whole vectors, if there are enough to pay for it. */
+/* Narrow rows are merged into pieces of whole vectors, if there are enough to pay for it. A few
+ * tiny ones are all one piece, since each call costs more than their elements do. */
 static size_t rows_in_piece(const block_grid *g) {
   if (g->columns < g->split.inner) return 1;
-  size_t merged = CLAMP(g->split.length / g->bands / 16, 1, MAX(WIDEST_PIECE / g->columns, 1));
+  size_t rows = divide_up(g->split.length, g->bands);
+  if (g->columns < WIDEST_LANES && rows * g->columns <= MOST_IN_A_LONE_PIECE) return rows;
+  size_t merged =
+      CLAMP(rows / 16, divide_up(WIDEST_LANES, g->columns), MAX(WIDEST_PIECE / g->columns, 1));
   return merged > WIDEST_LANES ? merged - merged % WIDEST_LANES : merged;
 }
 

@@ -37,7 +37,8 @@ static void multiply(const gemm_call *g) {
   amx_start();
   for (size_t first = 0; first < g->m; first += b.count) {
     locate_rows(g, first, MIN(g->m - first, MOST_BATCH_M), &b);
-    for (size_t r = 0; r < b.count; r++)
+    /* The last row is repeated to fill a tile, as the epilogues expect. */
+    for (size_t r = 0; r < round_up(b.count, 4); r++)
       pack_row(g, g->input.data + b.inputs[r], input + r * stride);
     for (size_t column = 0; column < g->n; column += PANEL_N) {
       gemm_call panel = gemm_panel_at(g, column, PANEL_N);
@@ -60,4 +61,4 @@ MICROKERNEL(
     i8_tdpbusd, .type = GEMM_I8, .tile = {AMX_SQUARE, PANEL_N, AMX_ROWS}, .unsigned_input = true,
     .cost = {0.25, 8}, .multiply = multiply, .work_size = work_size,
     .unit = {
-        .partner = &i8_vnni_avx512, .mark = ".amx", .sharers = 1, .packing = 0.25, .call = 800});
+        .partner = &i8_vnni_avx512, .mark = ".amx", .sharers = 1, .packing = 0.5, .call = 800});

@@ -16,7 +16,8 @@ static void choose_matrix_unit(const layer_call *call, filter *f) {
   if (!unit || f->layout.drops_runs) return;
   f->matrix_unit = unit;
   f->gemm = unit->unit.partner;
-  f->band_unit = f->slice_unit = unit->tile.m;
+  f->band_unit = unit->tile.m;
+  f->slice_unit = MAX(unit->tile.m, f->gemm->tile.n);
   f->fewest_pixels = FEWEST_BAND_SQUARES * unit->tile.m;
 }
 
