@@ -265,6 +265,10 @@ double pipeline_tile(pipeline *p, const image_source *source, const stage *convo
     if (slices > 1)
       try_tiling(p, (tiling){.parts = MIN(cuts / slices, rows), .strips = 1, .slices = slices},
                  pixel_ns, s, &best);
+    /* Many threads read least if each has a part of both the rows and the weights. */
+    for (size_t fewer = 2; threads > 2 && fewer < slices && cuts % fewer == 0; fewer *= 2)
+      try_tiling(p, (tiling){.parts = MIN(cuts / fewer, rows), .strips = 1, .slices = fewer},
+                 pixel_ns, s, &best);
     /* One thread gains by slices only if it would fetch the weights for several bands. */
     if (best < sharing_time(p) || (threads == 1 && cuts == 1 && p->tiling.band == last->y.output))
       break;
