@@ -43,7 +43,7 @@ static bool check_problem(const gemm_microkernel *kernel, gemm_problem problem, 
       shift = kernel->unsigned_input ? 128 : 0;
   operand x = random_operand(net, kernel->type, m, k, low + shift, high + shift),
           w = random_operand(net, kernel->type, n, k, low, high);
-  for (size_t i = 0; kernel->pairs_products && i < n * k; i++)
+  for (size_t i = 0; kernel->pairs_products && !kernel->unsigned_input && i < n * k; i++)
     if (w.values[i] == INT8_MIN && i % k != i / k % k) w.elements[i] = (char)++w.values[i];
   cpu_info cpu = {.features = kernel->features};
   char *panels = guarded_allocate(4 * padded * words),

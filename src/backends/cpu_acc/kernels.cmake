@@ -76,6 +76,7 @@ endmacro()
 # This one list drives dispatch, tests and benchmarks.
 microkernel(f32_fma portable avx2 avx512)
 microkernel(i16_madd portable avx2 avxvnni avx512)
+microkernel(i8_maddubs avx2)
 microkernel(i8_vnni avxvnni avx512)
 microkernel(i8_tdpbusd amx)
 microkernel(f32_fmla neon)

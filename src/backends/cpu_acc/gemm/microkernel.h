@@ -10,7 +10,7 @@ typedef struct gemm_problem {
   size_t runs, k_words;
   size_t n,
       threads;    /* only for a matrix unit: the columns, and the threads that multiply at once */
-  bool pairs_fit; /* no column of byte weights holds -128 twice */
+  bool pairs_fit; /* the layer suits a microkernel that `pairs_products` */
 } gemm_problem;
 
 typedef struct gemm_microkernel {

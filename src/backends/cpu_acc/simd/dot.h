@@ -36,8 +36,20 @@ KERNEL_INLINE vi pairs_arrange(vi pairs) {
 #endif
 }
 
-#if defined(KERNEL_DOT) || defined(ANY_NEON)
+#if defined(KERNEL_DOT) || defined(KERNEL_AVX2) || defined(ANY_NEON)
 #define KERNEL_MULTIPLIES_BYTES
+#endif
+
+#if defined(KERNEL_AVX2)
+/* As dot_quads, where each pair of products sums to an int16. */
+KERNEL_INLINE vi dot_small_quads(vi sum, vi a, vi weights) {
+  __m256i quads =
+      _mm256_madd_epi16(_mm256_maddubs_epi16((__m256i)a, (__m256i)weights), (__m256i)vs_splat(1));
+  __asm__("vpaddd %1, %0, %0"
+          : "+x"(sum)
+          : "x"(quads)); /* GCC would add elsewhere, and copy back */
+  return sum;
+}
 #endif
 
 #if defined(KERNEL_DOT)

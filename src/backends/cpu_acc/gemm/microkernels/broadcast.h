@@ -4,10 +4,15 @@
 #include "backends/cpu_acc/gemm/microkernels/driver.h"
 
 /* A full tile's sums, one row of weights and one input word fill the registers. */
+#if !defined(TILE_M)
 #define TILE_M 6
+#endif
 
 /* The microkernel's file defines this. It adds to one vector of one row. */
 KERNEL_INLINE void add_word(const char *word, vi weights, size_t r, size_t v, tile_sums *sums);
+#if defined(ADDS_RESTS)
+KERNEL_INLINE void add_rests(tile t, const gemm_call *g, const pass *p, tile_sums *sums);
+#endif
 
 KERNEL_INLINE void accumulate(tile t, const gemm_call *g, const pass *p, const ptrdiff_t *inputs,
                               tile_sums *sums) {
@@ -29,10 +34,16 @@ KERNEL_INLINE void accumulate(tile t, const gemm_call *g, const pass *p, const p
       weights += t.vectors * VEC_BYTES;
     } while ((word += 4) != end);
   } while (++offset != g->offsets + g->runs);
+#if defined(ADDS_RESTS)
+  add_rests(t, g, p, sums);
+#endif
+}
+
+KERNEL_INLINE tile_set broadcast_tiles(gemm_type type) {
+  return (tile_set){
+      .type = type, .full_m = TILE_M, .fewest_m = 1, .tall_vectors = PANEL_VECTORS - 1};
 }
 
 KERNEL_INLINE void drive_broadcasts(gemm_type type, const gemm_call *g) {
-  drive(
-      (tile_set){.type = type, .full_m = TILE_M, .fewest_m = 1, .tall_vectors = PANEL_VECTORS - 1},
-      g);
+  drive(broadcast_tiles(type), g);
 }

@@ -31,6 +31,13 @@ KERNEL_INLINE void store_offsets(ptrdiff_t *to, size_t count, ptrdiff_t start, p
   }
 }
 
+KERNEL_INLINE void end_batch(batch *b, size_t count) {
+  ASSUME(count > 0);
+  store_offsets(b->inputs + count, MOST_TILE_M, b->inputs[count - 1], 0);
+  store_offsets(b->outputs + count, MOST_TILE_M, b->outputs[count - 1], 0);
+  b->count = count;
+}
+
 static void locate_rows(const gemm_call *g, size_t first, size_t count, batch *b) {
   ASSUME(count > 0);
   ptrdiff_t y = first ? (ptrdiff_t)(first / g->width) : 0,
@@ -41,10 +48,8 @@ static void locate_rows(const gemm_call *g, size_t first, size_t count, batch *b
     store_offsets(b->outputs + done, run, y * g->output.line + x * g->output.pixel,
                   g->output.pixel);
   }
-  store_offsets(b->inputs + count, MOST_TILE_M, b->inputs[count - 1], 0);
-  store_offsets(b->outputs + count, MOST_TILE_M, b->outputs[count - 1], 0);
   b->first = first;
-  b->count = count;
+  end_batch(b, count);
 }
 
 KERNEL_INLINE void multiply_tile(tile t, const gemm_call *g, const pass *p, const requantizer *o) {

@@ -10,6 +10,9 @@ KERNEL_INLINE vi add_bytes(vi total, vi words, bool are_inputs) {
 #if defined(KERNEL_DOT)
   vi ones = (vi)vb_splat(1);
   return are_inputs ? dot_quads(total, words, ones) : dot_quads(total, ones, words);
+#elif defined(KERNEL_AVX2)
+  vi ones = (vi)vb_splat(1);
+  return are_inputs ? dot_small_quads(total, words, ones) : dot_small_quads(total, ones, words);
 #else
   (void)are_inputs;
   return vpadalq_s16(total, vpaddlq_s8((int8x16_t)words));

@@ -20,14 +20,26 @@ const gemm_microkernel *matrices_usual_kernel(const filter *f, gemm_type type) {
       (gemm_problem){.type = type, .runs = 1, .k_words = LONG_K_WORDS, .pairs_fit = f->pairs_fit});
 }
 
+/* Signed pairs are exact unless a column of weights holds -128 twice. Fillers hold the zero point.
+ * Unsigned ones are always exact, and quick if inputs are mostly small and repay their packing. */
+static bool suits_pairs(const layer_call *call, const filter *f, const gemm_microkernel *kernel,
+                        int_range zeros) {
+  enum { HIGHEST_ZERO_POINT = 24, FEWEST_COLUMNS = 48, FEWEST_INPUTS = 32 };
+  const filter_layout *l = &f->layout;
+  if (!kernel->unsigned_input) return zeros.min > INT8_MIN && byte_pairs_fit(call);
+  return f->arithmetic != PRODUCT_ROUNDED &&
+         unsigned_zero_point(input_of(call, 0)) <= HIGHEST_ZERO_POINT &&
+         l->columns >= FEWEST_COLUMNS && l->channels * l->axes[WIDTH].taps >= FEWEST_INPUTS;
+}
+
 void matrices_choose_type(const layer_call *call, filter *f) {
   if (f->arithmetic == PRODUCT_REAL) return;
   int_range zeros = weight_zeros(input_of(call, 1));
   bool bytes = input_of(call, 0)->type != ULNA_INT16 && zeros.min == zeros.max;
-  if (bytes && !gemm_select_type(f->cpu, GEMM_I8)) { /* fillers hold the zero point */
+  if (bytes && !gemm_select_type(f->cpu, GEMM_I8)) {
     f->pairs_fit = true;
-    bytes = f->pairs_fit =
-        matrices_usual_kernel(f, GEMM_I8) && zeros.min > INT8_MIN && byte_pairs_fit(call);
+    const gemm_microkernel *pairing = matrices_usual_kernel(f, GEMM_I8);
+    bytes = f->pairs_fit = pairing && suits_pairs(call, f, pairing, zeros);
   }
   f->layout.type = bytes ? GEMM_I8 : GEMM_I16;
   f->weight_zero = bytes ? (int32_t)zeros.min : 0;
