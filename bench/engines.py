@@ -43,10 +43,10 @@ class Session(Protocol):
         """Forgets recurrent state."""
 
 
-def open_ulna(job: Job) -> Session:
+def open_ulna(job: Job, float16: bool = False) -> Session:
     import ulna
 
-    return ulna.load(job.path, threads=job.threads)
+    return ulna.load(job.path, threads=job.threads, float16=float16)
 
 
 class LiteRt:
@@ -60,13 +60,17 @@ class LiteRt:
         """Loads again, since the interpreter's own reset leaves resource variables as they are."""
         from ai_edge_litert.interpreter import Interpreter, OpResolverType, load_delegate
 
-        self.interpreter = interpreter = Interpreter(
+        self.interpreter = Interpreter(
             None if self.job.content else str(self.job.path),
             self.job.content,
             [load_delegate(str(self.delegate))] if self.delegate else None,
             num_threads=self.job.threads,
             experimental_op_resolver_type=OpResolverType[self.resolver],
         )
+        self.allocate()
+
+    def allocate(self) -> None:
+        interpreter = self.interpreter
         inputs = interpreter.get_input_details()
         for detail, shape in zip(inputs, self.job.shapes, strict=False):
             if tuple(detail["shape"]) != shape:
@@ -119,6 +123,28 @@ class OnnxRuntime:
         return outputs
 
 
+class UlnaInterpreter(LiteRt):
+    def reset(self) -> None:
+        import ulna
+
+        self.interpreter = ulna.Interpreter(str(self.job.path), num_threads=self.job.threads)
+        self.allocate()
+
+
+class UlnaSession(OnnxRuntime):
+    def __init__(self, job: Job) -> None:
+        from ulna import onnxruntime
+
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = job.threads
+        self.session = onnxruntime.InferenceSession(job.path, options)
+        self.names = [port.name for port in self.session.get_inputs()]
+
+
+def open_stand_in(job: Job) -> Session:
+    return UlnaInterpreter(job) if job.path.suffix == ".tflite" else UlnaSession(job)
+
+
 class OpenVino:
     def __init__(self, job: Job) -> None:
         import openvino
@@ -159,6 +185,7 @@ class Engine:
     open: Callable[[Job], Session]
     integer_only: bool = False
     is_peer: bool = True
+    float_tolerance: float | None = None  # in place of the oracle's
 
     def version(self) -> str:
         """Imports the engine."""
@@ -168,6 +195,17 @@ class Engine:
 
 ENGINES = {
     "ulna": Engine("Ulna", "ulna", (".tflite", ".onnx"), open_ulna, is_peer=False),
+    "float16": Engine(
+        "Ulna, float16",
+        "ulna",
+        (".tflite", ".onnx"),
+        partial(open_ulna, float16=True),
+        is_peer=False,
+        float_tolerance=0.05,
+    ),
+    "stand-in": Engine(
+        "Ulna, stand-in", "ulna.onnxruntime", (".tflite", ".onnx"), open_stand_in, is_peer=False
+    ),
     "delegate": Engine(
         "LiteRT, Ulna's delegate",
         "ai_edge_litert.interpreter",

@@ -126,7 +126,9 @@ def measure(
 
     def check(result: Result) -> None:
         outputs = workers[result.engine].call("outputs", case.samples[1:])
-        result.mismatch = next(iter(case.oracle.mismatches(outputs)), None)
+        tolerance = ENGINES[result.engine].float_tolerance or case.oracle.float_tolerance
+        problems = replace(case.oracle, float_tolerance=tolerance).mismatches(outputs)
+        result.mismatch = next(iter(problems), None)
 
     def time_round(result: Result) -> None:
         times[result.engine] += workers[result.engine].call("time_round", seconds / rounds)
