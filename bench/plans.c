@@ -13,6 +13,7 @@ enum { MOST_CORES = 64, RUNS = 9 };
 
 static double handoff_seconds, seconds_saved;
 
+/* NOLINTNEXTLINE(bugprone-reserved-identifier) */
 void __wrap_pool_for(thread_pool *pool, pool_task *task, void *user, size_t count);
 
 void __wrap_pool_for(thread_pool *pool, pool_task *task, void *user, size_t count) {

@@ -112,6 +112,7 @@ static void emulate(int number, siginfo_t *info, void *context) {
   registers[REG_RIP] += (greg_t)o.end;
 }
 
+/* NOLINTBEGIN(bugprone-reserved-identifier) */
 cpu_features __real_find_features(void);
 cpu_features __wrap_find_features(void);
 
@@ -129,3 +130,4 @@ int __wrap_pthread_sigmask(int how, const sigset_t *set, sigset_t *old) {
   (void)how, (void)set;
   return sigprocmask(SIG_BLOCK, NULL, old);
 }
+/* NOLINTEND(bugprone-reserved-identifier) */

@@ -136,5 +136,6 @@ def kernel_tables(build, level):
 def test_every_x86_kernel_has_an_arm_form(x86, arm):
     wanted, found = kernel_tables("build", x86), kernel_tables("build-arm", arm)
     assert wanted["panel_kernels"]
+    del wanted["fixed_kernels"]  # They stand in for float16 arithmetic, which Arm has.
     for name, entries in wanted.items():
         assert entries - NEEDLESS.get(name, set()) <= found[name], name
