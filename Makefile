@@ -16,7 +16,7 @@ CTEST = $(ALL_CTEST) --label-exclude gpu --test-dir
 PYTEST = PYTHONPATH=build/python $(PYTHON) -m pytest -q -n $(JOBS)
 
 .PHONY: all install deb demo test test-sanitize test-simde test-arm test-arm64 test-arm32 lint
-.PHONY: test-gpu test-oclgrind test-threads fuzz bench bench-arm clean
+.PHONY: test-gpu test-drivers test-oclgrind test-threads fuzz bench bench-arm clean
 .PHONY: deb-arm64 deb-armhf configure-test configure-arm configure-arm32
 .NOTPARALLEL:
 
@@ -69,18 +69,24 @@ test-gpu: configure-test
 	$(BUILD) build
 	$(ALL_CTEST) --label-regex gpu --test-dir build
 	ULNA_TEST_GPU=GpuAcc.cache=$(abspath build/tests/gpu/cache) $(PYTEST) -k "test_gpu or GpuAcc" \
-	  $(patsubst %,tests/python/test_%.py,gpu hostile_values precision unread_values)
+	  $(patsubst %,tests/python/test_%.py,decoders gpu hostile_values kept_state precision unread_values)
+
+test-drivers: configure-test
+	@scripts/setup device
+	$(BUILD) build
+	scripts/test-drivers
 
 # Small groups and little local memory also show that kernels keep to a device's limits.
 # Oclgrind 21.10 cannot run what LLVM leaves where it inlines a function that returns a struct.
-# It also calls its own API, which the driver's test would count.
+# It also calls its own API, which the tests that stand in for the driver would count.
 test-oclgrind: configure-test
 	@scripts/setup oclgrind
 	$(BUILD) build
 	ULNA_TEST_SCALE=$${ULNA_TEST_SCALE:-0.05} ULNA_TEST_MOST_ELEMENTS=10000 \
+	  ULNA_TEST_GPU="GpuAcc.library= $$ULNA_TEST_GPU" \
 	  oclgrind --data-races --uniform-writes --max-wgsize 32 --local-mem-size 16384 \
 	  --build-options -Dalways_inline=noinline \
-	  $(ALL_CTEST) --label-regex gpu --exclude-regex driver --test-dir build --timeout 0
+	  $(ALL_CTEST) --label-regex gpu --exclude-regex 'driver|buffers' --test-dir build --timeout 0
 
 test-threads:
 	@scripts/setup build cmocka

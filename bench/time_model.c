@@ -1,18 +1,19 @@
 /* Times a model from the host's inputs to the host's outputs, and prints one JSON object. It needs
  * nothing but the library, so it builds where the command line does not.
  *
- *   time_model MODEL BACKENDS [float16] [profile] [log] [batch=N] [seconds=S] [input=FILE]
+ *   time_model MODEL BACKENDS [float16] [pinned] [profile] [log] [batch=N] [seconds=S] [input=FILE]
  *              [output=FILE] [Backend.key=value]...
  *
- * `input` and `output` are the raw bytes of the first input and output. Other inputs are zeros. */
+ * `input` and `output` are the raw bytes of the first input and output. Other inputs are zeros.
+ * With `pinned`, the inputs and outputs lie in buffers that the backend allocates. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/os/clock.h"
-#include "ulna/ulna.h"
+#include "ulna/buffer.h"
 
-enum { MOST_RUNS = 100000, PROFILED_RUNS = 20 };
+enum { MOST_RUNS = 100000, PROFILED_RUNS = 20, MOST_BUFFERS = 256 };
 
 static void check(ulna_status status) {
   if (!status) return;
@@ -47,14 +48,35 @@ static int by_value(const void *a, const void *b) {
   return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
 }
 
-static void bind_inputs(ulna_context *context, int64_t batch, const char *path) {
+static ulna_buffer *buffers[MOST_BUFFERS];
+static size_t buffer_count;
+
+/* Zeros, in ordinary memory if `pinning` is NULL. */
+static void *allocate(const ulna_model *pinning, size_t size) {
+  if (!pinning) return calloc(size + 1, 1);
+  if (buffer_count == MOST_BUFFERS) return NULL;
+  check(ulna_buffer_create(pinning, size, &buffers[buffer_count]));
+  return memset(ulna_buffer_data(buffers[buffer_count++]), 0, size);
+}
+
+static void bind_outputs(ulna_context *context, const ulna_model *pinning) {
+  for (size_t i = 0; ulna_context_output(context, i); i++) {
+    size_t size = ulna_tensor_size(ulna_context_output(context, i));
+    void *data = allocate(pinning, size);
+    require(data, "an output");
+    check(ulna_context_bind_output(context, i, data, size));
+  }
+}
+
+static void bind_inputs(ulna_context *context, const ulna_model *pinning, int64_t batch,
+                        const char *path) {
   const ulna_tensor *input;
   for (size_t i = 0; (input = ulna_context_input(context, i)); i++) {
     ulna_shape shape = input->shape;
     shape.dims[0] = batch ? batch : shape.dims[0];
     check(ulna_context_resize_input(context, i, &shape));
     size_t size = ulna_tensor_size(ulna_context_input(context, i));
-    void *data = calloc(size + 1, 1);
+    void *data = allocate(pinning, size);
     FILE *file = path && i == 0 ? fopen(path, "rb") : NULL;
     require(data && (!path || i || (file && fread(data, 1, size, file) == size)), "the input");
     if (file) (void)fclose(file);
@@ -114,11 +136,13 @@ int main(int argc, char **argv) {
   double load_ms = lap_ms(&start);
   ulna_context *context;
   check(ulna_context_create(model, &context));
-  bind_inputs(context, strtol(option(options, "batch=", "0"), NULL, 10),
+  const ulna_model *pinning = option(options, "pinned", NULL) ? model : NULL;
+  bind_inputs(context, pinning, strtol(option(options, "batch=", "0"), NULL, 10),
               option(options, "input=", NULL));
   (void)lap_ms(&start);
   check(ulna_context_run(context));
   double first_run_ms = lap_ms(&start);
+  if (pinning) bind_outputs(context, pinning);
 
   double median = median_ms(context, strtod(option(options, "seconds=", "1"), NULL));
   printf("{\"driver_ms\": %.2f, \"load_ms\": %.2f, \"first_run_ms\": %.2f, \"median_ms\": %.4f, "
@@ -133,6 +157,7 @@ int main(int argc, char **argv) {
               (file && fwrite(output->data, ulna_tensor_size(output), 1, file) && !fclose(file)),
           "the output");
   ulna_context_destroy(context);
+  while (buffer_count) ulna_buffer_destroy(buffers[--buffer_count]);
   ulna_model_destroy(model);
   ulna_runtime_destroy(runtime);
   return 0;

@@ -30,7 +30,7 @@ if(ULNA_ARCH STREQUAL "x86_64")
 endif()
 
 add_subdirectory(simde)
-if(TARGET ulna_gpuacc)
+if(TARGET ulna_gpuacc AND NOT CMAKE_CROSSCOMPILING)
   add_subdirectory(gpu)
 endif()
 

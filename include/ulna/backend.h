@@ -1,8 +1,8 @@
 /* Write a backend, and add it to a runtime.
  *
  * A backend is a table of functions. It is given runs of layers, in the terms of docs/layers.md,
- * whose inputs and outputs lie in the host's memory. A shared object that defines
- * ulna_backend_entry is a plug-in; it need not link to Ulna. */
+ * whose inputs and outputs lie in the host's memory, or in buffers of its own if it offers those. A
+ * shared object that defines ulna_backend_entry is a plug-in; it need not link to Ulna. */
 #ifndef ULNA_BACKEND_H
 #define ULNA_BACKEND_H
 
@@ -13,7 +13,7 @@ extern "C" {
 #endif
 
 /* Of everything in this file. A runtime refuses a backend of a version that it does not know. */
-#define ULNA_BACKEND_VERSION 1
+#define ULNA_BACKEND_VERSION 2
 
 /* What a runtime offers a backend. It stays valid until the backend is closed. */
 typedef struct ulna_backend_host {
@@ -63,6 +63,23 @@ typedef struct ulna_backend_plan {
   size_t step_count;
 } ulna_backend_plan;
 
+typedef enum ulna_memory {
+  ULNA_MEMORY_SHARED, /* the host reads and writes it between runs */
+  /* The host never touches the other kinds, so their addresses only name them. */
+  ULNA_MEMORY_DEVICE, /* the runtime's, for tensors that only this backend uses */
+  ULNA_MEMORY_OPENCL,
+  ULNA_MEMORY_DMA_BUF,
+} ulna_memory;
+
+typedef struct ulna_buffer_request {
+  ulna_memory memory;
+  size_t size;
+  /* For ULNA_MEMORY_OPENCL, the cl_mem. For ULNA_MEMORY_DEVICE, NULL or the address of a smaller
+   * buffer of that kind, whose bytes the new one starts with. */
+  void *source;
+  int fd; /* of a DMA-buf */
+} ulna_buffer_request;
+
 /* Between `open` and `close`, many threads may call these at once, but never on the same plan. */
 typedef struct ulna_backend {
   uint32_t version; /* ULNA_BACKEND_VERSION */
@@ -89,6 +106,20 @@ typedef struct ulna_backend {
   void (*release_plan)(void *plan);
   void (*release_compiled)(void *compiled);
   void (*close)(void *state);
+
+  /* From version 2, and optional. A buffer has `size` addresses that no other memory has. Any input
+   * or output may then lie in one. A run whose inputs and outputs are all ULNA_MEMORY_DEVICE may
+   * return before its work is done, if later runs wait for that work. */
+  ulna_status (*create_buffer)(void *state, const ulna_buffer_request *request, void **address);
+  void (*release_buffer)(void *state, void *address);
+  void *(*opencl_context)(void *state);
+  /* Runs a CachedAttention layer, which is never planned. It needs `create_buffer`. The tensors
+   * have their shapes and addresses. Only the query, key, value, mask and first output may lie in
+   * buffers, and the caches if `page_rows` is not 0. Each cache is then one buffer for both its
+   * past and its present, laid out as [pages, batch, key_heads, page_rows, depth]. With `waits`,
+   * the work is done when the call returns. */
+  ulna_status (*run_layer)(void *state, const ulna_backend_layer *layer, const ulna_tensor *tensors,
+                           size_t page_rows, bool waits);
 } ulna_backend;
 
 /* What a plug-in exports. */

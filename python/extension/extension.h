@@ -62,8 +62,8 @@ PyObject *network_borrow(const ulna_network *network, PyObject *owner);
 /* The same for a network that the handle is to destroy. */
 PyObject *network_adopt(ulna_network *network, PyObject *owner);
 
-extern PyMethodDef array_functions[], frame_functions[], model_functions[], network_functions[],
-    quantize_functions[], runtime_functions[], table_functions[];
+extern PyMethodDef array_functions[], buffer_functions[], frame_functions[], model_functions[],
+    network_functions[], quantize_functions[], runtime_functions[], table_functions[];
 /* NumPy's `ndarray` and `empty`, and the string "dtype". */
 extern PyObject *numpy_array, *numpy_empty, *dtype_name;
 bool has_dtype(PyObject *array, PyObject *wanted);

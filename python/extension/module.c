@@ -16,6 +16,7 @@ static int fill_module(PyObject *module) {
       PyModule_AddFunctions(module, network_functions) ||
       PyModule_AddFunctions(module, runtime_functions) ||
       PyModule_AddFunctions(module, array_functions) ||
+      PyModule_AddFunctions(module, buffer_functions) ||
       PyModule_AddFunctions(module, frame_functions) ||
       PyModule_AddFunctions(module, quantize_functions) ||
       PyModule_AddFunctions(module, table_functions) ||

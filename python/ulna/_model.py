@@ -5,9 +5,13 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
+import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Self, TypeAlias, Unpack
+
+import numpy as np
+from numpy.typing import DTypeLike
 
 from . import _core
 from ._errors import ArgumentError
@@ -35,6 +39,19 @@ class Step(NamedTuple):
     seconds: float
     multiply_adds: int
     bytes: int
+
+
+class _BackendMemory:
+    """Bytes that a model's backend has allocated, for NumPy to take as an array's base."""
+
+    def __init__(self, model: ModelHandle, size: int) -> None:
+        self._buffer, address = _core.buffer_create(model, size)
+        self.__array_interface__ = {
+            "version": 3,
+            "typestr": "|u1",
+            "shape": (size,),
+            "data": (address, False),
+        }
 
 
 class Context(_core.Context):
@@ -110,6 +127,18 @@ class Context(_core.Context):
     def outputs(self) -> tuple[Port, ...]:
         """The outputs of the first signature."""
         return self.signatures[0].outputs
+
+    def empty(self, shape: Sequence[int], dtype: DTypeLike = "float32") -> Array:
+        """An uninitialised array that the model's GPU reaches without a further copy.
+
+        Use it as an input, or in `out`. It is pinned for a separate GPU, shared with an integrated
+        one, and ordinary memory for a model that runs on the CPU.
+        """
+        element = np.dtype(dtype)
+        if element.hasobject or min(shape, default=0) < 0:
+            raise ArgumentError(f"there is no tensor of {element} with the shape {tuple(shape)}")
+        memory = _BackendMemory(self._handle, math.prod(shape) * element.itemsize)
+        return np.ndarray(shape, element, np.asarray(memory))
 
     @contextlib.contextmanager
     def profile(self) -> Iterator[list[Step]]:

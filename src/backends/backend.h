@@ -54,6 +54,15 @@ typedef struct compile_request {
   const void **memos;  /* the backend's own to set: a slot for each tensor, while it compiles */
 } compile_request;
 
+/* What a backend gets to run an UNPLANNED layer. */
+typedef struct direct_request {
+  const struct backend *backend;
+  const cpu_info *cpu;
+  thread_pool *pool;
+  step *described;
+  bool is_timed; /* so the work must be done when the call returns */
+} direct_request;
+
 typedef struct backend {
   const char *name;
   const char *(*describe)(const cpu_info *cpu);
@@ -74,9 +83,9 @@ typedef struct backend {
   /* Runs an UNPLANNED layer, once `direct_scratch`, if there is one, has given its scratch size
    * from its shapes. A backend without `run_directly` is not offered such layers. */
   size_t (*direct_scratch)(const layer_call *call, const cpu_info *cpu, int threads);
-  ulna_status (*run_directly)(layer_call *call, const cpu_info *cpu, thread_pool *pool,
-                              step *described);
-  bool is_remote; /* entering it costs so much that its layers should follow each other */
+  ulna_status (*run_directly)(layer_call *call, const direct_request *request);
+  bool is_remote;   /* entering it costs so much that its layers should follow each other */
+  bool has_buffers; /* it is remote, and tensors can stay there: see plugin.h */
 } backend;
 
 extern const backend cpu_ref_backend, cpu_acc_backend;

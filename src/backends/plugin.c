@@ -183,8 +183,39 @@ static ulna_status plan(const partition *p, const void *compiled, schedule *s) {
   return describe_steps(p, &made, s);
 }
 
+static ulna_status run_directly(layer_call *call, const direct_request *request) {
+  const plugged_backend *b = (const plugged_backend *)request->backend;
+  ulna_param params[MOST_PARAMS];
+  ulna_backend_layer described = describe_layer(call->layer, params);
+  request->described->kernel = "cached attention";
+  ulna_status status =
+      b->table->run_layer(b->state, &described, call->tensors, call->page_rows, request->is_timed);
+  return status ? status_prefix(status, "%s", b->table->name) : NULL;
+}
+
 plugged_backend plugged_backend_of(const ulna_backend *table) {
-  return (plugged_backend){
-      {table->name, .declines = declines, .compile = compile, .plan = plan, .is_remote = true},
-      table};
+  bool has_buffers = table->version >= 2 && table->create_buffer && table->release_buffer;
+  return (plugged_backend){{table->name, .declines = declines, .compile = compile, .plan = plan,
+                            .run_directly = has_buffers && table->run_layer ? run_directly : NULL,
+                            .is_remote = true, .has_buffers = has_buffers},
+                           table};
+}
+
+/* ---- Buffers ---- */
+
+ulna_status backend_create_buffer(const backend *b, const ulna_buffer_request *request,
+                                  void **address) {
+  const plugged_backend *plugged = (const plugged_backend *)b;
+  return status_prefix(plugged->table->create_buffer(plugged->state, request, address), "%s",
+                       b->name);
+}
+
+void backend_release_buffer(const backend *b, void *address) {
+  const plugged_backend *plugged = (const plugged_backend *)b;
+  plugged->table->release_buffer(plugged->state, address);
+}
+
+void *backend_opencl_context(const backend *b) {
+  const plugged_backend *plugged = (const plugged_backend *)b;
+  return plugged->table->opencl_context ? plugged->table->opencl_context(plugged->state) : NULL;
 }

@@ -115,11 +115,21 @@ static ulna_id emit_regrouped(rewriter *r, ulna_id x, const ulna_shape *like) {
   return emit_shaped(r, is_reshape(l) ? l->inputs[0] : x, &shape);
 }
 
-/* Whether `shape` is `end` with leading dimensions of 1. */
-static bool ends_with(const ulna_shape *shape, const ulna_shape *end) {
-  for (int i = 0, at = end->rank - shape->rank; i < shape->rank; i++, at++)
-    if (shape->dims[i] != (at < 0 ? 1 : end->dims[at])) return false;
-  return end->rank <= shape->rank;
+/* Whether a mask meets the same scores once those have the `grouped` shape. It does if it varies
+ * only along the last dimensions, which both shapes share. */
+static bool survives_regrouping(const rewriter *r, const layer *masking, int scores_side,
+                                const ulna_shape *grouped) {
+  const ulna_shape *own = shape_of(r, result(masking));
+  for (int i = 0; i < masking->input_count; i++) {
+    const ulna_shape *mask = shape_of(r, masking->inputs[i]);
+    if (i == scores_side) continue;
+    if (!shape_is_known(mask) || !shape_is_known(own) || mask->rank > grouped->rank) return false;
+    int varying = mask->rank;
+    while (varying && mask->dims[mask->rank - varying] == 1) varying--;
+    for (int back = 1; back <= varying; back++)
+      if (own->dims[own->rank - back] != grouped->dims[grouped->rank - back]) return false;
+  }
+  return true;
 }
 
 static bool replace_attention(rewriter *r, const layer *l, attention *a, bool guarded) {
@@ -128,7 +138,7 @@ static bool replace_attention(rewriter *r, const layer *l, attention *a, bool gu
                         emit_mask(&r->e, a)};
   const ulna_shape *grouped = shape_of(r, result(a->mask_count ? a->masks[0] : a->scores));
   for (int i = 1; a->reshaped && i < a->mask_count; i++)
-    if (!ends_with(grouped, shape_of(r, result(a->masks[i])))) return false;
+    if (!survives_regrouping(r, a->masks[i], a->mask_sides[i], grouped)) return false;
   for (int i = 0; a->reshaped && i < 3; i++) operands[i] = emit_regrouped(r, operands[i], grouped);
   if (!a->scores->params.mat_mul.transpose_b) operands[1] = emit_matrix_transpose(r, operands[1]);
   if (l->params.mat_mul.transpose_b) operands[2] = emit_matrix_transpose(r, operands[2]);

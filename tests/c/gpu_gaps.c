@@ -58,7 +58,6 @@ static bool is_binary_gap(const layer_call *call) {
 static bool is_gap(const layer_call *call) {
   const layer_params *p = call->params;
   if (layer_has(call->layer, VIEW) && strstr(call->layer->fallback, "cross over")) return true;
-  if (strstr(call->layer->fallback, "which the device lacks")) return true;
   if (call->layer->input_count && has_4_bits(input_of(call, 0))) return true;
   switch (call->layer->kind) {
   case LAYER_CONV:
@@ -77,6 +76,7 @@ static bool is_gap(const layer_call *call) {
   case LAYER_DYNAMIC_SLICE:
   case LAYER_FAKE_QUANTIZE:
   case LAYER_GATHER_ELEMENTS:
+  case LAYER_LINEAR_ATTENTION:
   case LAYER_LOCAL_RESPONSE_NORM:
   case LAYER_ONE_HOT:
   case LAYER_SCATTER_ELEMENTS:

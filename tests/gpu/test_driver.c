@@ -118,7 +118,8 @@ static ulna_status create_runtime(const char *setting, ulna_runtime **runtime) {
   ulna_runtime_options options = {1,
                                   {allocate, release},
                                   .backend_path = BUILD_FOLDER,
-                                  .backend_settings = (const char *[]){folder, setting, NULL}};
+                                  .backend_settings =
+                                      (const char *[]){folder, "GpuAcc.library=", setting, NULL}};
   return ulna_runtime_create(&options, runtime);
 }
 
@@ -292,9 +293,17 @@ TEST(a_kernel_may_allow_only_small_groups) {
   group_limit = SIZE_MAX;
 }
 
+TEST(a_missing_driver_is_named) {
+  ulna_runtime *runtime;
+  assert_ok(create_runtime("GpuAcc.library=libNoSuchDriver.so", &runtime));
+  assert_error(load_and_run(runtime), ULNA_ERROR_UNSUPPORTED, "libNoSuchDriver.so");
+  ulna_runtime_destroy(runtime);
+}
+
 TEST(bad_settings) {
   static const char *const cases[][2] = {{"GpuAcc.device=999", "there is no device 999"},
                                          {"GpuAcc.tuning=4", "from 0 to 3"},
+                                         {"GpuAcc.family=voodoo", "it takes nvidia"},
                                          {"GpuAcc.colour=red", "the settings are"}};
   for (size_t i = 0; i < COUNT_OF(cases); i++) {
     ulna_runtime *runtime;

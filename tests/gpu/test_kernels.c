@@ -168,6 +168,89 @@ GPU_TEST(specialised_builds, 8) {
   ulna_runtime_destroy(special);
 }
 
+GPU_TEST(each_family, 18) {
+  static const char *const families[] = {"GpuAcc.family=mali", "GpuAcc.family=adreno",
+                                         "GpuAcc.family=intel"};
+  ulna_runtime *forced = net->runtime = runtime_with(families[seed % 3]);
+  check_block(net, seed, seed / 3 % 3 ? ULNA_FLOAT32 : ULNA_UINT8, seed / 3 % 3 == 1);
+  ulna_runtime_destroy(forced);
+}
+
+/* Without the device's own exact division, quotients have the CPU's bits, and so ties round alike.
+ */
+TEST(division_is_exact_without_the_devices_help) {
+  test_net *net = gpu_net(0);
+  ulna_runtime *portable = net->runtime = runtime_with("GpuAcc.instructions=portable");
+  ulna_tensor a = net_fill(net, plain_tensor(ULNA_FLOAT32, SHAPE(4000)), -9, 9);
+  ulna_tensor b = net_fill(net, plain_tensor(ULNA_FLOAT32, SHAPE(4000)), -9, 9);
+  ulna_tensor ties = net_fill(net, plain_tensor(ULNA_FLOAT32, SHAPE(4000)), 0, 0);
+  for (int i = 0; i < 4000; i++) {
+    ((float *)a.data)[i] = ldexpf(((float *)a.data)[i], (int)net_pick(net, -40, 40));
+    ((float *)ties.data)[i] = ((float)i - 1999.5F) * 0.037F;
+  }
+  net_output(net, NET_LAYER(net, "Binary",
+                            READS(net_input(net, net_add_specials(net, a)),
+                                  net_input(net, net_add_specials(net, b))),
+                            WITH(ULNA_CHOICE("op", "div"))));
+  net_output(net, NET_LAYER(net, "Convert", READS(net_input(net, ties)),
+                            GIVES(net_quantized(net, ULNA_INT16, NO_SHAPE, 0.037F, 0))));
+  net_check(net, 0);
+  ulna_runtime_destroy(portable);
+}
+
+/* A batch norm or a gate before a pointwise convolution. */
+static void check_scaled_product(test_net *net, int seed, int64_t side) {
+  int64_t batch = net_pick(net, 1, 3), channels = NET_ONE_OF(net, 8, 24, 40, 136, 6);
+  ulna_id x = net_input(net, plain_tensor(ULNA_FLOAT32, SHAPE(batch, side, side + 1, 8)));
+  x = add_conv(net, x, channels, 1, 1, 1);
+  ulna_id scale = seed % 2
+                      ? net_constant(net, plain_tensor(ULNA_FLOAT32, SHAPE(channels)))
+                      : net_input(net, plain_tensor(ULNA_FLOAT32, SHAPE(batch, 1, 1, channels)));
+  x = NET_LAYER(net, "Reverse",
+                READS(x, NET_LIST(net, 1))); /* so that no chain takes the scaling */
+  x = NET_LAYER(net, "Binary", READS(x, scale), WITH(ULNA_CHOICE("op", "mul")));
+  if (seed % 4 < 2)
+    x = NET_LAYER(net, "Binary",
+                  READS(x, net_constant(net, plain_tensor(ULNA_FLOAT32, SHAPE(channels)))),
+                  WITH(ULNA_FLOAT("min", 0)));
+  x = add_conv(net, x, side > 9 ? 128 : 4 * net_pick(net, 1, 9), 1,
+               side > 9 ? 1 : net_pick(net, 1, 2), 1);
+  if (seed % 5 == 4) add_conv(net, x, shape_of(net, x).dims[3], 3, 1, shape_of(net, x).dims[3]);
+  net->float16 = seed % 3 == 2;
+  net_check(net, net->float16 ? 1e-2 : 1e-5);
+}
+
+GPU_TEST(products_that_scale_their_input, 30) {
+  check_scaled_product(net, seed, net_pick(net, 1, 9));
+}
+
+/* As in DenseNet, each layer reads all that came before: as a new list, or as the last and one
+ * more. */
+GPU_TEST(concats_in_place, 24) {
+  ulna_type type = seed % 3 ? ULNA_FLOAT32 : ULNA_INT32;
+  int64_t axis = net_pick(net, 0, 2);
+  ulna_shape shape = SHAPE(net_pick(net, 1, 3), net_pick(net, 1, 3), NET_ONE_OF(net, 8, 8, 16, 5));
+  ulna_id x = net_input(net, plain_tensor(type, shape)), parts[4], all = ULNA_NONE;
+  for (size_t i = 0; i < COUNT_OF(parts); i++) {
+    ulna_id read = i ? NET_LAYER(net, "Reduce", READS(all, NET_LIST(net, axis)),
+                                 WITH(ULNA_CHOICE("op", "max"), ULNA_FLAG("keep_dims", true)))
+                     : x;
+    parts[i] = net_pick(net, 0, 7) ? NET_LAYER(net, "Binary", READS(x, read)) : x;
+    if (!i) all = parts[0];
+    else if (seed % 2)
+      all = NET_LAYER(net, "Concat", READS(all, parts[i]), WITH(ULNA_INT("axis", axis - 3)));
+    else
+      all = NET_LAYER(net, "Concat", .inputs = parts, .input_count = i + 1,
+                      WITH(ULNA_INT("axis", axis)));
+    if (!net_pick(net, 0, 5)) net_output(net, parts[i]);
+  }
+  net_output(net, all);
+  if (seed % 4 == 3)
+    net_output(net, NET_LAYER(net, "Concat", READS(parts[3], parts[1]),
+                              WITH(ULNA_INT("axis", axis + 1), ULNA_FLAG("stack", true))));
+  net_check(net, 0);
+}
+
 /* ---- Sizes that take other paths ---- */
 
 /* It would take hours. */
@@ -188,6 +271,65 @@ TEST(large_products) {
               READS(y, net_input(net, plain_tensor(ULNA_FLOAT32, shape_of(net, y)))));
     net->float16 = seed % 2 == 0;
     net_check(net, net->float16 ? 5e-3 : 1e-5);
+  }
+}
+
+TEST(large_products_that_scale_their_input) {
+  skip_on_a_simulator();
+  for (int seed = 0; seed < test_rounds(6); seed++) check_scaled_product(gpu_net(seed), seed, 93);
+}
+
+/* There are enough outputs for a work-item to make a strip of them. */
+TEST(large_depthwise_convolutions) {
+  skip_on_a_simulator();
+  ulna_runtime *special = runtime_with("GpuAcc.specialize=1");
+  for (int seed = 0; seed < test_rounds(10); seed++) {
+    test_net *net = gpu_net(seed);
+    net->runtime = special;
+    int64_t channels = 4 * net_pick(net, 40, 50), stride = seed % 3 ? 1 : 2;
+    ulna_shape shape =
+        SHAPE(2, stride * net_pick(net, 60, 70), stride * NET_ONE_OF(net, 49, 53, 56), channels);
+    if (seed % 5 == 1) shape.dims[1] = shape.dims[2] = 2; /* too few, but for a strip of one */
+    ulna_id x = net_input(net, activation(net, seed % 2 ? ULNA_UINT8 : ULNA_FLOAT32, shape));
+    add_conv(net, x, channels, seed % 5 == 1 ? 7 : NET_ONE_OF(net, 3, 4, 7), stride, channels);
+    net_check(net, 1e-5);
+  }
+  ulna_runtime_destroy(special);
+}
+
+/* The sums pass 2^31 only with their zero points, or with their bias. */
+TEST(sums_that_need_64_bits) {
+  for (int seed = 0; seed < 2; seed++) {
+    test_net *net = gpu_net(seed);
+    int64_t depth = seed ? 40000 : 9000;
+    ulna_tensor x = net_fill(net, net_quantized(net, ULNA_UINT8, SHAPE(1, depth), 1, 0), 250, 255);
+    ulna_tensor w = net_fill(net, net_quantized(net, ULNA_UINT8, SHAPE(depth, 1), 1, 0), 250, 255);
+    ulna_tensor bias = net_fill(net, plain_tensor(ULNA_INT32, SHAPE(1)), 0, 0);
+    store_int(&bias, 0, seed ? 0 : INT32_MAX);
+    NET_LAYER(net, "MatMul",
+              READS(net_input(net, x), net_constant(net, w), net_constant(net, bias)),
+              GIVES(net_quantized(net, ULNA_UINT8, NO_SHAPE, 2e7F, 0)));
+    net_check(net, 0);
+  }
+}
+
+/* There are enough queries for tensor instructions. */
+TEST(a_long_prompt) {
+  skip_on_a_simulator();
+  for (int seed = 0; seed < test_rounds(3); seed++) {
+    test_net *net = gpu_net(seed);
+    int64_t steps = net_pick(net, 180, 200), past = net_pick(net, 0, 70);
+    ulna_id packed = net_input(net, plain_tensor(ULNA_FLOAT32, SHAPE(2, steps, 10 * 32)));
+    ulna_id cache = net_input(net, plain_tensor(ULNA_FLOAT32, SHAPE(2, 2, past, 32)));
+    ulna_id turns = net_constant(net, plain_tensor(ULNA_FLOAT32, SHAPE(past + steps, 16)));
+    ulna_id sinks = seed % 2 ? ULNA_NONE : net_input(net, plain_tensor(ULNA_FLOAT32, SHAPE(6)));
+    NET_LAYER(net, "CachedAttention",
+              READS(packed, ULNA_NONE, ULNA_NONE, cache, cache, ULNA_NONE, ULNA_NONE, ULNA_NONE,
+                    turns, turns, ULNA_NONE, sinks),
+              WITH(ULNA_INT("heads", 6), ULNA_INT("key_heads", 2), ULNA_INT("right_window", 0),
+                   ULNA_INT("left_window", seed % 3 ? -1 : 45)),
+              GIVES({0}, {0}, {0}));
+    net_check(net, 1e-5);
   }
 }
 

@@ -48,7 +48,8 @@ def single(operator, inputs, version=21, /, *, outputs=1, variable=1, sized=True
 
 
 def load(model, **options):
-    return ulna.load(model.SerializeToString(), threads=1, **options)
+    threads = None if "runtime" in options else 1
+    return ulna.load(model.SerializeToString(), threads=threads, **options)
 
 
 def layers(model, **options):

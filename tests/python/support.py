@@ -89,10 +89,10 @@ def evaluate(define, *arrays, tolerance=1e-5):
 
 def checked_placement(model, target):
     """The model, once its layers are seen to be on the first backend of the `target` fixture.
-    GpuAcc has no Cumulate or CachedAttention."""
+    GpuAcc has no Cumulate."""
     first = target["backends"].split(",")[0]
     elsewhere = {layer.type for layer in model.network().layers if layer.backend != first}
-    assert elsewhere <= ({"Cumulate", "CachedAttention"} if first == "GpuAcc" else set())
+    assert elsewhere <= ({"Cumulate"} if first == "GpuAcc" else set())
     return model
 
 

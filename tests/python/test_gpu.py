@@ -55,6 +55,22 @@ def test_float16_is_close_and_not_the_default(runtime):
     assert relative_rms(full, x.astype(float) @ weights) < 1e-6 < relative_rms(half, full) < 2e-3
 
 
+@pytest.mark.parametrize("backends", ["GpuAcc", "CpuAcc"])
+def test_a_backends_array_serves_as_input_and_output_and_outlives_its_model(runtime, backends):
+    network = ulna.Network()
+    network.outputs = [network.unary(network.input([3, 5]), op="neg")]
+    model = network.build(backends=backends, runtime=runtime)
+    x, y = model.empty((3, 5)), model.empty((3, 5))
+    for value in (1, 2):
+        x[:] = value
+        model.run(x, out=[y])
+        assert (y == -value).all()
+    with pytest.raises(ulna.ArgumentError, match="no tensor"):
+        model.empty((-1, 5))
+    del model
+    assert y.sum() == -30
+
+
 def test_inspect_tells_where_each_layer_went_and_why(tmp_path):
     network = ulna.Network()
     x = network.input([8])

@@ -65,8 +65,8 @@ def from_scratch(tokens, last):
 
 
 @pytest.mark.parametrize("float16", [False, True])
-def test_any_feeds_and_rewinds_give_what_the_whole_text_gives(rng, backends, float16):
-    model, text = decoder(float16=float16, backends=backends), []
+def test_any_feeds_and_rewinds_give_what_the_whole_text_gives(rng, target, float16):
+    model, text = decoder(float16=float16, **target), []
     assert [port.name for port in model.inputs + model.outputs] == [
         *("input_ids", "attention_mask", "logits")
     ]
@@ -100,8 +100,8 @@ def test_contexts_keep_their_own_state():
     assert_same([feed(other, [4])], [from_scratch([7, 4], 1)])
 
 
-def test_mistakes_leave_the_state_usable(backends):
-    model = decoder(capacity=6, backends=backends)
+def test_mistakes_leave_the_state_usable(target):
+    model = decoder(capacity=6, **target)
     feed(model, [1, 2, 3, 4])
     with pytest.raises(ulna.LimitError, match="the cache is full: it holds 4 of at most 6"):
         feed(model, [5, 6, 7])

@@ -548,6 +548,18 @@ def test_attention_with_heads_folded_into_the_batch():
     assert "Attention" not in names(define, (6, 5, 4), (1, 5, 4), (6, 5, 4), (2, 1, 1, 5))
 
 
+@pytest.mark.parametrize(("bias", "is_fused"), [((1, 3, 5, 5), True), ((8, 1, 5, 5), False)])
+def test_attention_with_a_bias_and_a_mask_for_each_window(bias, is_fused):
+    """As in Swin, where two pictures of four windows are one batch but for the mask."""
+
+    def define(n, q, k, v):
+        scores = n.add(n.mat_mul(q, k, transpose_b=True), weights(*bias))
+        scores = n.add(n.reshape(scores, [2, 4, 3, 5, 5]), weights(1, 4, 1, 5, 5))
+        return n.mat_mul(n.softmax(n.reshape(scores, [8, 3, 5, 5])), v)
+
+    assert ("Attention" in names(define, *[(8, 3, 5, 4)] * 3)) == is_fused
+
+
 # ---- Layout ----
 
 

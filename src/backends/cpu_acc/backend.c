@@ -136,10 +136,14 @@ static ulna_status plan(const partition *part, const void *compiled, schedule *s
 
 static const char *describe(const cpu_info *cpu) { return cpu->level; }
 
+static ulna_status run_directly(layer_call *call, const direct_request *request) {
+  return cached_attention_run(call, request->cpu, request->pool, request->described);
+}
+
 #define CPU_ACC                                                                                    \
   .name = "CpuAcc", .describe = describe, .declines = declines, .byte_type = byte_type,            \
   .packed_size = packed_size, .compile = compile, .plan = plan,                                    \
-  .direct_scratch = cached_attention_scratch, .run_directly = cached_attention_run
+  .direct_scratch = cached_attention_scratch, .run_directly = run_directly
 
 static const backend *in_halves(const cpu_info *cpu) {
   static const backend computing_halves = {CPU_ACC, .computes_halves = true};

@@ -21,9 +21,8 @@ static ulna_status plan(const partition *p, const void *compiled, schedule *s) {
   return NULL;
 }
 
-static ulna_status run_directly(layer_call *call, const cpu_info *cpu, thread_pool *pool,
-                                step *described) {
-  (void)cpu, (void)pool, (void)described;
+static ulna_status run_directly(layer_call *call, const direct_request *request) {
+  (void)request;
   return layer_run_reference(call);
 }
 

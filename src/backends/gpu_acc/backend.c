@@ -4,6 +4,7 @@
  * the host's descriptions into those terms, and shares nothing else with the host. */
 #include <stdatomic.h>
 
+#include "backends/gpu_acc/attention.h"
 #include "backends/gpu_acc/layers.h"
 #include "backends/gpu_acc/plan.h"
 #include "backends/gpu_acc/weights.h"
@@ -74,21 +75,25 @@ static const char *declines(void *state, const ulna_backend_layer *given,
   layer l;
   if (status_failed(read_layer(given, &l))) return "it has no kernel";
   layer_call call = {.layer = &l, .params = &l.params, .tensors = (tensor *)tensors};
+  bool has_blocks = gpu_layer_of(&l) == &gpu_block_layers;
   for (int i = 0; i < l.input_count + l.output_count; i++) {
     const tensor *t = i < l.input_count ? input_of(&call, i) : output_of(&call, i - l.input_count);
-    if (t && !gpu_storage_of(t->type, &(gpu_storage){0}) && !(t->data && gpu_is_weights(&l, i)))
+    if (t && !gpu_storage_of(t->type, &(gpu_storage){0}) &&
+        !(t->data && (has_blocks || gpu_is_weights(&l, i))))
       return "a tensor has 4 bits";
     if (t && (ulna_tensor_count(t) > INT32_MAX || ulna_tensor_size(t) > d->largest_buffer))
       return "a tensor is too large for the device";
   }
   const gpu_layer *family = gpu_layer_of(&l);
-  return family->declines ? family->declines(d, &call) : NULL;
+  return family->declines ? family->declines(&call) : NULL;
 }
 
 /* ---- Partitions ---- */
 
 static void destroy_partition(gpu_partition *part) {
-  if (part->constants && !has_forked()) clReleaseMemObject(part->constants);
+  const gpu_device *d = part->device;
+  if (part->image && !has_forked()) d->cl.ReleaseMemObject(part->image);
+  if (part->constants && !has_forked()) d->cl.ReleaseMemObject(part->constants);
   region_clear(&part->region);
 }
 
@@ -148,6 +153,33 @@ static void release_plan(void *state) {
   mutex_unlock(&d->lock);
 }
 
+static ulna_status run_layer(void *state, const ulna_backend_layer *given,
+                             const ulna_tensor *tensors, size_t page_rows, bool waits) {
+  gpu_device *d = state;
+  layer l;
+  TRY(for_host(d->host, read_layer(given, &l)));
+  layer_call call = {
+      .layer = &l, .params = &l.params, .tensors = (tensor *)tensors, .page_rows = page_rows};
+  RETURN_LOCKED(d, gpu_run_cached_attention(d, &call, waits));
+}
+
+/* ---- Buffers ---- */
+
+static ulna_status create_buffer(void *state, const ulna_buffer_request *request, void **address) {
+  gpu_device *d = state;
+  RETURN_LOCKED(d, gpu_buffer_create(d, request, address));
+}
+
+static void release_buffer(void *state, void *address) {
+  gpu_device *d = state;
+  if (has_forked()) return;
+  mutex_lock(&d->lock);
+  gpu_buffer_release(d, address);
+  mutex_unlock(&d->lock);
+}
+
+static void *opencl_context(void *state) { return ((gpu_device *)state)->context; }
+
 const ulna_backend *ulna_backend_entry(void) {
   static const ulna_backend table = {.version = ULNA_BACKEND_VERSION,
                                      .name = "GpuAcc",
@@ -158,6 +190,10 @@ const ulna_backend *ulna_backend_entry(void) {
                                      .run = run,
                                      .release_plan = release_plan,
                                      .release_compiled = release_compiled,
-                                     .close = close_device};
+                                     .close = close_device,
+                                     .create_buffer = create_buffer,
+                                     .release_buffer = release_buffer,
+                                     .opencl_context = opencl_context,
+                                     .run_layer = run_layer};
   return &table;
 }

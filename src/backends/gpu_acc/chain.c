@@ -77,10 +77,14 @@ int chain_read(chain_builder *c, ulna_id id, const ulna_shape *shape) {
   if (t->data && ulna_tensor_count(t) == 1 && type_size(t->type) < 8)
     return chain_integer(c, type_is_float(t->type) ? (int32_t)float_bits((float)load_real(t, 0))
                                                    : load_int(t, 0));
-  gpu_view v = gpu_view_of(c->planner, id);
-  v = view_broadcast(&v, shape);
+  if (ulna_tensor_count(t) != c->count) {
+    gpu_view v = gpu_view_of(c->planner, id);
+    v = view_broadcast(&v, shape);
+    return chain_load(c, &v);
+  }
+  gpu_view v = gpu_elements_of(c->planner, id);
   int value = chain_load(c, &v);
-  if (ulna_tensor_count(t) == c->count) hold(c, (struct held_tensor){id, value});
+  hold(c, (struct held_tensor){id, value});
   return value;
 }
 
@@ -115,10 +119,10 @@ int chain_from_real(chain_builder *c, const tensor *t, int real, output_range ra
   return CHAIN(c, OP_CLAMP, real, .k = {float_bits(range.min), float_bits(range.max)});
 }
 
-const char *gpu_declines_storing(const gpu_device *d, const tensor *t) {
-  if (gpu_is_float(t)) return NULL;
-  if (!gpu_is_steps(t)) return "its output is neither float nor has one scale and at most 16 bits";
-  return d->divides_exactly ? NULL : "quantising needs exact division, which the device lacks";
+const char *gpu_declines_storing(const tensor *t) {
+  return gpu_is_float(t) || gpu_is_steps(t)
+             ? NULL
+             : "its output is neither float nor has one scale and at most 16 bits";
 }
 
 /* ---- Fusing ---- */
@@ -181,7 +185,7 @@ static void store_held(chain_builder *c, const struct held_tensor *held) {
   bool halves = p->partition->given->float16 && t->type == ULNA_FLOAT32 &&
                 !p->facts[held->id].needs_floats &&
                 (c->stores_halves || p->facts[held->id].is_multiplied);
-  p->views[held->id] = gpu_temporary(p, halves ? GPU_F16 : gpu_own_storage(t), &t->shape);
+  p->views[held->id] = gpu_memory_for(p, held->id, halves ? GPU_F16 : gpu_own_storage(t));
   chain_store(c, &p->views[held->id], held->value);
 }
 

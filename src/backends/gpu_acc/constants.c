@@ -111,6 +111,20 @@ static ulna_status pack_some(uploader *u, gpu_planner *p, size_t *at) {
   return status;
 }
 
+/* Weights that are too many for an image are read as a buffer. */
+static ulna_status create_image(gpu_partition *part, size_t size) {
+  const gpu_device *d = part->device;
+  cl_image_desc words = {.image_type = CL_MEM_OBJECT_IMAGE1D_BUFFER,
+                         .image_width = size / GPU_WORD_SIZE,
+                         .buffer = part->constants};
+  if (words.image_width > d->largest_image) return NULL;
+  cl_int result;
+  part->image =
+      d->cl.CreateImage(d->context, CL_MEM_READ_ONLY,
+                        &(cl_image_format){CL_RGBA, CL_UNSIGNED_INT32}, &words, NULL, &result);
+  return gpu_check(result, "making an image of the weights");
+}
+
 static ulna_status upload(uploader *u) {
   gpu_partition *part = u->part;
   const ulna_partition *given = part->given;
@@ -122,17 +136,18 @@ static ulna_status upload(uploader *u) {
   if (!part->resident || !part->packed || !u->packings || !u->last_packer) return out_of_memory();
   TRY(place_constants(u));
   if (!u->size) return NULL;
-  TRY(gpu_buffer_create(d, u->size, NULL, &part->constants));
+  TRY(gpu_memory_create(d, u->size, NULL, &part->constants));
   for (size_t id = 0; id < given->tensor_count; id++) {
     const tensor *t = &given->tensors[id];
     if (!part->resident[id]) continue;
-    TRY(gpu_check(clEnqueueWriteBuffer(d->queue, part->constants, CL_TRUE, part->resident[id] - 1,
-                                       ulna_tensor_size(t), t->data, 0, NULL, NULL),
+    TRY(gpu_check(d->cl.EnqueueWriteBuffer(d->queue, part->constants, CL_TRUE,
+                                           part->resident[id] - 1, ulna_tensor_size(t), t->data, 0,
+                                           NULL, NULL),
                   "uploading a constant"));
   }
   for (size_t at = 0; at < given->layer_count;) {
     gpu_planner p = {
-        .partition = part, .device = d, .region = {given->allocator}, .runs_once = true};
+        .partition = part, .device = d, .region = {given->allocator}, .purpose = FOR_PACKING};
     size_t first = at, group = d->group;
     ulna_status status = pack_some(u, &p, &at);
     ulna_status_free(p.failure);
@@ -140,7 +155,7 @@ static ulna_status upload(uploader *u) {
     if (gpu_should_replan(d, group, status)) at = first;
     else TRY(status);
   }
-  return NULL;
+  return create_image(part, u->size);
 }
 
 ulna_status gpu_constants_create(gpu_partition *part) {

@@ -55,8 +55,7 @@ static ulna_status plan(gpu_planner *p, const layer_call *call) {
   return NULL;
 }
 
-static const char *declines(const gpu_device *d, const layer_call *call) {
-  (void)d;
+static const char *declines(const layer_call *call) {
   for (int i = 0; i < INPUTS; i++)
     if (!gpu_is_float(input_of(call, i)) && !gpu_is_steps(input_of(call, i)))
       return "an input is neither float nor has one scale and at most 16 bits";

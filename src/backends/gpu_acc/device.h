@@ -1,8 +1,8 @@
 /* The OpenCL device that GpuAcc runs on, and what all its models share. */
 #pragma once
 
-#include <CL/cl.h>
-
+#include "backends/gpu_acc/driver.h"
+#include "backends/gpu_acc/family.h"
 #include "base/memory.h"
 #include "base/os/thread.h"
 #include "base/pool.h"
@@ -19,25 +19,45 @@ typedef struct gpu_settings {
   int threads;            /* 0 to choose */
   int tuning, instructions;
   const char *cache, *tuning_file; /* NULL for none */
+  const char *library;             /* NULL for the system's */
+  const gpu_family *family;        /* NULL to choose */
 } gpu_settings;
+
+/* A cl_mem that is replaced when it is too small. It starts zeroed. */
+typedef struct gpu_memory {
+  cl_mem handle;
+  size_t size;
+} gpu_memory;
 
 typedef struct gpu_device {
   const ulna_backend_host *host;
   region region; /* holds the device */
   gpu_settings settings;
   const char *description, *identity; /* the second changes with the driver */
+  gpu_driver cl;
+  cl_platform_id platform;
   cl_device_id id;
+  const gpu_family *family;
+  const char *extensions, *build_options;
   size_t local_size, largest_buffer, units;
-  bool is_gpu, divides_exactly, takes_ptx, has_dot_extension;
+  size_t largest_image; /* in words; 0 if products read no images */
+  bool is_gpu, shares_memory, divides_exactly, takes_ptx;
 
   /* Held while compiling, planning and running. It guards the rest. */
   os_mutex lock;
   size_t group; /* the most work-items in a group: a power of two */
   cl_context context;
   cl_command_queue queue, timed_queue;
-  /* One for all plans, since nothing stays in it between runs. It goes with the last of them. */
-  cl_mem arena;
-  size_t arena_size, plans;
+  /* Working memory serves all plans, since nothing stays in it between runs. It goes with the last
+   * of them. */
+  gpu_memory arena;
+  gpu_memory *spares; /* for a plan's inputs and outputs, where kernels cannot reach the caller's */
+  size_t spare_count;
+  /* The tables of the last layer that ran directly, with a copy to compare the next one's with. */
+  gpu_memory direct_tables;
+  char *direct_copy;
+  size_t direct_size;
+  size_t plans;
   uint64_t arena_epoch;
   /* Pinned memory for large transfers, which goes with the arena, and the threads that fill it. */
   struct gpu_staging {
@@ -46,9 +66,10 @@ typedef struct gpu_device {
     size_t size;
   } staging;
   thread_pool *pool;
+  struct gpu_buffer *buffers; /* that it has made for the host */
   LIST(struct gpu_program) programs;
   struct gpu_tunings *tunings;
-  const char *multiply_options[3]; /* for bytes, halves and floats, once probed */
+  const char *multiply_options[4]; /* for each gpu_operands, once probed */
 } gpu_device;
 
 ULNA_MUST_CHECK ulna_status gpu_settings_parse(const char *const *given, region *r,
@@ -57,13 +78,6 @@ ULNA_MUST_CHECK ulna_status gpu_settings_parse(const char *const *given, region 
 ULNA_MUST_CHECK ulna_status gpu_device_open(const ulna_backend_host *host, gpu_device **opened);
 void gpu_device_close(gpu_device *d);
 
-/* The error for an OpenCL result, with what the driver has said; NULL for success. */
-ULNA_MUST_CHECK ulna_status gpu_check(cl_int result, const char *doing);
+bool gpu_has_extension(const gpu_device *d, const char *name);
 void gpu_log(const gpu_device *d, ulna_log_level level, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
-
-/* `contents` may be NULL. */
-ULNA_MUST_CHECK ulna_status gpu_buffer_create(gpu_device *d, size_t size, void *contents,
-                                              cl_mem *created);
-ULNA_MUST_CHECK ulna_status gpu_arena_reserve(gpu_device *d, size_t size);
-void gpu_arena_release(gpu_device *d);

@@ -2,6 +2,7 @@
 #include "layers/elementwise.h"
 #include "backends/gpu_acc/chain.h"
 #include "backends/gpu_acc/layers.h"
+#include "backends/gpu_acc/scaling.h"
 #include "layers/reduction.h"
 
 static const gpu_op integer_ops[] = {
@@ -135,7 +136,7 @@ static int lower_unary(chain_builder *c, const layer_call *call, int x) {
   return output->type == ULNA_BOOL ? x : chain_from_real(c, output, x, WHOLE_RANGE);
 }
 
-static const char *unary_declines(const gpu_device *d, const layer_call *call) {
+static const char *unary_declines(const layer_call *call) {
   const tensor *input = input_of(call, 0), *output = output_of(call, 0);
   const unary_params *p = &call->params->unary;
   if (output->type == ULNA_BOOL || is_integer_or_bool(input))
@@ -147,7 +148,7 @@ static const char *unary_declines(const gpu_device *d, const layer_call *call) {
     return gpu_is_steps(output) || gpu_is_float(output) ? NULL : "its output has over 16 bits";
   if (!gpu_is_float(input)) return "its input has over 16 bits";
   if (is_quantized(output) && p->op != UNARY_CLAMP) return "it quantises a function of floats";
-  return gpu_declines_storing(d, output);
+  return gpu_declines_storing(output);
 }
 
 /* ---- Binary ---- */
@@ -240,7 +241,7 @@ static int lower_binary(chain_builder *c, const layer_call *call, int a, int b) 
   return binary_compares(p->op) ? x : chain_from_real(c, output, x, p->range);
 }
 
-static const char *binary_declines(const gpu_device *d, const layer_call *call) {
+static const char *binary_declines(const layer_call *call) {
   const tensor *a = input_of(call, 0), *output = output_of(call, 0);
   const binary_params *p = &call->params->binary;
   if (type_size(a->type) == 8 && !is_whole_range(p->range)) return "it clamps 64-bit values";
@@ -257,7 +258,7 @@ static const char *binary_declines(const gpu_device *d, const layer_call *call) 
   bool is_exact = !division_flags(p->op) && p->op != BINARY_POW && p->op != BINARY_ATAN2;
   if (is_quantized(output) && !is_exact)
     return "this operation would not give the reference's bits";
-  return gpu_declines_storing(d, output);
+  return gpu_declines_storing(output);
 }
 
 /* ---- The rest ---- */
@@ -310,7 +311,7 @@ void chain_lower(chain_builder *c, const layer_call *call) {
   chain_hold(c, l->outputs[0], result);
 }
 
-static const char *declines(const gpu_device *d, const layer_call *call) {
+static const char *declines(const layer_call *call) {
   const layer *l = call->layer;
   const tensor *output = output_of(call, 0);
   ASSUME(output);
@@ -324,17 +325,23 @@ static const char *declines(const gpu_device *d, const layer_call *call) {
       return "a quantised tensor has 64 bits";
     has_odd_type |= t->type == ULNA_FLOAT64 || t->type == ULNA_UINT64;
   }
-  if (l->kind == LAYER_BINARY) return binary_declines(d, call);
+  if (l->kind == LAYER_BINARY) return binary_declines(call);
   if (l->kind == LAYER_SELECT && same_encoding(input_of(call, 1), output) &&
       same_encoding(input_of(call, 2), output))
     return NULL;
   if (has_odd_type) return "float64 and uint64 can only be compared";
-  if (l->kind == LAYER_UNARY) return unary_declines(d, call);
+  if (l->kind == LAYER_UNARY) return unary_declines(call);
   if (l->kind == LAYER_CAST || !is_quantized(output) || converts_by_table(call)) return NULL;
-  return gpu_declines_storing(d, output);
+  return gpu_declines_storing(output);
 }
 
 static ulna_status plan(gpu_planner *p, const layer_call *call) {
+  gpu_input_scaling scaling;
+  if (gpu_find_scaling(p, call, &scaling)) {
+    p->next = (p->layer = scaling.product) + 1;
+    layer_call conv = gpu_call(p, &p->partition->layers[p->layer]);
+    return gpu_plan_product(p, &conv, &scaling);
+  }
   size_t count = ulna_tensor_count(output_of(call, 0));
   chain_builder c = chain_start(p, count, count);
   c.may_widen = true;

@@ -53,6 +53,7 @@ static int set_weighing(chain_builder *c, const layer_call *call, gpu_launch *l,
   gpu_view weights = gpu_packed_weights(p, call, &k);
   f->op = FILTER_WEIGH;
   f->sums = gpu_sums_of(call);
+  gpu_choose_sum_width(l, call);
   f->weights_space = weights.space;
   gpu_set_offset(p, l, &f->weights, &weights);
   f->terms = gpu_terms(p, call, f->channels, &(bool){0});
@@ -116,6 +117,37 @@ int gpu_set_filter(chain_builder *c, const layer_call *call, gpu_launch *l, gpu_
                                          : set_weighing(c, call, l, f);
 }
 
+/* In a large depthwise convolution, a work-item makes a strip of outputs, which share its loads. */
+static void cut_strips(const gpu_planner *p, gpu_launch *l) {
+  enum { WIDEST = 9, LARGEST_STEP = 2, ITEMS_A_UNIT = 256 };
+  gpu_filter_args *a = &l->args.filter;
+  const gpu_window *w = &a->filter.window;
+  const gpu_window_axis *x = &w->axes[0];
+  if (!p->specialize || a->filter.op != FILTER_WEIGH || w->rank != 2 || w->transposed ||
+      !(a->input.place.form & GPU_QUADS) || x->dilation != 1 || x->size.value > WIDEST ||
+      x->stride.value > LARGEST_STEP || x->size.value <= x->stride.value || !x->input ||
+      !w->axes[1].input)
+    return;
+  /* Only GPUs with registers for 8x8 sums have them for a long strip. */
+  bool is_long = gpu_family_has(p->device->family, ITEM_SHARED_8X8) && x->size.value > 3;
+  size_t busy_items = p->device->family->busy_items ? p->device->family->busy_items : ITEMS_A_UNIT;
+  size_t strip = !is_long ? 4 : x->output.value % 7 ? 8 : 7;
+  if (a->quads.count / strip < p->device->units * busy_items) {
+    if (a->filter.taps <= MOST_UNROLLED) return;
+    strip = 1; /* which still loads a whole row of taps at once */
+  }
+  size_t strips = divide_up(x->output.value, strip);
+  size_t lines = a->quads.count / a->quads.in_row.value / x->output.value;
+  a->quads = gpu_quads_of(lines * strips, a->quads.length);
+  a->strips = gpu_divisor_of(strips);
+  l->group = MIN(l->group, 128);
+  gpu_define(l, "STRIP", strip);
+  gpu_define(l, "STRIP_ROWS_AT_ONCE", strip == 1 ? MIN(w->axes[1].size.value, WIDEST) : 1);
+  GPU_PIN(l, a->filter.window.axes[1].size);
+  gpu_define(l, "STRIP_TAPS", x->size.value);
+  gpu_define(l, "STRIP_STRIDE", x->stride.value);
+}
+
 ulna_status gpu_plan_filter(gpu_planner *p, const layer_call *call) {
   const tensor *output = output_of(call, 0);
   gpu_view input = gpu_view_of(p, call->layer->inputs[0]), pictures = view_part(&input, 0, 1);
@@ -131,10 +163,12 @@ ulna_status gpu_plan_filter(gpu_planner *p, const layer_call *call) {
   gpu_set_place(p, l, &a->input.place, &input,
                 multiplier == 1 && channels % 4 == 0 && view_has_runs(&input, 4));
   gpu_set_walk(l, &a->input.walk, &pictures);
-  l->groups = divide_up(a->quads.count, l->group);
   chain_builder c = chain_start(p, count, channels);
   c.stores_halves = input.storage == GPU_F16;
-  chain_finish(&c, call, gpu_set_filter(&c, call, l, &a->filter, input.strides + 1), l, &a->chain);
+  int result = gpu_set_filter(&c, call, l, &a->filter, input.strides + 1);
+  if (!p->failure) cut_strips(p, l);
+  l->groups = divide_up(a->quads.count, l->group);
+  chain_finish(&c, call, result, l, &a->chain);
   return NULL;
 }
 
@@ -155,12 +189,12 @@ static ulna_status plan_pool(gpu_planner *p, const layer_call *call) {
   return NULL;
 }
 
-static const char *pool_declines(const gpu_device *d, const layer_call *call) {
+static const char *pool_declines(const layer_call *call) {
   const pool_params *params = &call->params->pool;
   if ((double)params->size[0] * params->size[1] * params->size[2] > MOST_POOLED)
     return "its window has over 32768 cells";
   if (gpu_window_declines(&params->window)) return gpu_window_declines(&params->window);
-  if (gpu_is_float(input_of(call, 0))) return gpu_declines_storing(d, output_of(call, 0));
+  if (gpu_is_float(input_of(call, 0))) return gpu_declines_storing(output_of(call, 0));
   return works_in_steps(call) && params->op != POOL_L2 ? NULL : "it pools neither floats nor steps";
 }
 

@@ -48,7 +48,6 @@ static ulna_status plan_gather(gpu_planner *p, const layer_call *call) {
   gpu_set_place(p, l, &a->table, &table, false);
   gpu_set_place(p, l, &a->indices, &indices, false);
   gpu_set_place(p, l, &a->output, output, false);
-  gpu_define(l, "WIDE", 1);
   l->groups = divide_up(a->total, l->group);
   gpu_launch_push(p, l);
   return NULL;

@@ -5,17 +5,37 @@
 
 const gpu_layer *gpu_layer_of(const layer *l) {
   static const gpu_layer *const families[LAYER_KIND_COUNT] = {
-      [LAYER_UNARY] = &gpu_elementwise,       [LAYER_BINARY] = &gpu_elementwise,
-      [LAYER_SELECT] = &gpu_elementwise,      [LAYER_CONVERT] = &gpu_elementwise,
-      [LAYER_CAST] = &gpu_elementwise,        [LAYER_GATHER] = &gpu_gather,
-      [LAYER_GATHER_ND] = &gpu_gather,        [LAYER_CONV] = &gpu_product,
-      [LAYER_TRANSPOSED_CONV] = &gpu_product, [LAYER_MAT_MUL] = &gpu_product,
-      [LAYER_ATTENTION] = &gpu_attention,     [LAYER_REDUCE] = &gpu_reduce,
-      [LAYER_ARG_MAX] = &gpu_reduce,          [LAYER_SOFTMAX] = &gpu_softmax,
-      [LAYER_NORMALIZE] = &gpu_normalize,     [LAYER_POOL] = &gpu_pool,
-      [LAYER_RESIZE] = &gpu_resize,           [LAYER_DETECTION_POST_PROCESS] = &gpu_detection};
+      [LAYER_UNARY] = &gpu_elementwise,
+      [LAYER_BINARY] = &gpu_elementwise,
+      [LAYER_SELECT] = &gpu_elementwise,
+      [LAYER_CONVERT] = &gpu_elementwise,
+      [LAYER_CAST] = &gpu_elementwise,
+      [LAYER_GATHER] = &gpu_gather,
+      [LAYER_GATHER_ND] = &gpu_gather,
+      [LAYER_CONV] = &gpu_product,
+      [LAYER_TRANSPOSED_CONV] = &gpu_product,
+      [LAYER_MAT_MUL] = &gpu_product,
+      [LAYER_ATTENTION] = &gpu_attention,
+      [LAYER_REDUCE] = &gpu_reduce,
+      [LAYER_ARG_MAX] = &gpu_reduce,
+      [LAYER_SOFTMAX] = &gpu_softmax,
+      [LAYER_NORMALIZE] = &gpu_normalize,
+      [LAYER_POOL] = &gpu_pool,
+      [LAYER_BLOCK_GATHER] = &gpu_block_layers,
+      [LAYER_BLOCK_MAT_MUL] = &gpu_block_layers,
+      [LAYER_CACHED_ATTENTION] = &gpu_cached_attention,
+      [LAYER_RESIZE] = &gpu_resize,
+      [LAYER_DETECTION_POST_PROCESS] = &gpu_detection};
   if (layer_has(l, VIEW) && layer_has(l, MOVES)) return &gpu_reshape;
   return layer_has(l, STRIDED) ? &gpu_moves : families[l->kind];
+}
+
+/* What is moved only to be multiplied may as well be stored as halves from the start. */
+static void pass_back_use(gpu_planner *p, const layer *l) {
+  const struct gpu_tensor_facts *output = &p->facts[l->outputs[0]];
+  if (!output->is_multiplied || output->needs_floats) return;
+  for (int i = 0; i < (l->kind == LAYER_CONCAT ? l->input_count : 1); i++)
+    p->facts[l->inputs[i]].is_multiplied = true;
 }
 
 static void learn_tensors(gpu_planner *p) {
@@ -28,10 +48,11 @@ static void learn_tensors(gpu_planner *p) {
       if (l->inputs[i] != ULNA_NONE) p->facts[l->inputs[i]].reads++;
     if (gpu_layer_of(l) == &gpu_product) p->facts[l->inputs[0]].is_multiplied = true;
     if (l->kind == LAYER_SOFTMAX) p->facts[l->inputs[0]].needs_floats = true;
-    if (gpu_layer_of(l) == &gpu_reshape) {
+    if (gpu_layer_of(l) == &gpu_reshape)
       p->facts[l->inputs[0]].needs_floats |= p->facts[l->outputs[0]].needs_floats;
-      p->facts[l->inputs[0]].is_multiplied |= p->facts[l->outputs[0]].is_multiplied;
-    }
+    if (gpu_layer_of(l) == &gpu_reshape || gpu_layer_of(l) == &gpu_moves) pass_back_use(p, l);
+    layer_call call = gpu_call(p, l);
+    if (l->kind == LAYER_CONCAT) gpu_assign_seats(p, &call);
   }
 }
 
@@ -61,7 +82,7 @@ static ulna_status plan_layers(gpu_planner *p) {
   for (size_t i = 0; i < given->output_count && !p->failure; i++) {
     gpu_view v = gpu_view_of(p, given->outputs[i]);
     v = gpu_dense(p, &v, gpu_own_storage(&p->tensors[given->outputs[i]]));
-    gpu_add_output(p, &v);
+    gpu_add_transfer(p, &v, true);
   }
   return NULL;
 }

@@ -6,13 +6,14 @@
 typedef struct gpu_layer {
   /* The reason, or NULL if it runs the layer. Its operands' types all have a storage. A family
    * that only moves elements has no such function. */
-  const char *(*declines)(const gpu_device *d, const layer_call *call);
+  const char *(*declines)(const layer_call *call);
   /* Gives the outputs their views. It may take the layers that follow too, from `p->next`. */
   ulna_status (*plan)(gpu_planner *p, const layer_call *call);
 } gpu_layer;
 
-extern const gpu_layer gpu_attention, gpu_detection, gpu_elementwise, gpu_gather, gpu_moves,
-    gpu_normalize, gpu_pool, gpu_product, gpu_reduce, gpu_reshape, gpu_resize, gpu_softmax;
+extern const gpu_layer gpu_attention, gpu_block_layers, gpu_cached_attention, gpu_detection,
+    gpu_elementwise, gpu_gather, gpu_moves, gpu_normalize, gpu_pool, gpu_product, gpu_reduce,
+    gpu_reshape, gpu_resize, gpu_softmax;
 
 /* NULL for a layer that has no kernel. */
 const gpu_layer *gpu_layer_of(const layer *l);
@@ -29,11 +30,20 @@ static inline bool gpu_is_steps(const tensor *t) {
 }
 
 /* Why a real value cannot be stored in this tensor, or NULL. */
-const char *gpu_declines_storing(const gpu_device *d, const tensor *t);
+const char *gpu_declines_storing(const tensor *t);
 
 /* Reduces the layer's first input over the axes in `mask`, into its output. */
 void gpu_plan_reduction(gpu_planner *p, const layer_call *call, unsigned mask, reduce_op op,
                         output_range range);
+
+/* ---- Concats that copy nothing ---- */
+
+/* Gives seats to a Concat's inputs that have none. Later layers are seated first. */
+void gpu_assign_seats(gpu_planner *p, const layer_call *concat);
+/* Memory for a tensor that a kernel is about to write: its seat, or else a temporary. */
+gpu_view gpu_memory_for(gpu_planner *p, ulna_id id, gpu_storage storage);
+/* True, and the output has its view, if the inputs already lie side by side. */
+bool gpu_join_in_place(gpu_planner *p, const layer_call *concat);
 
 /* ---- Tensors' views ---- */
 

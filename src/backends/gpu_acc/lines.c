@@ -4,7 +4,10 @@
 #include "backends/gpu_acc/layers.h"
 #include "backends/gpu_acc/view.h"
 
-enum { QUADS_ACROSS = 8 }; /* neighbours that read together, where quads lie across lines */
+enum {
+  QUADS_ACROSS = 8,  /* neighbours that read together */
+  LOADS_AN_ITEM = 4, /* along a line, which pay for combining the items' totals */
+};
 
 static gpu_view axes_of(const gpu_view *v, unsigned mask) {
   gpu_view part = *v;
@@ -40,8 +43,9 @@ void gpu_set_lines(gpu_planner *p, gpu_launch *l, gpu_lines *lines, const gpu_vi
       .quads = gpu_quads_of(count / inner, inner), .length = (unsigned)length, .across = across};
   size_t quads = lines->quads.count, loads = across ? length : divide_up(length, 4), splits = 1;
   size_t most = across ? l->group / MIN(quads, QUADS_ACROSS) : l->group;
+  size_t fewest = across ? 1 : CLAMP(loads / LOADS_AN_ITEM, QUADS_ACROSS, GPU_WARP);
   while (2 * splits <= most && splits < loads &&
-         (quads * splits < p->device->units * GPU_ITEMS_A_UNIT || (!across && splits < 32))) {
+         (quads * splits < p->device->units * GPU_ITEMS_A_UNIT || splits < fewest)) {
     splits *= 2;
     lines->split_bits++;
   }

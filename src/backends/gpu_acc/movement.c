@@ -70,6 +70,7 @@ static gpu_storage storage_to_move(gpu_planner *p, const layer_call *call) {
 }
 
 static ulna_status plan_moves(gpu_planner *p, const layer_call *call) {
+  if (call->layer->kind == LAYER_CONCAT && gpu_join_in_place(p, call)) return NULL;
   move_planner m = {.mover = {note_move},
                     .p = p,
                     .launch = gpu_launch_start(p, KERNEL_COPY),

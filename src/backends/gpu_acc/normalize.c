@@ -32,10 +32,10 @@ static chain_builder start_on_lines(gpu_planner *p, const layer_call *call, gpu_
   return chain_start(p, ulna_tensor_count(input), gpu_lines_row(lines));
 }
 
-static const char *declines_reals(const gpu_device *d, const layer_call *call) {
+static const char *declines_reals(const layer_call *call) {
   if (!gpu_is_float(input_of(call, 0)) && !gpu_is_steps(input_of(call, 0)))
     return "its input is neither float nor has at most 16 bits";
-  return gpu_declines_storing(d, output_of(call, 0));
+  return gpu_declines_storing(output_of(call, 0));
 }
 
 /* ---- Softmax ---- */
@@ -65,10 +65,10 @@ static ulna_status plan_softmax(gpu_planner *p, const layer_call *call) {
   return NULL;
 }
 
-static const char *softmax_declines(const gpu_device *d, const layer_call *call) {
+static const char *softmax_declines(const layer_call *call) {
   if (works_in_steps(call) && call->params->softmax.log)
     return "an integer logarithm needs float64";
-  return declines_reals(d, call);
+  return declines_reals(call);
 }
 
 const gpu_layer gpu_softmax = {softmax_declines, plan_softmax};
@@ -97,12 +97,12 @@ static ulna_status plan_normalize(gpu_planner *p, const layer_call *call) {
   return NULL;
 }
 
-static const char *normalize_declines(const gpu_device *d, const layer_call *call) {
+static const char *normalize_declines(const layer_call *call) {
   if (works_in_steps(call)) return "an integer norm needs float64";
   for (int i = 1; i <= 2; i++)
     if (input_of(call, i) && !gpu_is_float(input_of(call, i)) && !gpu_is_steps(input_of(call, i)))
       return "its scale or bias is neither float nor has one scale and at most 16 bits";
-  return declines_reals(d, call);
+  return declines_reals(call);
 }
 
 const gpu_layer gpu_normalize = {normalize_declines, plan_normalize};

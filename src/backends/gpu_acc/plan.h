@@ -2,19 +2,35 @@
  * function holds the device's lock. */
 #pragma once
 
+#include "backends/gpu_acc/memory.h"
 #include "backends/gpu_acc/planner.h"
 
 typedef struct gpu_bound_kernel {
   cl_kernel kernel;
   size_t items, group;
+  size_t ports[GPU_MOST_PORTS], port_count; /* as in its launch */
 } gpu_bound_kernel;
+
+/* How a transfer goes in the run in progress. */
+typedef struct gpu_route {
+  char *address;      /* the caller's */
+  gpu_buffer *buffer; /* that it lies in, or NULL */
+  cl_mem memory;      /* that kernels use */
+  enum {
+    ROUTE_HOST,      /* a copy between the host and the device */
+    ROUTE_DEVICE,    /* a copy between the buffer and `memory` */
+    ROUTE_IN_BUFFER, /* `memory` is the buffer's */
+    ROUTE_WRAPPED,   /* `memory` is made of the caller's, for this run */
+  } way;
+} gpu_route;
 
 typedef struct gpu_plan {
   const gpu_partition *partition;
   region region; /* holds the plan */
   const tensor *tensors;
   gpu_bound_kernel *kernels;
-  gpu_transfer *inputs, *outputs;
+  gpu_transfer *transfers; /* the inputs, and then the outputs */
+  gpu_route *routes;       /* for each of those */
   size_t kernel_count, input_count, output_count;
   ulna_backend_step *steps; /* the inputs, the kernels and the outputs */
   cl_event *events;         /* of a timed run: its start, and then each step */
@@ -37,23 +53,36 @@ void gpu_plan_destroy(gpu_plan *plan);
 ULNA_MUST_CHECK ulna_status gpu_plan_run(gpu_plan *plan, const void *const *inputs,
                                          void *const *outputs, double *seconds);
 
-/* Builds a launch whose places are final, and binds it to these buffers and the arena. */
-ULNA_MUST_CHECK ulna_status gpu_bind(gpu_device *d, const gpu_launch *l, int specialize,
-                                     cl_mem constants, cl_mem tables, gpu_bound_kernel *bound);
-static inline cl_int gpu_enqueue(cl_command_queue queue, const gpu_bound_kernel *k,
-                                 cl_event *event) {
-  return clEnqueueNDRangeKernel(queue, k->kernel, 1, NULL, &k->items, &k->group, 0, NULL, event);
+/* ---- Kernels ---- */
+
+/* The macros that a launch's program is built with. NULL if out of memory. */
+const char *gpu_prelude_of(const gpu_planner *p, region *r, const gpu_launch *l);
+/* Binds a launch whose places are final. Each run binds its ports. */
+ULNA_MUST_CHECK ulna_status gpu_bind(const gpu_planner *p, const gpu_launch *l, cl_program program,
+                                     cl_mem tables, gpu_bound_kernel *bound);
+enum { GPU_FIRST_PORT_ARGUMENT = 3 };
+static inline cl_int gpu_enqueue(const gpu_device *d, cl_command_queue queue,
+                                 const gpu_bound_kernel *k, cl_event *event) {
+  return d->cl.EnqueueNDRangeKernel(queue, k->kernel, 1, NULL, &k->items, &k->group, 0, NULL,
+                                    event);
 }
 /* From a moment in one finished command of the timed queue to the end of another, or of itself. */
-double gpu_seconds_between(cl_event first, cl_profiling_info moment, cl_event last);
+double gpu_seconds_between(const gpu_device *d, cl_event first, cl_profiling_info moment,
+                           cl_event last);
 
 /* ---- Moving tensors between the caller's memory and the device ---- */
+
+/* Chooses the routes, whose addresses are set. Whatever it returns, gpu_routes_end follows. */
+ULNA_MUST_CHECK ulna_status gpu_routes_start(gpu_plan *plan, cl_command_queue queue);
+/* Queues a transfer's copy, if it needs one. It may last until the queue is finished, unless
+ * `waits`. */
+cl_int gpu_route_run(gpu_plan *plan, cl_command_queue queue, size_t number, bool waits);
+/* Gives the caller's memory back. It is the caller's once the queue is finished. */
+cl_int gpu_routes_end(gpu_plan *plan, cl_command_queue queue);
 
 /* Pins memory for the transfer, if that will speed it up. */
 ULNA_MUST_CHECK ulna_status gpu_staging_reserve(gpu_device *d, const gpu_transfer *t);
 void gpu_staging_release(gpu_device *d);
-
-/* Copies between `host` and the transfer's part of `buffer`. It may last until the queue is
- * finished, unless `waits`. */
-cl_int gpu_transfer_run(gpu_device *d, cl_command_queue queue, const gpu_transfer *t, cl_mem buffer,
-                        void *host, bool waits);
+/* A copy between the host and the device, by ROUTE_HOST. */
+cl_int gpu_transfer_run(gpu_device *d, cl_command_queue queue, const gpu_transfer *t,
+                        const gpu_route *route, bool waits);

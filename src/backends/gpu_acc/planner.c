@@ -7,7 +7,7 @@
 #include "backends/gpu_acc/view.h"
 
 _Static_assert(sizeof((gpu_launch){0}.args) == sizeof((gpu_launch){0}.args.words),
-               "with four pointers, a kernel's arguments must fit 1024 bytes");
+               "with eight pointers, a kernel's arguments must fit GPU_ARGUMENT_BYTES");
 
 void gpu_fail(gpu_planner *p, ulna_status status) {
   if (p->failure) ulna_status_free(status);
@@ -76,33 +76,28 @@ unsigned gpu_table(gpu_planner *p, const void *data, size_t size) {
   return (unsigned)offset;
 }
 
-static void set_offset(gpu_planner *p, const gpu_launch *l, unsigned *offset, const gpu_view *v,
-                       bool is_last) {
-  *offset = (unsigned)v->offset * (unsigned)gpu_storage_size(v->storage);
-  if (v->space == GPU_ARENA)
-    PUSH(p, p->uses,
-         (struct gpu_use){.offset = offset, .buffer = v->base, .launch = l, .is_last = is_last});
-  else *offset += (unsigned)v->base;
+static void set_offset(gpu_planner *p, struct gpu_use use, const gpu_view *v) {
+  *use.offset = (unsigned)v->offset * (unsigned)gpu_storage_size(v->storage);
+  use.buffer = v->base;
+  if (v->space == GPU_ARENA) PUSH(p, p->uses, use);
+  else *use.offset += (unsigned)v->base;
 }
 
-static gpu_transfer *transfer_of(gpu_planner *p, const gpu_view *v, bool is_output) {
+void gpu_add_transfer(gpu_planner *p, const gpu_view *v, bool is_output) {
   gpu_transfer *t = gpu_array(p, 1, sizeof *t);
-  if (!t) return NULL;
+  if (!t) return;
   *t = (gpu_transfer){.space = v->space,
                       .size = view_count(v) * gpu_storage_size(v->storage),
                       .is_output = is_output};
-  set_offset(p, NULL, &t->offset, v, is_output);
-  return t;
+  set_offset(p, (struct gpu_use){.offset = &t->offset, .transfer = t}, v);
+  if (is_output) PUSH(p, p->outputs, t);
+  else PUSH(p, p->inputs, t);
 }
 
 gpu_view gpu_add_input(gpu_planner *p, gpu_storage storage, const ulna_shape *shape) {
   gpu_view v = gpu_temporary(p, storage, shape);
-  PUSH(p, p->inputs, transfer_of(p, &v, false));
+  gpu_add_transfer(p, &v, false);
   return v;
-}
-
-void gpu_add_output(gpu_planner *p, const gpu_view *v) {
-  PUSH(p, p->outputs, transfer_of(p, v, true));
 }
 
 /* ---- Launches ---- */
@@ -131,15 +126,20 @@ void gpu_pin(gpu_launch *l, const void *field, size_t size) {
   if (first < GPU_ARGS_WORDS) memset(&l->pinned[first], true, size / sizeof(unsigned));
 }
 
+static void use_in_launch(gpu_planner *p, struct gpu_use use, const gpu_view *v) {
+  set_offset(p, use, v);
+  use.launch->step.bytes += view_extent(v) * gpu_storage_size(v->storage);
+}
+
 void gpu_set_offset(gpu_planner *p, gpu_launch *l, unsigned *offset, const gpu_view *v) {
-  set_offset(p, l, offset, v, false);
-  l->step.bytes += view_extent(v) * gpu_storage_size(v->storage);
+  use_in_launch(p, (struct gpu_use){.offset = offset, .launch = l}, v);
 }
 
 void gpu_set_place(gpu_planner *p, gpu_launch *l, gpu_place *place, const gpu_view *v, bool quads) {
   place->form = v->storage | v->space << GPU_SPACE_SHIFT | (quads ? GPU_QUADS : 0);
   GPU_PIN(l, place->form);
-  gpu_set_offset(p, l, &place->offset, v);
+  use_in_launch(p, (struct gpu_use){.offset = &place->offset, .form = &place->form, .launch = l},
+                v);
 }
 
 void gpu_set_walk(gpu_launch *l, gpu_walk *walk, const gpu_view *v) {

@@ -16,6 +16,7 @@ typedef struct gpu_partition {
   region region; /* holds the partition */
   layer *layers;
   cl_mem constants;
+  cl_mem image;     /* the same memory as words, if products read their weights so */
   size_t *resident; /* for each tensor: 1 + where it lies among the constants, or 0 */
   size_t *packed;   /* for each layer, the same of its packed weights */
 } gpu_partition;
@@ -30,13 +31,17 @@ typedef struct gpu_view {
   int64_t strides[ULNA_MAX_RANK];
 } gpu_view;
 
-enum { GPU_ARGS_WORDS = 248 };
+enum { GPU_ARGS_WORDS = 240, GPU_ARGUMENT_BYTES = 1024 };
 
 typedef struct gpu_launch {
   gpu_kernel kernel;
   union {
     unsigned words[GPU_ARGS_WORDS];
+    gpu_append_args append;
     gpu_attention_args attention;
+    gpu_block_gather_args block_gather;
+    gpu_block_product_args block_product;
+    gpu_block_round_args block_round;
     gpu_copy_args copy;
     gpu_detection_args detection;
     gpu_filter_args filter;
@@ -52,20 +57,36 @@ typedef struct gpu_launch {
   } args;
   bool pinned[GPU_ARGS_WORDS];
   const gpu_chain *chain; /* among the arguments, or NULL */
-  char options[256];      /* macros */
+  char options[384];      /* macros */
   size_t group, groups, local_size;
-  const struct gpu_problem *problem; /* of a product, whose tile is chosen last */
+  bool reads_image;
+  size_t ports[GPU_MOST_PORTS], port_count; /* the transfers whose memory it takes as arguments */
+  const struct gpu_problem *problem;        /* of a product, whose tile is chosen last */
   ulna_backend_step step;
   size_t number; /* in the plan, from 1 */
 } gpu_launch;
 
-/* A tensor's way between the host and the device. */
+/* A tensor's way between the caller's memory and the device. */
 typedef struct gpu_transfer {
   gpu_space space;
   unsigned offset;
   size_t size;
   bool is_output;
+  bool is_port; /* it has no place in the arena: kernels take its memory as an argument */
 } gpu_transfer;
+
+typedef enum gpu_purpose {
+  FOR_PARTITION,
+  FOR_PACKING, /* it runs once, so neither pinned memory nor ports would pay */
+  FOR_LAYER,   /* a new one is made for each run, so it has no memory of its own */
+} gpu_purpose;
+
+/* Where a tensor will lie within the output of a Concat, if it is made there. */
+typedef struct gpu_seat {
+  bool exists;
+  ulna_id whole;
+  int64_t offset; /* in elements */
+} gpu_seat;
 
 typedef struct gpu_planner {
   const gpu_partition *partition;
@@ -79,6 +100,9 @@ typedef struct gpu_planner {
     int32_t reads;     /* by the partition's layers, plus one if it leaves */
     bool needs_floats; /* in float16 mode too: it leaves, or holds scores, which masks make huge */
     bool is_multiplied;
+    gpu_seat seat;
+    gpu_view *joined;     /* the memory that the tensors with seats in this one are written to */
+    gpu_view *rounded[2]; /* in groups, for weights in blocks of bytes and of nibbles */
   } * facts;
   size_t next;  /* the first layer that has not been planned */
   size_t layer; /* that new launches are charged to */
@@ -86,9 +110,10 @@ typedef struct gpu_planner {
   LIST(size_t) buffers; /* the sizes of those in the arena */
   LIST(struct gpu_use {
     unsigned *offset; /* to which the buffer's position is added */
+    unsigned *form;   /* of its place; NULL if the kernel takes the buffer to be in the arena */
     size_t buffer;
-    const gpu_launch *launch; /* NULL for a transfer */
-    bool is_last;
+    gpu_launch *launch; /* or else */
+    gpu_transfer *transfer;
   }) uses;
   LIST(struct gpu_table {
     const void *data;
@@ -97,7 +122,7 @@ typedef struct gpu_planner {
   }) tables;
   size_t tables_size;
   LIST(gpu_transfer *) inputs, outputs;
-  bool runs_once;   /* so pinning memory for it would not pay */
+  gpu_purpose purpose;
   bool checks_data; /* a kernel may report a fault */
   gpu_launch spare; /* stands in after a failure */
 } gpu_planner;
@@ -122,9 +147,14 @@ gpu_view gpu_dense_view(gpu_space space, size_t base, gpu_storage storage, const
 gpu_view gpu_temporary(gpu_planner *p, gpu_storage storage, const ulna_shape *shape);
 /* Puts bytes in the plan's tables, and returns where. They are read when planning ends. */
 unsigned gpu_table(gpu_planner *p, const void *data, size_t size);
-/* A dense view that the host fills before each run, or reads after it. */
+/* A dense view that the host fills before each run. */
 gpu_view gpu_add_input(gpu_planner *p, gpu_storage storage, const ulna_shape *shape);
-void gpu_add_output(gpu_planner *p, const gpu_view *v);
+/* The same for memory that the planner has already, or for an output. */
+void gpu_add_transfer(gpu_planner *p, const gpu_view *v, bool is_output);
+/* Takes the inputs and outputs out of the arena, where their kernels can have them as ports. */
+void gpu_choose_ports(gpu_planner *p);
+/* How many ports fit among a kernel's arguments. */
+size_t gpu_most_ports(gpu_kernel kernel);
 
 /* ---- Launches ---- */
 

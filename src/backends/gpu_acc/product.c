@@ -4,6 +4,7 @@
 #include "backends/gpu_acc/filter.h"
 #include "backends/gpu_acc/layers.h"
 #include "backends/gpu_acc/lines.h"
+#include "backends/gpu_acc/scaling.h"
 #include "backends/gpu_acc/tiles.h"
 #include "backends/gpu_acc/view.h"
 #include "backends/gpu_acc/weights.h"
@@ -53,7 +54,7 @@ static size_t deepest(const gpu_packing *k) {
   return k->is_filter ? DEEPEST_FILTER : DEEPEST_BYTES;
 }
 
-static const char *declines(const gpu_device *d, const layer_call *call) {
+static const char *declines(const layer_call *call) {
   const tensor *weights = input_of(call, 1);
   const window *w = product_options_of(call).window;
   if (weights->shape.rank == ULNA_OPEN) return "the rank of its weights is open";
@@ -67,8 +68,6 @@ static const char *declines(const gpu_device *d, const layer_call *call) {
       return "its weights are not bytes";
     if (shape_is_known(&weights->shape) && k.depth > deepest(&k))
       return "its sums may not fit 32 bits";
-    if (arithmetic == PRODUCT_ROUNDED && !d->divides_exactly)
-      return "quantising needs exact division, which the device lacks";
   }
   return arithmetic == PRODUCT_EXACT ? integers_decline(call) : floats_decline(call);
 }
@@ -78,6 +77,7 @@ static const char *declines(const gpu_device *d, const layer_call *call) {
 typedef struct product_plan {
   gpu_planner *p;
   const layer_call *call;
+  const gpu_input_scaling *scaling;
   gpu_packing packing;
   gpu_launch *launch;
   gpu_product_args *args;
@@ -135,14 +135,12 @@ static void describe_input(product_plan *t, const gpu_view *rows, size_t channel
   if (!t->p->specialize && piece * t->problem->element_size < GPU_WORD_SIZE) piece = 1;
   t->problem->pieces = (uint32_t)(GPU_WORD_SIZE / t->problem->element_size / piece);
   gpu_define(l, "PIECE", piece);
-  GPU_PIN(l, a->window.rank);
+  GPU_PIN(l, a->reading.window.rank);
   gpu_set_place(t->p, l, &a->input.place, &t->input, false);
   gpu_set_walk(l, &a->input.walk, rows);
   a->channels = gpu_divisor_of(channels);
   a->channel_stride = (int)t->input.strides[t->input.shape.rank - 1];
-  a->flip = input->type == ULNA_UINT8 ? 0x80808080 : 0;
-  a->zero_point = zero_point_of(input, 0) - (a->flip ? 128 : 0);
-  GPU_PIN(l, a->flip);
+  a->zero_point = zero_point_of(input, 0) - (input->type == ULNA_UINT8 ? 128 : 0);
 }
 
 /* Returns the table, with two entries for each matrix, or NULL if it needs none. */
@@ -162,6 +160,11 @@ static bool is_pointwise(const layer_call *call, const window_geometry *geometry
   for (const window_axis *a = geometry->axes; a < geometry->axes + MAX_SPATIAL_RANK; a++)
     if (a->size != 1 || a->before || (a->output - 1) * a->stride >= a->input) return false;
   return call->layer->kind == LAYER_CONV;
+}
+
+bool gpu_is_pointwise(const layer_call *call) {
+  window_geometry geometry;
+  return !status_failed(conv_geometry(call, &geometry)) && is_pointwise(call, &geometry);
 }
 
 /* Where windows lie side by side, as in a picture that is cut into patches, a row of one counts as
@@ -200,8 +203,9 @@ static ulna_status describe_conv(product_plan *t) {
   } else {
     t->problem->axes = (uint32_t)spatial;
   }
-  gpu_set_window(t->launch, &t->args->window, &geometry, (int)t->problem->axes,
-                 t->input.strides + 1, t->call->layer->kind == LAYER_TRANSPOSED_CONV);
+  if (!t->scaling)
+    gpu_set_window(t->launch, &t->args->reading.window, &geometry, (int)t->problem->axes,
+                   t->input.strides + 1, t->call->layer->kind == LAYER_TRANSPOSED_CONV);
   describe_input(t, &rows, channels);
   t->problem->rows = (uint32_t)shape_product(output, 0, spatial + 1);
   t->args->row_stride = (unsigned)shape_last(output);
@@ -213,6 +217,25 @@ static ulna_status describe_conv(product_plan *t) {
     table[2 * i + 1] = (int32_t)i;
   }
   return NULL;
+}
+
+/* With one matrix of weights only the order of the rows matters, so any view that keeps each row
+ * whole will do. A picture that is cut into windows then needs no copy. */
+static bool find_rows(product_plan *t) {
+  const layer_call *call = t->call;
+  if (call->layer->kind != LAYER_MAT_MUL || t->packing.matrices > 1 ||
+      call->params->mat_mul.transpose_a)
+    return false;
+  gpu_view v = gpu_elements_of(t->p, call->layer->inputs[0]);
+  v = view_merged(&v);
+  int64_t depth = (int64_t)t->packing.depth;
+  int last = v.shape.rank - 1;
+  if (last < 0 || last + 1 == ULNA_MAX_RANK || v.shape.dims[last] % depth) return false;
+  ulna_shape rows = v.shape;
+  rows.dims[last] /= depth;
+  rows.dims[rows.rank++] = depth;
+  t->input = v;
+  return view_reshape(&t->input, &rows);
 }
 
 static ulna_status describe_mat_mul(product_plan *t) {
@@ -309,13 +332,17 @@ static void describe_weights(product_plan *t) {
   a->terms = gpu_terms(t->p, t->call, a->row_stride, &has_zero_points);
   t->problem->row_sums = t->p->specialize ? has_zero_points : t->packing.storage == GPU_I8;
   gpu_define(l, "ROW_SUMS", t->problem->row_sums);
+  gpu_choose_sum_width(l, t->call);
+  l->reads_image = t->p->partition->image && weights.space == GPU_CONSTANTS;
+  if (l->reads_image) gpu_define(l, "IMAGE", 1);
   GPU_PIN(l, a->weights_space);
   GPU_PIN(l, a->sums);
   if (!a->term_stride) GPU_PIN(l, a->term_stride);
 }
 
-static ulna_status plan(gpu_planner *p, const layer_call *call) {
-  product_plan t = {.p = p, .call = call};
+ulna_status gpu_plan_product(gpu_planner *p, const layer_call *call,
+                             const gpu_input_scaling *scaling) {
+  product_plan t = {.p = p, .call = call, .scaling = scaling};
   const gpu_packing *k = &t.packing;
   TRY(gpu_packing_of(p->partition, call, &t.packing));
   if (k->storage > GPU_BF16 && k->depth > deepest(k))
@@ -331,12 +358,13 @@ static ulna_status plan(gpu_planner *p, const layer_call *call) {
   (void)snprintf(l->options, sizeof l->options, "%s", k->options);
   gpu_product_args *a = t.args = &l->args.product;
   a->sums = gpu_sums_of(call);
-  t.input = gpu_view_of(p, call->layer->inputs[0]);
+  if (!find_rows(&t)) t.input = gpu_view_of(p, scaling ? scaling->source : call->layer->inputs[0]);
   TRY(call->layer->kind == LAYER_MAT_MUL ? describe_mat_mul(&t) : describe_conv(&t));
   describe_weights(&t);
   a->rows = q->rows;
   a->columns = q->columns;
   a->depth = q->depth;
+  if (scaling) gpu_set_scaling(p, l, scaling);
   l->problem = q;
   chain_builder c = chain_start(p, ulna_tensor_count(output_of(call, 0)), q->columns);
   l->step.multiply_adds = (uint64_t)c.count * q->depth;
@@ -346,6 +374,10 @@ static ulna_status plan(gpu_planner *p, const layer_call *call) {
   if (!q->taps) gpu_define(l, "TAPS_AT_ONCE", 1);
   chain_end(&c, l, &a->chain);
   return NULL;
+}
+
+static ulna_status plan(gpu_planner *p, const layer_call *call) {
+  return gpu_plan_product(p, call, NULL);
 }
 
 const gpu_layer gpu_product = {declines, plan};

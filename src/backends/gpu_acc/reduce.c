@@ -116,12 +116,12 @@ static ulna_status plan_reduce(gpu_planner *p, const layer_call *call) {
   return NULL;
 }
 
-static const char *reduce_declines(const gpu_device *d, const layer_call *call) {
+static const char *reduce_declines(const layer_call *call) {
   const tensor *input = input_of(call, 0);
   if (call->layer->kind == LAYER_ARG_MAX)
     return type_size(input->type) == 8 ? "its input has 64 bits" : NULL;
   if (input->type == ULNA_FLOAT64 || input->type == ULNA_UINT64) return "it is float64 or uint64";
-  if (gpu_is_float(input)) return gpu_declines_storing(d, output_of(call, 0));
+  if (gpu_is_float(input)) return gpu_declines_storing(output_of(call, 0));
   if (!is_quantized(input)) return NULL;
   return works_in_steps(call) && call->params->reduce.op != REDUCE_PRODUCT
              ? NULL

@@ -86,8 +86,7 @@ static bool fits_floats(const tensor *t) {
   return gpu_is_float(t) || (type_is_integer(t->type) && type_size(t->type) <= 2);
 }
 
-static const char *declines(const gpu_device *d, const layer_call *call) {
-  (void)d;
+static const char *declines(const layer_call *call) {
   return fits_floats(input_of(call, 0)) && fits_floats(output_of(call, 0))
              ? NULL
              : "float32 does not hold its values";

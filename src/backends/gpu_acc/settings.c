@@ -28,11 +28,14 @@ static ulna_status parse_setting(const char *setting, gpu_settings *s) {
   if (IS("threads")) return parse_number(value, 64, &s->threads);
   if (IS("tuning")) return parse_number(value, 3, &s->tuning);
   if (IS("instructions")) return parse_instructions(value, &s->instructions);
+  if (IS("family")) return gpu_family_named(value, &s->family);
   if (IS("cache")) s->cache = value;
+  else if (IS("library")) s->library = value;
   else if (IS("tuning_file")) s->tuning_file = value;
   else
-    return bad_argument("the settings are device, cache, tuning, tuning_file, specialize, "
-                        "instructions and threads");
+    return bad_argument(
+        "the settings are device, library, family, cache, tuning, tuning_file, specialize, "
+        "instructions and threads");
   return NULL;
 }
 

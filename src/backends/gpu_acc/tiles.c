@@ -1,19 +1,10 @@
-/* The tiles that a product can have, and a model of their time. */
-#include "backends/gpu_acc/tiles.h"
+/* The tiles that a product can have. */
+#include "backends/gpu_acc/cost.h"
 
-#include <math.h>
 #include <stdlib.h>
 
-/* What one work-item sums, how many words it loads at once, and its group's size. With tensor
- * instructions, rows and columns count eights, and a warp sums them. */
-typedef struct item_shape {
-  bool is_tensor;
-  uint16_t rows, columns, at_once, group;
-  bool is_staged; /* as sum.cl has it */
-} item_shape;
-
-/* Each is a program to build, so there are few. Tuning results name them by position. */
-static const item_shape shapes[] = {
+/* Each is a program to build, so there are few. */
+static const item_shape shapes[ITEM_COUNT] = {
     {.rows = 2, .columns = 2, .at_once = 2, .group = 256},
     {.rows = 4, .columns = 4, .at_once = 1, .group = 256},
     {.rows = 8, .columns = 8, .at_once = 1, .group = 128},
@@ -26,17 +17,12 @@ static const item_shape shapes[] = {
     {.is_tensor = true, .rows = 6, .columns = 4, .at_once = 1, .group = 128, .is_staged = true},
     {.is_tensor = true, .rows = 10, .columns = 4, .at_once = 3, .group = 128, .is_staged = true},
     {.is_tensor = true, .rows = 12, .columns = 4, .at_once = 2, .group = 128, .is_staged = true},
+    [ITEM_DIRECT_1X4] = {.rows = 1, .columns = 4, .at_once = 1, .group = 64, .is_direct = true},
+    [ITEM_DIRECT_2X4] = {.rows = 2, .columns = 4, .at_once = 1, .group = 64, .is_direct = true},
+    [ITEM_DIRECT_4X4] = {.rows = 4, .columns = 4, .at_once = 1, .group = 64, .is_direct = true},
 };
 
 enum { MOST_BITS = 7 };
-
-typedef struct layout {
-  const item_shape *shape;
-  size_t group, splits, row_lanes, rows, columns;
-  size_t pitch, plane, local_size;
-  size_t row_tiles, column_tiles;
-  gpu_patch_axis patch[2];
-} layout;
 
 static unsigned cells_under(const struct gpu_filter_axis *a, size_t outputs) {
   return (unsigned)MIN((outputs - 1) * a->stride + a->span, a->input);
@@ -92,83 +78,11 @@ static bool lay_out(const gpu_device *d, const gpu_problem *q, gpu_tile tile, la
   if (s->is_staged && (t->row_lanes > 1 || t->splits > 1)) return false;
   t->row_tiles = divide_up(q->rows, t->rows);
   t->column_tiles = divide_up(q->columns, t->columns);
+  if (s->is_direct) return t->splits == 1 && !q->taps;
   return fit_local_memory(d, q, t) && (!q->taps || cut_patches(q, t));
 }
 
-/* ---- The model ---- */
-
-/* In nanoseconds, fitted to the times of 5200 tiles of 130 products on an H100. The factor for
- * staged tiles is the one that chose best for 90 products on an H200. */
-static const struct {
-  double multiply, tensor, tensor_floats; /* in a compute unit, for a warp's sum */
-  double tensor_load, load;               /* for its word */
-  double store, finish, tap;              /* for its sum, and its quads */
-  double byte;                            /* that a group reads */
-  double turn, turn_factor, staged_factor, round, split, filtering,
-      wave; /* that one group waits for */
-  double launch;
-} cost = {.multiply = 0.2,
-          .tensor = 1.2,
-          .tensor_floats = 2.4,
-          .tensor_load = 1.8,
-          .load = 2.9,
-          .store = 1.5,
-          .finish = 5.2,
-          .tap = 7.5,
-          .byte = 0.011,
-          .turn = 300,
-          .turn_factor = 5.8,
-          .staged_factor = 3,
-          .round = 83,
-          .split = 7,
-          .filtering = 260,
-          .wave = 320,
-          .launch = 4500};
-
-static double up(double n, double step) { return ceil(n / step); }
-
-static size_t runs_of(const gpu_problem *q) {
-  return divide_up((size_t)q->depth * q->element_size,
-                   (size_t)GPU_WORD_SIZE * (q->is_tensor ? GPU_TENSOR_RUN : 1));
-}
-
-/* How many groups a compute unit holds at once. */
-static double resident_groups(const gpu_problem *q, const layout *t) {
-  const item_shape *s = t->shape;
-  double doubled = 1 + (s->is_tensor && q->element_size == 4);
-  double registers = 28 + s->rows * (s->columns * (1 + s->is_tensor) * doubled + q->axes) +
-                     2.8 * doubled * s->at_once * (s->rows + s->columns);
-  double by_registers = 65536 / MIN(registers, 255) / (double)t->group;
-  return MAX(floor(MIN(by_registers, 200e3 / (double)t->local_size)), 1);
-}
-
-/* A unit is busy, fetches and waits at the same time, so the longest of the three counts most. */
-static double nanoseconds_of(const gpu_device *d, const gpu_problem *q, const layout *t) {
-  const item_shape *s = t->shape;
-  double each = up((double)t->row_tiles * (double)t->column_tiles * q->matrices, (double)d->units);
-  double runs = (double)runs_of(q), splits = (double)t->splits, sums = s->rows * s->columns;
-  double turns = up(up(runs, splits), s->at_once), columns = (double)t->columns;
-  double scattering = s->is_tensor ? 1 : pow(MAX(8 * s->columns / columns, 1), 0.77);
-  double multiply = !s->is_tensor          ? cost.multiply
-                    : q->element_size == 4 ? cost.tensor_floats
-                                           : cost.tensor;
-  double turn = s->at_once * (sums * multiply + (s->rows * q->pieces + s->columns * scattering) *
-                                                    (s->is_tensor ? cost.tensor_load : cost.load));
-  double rows = q->taps ? t->patch[0].cells * t->patch[1].cells : (double)MIN(t->rows, q->rows);
-  double filtered = t->patch[0].outputs * t->patch[1].outputs,
-         rows_a_round = (double)t->group * 4 / columns;
-
-  double summing = turns * turn * MIN(runs / splits, 1) + sums * (1 + s->is_tensor) * cost.store;
-  double finishing = (rows * cost.finish + filtered * q->taps * cost.tap) * columns / 4;
-  double busy = each * ((double)t->group * summing + finishing) / GPU_WARP;
-  double fetching = each * (rows + columns) * q->depth * q->element_size * cost.byte;
-  double waiting =
-      up(each, resident_groups(q, t)) *
-      (turns * (cost.turn + turn * (s->is_staged ? cost.staged_factor : cost.turn_factor)) +
-       (s->is_staged ? 2 : up(rows, rows_a_round)) * (cost.round + splits * cost.split) +
-       up(filtered, rows_a_round) * cost.filtering + cost.wave);
-  return sqrt(busy * busy + fetching * fetching + waiting * waiting);
-}
+/* ---- Choosing ---- */
 
 static int by_time(const void *a, const void *b) {
   double x = ((const gpu_tile *)a)->nanoseconds, y = ((const gpu_tile *)b)->nanoseconds;
@@ -186,9 +100,10 @@ static bool suits_staging(const gpu_device *d, const gpu_problem *q, const item_
 static bool suits(const gpu_device *d, const gpu_problem *q, const item_shape *s) {
   enum { DEEP = 64 };       /* runs, below which loading four at once gains nothing */
   enum { MOST_LOADS = 64 }; /* in a turn; more take too long to build */
-  if (!d->is_gpu && d->settings.tuning < 2) return s == shapes;
+  if (!gpu_family_has(d->family, (gpu_item)(s - shapes))) return false;
   if (s->is_tensor != q->is_tensor || s->rows * s->at_once * q->pieces > MOST_LOADS) return false;
   if (s->is_staged) return suits_staging(d, q, s);
+  if (s->is_direct) return s->rows < 4 || q->element_size != 2; /* whose partial sums would spill */
   if (s->rows == 1) return q->rows <= GPU_BAND;
   return s->at_once < 4 || (runs_of(q) >= DEEP && q->pieces == 1);
 }
@@ -202,7 +117,7 @@ size_t gpu_tiles_for(const gpu_device *d, const gpu_problem *q, gpu_tile tiles[G
       for (t.split_bits = 0; t.split_bits < (uint8_t)MOST_BITS; t.split_bits++) {
         layout laid = {0};
         if (!lay_out(d, q, t, &laid) || laid.splits >= 2 * MAX(runs_of(q), 1)) continue;
-        t.nanoseconds = nanoseconds_of(d, q, &laid);
+        t.nanoseconds = gpu_tile_nanoseconds(d, q, &laid);
         tiles[count++] = t;
       }
     }
@@ -218,11 +133,7 @@ bool gpu_fusing_pays(const gpu_device *d, const gpu_problem *fused) {
   gpu_problem alone = *fused;
   alone.taps = 0;
   (void)gpu_tiles_for(d, &alone, tiles);
-  double quads = (double)fused->pictures * fused->filter[0].output * fused->filter[1].output *
-                 fused->columns / 4;
-  double between = (double)fused->rows * fused->columns * fused->element_size;
-  double filtering = quads / GPU_WARP * fused->taps * cost.tap + 8 * between * cost.byte;
-  return together < tiles[0].nanoseconds + cost.launch + filtering / (double)d->units;
+  return together < tiles[0].nanoseconds + gpu_filter_nanoseconds(d, fused);
 }
 
 void gpu_tile_apply(const gpu_device *d, gpu_launch *l, gpu_tile tile) {
@@ -245,6 +156,7 @@ void gpu_tile_apply(const gpu_device *d, gpu_launch *l, gpu_tile tile) {
     a->filter.window.axes[1].step = (int)(t.pitch * t.patch[0].cells);
   }
   if (t.shape->is_staged) gpu_pin(l, &a->tiling, offsetof(gpu_tiling, column_tiles));
+  if (t.shape->is_direct) l->kernel = KERNEL_DIRECT_PRODUCT;
   l->group = t.group;
   l->groups = t.row_tiles * t.column_tiles * l->problem->matrices;
   l->local_size = t.local_size;
@@ -252,4 +164,5 @@ void gpu_tile_apply(const gpu_device *d, gpu_launch *l, gpu_tile tile) {
   gpu_define(l, "COLUMNS", t.shape->columns);
   gpu_define(l, "AT_ONCE", t.shape->at_once);
   gpu_define(l, "STAGED", t.shape->is_staged);
+  gpu_define(l, "DIRECT", t.shape->is_direct);
 }

@@ -14,12 +14,12 @@ typedef struct gpu_problem {
 } gpu_problem;
 
 typedef struct gpu_tile {
-  uint8_t shape; /* of a work-item's sums, in a list */
+  uint8_t shape; /* a gpu_item */
   uint8_t column_bits, split_bits;
-  double nanoseconds; /* by a model of a GPU */
+  double nanoseconds; /* by a model of the family */
 } gpu_tile;
 
-enum { GPU_MOST_TILES = 640 };
+enum { GPU_MOST_TILES = 768 };
 
 /* Lists the tiles that fit the device, the likely fastest first. A product alone always has one. */
 size_t gpu_tiles_for(const gpu_device *d, const gpu_problem *problem,
@@ -30,5 +30,5 @@ void gpu_tile_apply(const gpu_device *d, gpu_launch *l, gpu_tile tile);
 bool gpu_fusing_pays(const gpu_device *d, const gpu_problem *fused);
 
 /* The tile that was tuned, now or earlier, or else the model's. The launch's places are final. */
-ULNA_MUST_CHECK ulna_status gpu_tile_choose(gpu_device *d, const gpu_launch *l, int specialize,
-                                            cl_mem constants, cl_mem tables, gpu_tile *chosen);
+ULNA_MUST_CHECK ulna_status gpu_tile_choose(gpu_planner *p, const gpu_launch *l, cl_mem tables,
+                                            gpu_tile *chosen);

@@ -35,20 +35,41 @@ static ulna_status load_tunings(gpu_device *d) {
   return NULL;
 }
 
-static ulna_status time_tile(gpu_device *d, gpu_launch trial, gpu_tile tile, int specialize,
-                             cl_mem constants, cl_mem tables, double *seconds) {
+/* Its ports are all one scratch buffer, since only the time counts. */
+static ulna_status bind_trial(gpu_planner *p, const gpu_launch *trial, cl_mem tables,
+                              gpu_bound_kernel *bound) {
+  gpu_device *d = p->device;
+  gpu_program program = {trial->kernel, gpu_prelude_of(p, &p->region, trial)};
+  if (!program.prelude) return out_of_memory();
+  TRY(gpu_programs_get(d, &program, 1));
+  TRY(gpu_bind(p, trial, program.handle, tables, bound));
+  size_t size = 0, inputs = p->inputs.count;
+  for (const size_t *i = trial->ports; i < trial->ports + trial->port_count; i++)
+    size = MAX(size, (*i < inputs ? p->inputs.items[*i] : p->outputs.items[*i - inputs])->size);
+  cl_mem scratch;
+  TRY(gpu_spare_reserve(d, 0, size, &scratch));
+  for (cl_uint i = 0; i < trial->port_count; i++)
+    TRY(gpu_check(
+        d->cl.SetKernelArg(bound->kernel, GPU_FIRST_PORT_ARGUMENT + i, sizeof(cl_mem), &scratch),
+        "tuning"));
+  return gpu_check(d->cl.Finish(d->queue), "tuning");
+}
+
+static ulna_status time_tile(gpu_planner *p, gpu_launch trial, gpu_tile tile, cl_mem tables,
+                             double *seconds) {
+  gpu_device *d = p->device;
   gpu_tile_apply(d, &trial, tile);
-  gpu_bound_kernel bound;
-  ulna_status status = gpu_bind(d, &trial, specialize, constants, tables, &bound);
+  gpu_bound_kernel bound = {0};
+  ulna_status status = bind_trial(p, &trial, tables, &bound);
   /* From the end of the first run to the end of the last, so that it counts the gaps too. */
   cl_event ends[2] = {0};
   for (size_t i = 0; i <= TIMED_RUNS && !status; i++)
-    status = gpu_check(gpu_enqueue(d->timed_queue, &bound, i % TIMED_RUNS ? NULL : &ends[i > 0]),
+    status = gpu_check(gpu_enqueue(d, d->timed_queue, &bound, i % TIMED_RUNS ? NULL : &ends[i > 0]),
                        "tuning");
-  cl_int finished = clFinish(d->timed_queue);
-  *seconds = status ? 0 : gpu_seconds_between(ends[0], CL_PROFILING_COMMAND_END, ends[1]);
-  for (size_t i = 0; i < COUNT_OF(ends) && ends[i]; i++) clReleaseEvent(ends[i]);
-  if (bound.kernel) clReleaseKernel(bound.kernel);
+  cl_int finished = d->cl.Finish(d->timed_queue);
+  *seconds = status ? 0 : gpu_seconds_between(d, ends[0], CL_PROFILING_COMMAND_END, ends[1]);
+  for (size_t i = 0; i < COUNT_OF(ends) && ends[i]; i++) d->cl.ReleaseEvent(ends[i]);
+  if (bound.kernel) d->cl.ReleaseKernel(bound.kernel);
   return status ? status : gpu_check(finished, "tuning");
 }
 
@@ -59,8 +80,8 @@ static bool is_worth_timing(int level, const gpu_tile *tiles, size_t index) {
          tiles[index].nanoseconds <= slowest[level] * tiles[0].nanoseconds;
 }
 
-ulna_status gpu_tile_choose(gpu_device *d, const gpu_launch *l, int specialize, cl_mem constants,
-                            cl_mem tables, gpu_tile *chosen) {
+ulna_status gpu_tile_choose(gpu_planner *p, const gpu_launch *l, cl_mem tables, gpu_tile *chosen) {
+  gpu_device *d = p->device;
   gpu_tile tiles[GPU_MOST_TILES];
   size_t count = gpu_tiles_for(d, l->problem, tiles);
   if (!count) return unsupported("no tile of a product fits the device");
@@ -83,7 +104,7 @@ ulna_status gpu_tile_choose(gpu_device *d, const gpu_launch *l, int specialize, 
   double best = INFINITY, seconds;
   for (size_t i = 0; i < count; i++) {
     if (!is_worth_timing(level, tiles, i)) continue;
-    TRY(time_tile(d, *l, tiles[i], specialize, constants, tables, &seconds));
+    TRY(time_tile(p, *l, tiles[i], tables, &seconds));
     if (seconds >= 0.95 * best) continue; /* within the noise, the model's order stands */
     best = seconds;
     *chosen = tiles[i];

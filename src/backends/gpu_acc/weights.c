@@ -1,6 +1,8 @@
 /* What products and filters share: packing weights, tabling terms and finishing sums. */
 #include "backends/gpu_acc/weights.h"
 
+#include <stdlib.h>
+
 #include "backends/gpu_acc/layers.h"
 #include "backends/gpu_acc/lines.h"
 #include "backends/gpu_acc/view.h"
@@ -55,7 +57,11 @@ ulna_status gpu_packing_of(const gpu_partition *part, const layer_call *call, gp
   if (k->is_filter && bytes) k->storage = GPU_I16;
   if (!k->is_filter) {
     if (bytes || part->given->float16) k->storage = bytes ? GPU_I8 : GPU_F16;
-    TRY(gpu_multiply_options(part->device, gpu_storage_size(k->storage), &k->options));
+    TRY(gpu_multiply_options(part->device,
+                             bytes                  ? OF_BYTES
+                             : part->given->float16 ? OF_HALVES
+                                                    : OF_FLOATS,
+                             &k->options));
     k->for_tensors = gpu_multiplies_tensors(k->options);
     k->run = GPU_WORD_SIZE / gpu_storage_size(k->storage) * (k->for_tensors ? GPU_TENSOR_RUN : 1);
   }
@@ -135,6 +141,16 @@ unsigned gpu_terms(gpu_planner *p, const layer_call *call, size_t channels, bool
     *has_zero_points |= zero_point != 0;
   }
   return gpu_table(p, terms, rows * pitch * sizeof *terms);
+}
+
+void gpu_choose_sum_width(gpu_launch *l, const layer_call *call) {
+  enum { DEEPEST = 1 << 14, LARGEST_BIAS = 1 << 30 }; /* which together fit 32 bits */
+  product_arithmetic arithmetic = product_arithmetic_of(call);
+  const tensor *bias = arithmetic == PRODUCT_EXACT ? input_of(call, 2) : NULL;
+  bool is_long = arithmetic != PRODUCT_REAL && gpu_weights_shape(call).depth > DEEPEST;
+  for (size_t i = 0; bias && i < ulna_tensor_count(bias); i++)
+    is_long |= llabs(load_int(bias, i)) > LARGEST_BIAS;
+  if (is_long) gpu_define(l, "LONG_SUMS", 1);
 }
 
 gpu_sums gpu_sums_of(const layer_call *call) {

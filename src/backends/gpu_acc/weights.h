@@ -32,6 +32,8 @@ gpu_view gpu_packed_weights(gpu_planner *p, const layer_call *call, const gpu_pa
  * bytes, and `*has_zero_points` tells whether any of their zero points is then not 0. */
 unsigned gpu_terms(gpu_planner *p, const layer_call *call, size_t channels, bool *has_zero_points);
 
+/* Integer sums are finished in 32 bits where they must fit, since mobile GPUs emulate 64. */
+void gpu_choose_sum_width(gpu_launch *l, const layer_call *call);
 /* How a product's kernel finishes its sums. */
 gpu_sums gpu_sums_of(const layer_call *call);
 /* Adds what turns those into the product's output to the chain, and returns that value. */

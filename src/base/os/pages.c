@@ -51,3 +51,10 @@ void *unshared_page_create(void) {
 }
 
 void unshared_page_destroy(void *page) { (void)munmap(page, 1); }
+
+void *addresses_reserve(size_t size) {
+  void *first = mmap(NULL, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  return first == MAP_FAILED ? NULL : first;
+}
+
+void addresses_release(void *first, size_t size) { (void)munmap(first, size); }

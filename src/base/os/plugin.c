@@ -49,12 +49,19 @@ bool plugin_home(char folder[PATH_MAX]) {
 bool plugin_exists(const char *path) { return access(path, F_OK) == 0; }
 #endif
 
+ulna_status library_open(const char *name, void **library) {
+  *library = dlopen(*name ? name : NULL, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
+  return *library ? NULL : ulna_status_create(ULNA_ERROR_SYSTEM, "%s", dlerror());
+}
+
+void *library_symbol(void *library, const char *name) { return dlsym(library, name); }
+
 ulna_status plugin_symbol(const char *path, const char *name, void **symbol) {
   if (path[0] != '/')
     return bad_argument("a plug-in's path must be absolute, and '%s' is not", path);
-  void *object = dlopen(path, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
-  if (!object) return ulna_status_create(ULNA_ERROR_SYSTEM, "%s", dlerror());
-  *symbol = dlsym(object, name);
+  void *object;
+  TRY(library_open(path, &object));
+  *symbol = library_symbol(object, name);
   (void)dlclose(object);
   return *symbol ? NULL : bad_argument("%s is not a plug-in: it does not define %s", path, name);
 }

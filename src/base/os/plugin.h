@@ -15,5 +15,10 @@ bool plugin_exists(const char *path);
  * drivers that it links to leave threads behind. */
 ULNA_MUST_CHECK ulna_status plugin_symbol(const char *path, const char *name, void **symbol);
 
+/* Loads a library of the system's for good. An empty name gives the program itself. */
+ULNA_MUST_CHECK ulna_status library_open(const char *name, void **library);
+/* NULL if it has none of that name. */
+void *library_symbol(void *library, const char *name);
+
 /* Whether the address lies in the same loaded segment of code as a known function. */
 bool is_code_beside(uintptr_t function, uintptr_t address);

@@ -39,6 +39,7 @@ ulna_status ulna_context_create(const ulna_model *model, ulna_context **context)
   c->profile.region.allocator = model->allocator;
   c->kept.pages.allocator = model->allocator;
   c->blocks.allocator = &model->allocator;
+  c->blocks.remote = model->remote;
   c->region = r;
   ulna_status status = fill(c);
   if (status) region_clear(&c->region);
@@ -119,6 +120,7 @@ static ulna_status bind_port(signature_state *s, const char *role, size_t index,
     return bad_argument("the buffer of %s %zu ('%s') is not aligned to its type, %s", role, index,
                         port->tensor.name, ulna_type_name(type));
   port->bound = memory;
+  port->is_imported = false;
   port->tensor.data = memory.data;
   s->checked = false;
   return NULL;

@@ -129,7 +129,7 @@ static void keep_port(ulna_context *c, port_state *port, kept_state *state) {
   port->bound = (span){0};
   port->tensor.data = NULL;
   port->kept = state;
-  port->is_skipped = false;
+  port->is_skipped = port->is_imported = false;
   state->ports++;
 }
 

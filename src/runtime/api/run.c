@@ -57,6 +57,9 @@ static ulna_status check_bindings(signature_state *s) {
         port->bound.size < ulna_tensor_size(tensor_at(net, net->outputs.items[i])))
       return wrong_size("output", i, port);
     port->destination = destination_of(s, port->bound);
+    if (port->is_imported && port->destination.is_input)
+      return bad_argument("output %zu ('%s') is bound to the same imported buffer as an input", i,
+                          port->tensor.name);
   }
   s->checked = true;
   return NULL;
@@ -85,7 +88,7 @@ static ulna_status enter(ulna_context *c, signature_state *s) {
   for (size_t i = s->output_count; i-- > 0;) {
     port_state *port = &s->outputs[i];
     value_release(&c->blocks, &port->value);
-    port->tensor.data = port->bound.data;
+    port->tensor.data = port->is_imported ? NULL : port->bound.data;
     skips |= port->is_skipped;
     if (port->is_skipped) continue;
     wanted |= output_bit(i);

@@ -90,6 +90,8 @@ ulna_status model_assign(ulna_model *model, tensor *const *hints, region *scratc
   module *m = model->module;
   if (!(model->routines = REGION_NEW(&m->region, routine, m->networks.count)))
     return out_of_memory();
+  for (size_t i = model->backends.count; i-- > 0;)
+    if (model->backends.items[i]->has_buffers) model->remote = model->backends.items[i];
   layer_place **places;
   TRY(module_order(m, hints, scratch, &places));
   for (size_t n = 0; n < m->networks.count; n++) {
@@ -97,6 +99,8 @@ ulna_status model_assign(ulna_model *model, tensor *const *hints, region *scratc
     TRY(assign_network(&a, net, places[n]));
     TRY(routine_build(net, places[n], model->options.observe != NULL, scratch,
                       &model->routines[n]));
+    if (model->remote && !model->options.observe)
+      TRY(routine_find_homes(&model->routines[n], model->remote, scratch));
     for (size_t i = 0; i < model->routines[n].phases.count; i++) {
       phase *ph = &model->routines[n].phases.items[i];
       if (ph->role == ROLE_DIRECT) ph->backend = backend_of(&model->backends, ph->layer);

@@ -12,6 +12,7 @@ struct ulna_model {
   ulna_options options;  /* whose `backends` and `overridden` are not kept */
   ulna_runtime *runtime; /* its own, if the options have none */
   backend_list backends;
+  const backend *remote; /* the first of them that has buffers, or NULL */
   bool is_precompiled;
   module *module;
   region packed; /* what the backends compile */

@@ -50,6 +50,13 @@ typedef struct phase {
   output_set feeds;        /* the routine's outputs that need it */
 } phase;
 
+/* Where a slot's value may lie. */
+typedef enum slot_home {
+  HOME_HOST,
+  HOME_REMOTE, /* in the model's remote backend, since nothing else touches it */
+  HOME_PORT,   /* there too, if the caller binds this input or output to a buffer */
+} slot_home;
+
 typedef struct routine {
   network *net;
   LIST(phase) phases;
@@ -57,7 +64,12 @@ typedef struct routine {
   id_list inputs, outputs; /* slots; ULNA_NONE for an input that nothing reads */
   /* For each slot: how many operands read its data, and outputs are it. */
   int32_t *readers;
+  slot_home *homes; /* for each slot; NULL if all are on the host */
 } routine;
+
+static inline slot_home home_of(const routine *p, ulna_id slot) {
+  return p->homes ? p->homes[slot] : HOME_HOST;
+}
 
 /* Where a layer stands in its routine. Segments have odd levels. */
 typedef struct layer_place {
@@ -83,3 +95,5 @@ ULNA_MUST_CHECK ulna_status network_group_sides(network *net, layer_place *place
  * and all its outputs have slots. */
 ULNA_MUST_CHECK ulna_status routine_build(network *net, const layer_place *places, bool apart,
                                           region *scratch, routine *p);
+/* Finds the slots that can stay in this backend's buffers. */
+ULNA_MUST_CHECK ulna_status routine_find_homes(routine *p, const backend *remote, region *scratch);

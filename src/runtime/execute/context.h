@@ -45,6 +45,7 @@ typedef struct port_state {
   destination destination; /* an output's bound memory, if steps may write there at once */
   kept_state *kept;
   bool is_skipped;
+  bool is_imported;    /* `bound` only names a buffer on the device */
   ulna_shape expected; /* an output's shape as far as preparing could tell */
 } port_state;
 

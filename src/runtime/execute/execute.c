@@ -54,7 +54,9 @@ ulna_status place_output(ulna_context *c, activation *a, ulna_id slot, const val
   if (wanted->is_input)
     fits &= updated != ULNA_NONE && a->routine->readers[updated] == 1 &&
             a->slots[updated].data == wanted->memory.data && a->slots[updated].size == v->size;
-  if (!fits) return value_allocate(&c->blocks, v);
+  if (!fits)
+    return home_of(a->routine, slot) == HOME_REMOTE ? value_allocate_remote(&c->blocks, v)
+                                                    : value_allocate(&c->blocks, v);
   v->data = wanted->memory.data;
   return NULL;
 }

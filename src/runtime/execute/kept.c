@@ -1,6 +1,7 @@
 /* Starting, feeding, replacing and rewinding kept state. */
 #include <string.h>
 
+#include "backends/plugin.h"
 #include "layers/cached_attention.h"
 #include "layers/control.h"
 #include "runtime/execute/context.h"
@@ -13,6 +14,8 @@ static void drop_pages(kept_set *set) {
   for (size_t i = 0; i < set->states.count; i++) {
     kept_state *state = set->states.items[i];
     memset(&state->pages, 0, sizeof state->pages);
+    if (state->remote.buffer) backend_release_buffer(state->remote.keeper, state->remote.buffer);
+    state->remote = (struct remote_pages){0};
   }
   region_clear(&set->pages);
 }
@@ -115,14 +118,33 @@ static ulna_status check_capacity(const kept_set *set, int64_t length) {
                     set->length, set->capacity, length);
 }
 
-ulna_status kept_make_room(ulna_context *c, kept_state *cache, tensor *present) {
+static ulna_status grow_remote(const backend *keeper, struct remote_pages *pages, size_t count,
+                               size_t page_size) {
+  if (pages->buffer && count <= pages->count) return NULL;
+  struct remote_pages grown = {keeper, .count = MAX(count, 2 * pages->count)};
+  ulna_buffer_request request = {ULNA_MEMORY_DEVICE, size_multiply(grown.count, page_size),
+                                 .source = pages->buffer};
+  TRY(backend_create_buffer(keeper, &request, &grown.buffer));
+  if (pages->buffer) backend_release_buffer(keeper, pages->buffer);
+  *pages = grown;
+  return NULL;
+}
+
+ulna_status kept_make_room(ulna_context *c, const backend *reader, kept_state *cache,
+                           tensor *present) {
   kept_set *set = &c->kept;
   tensor page = *present;
   page.shape.dims[CACHE_ROWS_AXIS] = PAGE_ROWS;
   TRY(shape_check(&page.shape));
   TRY(check_capacity(set, present->shape.dims[CACHE_ROWS_AXIS]));
   size_t size = ulna_tensor_size(&page);
-  while (cache->pages.count * PAGE_ROWS < (size_t)present->shape.dims[CACHE_ROWS_AXIS]) {
+  size_t count = divide_up((size_t)present->shape.dims[CACHE_ROWS_AXIS], PAGE_ROWS);
+  if (reader->is_remote) {
+    TRY(grow_remote(reader, &cache->remote, count, size));
+    present->data = cache->remote.buffer;
+    return NULL;
+  }
+  while (cache->pages.count < count) {
     /* The other caches are about to want a page too, and one block for all gets huge pages. */
     if (set->pages.left < size + CACHE_LINE &&
         !region_reserve(&set->pages, size_multiply(size + 8 * CACHE_LINE, set->states.count)))

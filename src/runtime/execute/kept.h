@@ -1,7 +1,8 @@
 /* Kept state: outputs that a context holds on to, and gives to inputs in its next run.
  *
  * A state changes only when a run succeeds. Most are plain values, which the run's result replaces.
- * The caches of a CachedAttention lie in pages instead, so they grow without moving. */
+ * The caches of a CachedAttention lie in pages instead, so they grow without moving. A remote
+ * backend holds a cache's pages side by side in one buffer, which doubles when it is full. */
 #pragma once
 
 #include "runtime/execute/value.h"
@@ -22,6 +23,11 @@ typedef struct kept_state {
   bool is_paged;
   ulna_type storage; /* of its pages, or ULNA_TYPE_UNSET for the tensor's own */
   LIST(char *) pages;
+  struct remote_pages {
+    const backend *keeper;
+    void *buffer;
+    size_t count;
+  } remote;
 } kept_state;
 
 typedef struct kept_set {
@@ -34,8 +40,10 @@ typedef struct kept_set {
 void kept_clear(ulna_context *c);
 /* Gives a signature's kept inputs their values, and its kept outputs their destinations. */
 ULNA_MUST_CHECK ulna_status kept_feed(ulna_context *c, struct signature_state *s);
-/* Adds pages until a cache holds `present`, whose data then is the table of pages. */
-ULNA_MUST_CHECK ulna_status kept_make_room(ulna_context *c, kept_state *cache, tensor *present);
+/* Adds pages until a cache holds `present`, whose data then is the table of pages, or the buffer of
+ * a remote `reader`. */
+ULNA_MUST_CHECK ulna_status kept_make_room(ulna_context *c, const backend *reader,
+                                           kept_state *cache, tensor *present);
 /* Does all that can fail for a kept output, so that kept_commit cannot. */
 ULNA_MUST_CHECK ulna_status kept_secure(ulna_context *c, struct port_state *output);
 void kept_commit(ulna_context *c, const struct signature_state *s);

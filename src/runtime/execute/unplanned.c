@@ -60,7 +60,7 @@ static ulna_status place_outputs(ulna_context *c, activation *a, const phase *ph
     value described = value_of(t);
     if (i && call->page_rows) {
       a->slots[slot] = described;
-      TRY(kept_make_room(c, paged_side(a, ph, side), t));
+      TRY(kept_make_room(c, ph->backend, paged_side(a, ph, side), t));
       past_of(call, side)->data = t->data;
       continue;
     }
@@ -76,8 +76,12 @@ static ulna_status compute(ulna_context *c, activation *a, const phase *ph, phas
   choose_storage(a, ph, &call);
   TRY(size_layer(c, ph, &call));
   TRY(place_outputs(c, a, ph, &call));
-  return ph->backend->run_directly(&call, &c->model->runtime->cpu, context_pool(c),
-                                   &state->described);
+  direct_request request = {.backend = ph->backend,
+                            .cpu = &c->model->runtime->cpu,
+                            .pool = ph->backend->is_remote ? NULL : context_pool(c),
+                            .described = &state->described,
+                            .is_timed = c->profile.enabled};
+  return ph->backend->run_directly(&call, &request);
 }
 
 ulna_status run_unplanned(ulna_context *c, activation *a, const phase *ph, phase_state *state) {

@@ -3,22 +3,36 @@
 
 #include <string.h>
 
+#include "backends/plugin.h"
 #include "graph/element.h"
 
-ulna_status value_allocate(block_pool *pool, value *v) {
+static ulna_status add_block(block_pool *pool, int size_class, bool is_remote) {
+  size_t size = (size_t)1 << size_class;
+  block *b = memory_allocate(pool->allocator, sizeof *b + (is_remote ? 0 : size));
+  if (!b) return out_of_memory();
+  *b = (block){.size_class = size_class};
+  ulna_buffer_request request = {ULNA_MEMORY_DEVICE, size};
+  ulna_status status = is_remote ? backend_create_buffer(pool->remote, &request, &b->buffer) : NULL;
+  if (status) memory_release(pool->allocator, b);
+  else pool->free[is_remote][size_class] = b;
+  return status;
+}
+
+static inline ulna_status allocate(block_pool *pool, value *v, bool is_remote) {
   if (v->size > SIZE_MAX / 4) return out_of_memory();
   int size_class = 64 - __builtin_clzll(MAX(v->size, CACHE_LINE) - 1);
-  block *b = pool->free[size_class];
-  if (b) pool->free[size_class] = b->next_free;
-  else b = memory_allocate(pool->allocator, sizeof *b + ((size_t)1 << size_class));
-  if (!b) return out_of_memory();
+  block **list = &pool->free[is_remote][size_class];
+  if (!*list) TRY(add_block(pool, size_class, is_remote));
+  block *b = v->block = *list;
+  *list = b->next_free;
   b->holders = 1;
-  b->size_class = size_class;
-  v->block = b;
-  v->data = b + 1;
+  v->data = is_remote ? b->buffer : b + 1;
   v->has_slack = true;
   return NULL;
 }
+
+ulna_status value_allocate(block_pool *pool, value *v) { return allocate(pool, v, false); }
+ulna_status value_allocate_remote(block_pool *pool, value *v) { return allocate(pool, v, true); }
 
 ulna_status value_of_zeros(block_pool *pool, const tensor *t, value *v) {
   *v = value_of(t);
@@ -51,12 +65,17 @@ ulna_status value_append(block_pool *pool, value *v, const value *tail) {
   return NULL;
 }
 
-void block_pool_trim(block_pool *pool) {
-  for (size_t i = 0; i < COUNT_OF(pool->free); i++) {
-    while (pool->free[i]) {
-      block *b = pool->free[i];
-      pool->free[i] = b->next_free;
-      memory_release(pool->allocator, b);
-    }
+static void release_list(const block_pool *pool, block **list) {
+  while (*list) {
+    block *b = *list;
+    *list = b->next_free;
+    if (b->buffer) backend_release_buffer(pool->remote, b->buffer);
+    memory_release(pool->allocator, b);
   }
+}
+
+void block_pool_trim(block_pool *pool) {
+  for (size_t side = 0; side < COUNT_OF(pool->free); side++)
+    for (size_t i = 0; i < COUNT_OF(pool->free[side]); i++)
+      release_list(pool, &pool->free[side][i]);
 }

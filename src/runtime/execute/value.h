@@ -4,18 +4,21 @@
  * like an earlier one allocates nothing. */
 #pragma once
 
+#include "backends/backend.h"
 #include "base/memory.h"
 #include "graph/tensor.h"
 
 typedef struct block {
   _Alignas(CACHE_LINE) size_t holders;
   struct block *next_free;
-  int size_class; /* the data, which follows, has room for 1 << this many bytes */
+  int size_class; /* the data has room for 1 << this many bytes */
+  void *buffer;   /* of the pool's remote backend; NULL if the data follows the block */
 } block;
 
 typedef struct block_pool {
   const ulna_allocator *allocator;
-  block *free[8 * sizeof(size_t)];
+  const backend *remote;
+  block *free[2][8 * sizeof(size_t)]; /* the host's, and then the remote ones */
 } block_pool;
 
 typedef struct value {
@@ -34,8 +37,9 @@ static inline value value_of(const tensor *t) {
 
 static inline void block_release(block_pool *pool, block *b) {
   if (!b || --b->holders) return;
-  b->next_free = pool->free[b->size_class];
-  pool->free[b->size_class] = b;
+  block **list = &pool->free[b->buffer != NULL][b->size_class];
+  b->next_free = *list;
+  *list = b;
 }
 
 /* Lets go of the block. The shape stays. */
@@ -52,6 +56,8 @@ static inline void value_share(block_pool *pool, value *to, const value *from) {
 
 /* Gives a value that holds no block one of its own, for `size` bytes. */
 ULNA_MUST_CHECK ulna_status value_allocate(block_pool *pool, value *v);
+/* The same in a buffer of the remote backend, whose bytes the host cannot touch. */
+ULNA_MUST_CHECK ulna_status value_allocate_remote(block_pool *pool, value *v);
 /* Makes a value that holds no block real zeros of the tensor's type and shape. */
 ULNA_MUST_CHECK ulna_status value_of_zeros(block_pool *pool, const tensor *t, value *v);
 /* Moves a value's bytes to a new block. */

@@ -104,9 +104,13 @@ void backend_registry_destroy(backend_registry *r) {
 
 /* ---- Adding ---- */
 
+static bool has_known_version(const ulna_backend *table) {
+  return table->version >= 1 && table->version <= ULNA_BACKEND_VERSION;
+}
+
 static ulna_status add_table(backend_registry *r, const ulna_backend *table) {
   if (!table) return bad_argument("there is no backend table");
-  if (table->version != ULNA_BACKEND_VERSION)
+  if (!has_known_version(table))
     return unsupported("the backend has version %u of the interface, and this library has %d",
                        (unsigned)table->version, ULNA_BACKEND_VERSION);
   if (!is_name(table->name))
@@ -162,7 +166,7 @@ static ulna_status load_entry(backend_registry *r, const entry *e) {
   const ulna_backend *table;
   if (!find_plugin(r, e->name, path)) return unsupported("its plug-in is not installed");
   TRY(load_table(path, &table));
-  if (table && table->version == ULNA_BACKEND_VERSION && is_name(table->name) &&
+  if (table && has_known_version(table) && is_name(table->name) &&
       strcmp(table->name, e->name) != 0)
     return bad_argument("%s holds the backend %s", path, table->name);
   return status_prefix(add_table(r, table), "%s", path);

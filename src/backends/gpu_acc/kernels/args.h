@@ -18,14 +18,17 @@ typedef enum gpu_storage {
   GPU_I64, /* or any other 8 bytes */
 } gpu_storage;
 
-/* The three buffers that a kernel sees. The arena starts with a word that reports bad data. */
-typedef enum gpu_space { GPU_ARENA, GPU_CONSTANTS, GPU_TABLES } gpu_space;
+/* The buffers that a kernel sees. The arena starts with a word that reports bad data. A port is one
+ * of the plan's inputs or outputs. */
+typedef enum gpu_space { GPU_ARENA, GPU_CONSTANTS, GPU_TABLES, GPU_FIRST_PORT } gpu_space;
+enum { GPU_MOST_PORTS = 5 };
 
 /* A place's form is a storage and these. */
 enum {
   GPU_STORAGE_MASK = 15,
   GPU_SPACE_SHIFT = 4,
-  GPU_QUADS = 64, /* four elements that are read at once lie side by side, and aligned */
+  GPU_SPACE_MASK = 7,
+  GPU_QUADS = 128, /* four elements that are read at once lie side by side, and aligned */
 };
 
 typedef struct gpu_place {
@@ -134,7 +137,7 @@ typedef enum gpu_op {
 enum { GPU_LESS = 1, GPU_EQUAL = 2, GPU_GREATER = 4, GPU_UNORDERED = 8 };
 enum { GPU_DIVIDE_DOWN = 1, GPU_DIVIDE_REST = 2 };
 
-enum { GPU_CHAIN_LENGTH = 14, GPU_CHAIN_OPERANDS = 4 };
+enum { GPU_CHAIN_LENGTH = 13, GPU_CHAIN_OPERANDS = 4 };
 
 typedef struct gpu_instruction {
   unsigned form; /* the bytes op, a, b and c, from the lowest */
@@ -185,6 +188,7 @@ typedef struct gpu_filter_args {
   gpu_quads quads;
   gpu_operand input; /* walks the pictures */
   gpu_divisor multiplier;
+  gpu_divisor strips; /* in a line of the output, if those are the quads' rows */
   int channel_stride;
   gpu_filter filter;
   gpu_chain chain;
@@ -211,12 +215,22 @@ typedef struct gpu_patch_axis {
   unsigned cells, outputs;
 } gpu_patch_axis;
 
+/* The input is clamp(x * scale + bias), with terms for each channel. */
+typedef struct gpu_scaling {
+  gpu_place scale, bias;
+  gpu_divisor rows; /* of a picture, if each has scales of its own */
+  float min, max;
+} gpu_scaling;
+
 typedef struct gpu_product_args {
   gpu_operand input; /* walks the rows or, with a window, the pictures */
-  gpu_window window;
+  union {
+    gpu_window window;
+    gpu_scaling scaling; /* in a build that SCALES, which has no window */
+  } reading;
   gpu_divisor channels; /* under one tap */
   int channel_stride, zero_point;
-  unsigned rows, columns, depth, flip;
+  unsigned rows, columns, depth;
   unsigned row_stride, matrix_stride; /* in the output, whose rows have a term for each element */
   unsigned term_stride;               /* between matrices */
   unsigned weights, weights_space, column_sums, terms, sums;
@@ -287,12 +301,81 @@ typedef struct gpu_pack_args {
   gpu_operand zero_points; /* to subtract, for each line */
 } gpu_pack_args;
 
-/* ---- The rest ---- */
+/* ---- Weights in blocks ---- */
 
+enum { GPU_GROUP_QUADS = 8 }; /* in a group of 32 elements along K */
+
+/* Codes and zero points xor `flip` are unsigned nibbles, or signed bytes. */
+typedef struct gpu_blocks {
+  gpu_place codes, scales, zero_points;
+  unsigned groups, blocks; /* in a column */
+  gpu_divisor groups_a_block;
+  unsigned zero_point_stride, flip;
+} gpu_blocks;
+
+/* An index for each row. One that is not among the choices gives the report. */
+typedef struct gpu_picks {
+  gpu_place place;
+  unsigned choices, counts_back, report;
+} gpu_picks;
+
+typedef struct gpu_block_gather_args {
+  gpu_quads quads;
+  gpu_blocks blocks;
+  gpu_picks picks;
+  gpu_chain chain;
+} gpu_block_gather_args;
+
+typedef struct gpu_block_round_args {
+  gpu_place input, rounded;
+  unsigned groups;
+  float largest_code, smallest_top;
+} gpu_block_round_args;
+
+typedef struct gpu_block_product_args {
+  gpu_quads quads; /* whose rows are those of a work-item */
+  gpu_blocks blocks;
+  gpu_picks picks;
+  gpu_place input, bias;
+  unsigned rows, has_bias, split_bits;
+  gpu_chain chain;
+} gpu_block_product_args;
+
+/* ---- Attention ---- */
+
+/* In a CACHED build the rows come in sections, such as a cache's pages. */
 typedef struct gpu_matrices {
   gpu_operand starts;
   int row_stride, column_stride;
+  gpu_divisor section;
+  int section_stride;
 } gpu_matrices;
+
+/* The positions of one entry of a batch. */
+typedef struct gpu_entry {
+  int keys, first_key, first_query;
+} gpu_entry;
+
+typedef struct gpu_cache_reading {
+  unsigned entries, has_sinks, sinks; /* the first and the last are tables */
+  gpu_divisor key_heads;
+  int left_window, right_window;
+  float soft_cap;
+} gpu_cache_reading;
+
+/* The queries, the keys or the values. Work-items from `first_item` on each move an element. */
+typedef struct gpu_append_part {
+  gpu_matrices from, to;
+  gpu_divisor columns, rows;
+  unsigned steps, first_item, count;
+  unsigned pairs, turns; /* of a row that are turned, and the table of their cosines and sines */
+} gpu_append_part;
+
+typedef struct gpu_append_args {
+  gpu_append_part parts[3];
+  gpu_cache_reading reading;
+  unsigned interleaved;
+} gpu_append_args;
 
 enum { GPU_QUERIES = 4, GPU_ATTENTION_COLUMNS = 64 };  /* of a work-group */
 enum { GPU_WARP_QUERIES = 16, GPU_WARPS_GROUP = 128 }; /* with tensor instructions */
@@ -302,7 +385,10 @@ typedef struct gpu_attention_args {
   unsigned queries, keys, depth, width, has_mask, hides, omits, clears_nans;
   float scale, hiding; /* if it `hides`, mask entries up to the second replace their scores */
   gpu_divisor column_tiles, query_tiles;
+  gpu_cache_reading reading;
 } gpu_attention_args;
+
+/* ---- The rest ---- */
 
 /* A pass's table has a row for each output cell: the first input cell, and then `taps` weights. */
 typedef struct gpu_resize_pass {

@@ -17,7 +17,7 @@ INLINE void score_key(memory m, const gpu_attention_args *a, uint matrix, uint f
     EACH (q, GPU_QUERIES) {
       float4 x = load_row(m, &a->query, matrix, min(first_query + q, a->queries - 1), i, a->depth);
       bool whole = a->key.starts.place.form & GPU_QUADS;
-      sums[q] = (whole ? -1 : LANES < (int)(a->depth - i)) ? fma(x, k, sums[q]) : sums[q];
+      sums[q] = (whole ? -1 : LANES < (int)(a->depth - i)) ? mad(x, k, sums[q]) : sums[q];
     }
   }
   EACH (q, GPU_QUERIES)
@@ -33,10 +33,16 @@ KERNEL(gpu_attention_args a) {
   uint first_query = take_digit(&matrix, a.query_tiles) * GPU_QUERIES;
   uint own_query = item / KEYS, own_key = item % KEYS;
   float4 weighted[GPU_QUERIES] = {0}, total = 0; /* the second has a lane for each query */
-  float top = -INFINITY;
+  uint start = narrow_keys(m, &a, matrix, first_query, GPU_QUERIES);
+  float sinks[GPU_QUERIES];
+  EACH (q, GPU_QUERIES) sinks[q] = sink_of(m, &a, matrix, min(first_query + q, a.queries - 1));
+  float top = lane_of((float4)(sinks[0], sinks[1], sinks[2], sinks[3]), own_query);
+  if (part == 0)
+    total = (float4)(sink_weight(sinks[0]), sink_weight(sinks[1]), sink_weight(sinks[2]),
+                     sink_weight(sinks[3]));
 
 #pragma unroll 1
-  for (uint first_key = 0; first_key < a.keys; first_key += KEYS) {
+  for (uint first_key = start; first_key < a.keys; first_key += KEYS) {
     uint last = a.keys - 1, key = min(first_key + own_key, last);
     float4 values[KEYS / PARTS];
     EACH (j, KEYS / PARTS)
@@ -69,7 +75,7 @@ KERNEL(gpu_attention_args a) {
       if (first_key + part + j * PARTS > last) continue;
       float4 weight = weights[part + j * PARTS];
       total += weight;
-      EACH (q, GPU_QUERIES) weighted[q] = fma(values[j], lane_of(weight, q), weighted[q]);
+      EACH (q, GPU_QUERIES) weighted[q] = mad(values[j], lane_of(weight, q), weighted[q]);
     }
   }
 

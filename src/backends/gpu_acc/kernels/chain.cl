@@ -19,15 +19,13 @@ INLINE float4 normal_share(float4 x) {
                           -1.15110731F,
                           -1};
   float4 size = fmin(fabs(x), 16), power = series[0];
-  UNROLL for (uint i = 1; i < 11; i++) power = fma(power, size, series[i]);
+  UNROLL for (uint i = 1; i < 11; i++) power = mad(power, size, series[i]);
   return x < 0 ? exp2(power) : 1 - exp2(power);
 }
 
 INLINE word4 compare(uint wanted, word4 less, word4 equal, word4 greater) {
-  word4 relation = less      ? (word4)GPU_LESS
-                   : equal   ? (word4)GPU_EQUAL
-                   : greater ? (word4)GPU_GREATER
-                             : (word4)GPU_UNORDERED;
+  word4 relation =
+      choose(less, GPU_LESS, choose(equal, GPU_EQUAL, choose(greater, GPU_GREATER, GPU_UNORDERED)));
   return -((relation & (word)wanted) != 0);
 }
 
@@ -55,7 +53,8 @@ INLINE float4 divide_reals(float4 x, float4 y, uint flags) {
   int4 opposed = rest != 0 && (rest < 0) != (y < 0);
   if (flags & GPU_DIVIDE_REST) return rest == 0 ? copysign(0, y) : opposed ? rest + y : rest;
   /* x - rest rounds too, which a large quotient shows. */
-  float4 whole = rint((x - rest) / y), missed = rint((fma(-whole, y, x) - rest) / y);
+  float4 whole = rint(divide_exactly(x - rest, y));
+  float4 missed = rint(divide_exactly(fma(-whole, y, x) - rest, y));
   return y == 0 ? x / y : whole + ((isfinite(missed) ? missed : 0) + convert_float4(opposed));
 }
 
@@ -89,7 +88,7 @@ INLINE long4 apply_wide(memory m, uint op, const uint *k, long4 a, long4 b) {
   case OP_DIVIDE_WHOLE: return bits(divide_reals(x, y, k[0]));
   case OP_TRUNCATE: {
     long4 whole = convert_long4(clamp(isnan(x) ? (float4)0 : x, -0x1p63F, 0x1.fffffep62F));
-    return convert_long4(x >= 0x1p63F) ? (long4)LONG_MAX : whole;
+    return choose(convert_long4(x >= 0x1p63F), LONG_MAX, whole);
   }
   case OP_WRAP: {
     long4 top = a << (long)(64 - k[0]);
@@ -118,12 +117,12 @@ INLINE word4 apply(memory m, uint op, const uint *k, word4 a, word4 b) {
   case OP_STEPS: return bits(convert_float4(a - (word)(int)k[0]) * k1);
   case OP_ROUND:
   case OP_QUANTIZE:
-    x = op == OP_ROUND ? x * k0 : x / k0;
+    x = op == OP_ROUND ? x * k0 : divide_exactly(x, k0);
     return convert_word4(round_steps(x, as_float(k[2]), as_float(k[3])) + (int)k[1]);
   case OP_CLAMP: return bits(clamp_real(x, k0, k1));
-  case OP_LINEAR: return bits(fma(x, k0, k1));
+  case OP_LINEAR: return bits(mad(x, k0, k1));
   case OP_SUB: return bits(x - y);
-  case OP_DIV: return bits(x / y);
+  case OP_DIV: return bits(divide_exactly(x, y));
   case OP_PRELU: return bits(x < 0 ? x * y : x);
   case OP_COMPARE:
     return compare(k[0], convert_word4(x < y), convert_word4(x == y), convert_word4(x > y));
@@ -134,7 +133,7 @@ INLINE word4 apply(memory m, uint op, const uint *k, word4 a, word4 b) {
   case OP_SIGMOID: return bits(logistic(x));
   case OP_TANH: return bits(tanh(x));
   case OP_ELU: return bits(x < 0 ? k0 * expm1(x) : x);
-  case OP_HARD_SWISH: return bits(x * clamp_real(fma(x, 1 / 6.0F, 0.5F), 0, 1));
+  case OP_HARD_SWISH: return bits(x * clamp_real(mad(x, 1 / 6.0F, 0.5F), 0, 1));
   case OP_GELU: return bits(x * normal_share(x));
   case OP_GELU_TANH:
     return bits(x * logistic(M_2_SQRTPI_F * M_SQRT2_F * (x + 0.044715F * x * x * x)));
@@ -169,7 +168,7 @@ GENERAL word4 run_part(memory m, const gpu_chain *c, uint first, uint end, word4
   return x;
 }
 
-#if defined(SPECIALIZED) && defined(TENSOR) /* which tells that the device takes PTX */
+#if defined(SPECIALIZED) && defined(TENSOR)
 #define PREFETCHES
 INLINE void prefetch_operand(memory m, const gpu_operand *o, quad q) {
   uint storage = o->place.form & GPU_STORAGE_MASK;

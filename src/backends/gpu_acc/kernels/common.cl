@@ -1,7 +1,11 @@
 /* What every kernel uses: its frame, indices, and elements of any storage.
  *
  * The host defines GROUP, the size of a work-group, and PINS, a PIN for each word of the arguments
- * that this build takes as a constant. A kernel is right with any or none of them. */
+ * that this build takes as a constant. A kernel is right with any or none of them. PORTS(X) has an
+ * X for each of its PORT_COUNT ports.
+ *
+ * Loops call `mad`, which is a fused multiply-add where the device has one. Adreno and Mesa emulate
+ * `fma`. */
 #pragma OPENCL FP_CONTRACT OFF
 
 #define INLINE static inline __attribute__((always_inline))
@@ -14,15 +18,23 @@
 #define UNROLL _Pragma("unroll")
 #define EACH(name, end) UNROLL for (uint name = 0; name < (end); name++)
 
+/* Drops an array's first element. A loop that is not unrolled can so keep the array in registers.
+ */
+#define SHIFT_DOWN(array, count)                                                                   \
+  EACH (shifted, count - 1) array[shifted] = array[shifted + 1]
+
 typedef struct memory {
-  global char *arena, *constants, *tables;
+  global char *arena, *constants, *tables, *ports[PORT_COUNT + 1];
 } memory;
 
+#define PORT_PARAMETER(i) global char *port##i,
+#define PORT_ARGUMENT(i) port##i,
 #define KERNEL(...)                                                                                \
   kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void run(                              \
-      global char *arena, global char *constants, global char *tables, __VA_ARGS__)
+      global char *arena, global char *constants, global char *tables,                             \
+      PORTS(PORT_PARAMETER) __VA_ARGS__)
 #define PIN(position, value) ((uint *)&a)[position] = value;
-#define BEGIN() PINS const memory m = {arena, constants, tables}
+#define BEGIN() PINS const memory m = {arena, constants, tables, {PORTS(PORT_ARGUMENT) 0}}
 
 /* A value: an integer, or the bits of a float. */
 #ifdef WIDE
@@ -37,6 +49,10 @@ typedef int4 word4;
 
 INLINE float4 real(word4 x) { return as_float4(convert_int4(x)); }
 INLINE word4 bits(float4 x) { return convert_word4(as_int4(x)); }
+
+/* `mask ? a : b`, for the result of a comparison. Rusticl 22.3 always gives `b` for that expression
+ * once the mask has been widened to 64 bits. */
+INLINE word4 choose(word4 mask, word4 a, word4 b) { return bitselect(b, a, mask); }
 
 #define LANES ((int4)(0, 1, 2, 3))
 
@@ -90,11 +106,12 @@ INLINE gpu_place place_in(uint space, uint offset, uint form) {
 }
 
 INLINE global char *address(memory m, gpu_place p) {
-  uint space = p.form >> GPU_SPACE_SHIFT & 3;
-  return (space == GPU_ARENA       ? m.arena
-          : space == GPU_CONSTANTS ? m.constants
-                                   : m.tables) +
-         p.offset;
+  uint space = p.form >> GPU_SPACE_SHIFT & GPU_SPACE_MASK;
+  global char *buffer = space == GPU_ARENA       ? m.arena
+                        : space == GPU_CONSTANTS ? m.constants
+                                                 : m.tables;
+  EACH (i, PORT_COUNT) buffer = space == GPU_FIRST_PORT + i ? m.ports[i] : buffer;
+  return buffer + p.offset;
 }
 
 INLINE bool holds_floats(gpu_place p) { return (p.form & GPU_STORAGE_MASK) <= GPU_BF16; }
@@ -172,6 +189,19 @@ GENERAL void store(memory m, gpu_place place, int4 at, uint count, word4 x) {
   }
 }
 
+/* Reads an index of any integer type, and tells whether it is among `length`. */
+INLINE bool load_index(memory m, gpu_place place, uint at, uint length, bool counts_back,
+                       uint *index) {
+  global char *p = address(m, place);
+  uint storage = place.form & GPU_STORAGE_MASK;
+  long given = storage == GPU_I64   ? AS(long, p)[at]
+               : storage == GPU_U32 ? (long)AS(uint, p)[at]
+                                    : (long)load_one(p, storage, at);
+  given += given < 0 && counts_back ? length : 0;
+  *index = (uint)given;
+  return given >= 0 && given < length;
+}
+
 /* Ends the run with an error. The largest report wins. */
 INLINE void report_fault(memory m, uint report) { atomic_max(AS(uint, m.arena), report); }
 
@@ -202,6 +232,36 @@ INLINE void sum_add(long_sum *s, float4 x) {
   s->lost = isfinite(total) ? term - (total - s->total) : 0;
   s->total = total;
 }
+
+#ifdef DIVIDES_EXACTLY
+INLINE float4 divide_exactly(float4 x, float4 y) { return x / y; }
+#else
+/* The correctly rounded quotient, if it is a normal float. OpenCL's own may be 3 units off in the
+ * last place. What it leaves over of the mantissas is small, so it is exact in 32 bits. */
+GENERAL float4 divide_exactly(float4 x, float4 y) {
+  int4 x_exponent, y_exponent;
+  float4 a = frexp(fabs(x), &x_exponent), b = frexp(fabs(y), &y_exponent);
+  int4 is_less = a < b, is_plain = a >= 0.5F && a < 1 && b >= 0.5F && b < 1;
+  a = is_plain ? is_less ? a + a : a : 1;
+  b = is_plain ? b : 1;
+  uint4 dividend = convert_uint4(a * 0x1p24F), divisor = convert_uint4(b * 0x1p24F);
+  int4 whole = convert_int4(a / b * 0x1p23F);
+  int4 rest = as_int4((dividend << 23) - as_uint4(whole) * divisor), unit = as_int4(divisor);
+  int4 missed = convert_int4_rte(convert_float4(rest) / convert_float4(unit));
+  rest -= missed * unit;
+  whole += missed - (2 * rest > unit) + (2 * rest < -unit);
+  float4 size = ldexp(convert_float4(whole), x_exponent - y_exponent + is_less - 23);
+  return is_plain ? copysign(size, as_float4(as_int4(x) ^ as_int4(y))) : x / y;
+}
+#endif
+
+#ifdef PTX
+/* The value of the work-item in this warp whose number differs by `distance`, a power of two. */
+INLINE int exchange(int x, uint distance) {
+  __asm__ volatile("shfl.sync.bfly.b32 %0, %0, %1, 31, -1;" : "+r"(x) : "r"(distance));
+  return x;
+}
+#endif
 
 /* Keeps NaN. */
 INLINE float4 clamp_real(float4 x, float low, float high) {

@@ -24,7 +24,7 @@ INLINE float4 decode_box(memory m, const gpu_detection_args *a, uint anchor) {
   uint at = (get_group_id(0) * a->anchor_count + anchor) * a->box_length;
   float4 box = vload4(0, AS(float, address(m, a->boxes)) + at) / vload4(0, a->scales);
   float4 frame = vload4(anchor, AS(float, address(m, a->anchors)));
-  float2 centre = fma(box.lo, frame.hi, frame.lo), reach = exp(box.hi) * frame.hi / 2;
+  float2 centre = mad(box.lo, frame.hi, frame.lo), reach = exp(box.hi) * frame.hi / 2;
   return (float4)(centre - reach, centre + reach);
 }
 
@@ -66,7 +66,9 @@ KERNEL(gpu_detection_args a) {
   for (; kept < a.max_detections; kept++) {
     best = best_in_group(best, shared);
     if (best == NO_ENTRY) break;
-    uint at = ~(uint)best, anchor = at % anchors, class = at / anchors, in_class = 1;
+    /* Mesa's llvmpipe makes the loads below even after that break, so their indices are clamped. */
+    uint at = ~(uint)best, anchor = min(at % anchors, sub_sat(anchors, 1U)), class = at / anchors,
+         in_class = 1;
     for (uint i = 0; a.per_class && i < kept; i++) in_class += out_classes[i] == class;
     float4 box = decoded[anchor];
     long bound = LONG_MAX;
@@ -78,10 +80,11 @@ KERNEL(gpu_detection_args a) {
       }
       bound = best_in_group(next, shared);
       uint place = a.per_class ? kept : kept * a.classes_per_box + i;
+      uint best_class = min(~(uint)bound, a.classes - 1);
       if (item == 0) {
         out_boxes[place] = box;
-        out_classes[place] = ~(uint)bound;
-        out_scores[place] = scores[anchor * a.columns + ~(uint)bound];
+        out_classes[place] = best_class;
+        out_scores[place] = scores[anchor * a.columns + best_class];
       }
     }
     best = NO_ENTRY;

@@ -1,4 +1,44 @@
 /* A depthwise convolution or a pool. */
+
+#ifdef STRIP
+/* A work-item makes STRIP neighbouring outputs of a line, and loads each cell under them once. */
+KERNEL(gpu_filter_args a) {
+  BEGIN();
+  if (get_global_id(0) >= a.quads.count) return;
+  const gpu_filter *f = &a.filter;
+  const gpu_window_axis *x = &f->window.axes[0], *y = &f->window.axes[1];
+  quad q = quad_at(&a.quads, get_global_id(0));
+  uint line = q.row, first = take_digit(&line, a.strips) * STRIP, picture = line;
+  cell output = {{first, take_digit(&picture, y->output)}},
+       origin = window_origin(&f->window, output);
+  filter_input in = {0, a.input.place, position(&a.input.walk, picture) + (int)q.column + LANES};
+  int corner = origin_position(&f->window, 2, origin);
+  int4 sums[STRIP] = {0};
+#pragma unroll STRIP_ROWS_AT_ONCE
+  for (uint row = 0; row < y->size.value; row++) {
+    int4 weights[STRIP_TAPS];
+    EACH (tap, STRIP_TAPS) weights[tap] = filter_weights(m, f, in, row * STRIP_TAPS + tap, q);
+    EACH (i, (STRIP - 1) * STRIP_STRIDE + STRIP_TAPS) {
+      int at;
+      bool meets = tap_position(&f->window, 2, origin, (cell){{i, row * y->dilation}}, &at);
+      /* Behind a branch, each load would wait for the one before. */
+      int4 value = filter_load(m, in, meets ? (int)((uint)corner + at) : 0);
+      value = meets ? value : f->padding;
+      EACH (o, STRIP) {
+        uint tap = i - o * STRIP_STRIDE;
+        if (tap < STRIP_TAPS) sums[o] = filter_tap(f, sums[o], value, weights[tap % STRIP_TAPS]);
+      }
+    }
+  }
+  filter_terms terms = filter_terms_at(m, f, output, q);
+#pragma unroll 1
+  for (uint o = first; o < min(first + STRIP, x->output.value); o++) {
+    q.index = (line * x->output.value + o) * f->channels + q.column;
+    run_chain(m, &a.chain, finish_filter(f, &terms, sums[0]), q);
+    SHIFT_DOWN(sums, STRIP);
+  }
+}
+#else
 KERNEL(gpu_filter_args a) {
   BEGIN();
   if (get_global_id(0) >= a.quads.count) return;
@@ -12,3 +52,4 @@ KERNEL(gpu_filter_args a) {
                      position(&a.input.walk, picture) + channels * a.channel_stride};
   run_chain(m, &a.chain, filter_at(m, &a.filter, in, output, q), q);
 }
+#endif

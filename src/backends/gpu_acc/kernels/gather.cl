@@ -8,11 +8,9 @@ KERNEL(gpu_gather_args a) {
   bool fits = true;
   EACH (i, 8) {
     if (i >= a.depth) continue;
-    long index =
-        load_one(address(m, a.indices), a.indices.form & GPU_STORAGE_MASK, tuple * a.depth + i);
-    index += index < 0 && a.counts_back ? a.lengths[i] : 0;
-    fits &= index >= 0 && index < a.lengths[i];
-    row = row * a.lengths[i] + (uint)index;
+    uint index;
+    fits &= load_index(m, a.indices, tuple * a.depth + i, a.lengths[i], a.counts_back, &index);
+    row = row * a.lengths[i] + index;
   }
   if (!fits) report_fault(m, a.report);
   else

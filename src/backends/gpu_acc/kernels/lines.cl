@@ -42,7 +42,7 @@ INLINE float4 line_reals(memory m, const gpu_lines *l, const line *n, uint i) {
 
 /* Combines the lanes of `x` that lie within the line into `total`. */
 INLINE word4 line_add(const gpu_lines *l, uint op, word4 total, word4 x, uint i) {
-  return convert_word4(line_elements(l, i) < l->length) ? combine(op, total, x) : total;
+  return choose(convert_word4(line_elements(l, i) < l->length), combine(op, total, x), total);
 }
 
 /* The same for a sum of floats. */
@@ -50,24 +50,45 @@ INLINE void line_sum_add(const gpu_lines *l, long_sum *s, float4 x, uint i) {
   sum_add(s, line_elements(l, i) < l->length ? x : 0);
 }
 
-/* Gives every item of a line the combination of all their totals. The whole group calls it. */
-INLINE word4 line_total(const gpu_lines *l, const line *n, uint op, word4 x, local word4 *shared) {
-  if (!l->across) x = combine(op, x, x.yxwz);
-  if (!l->across) x = combine(op, x, x.zwxy);
-  uint item = get_local_id(0), split = l->across ? n->first : n->first / 4;
+/* Combines the values of 1 << `split_bits` work-items that are `partner` apart, and gives each the
+ * result. Only the lanes of `x` below `lanes` count. The whole group calls it. */
+INLINE word4 combine_splits(uint op, word4 x, uint lanes, uint split, uint split_bits, uint partner,
+                            local word4 *shared) {
+#if defined(PTX) && !defined(WIDE) && GROUP >= 32
+  if (partner == 1 && 1 << split_bits <= GPU_WARP) {
+    for (uint distance = 1; distance < 1U << split_bits; distance *= 2) {
+      int4 other = exchange(x.x, distance);
+      if (lanes > 1)
+        other.yzw =
+            (int3)(exchange(x.y, distance), exchange(x.z, distance), exchange(x.w, distance));
+      x = split & distance ? combine(op, other, x) : combine(op, x, other);
+    }
+    return x;
+  }
+#endif
+  uint item = get_local_id(0);
   barrier(CLK_LOCAL_MEM_FENCE);
   shared[item] = x;
   barrier(CLK_LOCAL_MEM_FENCE);
   /* In two rounds of up to 16, since a barrier costs more than the loads. */
-  uint ways = 1 << min(l->split_bits, 4U), left = 1 << l->split_bits >> min(l->split_bits, 4U);
+  uint ways = 1 << min(split_bits, 4U), left = 1 << split_bits >> min(split_bits, 4U);
   if (split < left) {
-    for (uint i = 1; i < ways; i++) x = combine(op, x, shared[item + i * left * n->partner]);
+    for (uint i = 1; i < ways; i++) x = combine(op, x, shared[item + i * left * partner]);
     shared[item] = x;
   }
   barrier(CLK_LOCAL_MEM_FENCE);
-  shared += item - split * n->partner;
+  shared += item - split * partner;
   x = shared[0];
-  for (uint i = 1; i < left; i++) x = combine(op, x, shared[i * n->partner]);
+  for (uint i = 1; i < left; i++) x = combine(op, x, shared[i * partner]);
+  return x;
+}
+
+/* Gives every item of a line the combination of all their totals. The whole group calls it. */
+INLINE word4 line_total(const gpu_lines *l, const line *n, uint op, word4 x, local word4 *shared) {
+  if (!l->across) x = combine(op, x, x.yxwz);
+  if (!l->across) x = combine(op, x, x.zwxy);
+  uint split = l->across ? n->first : n->first / 4;
+  x = combine_splits(op, x, l->across ? 4 : 1, split, l->split_bits, n->partner, shared);
   return l->across ? x : x.xxxx;
 }
 

@@ -1,18 +1,62 @@
-/* Attention's mask, for both of its kernels. It follows src/layers/attention.h. */
+/* Attention's mask, for both of its kernels. It follows src/layers/attention.h, and in a CACHED
+ * build src/layers/cached_attention.h. */
+
+#ifdef CACHED
+INLINE global const gpu_entry *entry_of(memory m, const gpu_attention_args *a, uint matrix) {
+  return TABLE(gpu_entry, a->reading.entries) + quotient(matrix, a->reading.key_heads);
+}
+
+INLINE int position_of(memory m, const gpu_attention_args *a, uint matrix, uint query) {
+  return entry_of(m, a, matrix)->first_query + (int)quotient(query, a->query.section);
+}
+#endif
+
+/* Ends the keys after the last that `count` queries can see, and returns the first. */
+INLINE uint narrow_keys(memory m, gpu_attention_args *a, uint matrix, uint query, uint count) {
+#ifdef CACHED
+  int last = position_of(m, a, matrix, min(query + count, a->queries) - 1);
+  a->keys = clamp(add_sat(last + 1, a->reading.right_window), 0, entry_of(m, a, matrix)->keys);
+  return max(sub_sat(position_of(m, a, matrix, query), a->reading.left_window), 0);
+#else
+  return 0;
+#endif
+}
+
+/* The score of a key that has no value, with which a query's running maximum starts. */
+INLINE float sink_of(memory m, const gpu_attention_args *a, uint matrix, uint query) {
+#ifdef CACHED
+  uint head = take_digit(&matrix, a->reading.key_heads) * a->query.section.value;
+  if (a->reading.has_sinks)
+    return TABLE(float, a->reading.sinks)[head + take_digit(&query, a->query.section)];
+#endif
+  return -INFINITY;
+}
+
+/* Its weight against that maximum: 1, or NaN if it is not finite. */
+INLINE float sink_weight(float sink) { return sink == -INFINITY ? 0 : sink - sink + 1; }
 
 INLINE float mask_at(memory m, const gpu_attention_args *a, uint matrix, uint query, uint key) {
+#ifdef CACHED
+  int ahead = (int)key - position_of(m, a, matrix, query);
+  if (ahead > a->reading.right_window || -ahead > a->reading.left_window) return -INFINITY;
+#endif
   return a->has_mask ? load_row(m, &a->mask, matrix, query, key, key + 1).x : 0;
 }
 
 INLINE float masked(const gpu_attention_args *a, float product, float mask) {
-  return a->hides && mask <= a->hiding ? mask : product * a->scale + mask;
+  float score = product * a->scale;
+#ifdef CACHED
+  if (a->reading.soft_cap > 0) score = a->reading.soft_cap * tanh(score / a->reading.soft_cap);
+#endif
+  return a->hides && mask <= a->hiding ? mask : score + mask;
 }
 
 /* Makes a quad of results again, from only the values that the mask does not omit. */
 INLINE float4 attend_to_kept(memory m, const gpu_attention_args *a, uint matrix, uint query,
                              uint column) {
   float4 sum = 0, hidden_sum = 0;
-  float top = -INFINITY, hidden_top = -INFINITY, total = 0, hidden_count = 0;
+  float top = sink_of(m, a, matrix, query), total = sink_weight(top);
+  float hidden_top = -INFINITY, hidden_count = 0;
   bool has_keys = false;
 #pragma unroll 1
   for (uint key = 0; key < a->keys; key++) {

@@ -6,7 +6,20 @@
  * weights are packed as the instruction's other operand, with two words for 16 columns. An item
  * gets the sums of two neighbouring rows.
  *
- * With ROW_SUMS there are more columns of sums, as if of weights that are all 1. */
+ * With ROW_SUMS there are more columns of sums, as if of weights that are all 1.
+ *
+ * With HALF_ARITHMETIC, pairs of halves are summed as halves, at twice the rate of floats. The
+ * caller settles those partial sums into floats every UNSETTLED_WORDS. A DIRECT item of one row has
+ * partial sums too, of floats, since it takes the whole of a classifier's long K alone. */
+
+#ifdef HALF_ARITHMETIC
+#pragma OPENCL EXTENSION cl_khr_fp16 : enable
+#define UNSETTLED_WORDS 4
+typedef half2 partial_sum;
+#elif DIRECT && ROWS == 1 && !defined(BYTES)
+#define UNSETTLED_WORDS 32
+typedef float partial_sum;
+#endif
 
 #ifdef BYTES
 typedef int sum;
@@ -40,6 +53,8 @@ typedef struct sums {
   sum at[ROWS][SUM_COLUMNS][PAIR];
 #if defined(TENSOR) && defined(FLOATS)
   sum small[ROWS][COLUMNS][PAIR];
+#elif defined(UNSETTLED_WORDS)
+  partial_sum partial[ROWS][COLUMNS];
 #endif
 } sums;
 
@@ -66,25 +81,18 @@ INLINE void multiply_tiles(sum (*s)[PAIR], uint8 weights, uint4 input) {
   multiply_halfway(s, weights.lo, input.lo);
   multiply_halfway(s, weights.hi, input.hi);
 }
-#elif defined(BYTES)
-INLINE int dot_bytes(uint a, uint b, int total) {
-#if defined(DOT_PTX)
-  __asm__("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(total) : "r"(a), "r"(b));
-  return total;
-#elif defined(DOT_KHR)
-  return total + dot_4x8packed_ss_int(a, b);
-#else
-  int4 products = convert_int4(as_char4(a)) * convert_int4(as_char4(b));
-  return total + products.x + products.y + products.z + products.w;
-#endif
-}
+#elif defined(HALF_ARITHMETIC)
+INLINE float settled(half2 x) { return (float)x.x + (float)x.y; }
 
-INLINE int dot_words(uint4 a, uint4 b, int total) {
-  return dot_bytes(a.w, b.w, dot_bytes(a.z, b.z, dot_bytes(a.y, b.y, dot_bytes(a.x, b.x, total))));
+INLINE half2 dot_words(uint4 a, uint4 b, half2 total) {
+  total = mad(as_half2(a.y), as_half2(b.y), mad(as_half2(a.x), as_half2(b.x), total));
+  return mad(as_half2(a.w), as_half2(b.w), mad(as_half2(a.z), as_half2(b.z), total));
 }
-#else
+#elif !defined(BYTES)
+INLINE float settled(float x) { return x; }
+
 INLINE float dot_floats(float4 a, float4 b, float total) {
-  return fma(a.w, b.w, fma(a.z, b.z, fma(a.y, b.y, fma(a.x, b.x, total))));
+  return mad(a.w, b.w, mad(a.z, b.z, mad(a.y, b.y, mad(a.x, b.x, total))));
 }
 
 INLINE float dot_words(uint4 a, uint4 b, float total) {
@@ -121,6 +129,24 @@ INLINE void multiply(sums *s, const words *w) {
 
 INLINE sum sum_at(const sums *s, uint i, uint j, uint p) {
   return isfinite(s->at[i][j][p]) ? s->at[i][j][p] + s->small[i][j][p] : s->at[i][j][p];
+}
+#elif defined(UNSETTLED_WORDS)
+INLINE void multiply(sums *s, const words *w) {
+  EACH (j, COLUMNS)
+    EACH (i, ROWS) s->partial[i][j] = dot_words(w->input[i], w->weights[j], s->partial[i][j]);
+}
+
+INLINE sum sum_at(const sums *s, uint i, uint j, uint p) {
+  return s->at[i][j][p] + settled(s->partial[i][j]);
+}
+
+INLINE void settle(sums *s) {
+  EACH (i, ROWS) {
+    EACH (j, COLUMNS) {
+      s->at[i][j][0] = sum_at(s, i, j, 0);
+      s->partial[i][j] = 0;
+    }
+  }
 }
 #else
 INLINE uint4 weights_at(const words *w, uint j) {

@@ -20,6 +20,7 @@ KERNEL(gpu_normalize_args a) {
   float4 first = line_reals(m, l, &n, 0), mean = 0, squares, shrink = 1;
   float4 origin = !a.centres ? 0 : l->across ? first : first.xxxx;
   if (get_local_id(0) == 0) last_round = 0;
+  barrier(CLK_LOCAL_MEM_FENCE);
   /* It starts again with smaller values where the squares overflow, and from the mean where the
    * origin is an outlier, over 32 standard deviations from it. */
   for (uint round = 0; round < 3; round++) {
@@ -30,6 +31,7 @@ KERNEL(gpu_normalize_args a) {
       atomic_max(&last_round, round + 1);
     barrier(CLK_LOCAL_MEM_FENCE);
     if (last_round == round) break;
+    barrier(CLK_LOCAL_MEM_FENCE);
     shrink = overflows ? 0x1p-84F : shrink;
     origin = overflows ? origin * shrink : origin + mean;
   }

@@ -3,24 +3,8 @@
  *
  * With PATCHES a filter runs over the tile before it leaves local memory. */
 
-/* What a work-item needs for its quad of columns, which is the same in each of its rows. */
-typedef struct column_terms {
-  int4 bias, factors, zero_points, sums;
-} column_terms;
-
-INLINE column_terms terms_at(memory m, const gpu_product_args *a, uint channel, uint packed) {
-  bool aligned = a->term_stride % 4 == 0;
-  column_terms c = {terms_of(m, a->terms, a->row_stride, GPU_TERM_BIAS, channel, aligned)};
-#ifdef BYTES
-  c.factors = terms_of(m, a->terms, a->row_stride, GPU_TERM_FACTOR, channel, aligned);
-  if (ROW_SUMS)
-    c.zero_points = terms_of(m, a->terms, a->row_stride, GPU_TERM_ZERO_POINT, channel, aligned);
-  c.sums = vload4(0, AS(int, address(m, place_in(a->weights_space, a->column_sums, 0))) + packed);
-#endif
-  return c;
-}
-
-INLINE int4 finish_quad(memory m, const gpu_product_args *a, const tile *t, const column_terms *c,
+/* Adds up the splits of a quad in local memory, and finishes it. */
+INLINE int4 gather_quad(memory m, const gpu_product_args *a, const tile *t, const column_terms *c,
                         local const sum *row, uint column, uint row_number) {
   sum4 total = 0;
   sum row_total = 0;
@@ -29,17 +13,7 @@ INLINE int4 finish_quad(memory m, const gpu_product_args *a, const tile *t, cons
     total += *(local const sum4 *)(row + column);
     if (ROW_SUMS) row_total += row[t->columns];
   }
-#ifdef BYTES
-  int2 encoding = (int2)(0, a->zero_point);
-  if (a->sums == SUMS_OF_ROUNDED)
-    encoding = AS(int2, m.arena + a->encodings)[row_number * a->encoding_stride];
-  long4 exact = convert_long4(total) - convert_long4(c->sums) * encoding.y;
-  if (ROW_SUMS) exact -= convert_long4(c->zero_points) * (row_total - (long)a->depth * encoding.y);
-  if (a->sums != SUMS_OF_ROUNDED) return finish_sums(a->sums, exact, c->bias, c->factors);
-  return bits(convert_float4(exact) * (as_float(encoding.x) * real(c->factors)) + real(c->bias));
-#else
-  return bits(total + real(c->bias));
-#endif
+  return finish_quad(m, a, c, total, row_total, row_number);
 }
 
 #ifdef PATCHES
@@ -86,11 +60,11 @@ INLINE void run_chains(memory m, const gpu_chain *c, const int4 *x, const quad *
 #endif
 }
 
-KERNEL(gpu_product_args a, local sum4 *shared) {
+KERNEL(gpu_product_args a, local sum4 *shared AND_IMAGE_PARAMETER) {
   BEGIN();
   local sum *partials = (local sum *)shared;
   tile t = tile_of(&a);
-  uint2 matrix = a.matrices == UINT_MAX ? (uint2)0 : TABLE(uint2, a.matrices)[t.matrix];
+  uint2 matrix = matrix_at(m, &a, t.matrix);
   uint quad_bits = 29 - clz(t.columns), column = get_local_id(0) * 4 & (t.columns - 1);
   uint first = get_local_id(0) >> quad_bits, step = GROUP >> quad_bits;
   quad q = {0, t.first_column + column};
@@ -110,14 +84,14 @@ KERNEL(gpu_product_args a, local sum4 *shared) {
 #endif
   reader operands = reader_of(m, &a, &t, matrix);
   sums s = {{{{0}}}};
-  sum_tile(&a, &operands, (local uint4 *)shared, &s);
+  sum_tile(&a, &operands, (local uint4 *)shared, &s AND_IMAGE);
 #ifdef PATCHES
   share_sums(&a.tiling, &t, &s, 0, ROWS, partials);
   barrier(CLK_LOCAL_MEM_FENCE);
 #pragma unroll 1
   for (uint r = first; has_columns && r < a.patch[0].cells * a.patch[1].cells; r += step) {
     local sum *row = partials + r * a.tiling.pitch;
-    int4 x = finish_quad(m, &a, &t, &c, row, column, t.first_row + r);
+    int4 x = gather_quad(m, &a, &t, &c, row, column, t.first_row + r);
     q.index = row_of(&a, &t, r) * a.columns + q.column;
     *(local int4 *)(row + column) = run_part(m, &a.chain, 0, a.chain_split, x, q);
   }
@@ -136,7 +110,7 @@ KERNEL(gpu_product_args a, local sum4 *shared) {
       quad quads[QUADS_AT_ONCE];
       EACH (i, QUADS_AT_ONCE) {
         uint row = r + i * step < end ? r + i * step : r; /* one past the end repeats the first */
-        x[i] = finish_quad(m, &a, &t, &c, partials + (row - start) * a.tiling.pitch, column,
+        x[i] = gather_quad(m, &a, &t, &c, partials + (row - start) * a.tiling.pitch, column,
                            t.first_row + row);
         quads[i] = q;
         quads[i].index = corner + row * a.row_stride;

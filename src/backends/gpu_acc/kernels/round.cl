@@ -11,14 +11,16 @@ KERNEL(gpu_round_args a) {
   }
   float low = real(line_total(l, &n, OP_MIN, least, shared)).x;
   float high = real(line_total(l, &n, OP_MAX, most, shared)).x;
-  float scale = a.symmetric ? fmax(-low, high) / 127 : (high - low) / 255;
+  float scale =
+      divide_exactly(a.symmetric ? fmax(-low, high) : high - low, a.symmetric ? 127 : 255).x;
   if (scale < FLT_MIN) scale = 1;
   if (!isfinite(low) || !isfinite(high)) scale = NAN;
-  int zero_point = a.symmetric ? 0 : round_steps(-low / scale, 0, 255).x - 128;
+  int zero_point = a.symmetric ? 0 : round_steps(divide_exactly(-low, scale), 0, 255).x - 128;
   if (n.exists && n.first == 0)
     AS(int2, arena + a.encodings)[n.quad.index] = (int2)(as_int(scale), zero_point);
   FOR_ELEMENTS (i, n, n.exists ? l->length : 0) {
-    int4 steps = round_steps(line_reals(m, l, &n, i) / scale, -128 - zero_point, 127 - zero_point);
+    int4 steps = round_steps(divide_exactly(line_reals(m, l, &n, i), scale), -128 - zero_point,
+                             127 - zero_point);
     run_chain(m, &a.chain, steps + zero_point, line_output(l, &n, i));
   }
 }

@@ -24,7 +24,8 @@ INLINE void softmax(memory m, const gpu_softmax_args *a, const line *n, local lo
   }
   float4 total =
       convert_float4(line_total(l, n, OP_ADD_INT, high, shared)) * (float)(1 << a->half_bits);
-  float4 gain = a->unit / (total + convert_float4(line_total(l, n, OP_ADD_INT, low, shared)));
+  float4 gain =
+      divide_exactly(a->unit, total + convert_float4(line_total(l, n, OP_ADD_INT, low, shared)));
   FOR_ELEMENTS (i, *n, n->exists ? l->length : 0) {
     float4 steps = convert_float4(weight_of(a, signed_steps(m, a, n, i) - top)) * gain;
     run_chain(m, &a->chain, bits(steps), line_output(l, n, i));

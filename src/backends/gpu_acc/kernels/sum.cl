@@ -9,15 +9,32 @@
  * registers. They fetch the next AT_ONCE runs of both while they multiply. */
 
 #define PIECES (PER_WORD / PIECE)
-#define AXES (a->window.rank)
+#ifdef SCALES
+#define AXES 0
+#else
+#define AXES (a->reading.window.rank)
+#endif
 #define INPUT_STORAGE (ELEMENT_SIZE == 1 ? GPU_U8 : a->input.place.form & GPU_STORAGE_MASK)
 #define INPUT_SIZE                                                                                 \
   (PIECE > 1 || ELEMENT_SIZE == 1 ? ELEMENT_SIZE : INPUT_STORAGE == GPU_F32 ? 4 : 2)
+/* What makes unsigned bytes signed. */
+#define FLIP ((a->input.place.form & GPU_STORAGE_MASK) == GPU_U8 ? 0x80808080 : 0)
 /* It does nothing, but the assembler moves no load across it to save registers. */
 #define KEEP_LOADS_ABOVE() __asm__ volatile("pmevent 0;" ::: "memory")
 #define IS_LARGE (ROWS * COLUMNS >= 16) /* a compute unit has registers for few such items */
 #define WARPS (GROUP / WARP)
 #define READ_ROWS (STAGED ? (ROWS + WARPS - 1) / WARPS : ROWS)
+
+/* With IMAGE, the weights are read through an image of their buffer. No struct may hold that. */
+#ifdef IMAGE
+#define AND_IMAGE_PARAMETER , read_only image1d_buffer_t image
+#define AND_IMAGE , image
+#define LOADER INLINE /* Mesa's compiler crashes on an image in a real call */
+#else
+#define AND_IMAGE_PARAMETER
+#define AND_IMAGE
+#define LOADER GENERAL
+#endif
 
 /* Positions are bytes from a buffer's start, which take fewer registers than pointers. */
 typedef struct reader {
@@ -25,6 +42,10 @@ typedef struct reader {
   uint rows[READ_ROWS], columns[COLUMNS];
   cell origins[READ_ROWS];
   uint runs, run_size; /* the second is of the weights, for all columns */
+#ifdef SCALES
+  memory m;
+  uint first_scales[ROWS];
+#endif
 } reader;
 
 /* The warps of a staged tile fetch its bands of rows in turn. */
@@ -37,11 +58,20 @@ INLINE reader reader_of(memory m, const gpu_product_args *a, const tile *t, uint
   EACH (i, READ_ROWS) {
     uint band = STAGED ? staged_band(i) * BAND : own.row + i * a->tiling.row_lanes * BAND;
     uint picture = row_of(a, t, band + get_local_id(0) / RUN % BAND);
-    r.origins[i] = window_origin(&a->window, output_cell(&a->window, AXES, &picture));
+    r.origins[i] =
+        window_origin(&a->reading.window, output_cell(&a->reading.window, AXES, &picture));
     uint start = matrix.x + position(&a->input.walk, picture) +
-                 origin_position(&a->window, AXES, r.origins[i]);
+                 origin_position(&a->reading.window, AXES, r.origins[i]);
     r.rows[i] = a->input.place.offset + start * INPUT_SIZE;
   }
+#ifdef SCALES
+  r.m = m;
+  EACH (i, ROWS) {
+    uint row =
+        row_of(a, t, own.row + i * a->tiling.row_lanes * BAND + get_local_id(0) / RUN % BAND);
+    r.first_scales[i] = SCALES_BY_PICTURE ? quotient(row, a->reading.scaling.rows) * a->depth : 0;
+  }
+#endif
   /* Columns past the end read others' weights, or the slack behind them. */
   uint stored_columns = (a->columns + BAND * PAIR - 1) & -(BAND * PAIR);
   r.runs = (a->depth + PER_WORD * RUN - 1) / (PER_WORD * RUN);
@@ -66,26 +96,58 @@ INLINE piece_place piece_in(const gpu_product_args *a, uint run, uint piece) {
   uint tap = (run * RUN + get_local_id(0) % RUN) * PER_WORD + piece * PIECE, channel = tap;
   bool in_depth = tap < a->depth;
   if (AXES) channel = take_digit(&tap, a->channels);
-  return (piece_place){tap_shift(&a->window, AXES, tap), channel, in_depth};
+  return (piece_place){tap_shift(&a->reading.window, AXES, tap), channel, in_depth};
 }
 
 /* Tells whether the piece meets the input, in the reader's row `i`. */
 INLINE bool find_piece(const gpu_product_args *a, const reader *r, uint i, const piece_place *p,
                        global char **found) {
   int at;
-  bool meets = tap_position(&a->window, AXES, r->origins[i], p->shift, &at);
+  bool meets = tap_position(&a->reading.window, AXES, r->origins[i], p->shift, &at);
   at += p->channel * (PIECE == 1 ? a->channel_stride : 1);
   *found = r->input + (r->rows[i] + (uint)at * INPUT_SIZE);
   return p->in_depth && meets;
 }
 
-INLINE void load_weights(const reader *r, uint run, bool exists, uint4 *weights) {
+INLINE void load_weights(const reader *r, uint run, bool exists,
+                         uint4 *weights AND_IMAGE_PARAMETER) {
   EACH (j, COLUMNS) {
+    uint at = r->columns[j] + run * r->run_size;
     weights[j] = 0;
-    if (exists)
-      weights[j] =
-          AS(uint4, r->weights + (r->columns[j] + run * r->run_size))[WARP > 1 ? j * WARP : 0];
+#ifdef IMAGE
+    if (exists) weights[j] = read_imageui(image, (int)(at / GPU_WORD_SIZE));
+#else
+    if (exists) weights[j] = AS(uint4, r->weights + at)[WARP > 1 ? j * WARP : 0];
+#endif
   }
+}
+
+#ifdef SCALES
+INLINE float4 scale_quad(const gpu_scaling *s, const reader *r, uint i, uint channel, float4 x) {
+  float4 scale = real(load(r->m, s->scale, (int)(r->first_scales[i] + channel) + LANES));
+  x = SCALES_WITH_BIAS ? mad(x, scale, real(load(r->m, s->bias, (int)channel + LANES))) : x * scale;
+  return clamp_real(x, s->min, s->max);
+}
+#endif
+
+/* Scales a run of the input, if the build SCALES. What lies past the depth stays nothing. */
+INLINE void scale_input(const gpu_product_args *a, const reader *r, uint run, uint4 *input) {
+#ifdef SCALES
+  piece_place place = piece_in(a, run, 0);
+  uint channel = place.in_depth ? place.channel : 0;
+  EACH (i, ROWS) {
+    uint4 word = input[i];
+#ifdef HALVES
+    float8 x = vload_half8(0, (half *)&word);
+    x.lo = scale_quad(&a->reading.scaling, r, i, channel, x.lo);
+    x.hi = scale_quad(&a->reading.scaling, r, i, channel + 4, x.hi);
+    vstore_half8_rte(x, 0, (half *)&word);
+#else
+    word = as_uint4(scale_quad(&a->reading.scaling, r, i, channel, as_float4(word)));
+#endif
+    input[i] = place.in_depth ? word : 0;
+  }
+#endif
 }
 
 #if STAGED
@@ -130,6 +192,7 @@ INLINE void sum_tile(const gpu_product_args *a, const reader *r, local uint4 *sl
     KEEP_LOADS_ABOVE();
     EACH (d, AT_ONCE) {
       EACH (i, ROWS) w[d].input[i] = own[d * SLAB + i * WARP];
+      scale_input(a, r, next - AT_ONCE + d, w[d].input);
       multiply(s, &w[d]);
     }
   }
@@ -171,13 +234,13 @@ INLINE uint4 join_pieces(const uint4 *p) {
 }
 
 /* Padding reads as the zero point, and what lies past the depth as nothing. */
-GENERAL void load_words(const gpu_product_args *a, const reader *r, uint run, bool exists,
-                        words *w) {
+LOADER void load_words(const gpu_product_args *a, const reader *r, uint run, bool exists,
+                       words *w AND_IMAGE_PARAMETER) {
   uint4 pieces[ROWS][PIECES];
   EACH (p, PIECES) {
     piece_place place = piece_in(a, run, p);
 #ifdef BYTES
-    uint fill = a->flip ^ (place.in_depth ? (a->zero_point & 255) * 0x01010101U : 0);
+    uint fill = FLIP ^ (place.in_depth ? (a->zero_point & 255) * 0x01010101U : 0);
 #else
     uint fill = 0;
 #endif
@@ -187,21 +250,27 @@ GENERAL void load_words(const gpu_product_args *a, const reader *r, uint run, bo
       pieces[i][p] = load_piece(a, from, meets, fill);
     }
   }
-  EACH (i, ROWS) w->input[i] = join_pieces(pieces[i]) ^ (ELEMENT_SIZE == 1 ? a->flip : 0);
-  load_weights(r, run, exists, w->weights);
+  EACH (i, ROWS) w->input[i] = join_pieces(pieces[i]) ^ (ELEMENT_SIZE == 1 ? FLIP : 0);
+  load_weights(r, run, exists, w->weights AND_IMAGE);
 }
 
-INLINE void sum_tile(const gpu_product_args *a, const reader *r, local uint4 *unused, sums *s) {
-  uint splits = 1 << a->tiling.split_bits;
+INLINE void sum_tile(const gpu_product_args *a, const reader *r, local uint4 *unused,
+                     sums *s AND_IMAGE_PARAMETER) {
+  uint splits = DIRECT ? 1 : 1 << a->tiling.split_bits, words_done = 0;
 #pragma unroll 1
   for (uint first = seat_of(&a->tiling).split; first < r->runs; first += AT_ONCE * splits) {
     words loaded[AT_ONCE];
     EACH (d, AT_ONCE)
-      load_words(a, r, first + d * splits, !d || first + d * splits < r->runs, &loaded[d]);
+      load_words(a, r, first + d * splits, !d || first + d * splits < r->runs,
+                 &loaded[d] AND_IMAGE);
 #if defined(TENSOR) && (AT_ONCE > 1 || (IS_LARGE && PIECES == 1))
     KEEP_LOADS_ABOVE();
 #endif
+    EACH (d, AT_ONCE) scale_input(a, r, first + d * splits, loaded[d].input);
     EACH (d, AT_ONCE) multiply(s, &loaded[d]);
+#ifdef UNSETTLED_WORDS
+    if ((words_done += AT_ONCE) % UNSETTLED_WORDS == 0) settle(s);
+#endif
   }
 }
 #endif

@@ -46,10 +46,12 @@ typedef struct seat {
 
 INLINE seat seat_of(const gpu_tiling *g) {
   uint lane = get_local_id(0) / WARP, column_lanes = 1 << g->column_bits;
-  /* A warp's columns are neighbours, and single items take theirs in turn. */
+  /* The columns of a warp or a DIRECT item are neighbours, and other items take theirs in turn. */
+  bool has_neighbours = WARP > 1 || DIRECT;
   return (seat){(lane >> g->column_bits >> g->split_bits) * BAND,
-                lane % column_lanes * (WARP > 1 ? COLUMNS * BAND : 1),
-                WARP > 1 ? BAND : column_lanes, (lane >> g->column_bits) % (1 << g->split_bits)};
+                lane % column_lanes * (has_neighbours ? COLUMNS * BAND : 1),
+                has_neighbours ? BAND : column_lanes,
+                (lane >> g->column_bits) % (1 << g->split_bits)};
 }
 
 /* Puts an item's sums in local memory, for `count` of its rows from `first` on. */

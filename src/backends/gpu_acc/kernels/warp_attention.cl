@@ -29,7 +29,7 @@ INLINE uint4 load_word(memory m, const gpu_matrices *x, uint matrix, uint row, u
                        uint end) {
   if (column >= end) return 0;
 #ifdef HALVES
-  int at = position(&x->starts.walk, matrix) + (int)row * x->row_stride + (int)column;
+  int at = row_start(x, matrix, row) + (int)column;
   return *AS(uint4, AS(ushort, address(m, x->starts.place)) + at);
 #else
   return as_uint4(load_row(m, x, matrix, row, column, end));
@@ -43,10 +43,7 @@ INLINE void set_weights(words *w, const uint4 *x) {
 }
 
 /* Another item's value, among the four that share a query. */
-INLINE float neighbours(float x, uint distance) {
-  __asm__ volatile("shfl.sync.bfly.b32 %0, %0, %1, 31, -1;" : "+f"(x) : "r"(distance));
-  return x;
-}
+INLINE float neighbours(float x, uint distance) { return as_float(exchange(as_int(x), distance)); }
 
 /* Which row of the other operand, a key or a quad of columns, an item's sum belongs to. */
 INLINE uint own_row(uint band, uint p) { return band * BAND + get_local_id(0) % RUN * PAIR + p; }
@@ -102,12 +99,16 @@ KERNEL(gpu_attention_args a) {
   uint query =
       (take_digit(&matrix, a.query_tiles) * GROUP + get_local_id(0)) / WARP * GPU_WARP_QUERIES;
   if (query >= a.queries) return;
+  uint start = narrow_keys(m, &a, matrix, query, GPU_WARP_QUERIES);
   query += get_local_id(0) / RUN % BAND;
-  float weighted[PARTS][ROWS][COLUMNS][PAIR] = {{{{0}}}}, totals[COLUMNS] = {0},
-        tops[COLUMNS] = {-INFINITY, -INFINITY};
+  float weighted[PARTS][ROWS][COLUMNS][PAIR] = {{{{0}}}}, totals[COLUMNS], tops[COLUMNS];
+  EACH (j, COLUMNS) {
+    tops[j] = sink_of(m, &a, matrix, min(query + j * BAND, a.queries - 1));
+    totals[j] = get_local_id(0) % RUN ? 0 : sink_weight(tops[j]);
+  }
 
 #pragma unroll 1
-  for (uint first_key = 0; first_key < a.keys; first_key += KEYS) {
+  for (uint first_key = start; first_key < a.keys; first_key += KEYS) {
     float scores[ROWS][COLUMNS][PAIR], kept[COLUMNS];
     score_keys(m, &a, matrix, query, first_key, scores);
     EACH (j, COLUMNS) {
@@ -127,7 +128,7 @@ KERNEL(gpu_attention_args a) {
       sums s = {{{{0}}}};
       weigh_values(m, &a, matrix, first_key, first_column + part * ROWS * BAND, scores, &s);
       EACH_SUM (i, j, p)
-        weighted[part][i][j][p] = fma(weighted[part][i][j][p], kept[j], sum_at(&s, i, j, p));
+        weighted[part][i][j][p] = mad(weighted[part][i][j][p], kept[j], sum_at(&s, i, j, p));
     }
   }
 

@@ -65,9 +65,20 @@ INLINE int4 terms_of(memory m, uint table, uint channels, uint row, uint channel
   return aligned ? *AS(const int4, terms) : vload4(0, terms);
 }
 
+/* An integer sum with its zero points and bias. */
+#ifdef LONG_SUMS
+typedef long exact;
+typedef long4 exact4;
+#define convert_exact4 convert_long4
+#else
+typedef int exact;
+typedef int4 exact4;
+#define convert_exact4 convert_int4
+#endif
+
 /* What the chain gets for exact sums. */
-INLINE int4 finish_sums(uint sums, long4 total, int4 bias, int4 factors) {
-  total += convert_long4(bias);
+INLINE int4 finish_sums(uint sums, exact4 total, int4 bias, int4 factors) {
+  total += convert_exact4(bias);
   if (sums == SUMS_PLAIN) return convert_int4(total);
   return as_int4(convert_float4(total) * as_float4(factors));
 }
@@ -94,22 +105,47 @@ INLINE int4 filter_tap(const gpu_filter *f, int4 sum, int4 x, int4 weights) {
   }
   if (f->op == FILTER_MAX || f->op == FILTER_AVERAGE)
     return combine(f->op == FILTER_MAX ? OP_MAX : OP_ADD, sum, x);
-  return bits(fma(real(x), real(f->op == FILTER_L2 ? x : weights), real(sum)));
+  return bits(mad(real(x), real(f->op == FILTER_L2 ? x : weights), real(sum)));
+}
+
+/* A depthwise convolution's weights for one tap. */
+INLINE int4 filter_weights(memory m, const gpu_filter *f, filter_input in, uint tap, quad q) {
+  uint form = (f->sums == SUMS_FLOAT ? GPU_F32 : GPU_I16) | (in.place.form & GPU_QUADS);
+  int4 at = (int)(tap * f->channels + q.column) + quad_lanes(q.count);
+  return load(m, place_in(f->weights_space, f->weights, form), at);
+}
+
+typedef struct filter_terms {
+  int4 bias, factors;
+} filter_terms;
+
+INLINE filter_terms filter_terms_at(memory m, const gpu_filter *f, cell output, quad q) {
+  const gpu_window *w = &f->window;
+  filter_terms t = {0};
+  if (f->op == FILTER_WEIGH)
+    t.bias = terms_of(m, f->terms, f->channels, GPU_TERM_BIAS, q.column, true);
+  if (f->op == FILTER_WEIGH && f->sums != SUMS_FLOAT)
+    t.factors = terms_of(m, f->terms, f->channels, GPU_TERM_FACTOR, q.column, true);
+  if (f->op == FILTER_AVERAGE || f->op == FILTER_L2) {
+    uint pixel = (output.at[2] * w->axes[1].output.value + output.at[1]) * w->axes[0].output.value;
+    t.factors = TABLE(int, f->terms)[pixel + output.at[0]];
+  }
+  return t;
+}
+
+INLINE int4 finish_filter(const gpu_filter *f, const filter_terms *t, int4 sum) {
+  bool weighs = f->op == FILTER_WEIGH, floats = f->sums == SUMS_FLOAT;
+  if (weighs && !floats) return finish_sums(f->sums, convert_exact4(sum), t->bias, t->factors);
+  float4 y = floats ? real(sum) : convert_float4(sum);
+  if (weighs) return bits(y + real(t->bias));
+  if (f->op != FILTER_MAX) y *= real(t->factors);
+  return bits(f->op == FILTER_L2 ? sqrt(y) : y);
 }
 
 GENERAL int4 filter_at(memory m, const gpu_filter *f, filter_input in, cell output, quad q) {
   const gpu_window *w = &f->window;
-  bool weighs = f->op == FILTER_WEIGH, floats = f->sums == SUMS_FLOAT;
-  gpu_place weights = place_in(f->weights_space, f->weights,
-                               (floats ? GPU_F32 : GPU_I16) | (in.place.form & GPU_QUADS));
-  int4 channels = (int)q.column + quad_lanes(q.count), bias = 0, factors = 0;
-  if (weighs) bias = terms_of(m, f->terms, f->channels, GPU_TERM_BIAS, q.column, true);
-  if (weighs && !floats)
-    factors = terms_of(m, f->terms, f->channels, GPU_TERM_FACTOR, q.column, true);
-  if (f->op == FILTER_AVERAGE || f->op == FILTER_L2) {
-    uint pixel = (output.at[2] * w->axes[1].output.value + output.at[1]) * w->axes[0].output.value;
-    factors = TABLE(int, f->terms)[pixel + output.at[0]];
-  }
+  bool floats = f->sums == SUMS_FLOAT;
+  filter_terms terms = filter_terms_at(m, f, output, q);
   cell origin = window_origin(w, output);
   in.start += origin_position(w, w->rank, origin);
   int4 sum = f->op == FILTER_MAX ? f->padding - f->zero_point : 0;
@@ -121,15 +157,10 @@ GENERAL int4 filter_at(memory m, const gpu_filter *f, filter_input in, cell outp
     int at;
     bool meets = tap_position(w, w->rank, origin, tap_shift(w, w->rank, tap), &at);
     int4 x = floats && f->op != FILTER_MAX ? 0 : f->padding,
-         weight = weighs ? load(m, weights, channels + (int)(tap * f->channels)) : 0;
+         weight = f->op == FILTER_WEIGH ? filter_weights(m, f, in, tap, q) : 0;
     if (meets) x = filter_load(m, in, at);
     if (is_long) sum_add(&settled, real(filter_tap(f, 0, x, weight)));
     else sum = filter_tap(f, sum, x, weight);
   }
-  if (is_long) sum = bits(settled.total);
-  if (weighs && !floats) return finish_sums(f->sums, convert_long4(sum), bias, factors);
-  float4 y = floats ? real(sum) : convert_float4(sum);
-  if (weighs) return bits(y + real(bias));
-  if (f->op != FILTER_MAX) y *= real(factors);
-  return bits(f->op == FILTER_L2 ? sqrt(y) : y);
+  return finish_filter(f, &terms, is_long ? bits(settled.total) : sum);
 }

@@ -1,0 +1,41 @@
+/* Memory that a model's backend allocates. The calls let go of the GIL, since a run that holds the
+ * device may be waiting for it in order to log. */
+#include "extension.h"
+
+#include "ulna/buffer.h"
+
+static const char capsule_name[] = "ulna.buffer";
+
+static void destroy_buffer(ulna_buffer *buffer) {
+  PyThreadState *thread = PyEval_SaveThread();
+  ulna_buffer_destroy(buffer);
+  PyEval_RestoreThread(thread);
+}
+
+static void destroy(PyObject *capsule) {
+  destroy_buffer(PyCapsule_GetPointer(capsule, capsule_name));
+  release_owner(capsule);
+}
+
+/* Gives a capsule, which owns the buffer and keeps the model alive, and the memory's address. */
+static PyObject *create(PyObject *Py_UNUSED(module), PyObject *args) {
+  PyObject *handle;
+  ulna_model *model;
+  Py_ssize_t size;
+  if (!PyArg_ParseTuple(args, "On", &handle, &size) || !model_from_python(handle, (void *)&model))
+    return NULL;
+  ulna_buffer *buffer;
+  PyThreadState *thread = PyEval_SaveThread();
+  ulna_status status = ulna_buffer_create(model, (size_t)size, &buffer);
+  PyEval_RestoreThread(thread);
+  if (!succeeded(status)) return NULL;
+  PyObject *capsule = PyCapsule_New(buffer, capsule_name, destroy);
+  if (!capsule) {
+    destroy_buffer(buffer);
+    return NULL;
+  }
+  PyCapsule_SetContext(capsule, Py_NewRef(handle));
+  return Py_BuildValue("NN", capsule, PyLong_FromVoidPtr(ulna_buffer_data(buffer)));
+}
+
+PyMethodDef buffer_functions[] = {{"buffer_create", create, METH_VARARGS}, {0}};
