@@ -43,8 +43,8 @@
   X(SetKernelArg)
 
 typedef struct gpu_driver {
-#define GPU_DRIVER_FIELD(name) __typeof__(cl##name) *name; /* NOLINT(bugprone-macro-parentheses)   \
-                                                            */
+/* NOLINTNEXTLINE(bugprone-macro-parentheses) */
+#define GPU_DRIVER_FIELD(name) __typeof__(cl##name) *name;
   GPU_DRIVER_FUNCTIONS(GPU_DRIVER_FIELD)
 } gpu_driver;
 

@@ -6,25 +6,25 @@
 #include "backends/plugin.h"
 #include "graph/element.h"
 
-static ulna_status add_block(block_pool *pool, int size_class, bool is_remote) {
+static ulna_status create_block(const block_pool *pool, int size_class, bool is_remote,
+                                block **created) {
   size_t size = (size_t)1 << size_class;
-  block *b = memory_allocate(pool->allocator, sizeof *b + (is_remote ? 0 : size));
+  block *b = *created = memory_allocate(pool->allocator, sizeof *b + (is_remote ? 0 : size));
   if (!b) return out_of_memory();
   *b = (block){.size_class = size_class};
   ulna_buffer_request request = {ULNA_MEMORY_DEVICE, size};
   ulna_status status = is_remote ? backend_create_buffer(pool->remote, &request, &b->buffer) : NULL;
   if (status) memory_release(pool->allocator, b);
-  else pool->free[is_remote][size_class] = b;
   return status;
 }
 
 static inline ulna_status allocate(block_pool *pool, value *v, bool is_remote) {
   if (v->size > SIZE_MAX / 4) return out_of_memory();
   int size_class = 64 - __builtin_clzll(MAX(v->size, CACHE_LINE) - 1);
-  block **list = &pool->free[is_remote][size_class];
-  if (!*list) TRY(add_block(pool, size_class, is_remote));
-  block *b = v->block = *list;
-  *list = b->next_free;
+  block **list = &pool->free[is_remote][size_class], *b = *list;
+  if (b) *list = b->next_free;
+  else TRY(create_block(pool, size_class, is_remote, &b));
+  v->block = b;
   b->holders = 1;
   v->data = is_remote ? b->buffer : b + 1;
   v->has_slack = true;
