@@ -142,8 +142,6 @@ static void cut_strips(const gpu_planner *p, gpu_launch *l) {
   a->strips = gpu_divisor_of(strips);
   l->group = MIN(l->group, 128);
   gpu_define(l, "STRIP", strip);
-  gpu_define(l, "STRIP_ROWS_AT_ONCE", strip == 1 ? MIN(w->axes[1].size.value, WIDEST) : 1);
-  GPU_PIN(l, a->filter.window.axes[1].size);
   gpu_define(l, "STRIP_TAPS", x->size.value);
   gpu_define(l, "STRIP_STRIDE", x->stride.value);
 }

@@ -255,7 +255,12 @@ GENERAL float4 divide_exactly(float4 x, float4 y) {
 }
 #endif
 
-#ifdef PTX
+#ifndef PTX
+#define KEEP_LOADS_ABOVE()
+#else
+/* It does nothing, but the assembler moves no load across it to save registers. */
+#define KEEP_LOADS_ABOVE() __asm__ volatile("pmevent 0;" ::: "memory")
+
 /* The value of the work-item in this warp whose number differs by `distance`, a power of two. */
 INLINE int exchange(int x, uint distance) {
   __asm__ volatile("shfl.sync.bfly.b32 %0, %0, %1, 31, -1;" : "+r"(x) : "r"(distance));

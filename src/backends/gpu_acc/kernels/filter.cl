@@ -1,6 +1,8 @@
 /* A depthwise convolution or a pool. */
 
 #ifdef STRIP
+#define STRIP_CELLS ((STRIP - 1) * STRIP_STRIDE + STRIP_TAPS)
+
 /* A work-item makes STRIP neighbouring outputs of a line, and loads each cell under them once. */
 KERNEL(gpu_filter_args a) {
   BEGIN();
@@ -14,21 +16,21 @@ KERNEL(gpu_filter_args a) {
   filter_input in = {0, a.input.place, position(&a.input.walk, picture) + (int)q.column + LANES};
   int corner = origin_position(&f->window, 2, origin);
   int4 sums[STRIP] = {0};
-#pragma unroll STRIP_ROWS_AT_ONCE
+#pragma unroll 1
   for (uint row = 0; row < y->size.value; row++) {
-    int4 weights[STRIP_TAPS];
+    int4 weights[STRIP_TAPS], values[STRIP_CELLS];
     EACH (tap, STRIP_TAPS) weights[tap] = filter_weights(m, f, in, row * STRIP_TAPS + tap, q);
-    EACH (i, (STRIP - 1) * STRIP_STRIDE + STRIP_TAPS) {
+    EACH (i, STRIP_CELLS) {
       int at;
       bool meets = tap_position(&f->window, 2, origin, (cell){{i, row * y->dilation}}, &at);
       /* Behind a branch, each load would wait for the one before. */
       int4 value = filter_load(m, in, meets ? (int)((uint)corner + at) : 0);
-      value = meets ? value : f->padding;
-      EACH (o, STRIP) {
-        uint tap = i - o * STRIP_STRIDE;
-        if (tap < STRIP_TAPS) sums[o] = filter_tap(f, sums[o], value, weights[tap % STRIP_TAPS]);
-      }
+      values[i] = meets ? value : f->padding;
     }
+    KEEP_LOADS_ABOVE();
+    EACH (tap, STRIP_TAPS)
+      EACH (o, STRIP)
+        sums[o] = filter_tap(f, sums[o], values[o * STRIP_STRIDE + tap], weights[tap]);
   }
   filter_terms terms = filter_terms_at(m, f, output, q);
 #pragma unroll 1

@@ -19,8 +19,6 @@
   (PIECE > 1 || ELEMENT_SIZE == 1 ? ELEMENT_SIZE : INPUT_STORAGE == GPU_F32 ? 4 : 2)
 /* What makes unsigned bytes signed. */
 #define FLIP ((a->input.place.form & GPU_STORAGE_MASK) == GPU_U8 ? 0x80808080 : 0)
-/* It does nothing, but the assembler moves no load across it to save registers. */
-#define KEEP_LOADS_ABOVE() __asm__ volatile("pmevent 0;" ::: "memory")
 #define IS_LARGE (ROWS * COLUMNS >= 16) /* a compute unit has registers for few such items */
 #define WARPS (GROUP / WARP)
 #define READ_ROWS (STAGED ? (ROWS + WARPS - 1) / WARPS : ROWS)
