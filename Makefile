@@ -78,12 +78,13 @@ test-drivers: configure-test
 
 # Small groups and little local memory also show that kernels keep to a device's limits.
 # Oclgrind 21.10 cannot run what LLVM leaves where it inlines a function that returns a struct.
-# It also calls its own API, which the tests that stand in for the driver would count.
+# It cannot build two programs at once. It also calls its own API, which the tests that
+# stand in for the driver would count.
 test-oclgrind: configure-test
 	@scripts/setup oclgrind
 	$(BUILD) build
 	ULNA_TEST_SCALE=$${ULNA_TEST_SCALE:-0.05} ULNA_TEST_MOST_ELEMENTS=10000 \
-	  ULNA_TEST_GPU="GpuAcc.library= $$ULNA_TEST_GPU" \
+	  ULNA_TEST_GPU="GpuAcc.library= GpuAcc.threads=1 $$ULNA_TEST_GPU" \
 	  oclgrind --data-races --uniform-writes --max-wgsize 32 --local-mem-size 16384 \
 	  --build-options -Dalways_inline=noinline \
 	  $(ALL_CTEST) --label-regex gpu --exclude-regex 'driver|buffers' --test-dir build --timeout 0

@@ -17,7 +17,7 @@ const char *gpu_prelude_of(const gpu_planner *p, region *r, const gpu_launch *l)
   WRITE("%s#define GROUP %zu\n", l->options, l->group);
   if (p->device->divides_exactly) WRITE("#define DIVIDES_EXACTLY\n");
   if (p->device->takes_ptx) WRITE("#define PTX\n");
-  WRITE("#define PORT_COUNT %zu\n#define PORTS(X)", ports_of(p, l));
+  WRITE("#define PORTS(X)");
   for (size_t i = 0; i < ports_of(p, l); i++) WRITE(" X(%zu)", i);
   WRITE("\n#define PINS");
   for (size_t i = 0; p->specialize && i < gpu_kernel_args_size(l->kernel) / sizeof(unsigned); i++)

@@ -13,6 +13,7 @@ enum {
   LARGEST_GROUP = 256,
   LOCAL_BYTES_AN_ITEM = 96, /* the most that any kernel needs, but for large product tiles */
   LARGEST_ARGUMENTS = 1024,
+  BUILDING_THREADS = 16,
   COPYING_THREADS = 6, /* more only wait for the bus */
 };
 
@@ -162,6 +163,7 @@ static ulna_status learn_device(gpu_device *d) {
   d->takes_ptx = s->instructions > USE_PORTABLE && gpu_family_has(d->family, ITEM_FIRST_TENSOR) &&
                  gpu_has_extension(d, "cl_nv_device_attribute_query");
   if (s->specialize < 0) s->specialize = d->is_gpu;
+  d->building_threads = s->threads ? s->threads : MIN(available_cores(), BUILDING_THREADS);
   if (!s->threads) s->threads = kind == KIND_GPU ? MIN(available_cores(), COPYING_THREADS) : 1;
   d->build_options = build_options(d, version);
   d->identity = region_format(&d->region, "%s\n%s\n%s", name, version, driver);

@@ -41,6 +41,7 @@ typedef struct gpu_device {
   const char *extensions, *build_options;
   size_t local_size, largest_buffer, units;
   size_t largest_image; /* in words; 0 if products read no images */
+  int building_threads;
   bool is_gpu, shares_memory, divides_exactly, takes_ptx;
 
   /* Held while compiling, planning and running. It guards the rest. */

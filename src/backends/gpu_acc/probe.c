@@ -34,7 +34,7 @@ static ulna_status probe(gpu_device *d, const struct candidate *c, bool *compile
   char prelude[256];
   (void)snprintf(prelude, sizeof prelude,
                  "%s#define GROUP 32\n#define ROWS 1\n#define COLUMNS 2\n#define ROW_SUMS 0\n"
-                 "#define PORT_COUNT 0\n#define PORTS(X)\n",
+                 "#define PORTS(X)\n",
                  c->options);
   ulna_status status = gpu_programs_get(d, &(gpu_program){KERNEL_PROBE, prelude}, 1);
   if (ulna_status_code(status) == ULNA_ERROR_MEMORY) return status;

@@ -7,9 +7,6 @@
 #include "backends/gpu_acc/cache.h"
 #include "base/checksum.h"
 #include "base/os/clock.h"
-#include "base/os/cores.h"
-
-enum { MOST_BUILDING_THREADS = 16 };
 
 static cl_int build(const gpu_device *d, cl_program program) {
   return d->cl.BuildProgram(program, 1, &d->id, d->build_options, NULL, NULL);
@@ -124,7 +121,7 @@ static ulna_status keep_program(gpu_device *d, const job *j) {
 
 static ulna_status run_jobs(gpu_device *d, const job_list *jobs) {
   thread_pool *pool;
-  size_t threads = MIN(jobs->count, (size_t)MIN(available_cores(), MOST_BUILDING_THREADS));
+  size_t threads = MIN(jobs->count, (size_t)d->building_threads);
   TRY(pool_create(&d->host->allocator, (int)threads, &pool));
   thread_pool *entered = pool_enter(pool);
   pool_for(entered, run_job, jobs->items, jobs->count);

@@ -2,7 +2,7 @@
  *
  * The host defines GROUP, the size of a work-group, and PINS, a PIN for each word of the arguments
  * that this build takes as a constant. A kernel is right with any or none of them. PORTS(X) has an
- * X for each of its PORT_COUNT ports.
+ * X for each of its ports.
  *
  * Loops call `mad`, which is a fused multiply-add where the device has one. Adreno and Mesa emulate
  * `fma`. */
@@ -23,8 +23,10 @@
 #define SHIFT_DOWN(array, count)                                                                   \
   EACH (shifted, count - 1) array[shifted] = array[shifted + 1]
 
+#define PORT_FIELD(i) global char *port##i;
 typedef struct memory {
-  global char *arena, *constants, *tables, *ports[PORT_COUNT + 1];
+  global char *arena, *constants, *tables;
+  PORTS(PORT_FIELD)
 } memory;
 
 #define PORT_PARAMETER(i) global char *port##i,
@@ -34,7 +36,7 @@ typedef struct memory {
       global char *arena, global char *constants, global char *tables,                             \
       PORTS(PORT_PARAMETER) __VA_ARGS__)
 #define PIN(position, value) ((uint *)&a)[position] = value;
-#define BEGIN() PINS const memory m = {arena, constants, tables, {PORTS(PORT_ARGUMENT) 0}}
+#define BEGIN() PINS const memory m = {arena, constants, tables, PORTS(PORT_ARGUMENT)}
 
 /* A value: an integer, or the bits of a float. */
 #ifdef WIDE
@@ -110,7 +112,8 @@ INLINE global char *address(memory m, gpu_place p) {
   global char *buffer = space == GPU_ARENA       ? m.arena
                         : space == GPU_CONSTANTS ? m.constants
                                                  : m.tables;
-  EACH (i, PORT_COUNT) buffer = space == GPU_FIRST_PORT + i ? m.ports[i] : buffer;
+#define CHOOSE_PORT(i) buffer = space == GPU_FIRST_PORT + i ? m.port##i : buffer;
+  PORTS(CHOOSE_PORT)
   return buffer + p.offset;
 }
 
@@ -194,9 +197,8 @@ INLINE bool load_index(memory m, gpu_place place, uint at, uint length, bool cou
                        uint *index) {
   global char *p = address(m, place);
   uint storage = place.form & GPU_STORAGE_MASK;
-  long given = storage == GPU_I64   ? AS(long, p)[at]
-               : storage == GPU_U32 ? (long)AS(uint, p)[at]
-                                    : (long)load_one(p, storage, at);
+  long given = storage == GPU_I64 ? AS(long, p)[at] : load_one(p, storage, at);
+  if (storage == GPU_U32) given &= UINT_MAX;
   given += given < 0 && counts_back ? length : 0;
   *index = (uint)given;
   return given >= 0 && given < length;

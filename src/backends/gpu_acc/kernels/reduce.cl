@@ -19,13 +19,13 @@ INLINE float4 line_product(memory m, const gpu_lines *l, const line *n) {
   for (uint i = 0; i < l->length; i += l->across ? 1 : 4) {
     float4 x = line_elements(l, i) < l->length ? real(line_load(m, l, n, i)) : 1;
     mantissas = frexp(mantissas * frexp(x, &own), &joint);
-    exponents = clamp(exponents + own + joint, -(1 << 28), 1 << 28);
+    exponents = clamp(exponents + own + joint, (int4) - (1 << 28), (int4)(1 << 28));
   }
   if (!l->across) {
     mantissas = mantissas.x * mantissas.y * mantissas.z * mantissas.w;
     exponents = exponents.x + exponents.y + exponents.z + exponents.w;
   }
-  return ldexp(mantissas, clamp(exponents, -200, 200));
+  return ldexp(mantissas, clamp(exponents, (int4)-200, (int4)200));
 }
 
 KERNEL(gpu_reduce_args a) {
