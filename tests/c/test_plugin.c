@@ -75,6 +75,18 @@ TEST(never_from_the_current_directory) {
   assert_int_equal(chdir(before), 0);
 }
 
+TEST(a_table_of_version_1_ends_at_close) {
+  size_t size = offsetof(ulna_backend, create_buffer);
+  ulna_backend table = clamp_table();
+  table.version = 1;
+  void *shorter = memcpy(guarded_allocate(size), &table, size);
+  ulna_runtime *runtime = runtime_with((ulna_runtime_options){0});
+  assert_ok(ulna_runtime_add_backend(runtime, shorter));
+  assert_ok(try_backends(runtime, "Clamp"));
+  ulna_runtime_destroy(runtime);
+  guarded_release(shorter, size);
+}
+
 TEST(bad_tables_and_settings) {
   ulna_runtime *runtime = runtime_with((ulna_runtime_options){
       .backend_path = EXAMPLES, .backend_settings = (const char *[]){"Clamp.speed=9", NULL}});
@@ -87,7 +99,7 @@ TEST(bad_tables_and_settings) {
   table.run = NULL;
   assert_error(ulna_runtime_add_backend(runtime, &table), ULNA_ERROR_ARGUMENT, "'run'");
   table.version++;
-  assert_error(ulna_runtime_add_backend(runtime, &table), ULNA_ERROR_UNSUPPORTED, "version 2");
+  assert_error(ulna_runtime_add_backend(runtime, &table), ULNA_ERROR_UNSUPPORTED, "version 3");
   assert_error(try_backends(runtime, "Clamp,CpuRef"), ULNA_ERROR_ARGUMENT, "it has no settings");
   ulna_runtime_destroy(runtime);
   ulna_runtime_options options = {.backend_settings = (const char *[]){"device=1", NULL}};
