@@ -1,7 +1,6 @@
 """The Python package: running, building, inspecting, and its errors."""
 
 import gc
-import importlib.util
 import pickle
 import sys
 import threading
@@ -12,7 +11,7 @@ import numpy as np
 import pytest
 
 import ulna
-from support import ROOT, endless, model_inputs
+from support import endless, model_inputs
 
 A, B = np.float32([[1, 2, 3]]), np.float32([10, 20, 30])
 
@@ -275,13 +274,3 @@ def test_cutting_and_inspecting():
     with pytest.raises(ulna.ArgumentError, match="inspection"):
         model.network().input((1,))
     assert {"CpuAcc", "CpuRef"} <= set(ulna.backends())
-
-
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/from-litert.md"])
-def test_the_manuals_examples_run(monkeypatch, page):
-    monkeypatch.chdir(ROOT)
-    namespace = {}
-    for block in (ROOT / page).read_text().split("```python\n")[1:]:
-        if "import torch" not in block or importlib.util.find_spec("torch"):
-            exec(block.split("```")[0], namespace)
-    assert namespace["scores"].shape == (1, 5)

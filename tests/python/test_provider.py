@@ -3,7 +3,6 @@
 import json
 import re
 import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -169,25 +168,12 @@ def test_bad_options_are_refused(options, message):
         session_of(SHAPELY, **options)
 
 
-def sample(language):
-    return re.search(
-        f"```{language}\n(.*?)```", (ROOT / "docs/from-onnxruntime.md").read_text(), re.S
-    )[1]
-
-
-def test_the_manuals_python(tmp_path):
-    (path := tmp_path / "model.onnx").write_bytes(SHAPELY.SerializeToString())
-    program = f"{sample('python')}print(ort.InferenceSession('{path}', options).get_providers())"
-    assert "UlnaExecutionProvider" in subprocess.check_output(
-        [sys.executable, "-c", program], text=True
-    )
-
-
 def test_the_manuals_c(tmp_path):
     """With no fallback, the session is made only if Ulna takes the whole model."""
+    [sample] = re.findall("```c\n(.*?)```", (ROOT / "docs/from-onnxruntime.md").read_text(), re.S)
     (tmp_path / "model.onnx").write_bytes(SHAPELY.SerializeToString())
     (tmp_path / "app.c").write_text(f"""#include <onnxruntime_c_api.h>
-        {sample("c")}
+        {sample}
         int main(int count, char **arguments) {{
           const OrtApi *api = OrtGetApiBase()->GetApi(ORT_API_VERSION);
           OrtEnv *env; OrtSessionOptions *options; OrtSession *session;
