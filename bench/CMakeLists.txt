@@ -5,18 +5,20 @@ if(ULNA_ARCH MATCHES "^(x86_64|aarch64)$")
 endif()
 
 add_executable(time_model time_model.c)
-target_link_libraries(time_model PRIVATE ulna ulna_internal)
+target_link_libraries(time_model PRIVATE ulna ulna_internal ulna_program)
 
-# The guest serves bench.arm and tests/python/test_arm.py. It is static, so that a traced address is
+# The guest serves bench.arm and the tests of cross builds. It is static, so that a traced address is
 # the one in its symbol table. The plug-in, which bench.arm compiles itself, is listed for the lint.
 add_executable(arm_guest EXCLUDE_FROM_ALL arm/guest.c)
-target_link_libraries(arm_guest PRIVATE ulna_open)
-target_link_options(arm_guest PRIVATE -static)
+target_link_libraries(arm_guest PRIVATE ulna_open ulna_program)
+target_link_options(arm_guest PRIVATE $<$<NOT:$<PLATFORM_ID:Darwin>>:-static>)
 add_library(arm_plugin OBJECT EXCLUDE_FROM_ALL arm/plugin.c)
 
 add_executable(rates rates.c)
 target_link_libraries(rates PRIVATE ulna_open ulna_internal)
 
-add_executable(plans plans.c)
-target_link_libraries(plans PRIVATE ulna_open ulna_internal)
-target_link_options(plans PRIVATE LINKER:--wrap=pool_for)
+if(NOT APPLE) # whose linker cannot wrap a function
+  add_executable(plans plans.c)
+  target_link_libraries(plans PRIVATE ulna_open ulna_internal)
+  target_link_options(plans PRIVATE LINKER:--wrap=pool_for)
+endif()

@@ -11,7 +11,7 @@ list(FILTER sources EXCLUDE REGEX "/main.c$")
 add_library(ulna_commands STATIC ${sources})
 target_include_directories(ulna_commands INTERFACE .)
 target_include_directories(ulna_commands SYSTEM PRIVATE ${STB_FOLDER})
-target_link_libraries(ulna_commands PUBLIC ulna JPEG::JPEG PNG::PNG PkgConfig::CLI_LIBRARIES m)
+target_link_libraries(ulna_commands PUBLIC ulna ulna_program JPEG::JPEG PNG::PNG PkgConfig::CLI_LIBRARIES m)
 
 add_executable(ulna_cli main.c)
 set_target_properties(ulna_cli PROPERTIES OUTPUT_NAME ulna

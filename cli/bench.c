@@ -1,8 +1,9 @@
 /* `ulna bench`: times loading, the first run, steady runs and, if asked, each step. */
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
+#include "base/os/clock.h"
+#include "base/os/program.h"
 #include "files.h"
 #include "inputs.h"
 #include "profile.h"
@@ -16,19 +17,7 @@ typedef struct timings {
   size_t runs, peak_rss;
 } timings;
 
-static double now(void) {
-  struct timespec time;
-  clock_gettime(CLOCK_MONOTONIC, &time);
-  return (double)time.tv_sec * 1e3 + (double)time.tv_nsec * 1e-6;
-}
-
-/* Not getrusage, whose peak includes that of the process which started this one. */
-static size_t peak_rss(void) {
-  bytes status = {0};
-  ulna_status_free(read_file("/proc/self/status", &status));
-  const char *key = "VmHWM:", *line = status.data ? strstr((char *)status.data, key) : NULL;
-  return line ? strtoul(line + strlen(key), NULL, 10) * 1024 : 0;
-}
+static double now(void) { return (double)clock_nanoseconds() * 1e-6; }
 
 static int compare_doubles(const void *left, const void *right) {
   double a = *(const double *)left, b = *(const double *)right;
@@ -38,13 +27,14 @@ static int compare_doubles(const void *left, const void *right) {
 /* Keeps an even sample of the runs, so that the memory measured is the model's. */
 static ulna_status time_runs(session *s, double seconds, timings *t) {
   double *samples = allocate(MOST_SAMPLES, sizeof *samples);
-  unsigned short seed[3] = {1, 2, 3};
+  uint64_t seed = 1;
   double start = now(), deadline = start + seconds * 1e3;
   do {
     TRY(session_run(s));
     double elapsed = now() - start;
     if (!t->runs || elapsed < t->min) t->min = elapsed;
-    size_t slot = t->runs < MOST_SAMPLES ? t->runs : (size_t)(erand48(seed) * (double)t->runs);
+    size_t slot =
+        t->runs < MOST_SAMPLES ? t->runs : (size_t)(random_fraction(&seed) * (double)t->runs);
     if (slot < MOST_SAMPLES) samples[slot] = elapsed;
     t->runs++;
     start = now();
@@ -86,7 +76,7 @@ ulna_status command_bench(const options *o, session *s) {
   TRY(session_run(s));
   t.first_run = now() - start;
   TRY(time_runs(s, o->seconds, &t));
-  t.peak_rss = peak_rss();
+  t.peak_rss = program_peak_memory();
   bool shows_steps = GIVEN(o, PROFILE) || o->trace;
   ulna_context_set_profiling(s->context, true);
   TRY(time_runs(s, shows_steps ? o->seconds : o->seconds / 50, &(timings){0}));

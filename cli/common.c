@@ -56,3 +56,8 @@ char *text_format(const char *format, ...) {
   va_end(values);
   return text;
 }
+
+double random_fraction(uint64_t *seed) {
+  *seed = (*seed * 0x5deece66d + 11) % (UINT64_C(1) << 48);
+  return (double)*seed * 0x1p-48;
+}

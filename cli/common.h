@@ -24,6 +24,9 @@ ULNA_MUST_CHECK ulna_status blame(ulna_status status, const char *subject);
 void *allocate(size_t count, size_t size) __attribute__((returns_nonnull));
 /* Releases everything allocated after `mark`, which `allocate` gave; with NULL, everything. */
 void release_after(const void *mark);
-char *text_format(const char *format, ...) __attribute__((format(printf, 1, 2), returns_nonnull));
-char *text_format_list(const char *format, va_list values)
-    __attribute__((format(printf, 1, 0), returns_nonnull));
+char *text_format(const char *format, ...) ULNA_PRINTF(1, 2) __attribute__((returns_nonnull));
+char *text_format_list(const char *format, va_list values) ULNA_PRINTF(1, 0)
+    __attribute__((returns_nonnull));
+
+/* The next of a seeded sequence from 0 up to 1: that of POSIX's drand48, on every system. */
+double random_fraction(uint64_t *seed);

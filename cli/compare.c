@@ -1,4 +1,5 @@
 /* `ulna compare`: runs two lists of backends, and names the first layer where they part. */
+#include <inttypes.h>
 #include <math.h>
 
 #include "inputs.h"
@@ -14,16 +15,16 @@ typedef struct difference {
 /* Quantised values that come from float arithmetic may round to a neighbour. */
 static difference compare_whole(const ulna_tensor *got, const ulna_tensor *expected) {
   size_t count = ulna_tensor_count(got), differing = 0;
-  long double largest = 0;
+  uint64_t largest = 0;
   for (size_t i = 0; i < count; i++) {
-    long double gap = fabsl(load_whole(got, i) - load_whole(expected, i));
-    largest = fmaxl(largest, gap);
+    uint64_t gap = whole_distance(load_whole(got, i), load_whole(expected, i));
+    if (gap > largest) largest = gap;
     differing += gap > 0;
   }
   if (!differing) return (difference){true, "identical"};
   return (difference){
       got->quantization.count && largest <= 1,
-      text_format("%zu of %zu values differ, by up to %.0Lf", differing, count, largest)};
+      text_format("%zu of %zu values differ, by up to %" PRIu64, differing, count, largest)};
 }
 
 static difference compare_reals(reals got, reals expected, double tolerance) {

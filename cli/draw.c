@@ -130,7 +130,7 @@ static ulna_status write_png(const session *s, const canvas *c, const char *path
 
 ulna_status findings_draw(const options *o, const session *s, const findings *found,
                           const char *caption) {
-  if (is_same_file(o->draw, s->picture->path))
+  if (are_one_file(o->draw, s->picture->path))
     return bad_usage("%s: this would overwrite the picture itself", o->draw);
   const ulna_frame *frame = &s->picture->frame;
   size_t count = (size_t)frame->width * (size_t)frame->height;

@@ -1,22 +1,20 @@
 /* Reads files, and makes and lists folders. */
 #include "files.h"
 
-#include <dirent.h>
+#include <ctype.h>
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
 ulna_status file_error(const char *path) { return bad_input("%s: %s", path, strerror(errno)); }
 
 ulna_status read_file(const char *path, bytes *contents) {
-  FILE *file = fopen(path, "rb");
+  FILE *file = path_open(path);
   if (!file) return file_error(path);
-  struct stat info;
-  bool sized = fstat(fileno(file), &info) == 0 && S_ISREG(info.st_mode);
+  file_stamp stamp = file_stamp_of(path);
   *contents = (bytes){0};
-  for (size_t capacity = sized ? (size_t)info.st_size + 1 : BUFSIZ;; capacity *= 2) {
+  for (size_t capacity = stamp.is_regular ? (size_t)stamp.size + 1 : BUFSIZ;; capacity *= 2) {
     uint8_t *data = allocate(capacity, 1);
     if (contents->size) memcpy(data, contents->data, contents->size);
     contents->data = data;
@@ -28,15 +26,10 @@ ulna_status read_file(const char *path, bytes *contents) {
   return status;
 }
 
-bool is_folder(const char *path) {
-  struct stat info;
-  return stat(path, &info) == 0 && S_ISDIR(info.st_mode);
-}
+bool is_folder(const char *path) { return file_stamp_of(path).is_folder; }
 
-bool is_same_file(const char *path, const char *other) {
-  struct stat a, b;
-  return stat(path, &a) == 0 && stat(other, &b) == 0 && a.st_dev == b.st_dev &&
-         a.st_ino == b.st_ino;
+bool are_one_file(const char *path, const char *other) {
+  return is_same_file(file_stamp_of(path), file_stamp_of(other));
 }
 
 bool has_magic(bytes contents, magic m) {
@@ -48,8 +41,7 @@ bool has_magic(bytes contents, magic m) {
 
 bool file_has_magic(const char *path, const magic *magics, size_t count) {
   uint8_t start[16];
-  struct stat info;
-  FILE *file = stat(path, &info) == 0 && S_ISREG(info.st_mode) ? fopen(path, "rb") : NULL;
+  FILE *file = file_stamp_of(path).is_regular ? path_open(path) : NULL;
   if (!file) return false;
   bytes contents = {start, fread(start, 1, sizeof start, file)};
   fclose(file);
@@ -60,29 +52,54 @@ bool file_has_magic(const char *path, const magic *magics, size_t count) {
 
 char *within(const char *folder, const char *name) {
   if (!folder) return NULL;
-  return text_format("%s%s%s", folder, folder[strlen(folder) - 1] == '/' ? "" : "/", name);
+  return text_format("%s%s%s", folder, *path_name(folder) ? "/" : "", name);
 }
 
 ulna_status make_folders(const char *path) {
-  for (size_t end = 1; end <= strlen(path); end++) {
-    if (path[end] != '/' && path[end] != '\0') continue;
-    const char *folder = text_format("%.*s", (int)end, path);
-    if (mkdir(folder, 0777) != 0 && errno != EEXIST) return file_error(folder);
+  return !*path || folder_make_all(path, false) ? NULL : file_error(path);
+}
+
+/* Runs of digits compare as numbers, so that "9.png" comes before "10.png". */
+static int compare_paths(const void *left, const void *right) {
+  const char *whole_a = *(const char *const *)left, *whole_b = *(const char *const *)right;
+  const char *a = whole_a, *b = whole_b, *digits = "0123456789";
+  while (*a && *b) {
+    size_t length = 1;
+    if (isdigit((unsigned char)*a) && isdigit((unsigned char)*b)) {
+      a += strspn(a, "0"), b += strspn(b, "0");
+      length = strspn(a, digits);
+      if (length != strspn(b, digits)) return length < strspn(b, digits) ? -1 : 1;
+    }
+    int order = strncmp(a, b, length);
+    if (order) return order;
+    a += length, b += length;
   }
-  return NULL;
+  return *a || *b ? strcmp(a, b) : strcmp(whole_a, whole_b);
+}
+
+typedef struct listing {
+  const char *folder, **paths;
+  size_t count, capacity;
+} listing;
+
+static void add_visible_file(void *user, const char *name) {
+  listing *l = user;
+  const char *path = within(l->folder, name);
+  if (*name == '.' || is_folder(path)) return;
+  if (l->count == l->capacity) {
+    const char **grown = allocate(l->capacity = 2 * l->count + 16, sizeof *grown);
+    for (size_t i = 0; i < l->count; i++) grown[i] = l->paths[i];
+    l->paths = grown;
+  }
+  l->paths[l->count++] = path;
 }
 
 ulna_status list_files(const char *folder, const char ***paths, size_t *count) {
-  struct dirent **entries;
-  int found = scandir(folder, &entries, NULL, versionsort);
-  if (found < 0) return file_error(folder);
-  *paths = allocate((size_t)found, sizeof **paths);
-  *count = 0;
-  for (int i = 0; i < found; i++) {
-    const char *path = within(folder, entries[i]->d_name);
-    if (entries[i]->d_name[0] != '.' && !is_folder(path)) (*paths)[(*count)++] = path;
-    free(entries[i]);
-  }
-  free(entries);
-  return *count ? NULL : bad_input("%s has no files", folder);
+  listing l = {.folder = folder};
+  if (!folder_list(folder, add_visible_file, &l)) return file_error(folder);
+  if (!l.count) return bad_input("%s has no files", folder);
+  qsort((void *)l.paths, l.count, sizeof *l.paths, compare_paths);
+  *paths = l.paths;
+  *count = l.count;
+  return NULL;
 }

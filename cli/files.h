@@ -1,6 +1,7 @@
 /* Files and folders. */
 #pragma once
 
+#include "base/os/path.h"
 #include "common.h"
 
 typedef struct bytes {
@@ -26,7 +27,7 @@ bool has_magic(bytes contents, magic m);
 bool file_has_magic(const char *path, const magic *magics, size_t count);
 
 bool is_folder(const char *path);
-bool is_same_file(const char *path, const char *other);
+bool are_one_file(const char *path, const char *other);
 /* The path of a name in a folder, or NULL if the folder is. */
 char *within(const char *folder, const char *name);
 /* Makes the folder, and those above it that are missing. */

@@ -4,7 +4,6 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "dimensions.h"
 #include "npy.h"
@@ -52,7 +51,7 @@ static ulna_status no_such_input(const ulna_signature *signature, const char *na
 /* The FILE of an operand NAME=FILE. Any other is a path as it stands, as is one that exists. */
 static const char *operand_path(const char *operand) {
   const char *equals = strchr(operand, '=');
-  return equals && equals[1] && access(operand, F_OK) != 0 ? equals + 1 : operand;
+  return equals && equals[1] && !file_stamp_of(operand).exists ? equals + 1 : operand;
 }
 
 const char *first_folder(const options *o) {
@@ -62,7 +61,7 @@ const char *first_folder(const options *o) {
 }
 
 options options_for_file(options o, const char *path) {
-  const char *name = strrchr(path, '/') + 1;
+  const char *name = path_name(path);
   o.operands = memcpy(allocate(o.operand_count, sizeof(char *)), o.operands,
                       o.operand_count * sizeof(char *));
   for (size_t i = 1; i < o.operand_count; i++)
@@ -222,8 +221,7 @@ static void close_shape(dimensions *d, const ulna_port *port, ulna_shape *shape)
 
 /* Wide plain integers are tokens or indices, for which 0 and 1 are always valid. A mask hides
  * nothing, since it decides how much work there is. */
-static ulna_status input_at_random(const ulna_port *port, unsigned short seed[3],
-                                   ulna_tensor *tensor) {
+static ulna_status input_at_random(const ulna_port *port, uint64_t *seed, ulna_tensor *tensor) {
   TRY(tensor_allocate(tensor));
   size_t count = ulna_tensor_count(tensor);
   if (type_is_whole(tensor->type)) {
@@ -231,13 +229,14 @@ static ulna_status input_at_random(const ulna_port *port, unsigned short seed[3]
     value_range range = type_range(samples ? tensor->type : ULNA_BOOL);
     if (!samples && strstr(port_name(port), "attention_mask")) range.min = range.max;
     for (size_t i = 0; i < count; i++)
-      store_whole(tensor, i, range.min + floorl(erand48(seed) * (range.max - range.min + 1)));
+      store_whole(tensor, i,
+                  whole_of(range.min + floor(random_fraction(seed) * (range.max - range.min + 1))));
     return NULL;
   }
   bool in_place = tensor->type == ULNA_FLOAT32 || tensor->type == ULNA_COMPLEX64;
   if (in_place) count = ulna_tensor_size(tensor) / sizeof(float);
   float *values = in_place ? tensor->data : allocate(count, sizeof(float));
-  for (size_t i = 0; i < count; i++) values[i] = (float)(2 * erand48(seed) - 1);
+  for (size_t i = 0; i < count; i++) values[i] = (float)(2 * random_fraction(seed) - 1);
   return in_place ? NULL : ulna_tensor_quantize(tensor, values, count);
 }
 
@@ -282,8 +281,8 @@ ulna_status inputs_read(const options *o, session *s, missing_inputs missing,
     if (shape_is_open(&inputs[i].shape)) close_shape(&sizes, &ports[i], &inputs[i].shape);
   if (sizes.assumed) note(o, "using %s; --shape NAME=SIZE chooses others", sizes.assumed);
   if (s->stream) return stream_start_state(o, s);
-  unsigned short seed[3] = {1, 2, 3};
+  uint64_t seed = 0x300020001;
   for (size_t i = 0; i < count; i++)
-    if (!sources[i].path) TRY(input_at_random(&ports[i], seed, &inputs[i]));
+    if (!sources[i].path) TRY(input_at_random(&ports[i], &seed, &inputs[i]));
   return NULL;
 }

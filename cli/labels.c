@@ -121,8 +121,10 @@ ulna_status labels_read(const char *path, labels *result) {
 
 labels labels_without_background(labels all) {
   static const char *const marks[] = {"background", "dummy", "???"};
-  for (size_t i = 0; all.count && i < COUNT_OF(marks); i++)
-    if (strcasestr(all.names[0], marks[i])) return (labels){all.names + 1, all.count - 1};
+  char *first = text_format("%s", all.count ? all.names[0] : "");
+  for (char *c = first; *c; c++) *c = (char)tolower((unsigned char)*c);
+  for (size_t i = 0; i < COUNT_OF(marks); i++)
+    if (strstr(first, marks[i])) return (labels){all.names + 1, all.count - 1};
   return all;
 }
 

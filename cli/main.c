@@ -1,7 +1,7 @@
 /* The `ulna` program: chooses a command and turns its result into an exit status. */
-#include <signal.h>
 #include <string.h>
 
+#include "base/os/program.h"
 #include "files.h"
 #include "session.h"
 #include "text.h"
@@ -129,11 +129,14 @@ static ulna_status describe_program(const char *name) {
 }
 
 int main(int argc, char **argv) {
+  if (!program_set_up(&argc, &argv)) {
+    report("out of memory");
+    return EXIT_BAD_INPUT;
+  }
   if (argc < 2) {
     print_help(stderr);
     return EXIT_BAD_USAGE;
   }
-  signal(SIGXFSZ, SIG_IGN); /* a limit on file size then gives an error, as a full disk does */
   const command *c = find_command(argv[1]);
   ulna_status status = c ? perform(c, argc - 1, argv + 1) : describe_program(argv[1]);
   if ((fflush(stdout) || ferror(stdout)) && !status) status = file_error("standard output");

@@ -55,4 +55,4 @@ ULNA_MUST_CHECK ulna_status options_parse(int argc, char **argv, option_set allo
 void options_print_help(option_set allowed);
 
 /* Writes a line to standard error, unless --log asks for errors alone. */
-void note(const options *o, const char *format, ...) __attribute__((format(printf, 2, 3)));
+void note(const options *o, const char *format, ...) ULNA_PRINTF(2, 3);

@@ -20,14 +20,18 @@ static json_t *classes_json(const ranked *best, size_t count, labels names, cons
   return list;
 }
 
+/* Jansson's integers end at int64's range. */
+static json_t *whole_json(whole w) {
+  if (w.is_negative) return json_integer(-(json_int_t)(w.magnitude - 1) - 1);
+  return w.magnitude <= INT64_MAX ? json_integer((json_int_t)w.magnitude)
+                                  : json_number(whole_value(w));
+}
+
 static json_t *values_json(const output *out) {
   json_t *list = json_array();
-  for (size_t i = 0; i < out->real.count; i++) {
-    long double value = holds_integers(out) ? load_whole(out->tensor, i) : out->real.values[i];
-    bool is_exact = holds_integers(out) && value < 0x1p63L;
-    json_array_append_new(list,
-                          is_exact ? json_integer((json_int_t)value) : json_number((double)value));
-  }
+  for (size_t i = 0; i < out->real.count; i++)
+    json_array_append_new(list, holds_integers(out) ? whole_json(load_whole(out->tensor, i))
+                                                    : json_number(out->real.values[i]));
   return list;
 }
 

@@ -16,7 +16,8 @@ static void print_values(const output *out) {
     return;
   }
   for (size_t i = 0; i < out->real.count; i++)
-    printf("  %.*Lg", exact ? 20 : 6, exact ? load_whole(out->tensor, i) : out->real.values[i]);
+    if (exact) printf("  %s", whole_text(load_whole(out->tensor, i)));
+    else printf("  %g", out->real.values[i]);
 }
 
 static void print_class(const ranked *r, labels names) {

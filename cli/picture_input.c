@@ -14,7 +14,7 @@ typedef struct scaling_choice {
   bool is_guess;
 } scaling_choice;
 
-static ulna_pixel_scaling uniform(long double mean, long double std) {
+static ulna_pixel_scaling uniform(double mean, double std) {
   float m = (float)mean, s = (float)std;
   return (ulna_pixel_scaling){{m, m, m}, {s, s, s}};
 }
@@ -48,8 +48,8 @@ static scaling_choice choose_scaling(const options *o, const session *s, const u
     return (scaling_choice){port->scaling, "from the model's metadata or first layers"};
   if (!q->count) return guess_scaling(s, shape);
   value_range range = type_range(t->type);
-  long double pixels_per_step = 255 / (range.max - range.min);
-  long double zero = (q->zero_points ? q->zero_points[0] : 0) - range.min;
+  double pixels_per_step = 255 / (range.max - range.min);
+  double zero = (q->zero_points ? q->zero_points[0] : 0) - range.min;
   return (scaling_choice){uniform(zero * pixels_per_step, pixels_per_step / q->scales[0]),
                           "the default: the whole quantised range"};
 }

@@ -1,7 +1,6 @@
 /* `ulna quantize`: reads samples, quantises a model with them, and reports the result. */
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "inputs.h"
 #include "json.h"
@@ -57,7 +56,7 @@ static ulna_status add_file(const options *o, session *s, const char *path, samp
 /* A terminal sees each step, and a log each stage's end. */
 static ulna_status show_progress(void *user, const char *stage, size_t done, size_t total) {
   if (((const options *)user)->log_level == ULNA_LOG_ERROR) return NULL;
-  bool is_live = isatty(STDERR_FILENO);
+  bool is_live = stream_is_terminal(stderr);
   if (is_live || done == total)
     fprintf(stderr, "%s%s: %zu/%zu%s", is_live ? "\r" : "", stage, done, total,
             done == total ? "\n" : "");
@@ -121,7 +120,7 @@ ulna_status command_quantize(const options *o, session *s) {
   if (!o->output || o->operand_count < 2)
     return bad_usage("quantize needs a folder of samples, and -o FILE.ulna");
   if (GIVEN(o, MAX_ERROR) && o->max_error == 0) return bad_usage("--max-error must be above 0");
-  if (is_same_file(o->output, o->operands[0]))
+  if (are_one_file(o->output, o->operands[0]))
     return bad_usage("%s: this would overwrite the model itself", o->output);
   sample_list list = {0};
   ulna_network *result = NULL;

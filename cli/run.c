@@ -1,8 +1,8 @@
 /* `ulna run`: runs a model on its inputs or on each file of a folder, and saves what is asked. */
 #include <ctype.h>
 #include <string.h>
-#include <unistd.h>
 
+#include "base/os/program.h"
 #include "files.h"
 #include "inputs.h"
 #include "npy.h"
@@ -105,7 +105,7 @@ static ulna_status run_folder(options o, session *s, labels given, const char *f
   TRY(list_files(folder, &paths, &count));
   if (o.draw) TRY(make_folders(o.draw));
   /* The count leads each name on a terminal, and is written over where the names go elsewhere. */
-  bool counts = isatty(STDERR_FILENO);
+  bool counts = stream_is_terminal(stderr);
   const void *mark = allocate(1, 1);
   for (size_t i = 0; i < count; i++, release_after(mark)) {
     if (counts) fprintf(stderr, "\r[%zu/%zu] ", i + 1, count);
@@ -114,7 +114,7 @@ static ulna_status run_folder(options o, session *s, labels given, const char *f
     if (done) o.log_level = ULNA_LOG_ERROR; /* the first file's notes serve for the rest */
     if (fflush(stdout)) return file_error("standard output");
   }
-  if (counts && !isatty(STDOUT_FILENO)) fputc('\n', stderr);
+  if (counts && !stream_is_terminal(stdout)) fputc('\n', stderr);
   return done < count ? bad_input("%zu of %zu files failed", count - done, count) : NULL;
 }
 

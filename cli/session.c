@@ -1,7 +1,6 @@
 /* Loading a model, choosing its signature and binding its inputs. */
 #include "session.h"
 
-#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -35,8 +34,8 @@ ulna_status session_create_runtime(session *s, const options *o) {
                                                   .backend_settings = o->backend_settings},
                           &s->runtime));
   for (const char **plugin = o->plugins; *plugin; plugin++) {
-    char path[PATH_MAX];
-    if (!realpath(*plugin, path)) return file_error(*plugin);
+    char path[PATH_BYTES];
+    if (!path_resolve(*plugin, path)) return file_error(*plugin);
     TRY(ulna_runtime_load_backend(s->runtime, path));
   }
   return NULL;

@@ -70,7 +70,7 @@ static ulna_status store_window(const stream *st) {
   if (!type_is_whole(t->type) || t->quantization.count)
     return ulna_tensor_quantize(t, st->window, st->size);
   for (size_t i = 0; i < st->size; i++)
-    store_whole(t, i, fminf(fmaxf(rintf(st->window[i] * 0x1p15F), INT16_MIN), INT16_MAX));
+    store_whole(t, i, whole_of(fminf(fmaxf(rintf(st->window[i] * 0x1p15F), INT16_MIN), INT16_MAX)));
   return NULL;
 }
 

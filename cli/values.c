@@ -1,6 +1,7 @@
 /* The shapes of tensors, and reading and converting their elements. */
 #include "values.h"
 
+#include <inttypes.h>
 #include <math.h>
 #include <string.h>
 
@@ -10,7 +11,7 @@ bool type_is_whole(ulna_type type) { return type >= ULNA_INT4 && type <= ULNA_BO
 
 value_range type_range(ulna_type type) {
   if (type == ULNA_BOOL) return (value_range){0, 1};
-  long double span = ldexpl(1, ulna_type_bits(type));
+  double span = ldexp(1, ulna_type_bits(type));
   bool is_unsigned = ulna_type_name(type)[0] == 'u';
   return is_unsigned ? (value_range){0, span - 1} : (value_range){-span / 2, span / 2 - 1};
 }
@@ -36,7 +37,28 @@ ulna_status tensor_allocate(ulna_tensor *tensor) {
   return NULL;
 }
 
-long double load_whole(const ulna_tensor *tensor, size_t index) {
+whole whole_of(double value) { return (whole){value < 0, (uint64_t)fabs(value)}; }
+
+double whole_value(whole w) { return w.is_negative ? -(double)w.magnitude : (double)w.magnitude; }
+
+char *whole_text(whole w) {
+  return text_format("%s%" PRIu64, w.is_negative ? "-" : "", w.magnitude);
+}
+
+uint64_t whole_distance(whole a, whole b) {
+  if (a.is_negative != b.is_negative) return a.magnitude + b.magnitude;
+  return a.magnitude > b.magnitude ? a.magnitude - b.magnitude : b.magnitude - a.magnitude;
+}
+
+static bool whole_fits(whole w, ulna_type type) {
+  if (type == ULNA_UINT64) return !w.is_negative;
+  if (type == ULNA_INT64) return w.magnitude - w.is_negative <= INT64_MAX;
+  value_range range = type_range(type);
+  return whole_value(w) >= range.min && whole_value(w) <= range.max;
+}
+
+/* Any type but uint64. */
+static int64_t load_signed(const ulna_tensor *tensor, size_t index) {
   const void *data = tensor->data;
   switch (tensor->type) {
   case ULNA_INT4: return ((((const uint8_t *)data)[index / 2] >> index % 2 * 4 & 15) ^ 8) - 8;
@@ -47,13 +69,18 @@ long double load_whole(const ulna_tensor *tensor, size_t index) {
   case ULNA_INT32: return ((const int32_t *)data)[index];
   case ULNA_UINT32: return ((const uint32_t *)data)[index];
   case ULNA_INT64: return ((const int64_t *)data)[index];
-  case ULNA_UINT64: return ((const uint64_t *)data)[index];
   default: return ((const uint8_t *)data)[index];
   }
 }
 
-void store_whole(const ulna_tensor *tensor, size_t index, long double value) {
-  uint64_t bits = value < 0 ? (uint64_t)(int64_t)value : (uint64_t)value;
+whole load_whole(const ulna_tensor *tensor, size_t index) {
+  if (tensor->type == ULNA_UINT64) return (whole){false, ((const uint64_t *)tensor->data)[index]};
+  int64_t value = load_signed(tensor, index);
+  return (whole){value < 0, value < 0 ? -(uint64_t)value : (uint64_t)value};
+}
+
+void store_whole(const ulna_tensor *tensor, size_t index, whole value) {
+  uint64_t bits = value.is_negative ? -value.magnitude : value.magnitude;
   uint8_t *data = tensor->data;
   size_t size = (size_t)ulna_type_bits(tensor->type) / 8;
   if (size) memcpy(data + index * size, &bits, size); /* the library is little-endian only */
@@ -78,17 +105,28 @@ int compare_scores(float a, size_t a_position, float b, size_t b_position) {
 }
 
 /* `singles` holds the tensor's values if it is a float type of up to 32 bits. */
-static long double load_exact(const ulna_tensor *tensor, const float *singles, size_t index) {
+static double load_real(const ulna_tensor *tensor, const float *singles, size_t index) {
   if (singles) return singles[index];
   if (tensor->type == ULNA_FLOAT64) return ((const double *)tensor->data)[index];
-  return load_whole(tensor, index);
+  return whole_value(load_whole(tensor, index));
 }
 
-static ulna_status misfit(size_t index, long double value, const ulna_tensor *to) {
-  return bad_input("element %zu is %.*Lg, which does not fit the input's %s%s", index,
-                   value == rintl(value) && fabsl(value) <= 0x1p64L ? 20 : 6, value,
+static ulna_status misfit(size_t index, const char *value, const ulna_tensor *to) {
+  return bad_input("element %zu is %s, which does not fit the input's %s%s", index, value,
                    ulna_type_name(to->type),
                    to->quantization.count ? "; give floats to have them quantised" : "");
+}
+
+static ulna_status convert_to_wholes(const ulna_tensor *from, const float *singles,
+                                     const ulna_tensor *to) {
+  for (size_t i = 0, count = ulna_tensor_count(to); i < count; i++) {
+    double real = type_is_whole(from->type) ? 0 : load_real(from, singles, i);
+    if (real != rint(real) || fabs(real) >= 0x1p64) return misfit(i, text_format("%g", real), to);
+    whole value = type_is_whole(from->type) ? load_whole(from, i) : whole_of(real);
+    if (!whole_fits(value, to->type)) return misfit(i, whole_text(value), to);
+    store_whole(to, i, value);
+  }
+  return NULL;
 }
 
 ulna_status tensor_convert(const ulna_tensor *from, const ulna_tensor *to) {
@@ -103,21 +141,14 @@ ulna_status tensor_convert(const ulna_tensor *from, const ulna_tensor *to) {
   reals singles = {0};
   if (!type_is_whole(from->type) && from->type != ULNA_FLOAT64) TRY(tensor_reals(from, &singles));
 
-  bool whole = type_is_whole(to->type) && (type_is_whole(from->type) || !to->quantization.count);
-  value_range range = whole ? type_range(to->type) : (value_range){0};
-  float *staged = whole || to->type == ULNA_FLOAT64 ? NULL : allocate(count, sizeof(float));
+  if (type_is_whole(to->type) && (type_is_whole(from->type) || !to->quantization.count))
+    return convert_to_wholes(from, singles.values, to);
+  float *staged = to->type == ULNA_FLOAT64 ? NULL : allocate(count, sizeof(float));
   for (size_t i = 0; i < count; i++) {
-    long double value = load_exact(from, singles.values, i);
-    if (whole) {
-      if (value != rintl(value) || value < range.min || value > range.max)
-        return misfit(i, value, to);
-      store_whole(to, i, value);
-    } else if (staged) {
-      staged[i] = (float)value;
-      if (isinf(staged[i]) && !isinf(value)) return misfit(i, value, to);
-    } else {
-      ((double *)to->data)[i] = (double)value;
-    }
+    double value = load_real(from, singles.values, i);
+    if (!staged) ((double *)to->data)[i] = value;
+    else if (isinf(staged[i] = (float)value) && !isinf(value))
+      return misfit(i, text_format("%g", value), to);
   }
   return staged && count ? ulna_tensor_quantize(to, staged, count) : NULL;
 }

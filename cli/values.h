@@ -3,8 +3,9 @@
 
 #include "common.h"
 
+/* Exact for types of up to 32 bits. */
 typedef struct value_range {
-  long double min, max;
+  double min, max;
 } value_range;
 
 /* Integers and bool. */
@@ -16,10 +17,24 @@ bool shapes_equal(const ulna_shape *a, const ulna_shape *b);
 /* Gives the tensor zeroed data, unless its shape is too large. */
 ULNA_MUST_CHECK ulna_status tensor_allocate(ulna_tensor *tensor);
 
-/* The stored value of an integer or bool tensor, exactly. */
-long double load_whole(const ulna_tensor *tensor, size_t index);
+/* A value of any integer type. No C type holds both int64's and uint64's everywhere: on 32-bit Arm
+ * and Apple's CPUs, a long double is only a double. */
+typedef struct whole {
+  bool is_negative;
+  uint64_t magnitude;
+} whole;
+
+/* The value must be an integer whose magnitude is under 2^64. */
+whole whole_of(double value);
+double whole_value(whole w);
+char *whole_text(whole w);
+/* How far apart two values of one type are. */
+uint64_t whole_distance(whole a, whole b);
+
+/* The stored value of an integer or bool tensor. */
+whole load_whole(const ulna_tensor *tensor, size_t index);
 /* The value must be in the type's range. */
-void store_whole(const ulna_tensor *tensor, size_t index, long double value);
+void store_whole(const ulna_tensor *tensor, size_t index, whole value);
 
 /* The real values: dequantised, and two to a complex element. */
 typedef struct reals {

@@ -4,16 +4,26 @@ include(CMakePackageConfigHelpers)
 
 # All that is installed, without the tests.
 add_custom_target(ulna_products)
-add_dependencies(ulna_products ulna ulna_static ${front_ends})
+set(libraries ulna)
+if(TARGET ulna_static)
+  list(APPEND libraries ulna_static)
+endif()
+add_dependencies(ulna_products ${libraries} ${front_ends})
 
 # ---- Libraries and headers ----
 
-set_target_properties(ulna_static PROPERTIES EXPORT_NAME static)
-install(TARGETS ulna ulna_static EXPORT ulna-targets INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
-install(TARGETS ${front_ends})
+install(TARGETS ${libraries} EXPORT ulna-targets INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+if(front_ends)
+  install(TARGETS ${front_ends})
+endif()
+set(shared_folder ${CMAKE_INSTALL_LIBDIR})
+if(WIN32)
+  set(shared_folder ${CMAKE_INSTALL_BINDIR})
+  install(FILES ${PROJECT_BINARY_DIR}/libulna.def TYPE LIB)
+endif()
 if(TARGET ulna_gpuacc) # the library looks for it beside itself
   add_dependencies(ulna_products ulna_gpuacc)
-  install(TARGETS ulna_gpuacc LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
+  install(TARGETS ulna_gpuacc LIBRARY DESTINATION ${shared_folder})
 endif()
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/ulna TYPE INCLUDE)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs/ TYPE DOC)
@@ -40,12 +50,12 @@ if(ULNA_CLI)
   # One path serves both trees. To rewrite it on installing, CMake would pad it with empty entries,
   # and the loader would then take libraries from the working directory.
   set_target_properties(ulna_cli PROPERTIES BUILD_WITH_INSTALL_RPATH ON
-                        INSTALL_RPATH "$ORIGIN;$ORIGIN/${libraries_from_cli}")
+                        INSTALL_RPATH "${ULNA_ORIGIN};${ULNA_ORIGIN}/${libraries_from_cli}")
   add_dependencies(ulna_products ulna_cli)
   install(TARGETS ulna_cli)
   install(FILES ulna.bash DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions
           RENAME ulna)
-  if(CMAKE_CROSSCOMPILING_EMULATOR OR NOT CMAKE_CROSSCOMPILING)
+  if(NOT WIN32 AND (CMAKE_CROSSCOMPILING_EMULATOR OR NOT CMAKE_CROSSCOMPILING))
     set(script ${CMAKE_CURRENT_SOURCE_DIR}/man-page)
     add_custom_command(OUTPUT ulna.1.gz DEPENDS ulna_cli ${script} VERBATIM
       COMMAND ${script} ${CMAKE_CROSSCOMPILING_EMULATOR} $<TARGET_FILE:ulna_cli> > ulna.1

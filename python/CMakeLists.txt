@@ -4,7 +4,7 @@ set(package ${PROJECT_BINARY_DIR}/python/ulna)
 file(GLOB sources CONFIGURE_DEPENDS extension/*.c)
 Python_add_library(ulna_python MODULE ${sources})
 target_compile_definitions(ulna_python PRIVATE Py_LIMITED_API=0x030B0000)
-target_link_libraries(ulna_python PRIVATE ulna)
+target_link_libraries(ulna_python PRIVATE ulna ulna_program)
 set_target_properties(ulna_python PROPERTIES OUTPUT_NAME _core SUFFIX .abi3.so
                       LIBRARY_OUTPUT_DIRECTORY ${package} BUILD_RPATH_USE_ORIGIN ON)
 

@@ -1,4 +1,4 @@
-/* Runs a model on Ulna where Python cannot load it, as in an Arm build under qemu:
+/* Runs a model on Ulna where Python cannot load it, as under qemu or Wine:
  *
  *   arm_guest MODEL float32|float16 check|trace|time [CACHES] <inputs >results
  *
@@ -11,8 +11,10 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <time.h>
 
+#include "base/os/clock.h"
+#include "base/os/pages.h"
+#include "base/os/program.h"
 #include "ulna/ulna.h"
 
 enum { START_MASK = 023, STOP_MASK = 022, ALIGNMENT = 64, FEWEST_RUNS = 5, MOST_RUNS = 100000 };
@@ -44,7 +46,7 @@ static void *read_input(ulna_context *context, size_t index) {
   check(ulna_context_resize_input(context, index, &shape));
 
   size_t size = ulna_tensor_size(ulna_context_input(context, index));
-  void *data = aligned_alloc(ALIGNMENT, (size / ALIGNMENT + 1) * ALIGNMENT);
+  void *data = default_allocator().allocate(NULL, size + 1, ALIGNMENT);
   require(data, "there is no memory for an input");
   read_bytes(data, size);
   check(ulna_context_bind_input(context, index, data, size));
@@ -66,11 +68,7 @@ static double run_first(ulna_context *context) {
   return multiply_adds;
 }
 
-static double now(void) {
-  struct timespec time;
-  clock_gettime(CLOCK_MONOTONIC, &time);
-  return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
-}
+static double now(void) { return (double)clock_nanoseconds() * 1e-9; }
 
 static int ascending(const void *a, const void *b) {
   double first = *(const double *)a, second = *(const double *)b;
@@ -90,6 +88,7 @@ static double median_seconds(ulna_context *context) {
 }
 
 int main(int argc, char **argv) {
+  require(program_set_up(&argc, &argv), "there is no memory for the arguments");
   require(argc == 4 || argc == 5, "usage: arm_guest MODEL PRECISION MODE [CACHES]");
   bool trace = strcmp(argv[3], "trace") == 0, time = strcmp(argv[3], "time") == 0;
   ulna_options options = {.threads = trace || time, .float16 = strcmp(argv[2], "float16") == 0};
@@ -116,7 +115,7 @@ int main(int argc, char **argv) {
   write_bytes(figures, sizeof figures);
 
   ulna_context_destroy(context);
-  for (size_t i = 0; i < input_count; i++) free(inputs[i]);
+  for (size_t i = 0; i < input_count; i++) default_allocator().release(NULL, inputs[i]);
   free((void *)inputs);
   ulna_model_destroy(model);
   return 0;

@@ -123,7 +123,7 @@ typedef struct ulna_backend {
 } ulna_backend;
 
 /* What a plug-in exports. */
-ULNA_API const ulna_backend *ulna_backend_entry(void);
+ULNA_EXPORT const ulna_backend *ulna_backend_entry(void);
 
 /* Adds a backend, whose table must outlive the runtime. */
 ULNA_API ULNA_MUST_CHECK ulna_status ulna_runtime_add_backend(ulna_runtime *runtime,

@@ -223,6 +223,10 @@ ULNA_API bool ulna_network_layer_param(const ulna_network *network, size_t layer
 
 /* Writes the layers as a Graphviz graph, coloured by backend. */
 ULNA_API ULNA_MUST_CHECK ulna_status ulna_network_draw(const ulna_network *network, FILE *stream);
+/* Hands the same text to `write`. On Windows, a program with another C runtime than the library's
+ * must use this form, since the two cannot share a FILE. */
+ULNA_API ULNA_MUST_CHECK ulna_status ulna_network_write_drawing(const ulna_network *network,
+                                                                ulna_writer *write, void *user);
 
 /* Succeeds if the backend can run the layer; otherwise the status says why not. */
 ULNA_API ULNA_MUST_CHECK ulna_status ulna_backend_supports(const ulna_runtime *runtime,

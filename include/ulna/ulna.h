@@ -13,8 +13,26 @@
 extern "C" {
 #endif
 
+/* ULNA_API marks the library's functions, and ULNA_EXPORT a plug-in's entry points. */
+#if defined(_WIN32) /* where libulna.def lists the library's */
+#define ULNA_API
+#define ULNA_EXPORT __declspec(dllexport)
+#else
 #define ULNA_API __attribute__((visibility("default")))
-#define ULNA_MUST_CHECK __attribute__((warn_unused_result))
+#define ULNA_EXPORT ULNA_API
+#endif
+
+#if defined(__GNUC__) || defined(__clang__)
+#define ULNA_ATTRIBUTE(...) __attribute__((__VA_ARGS__))
+#else
+#define ULNA_ATTRIBUTE(...)
+#endif
+#define ULNA_MUST_CHECK ULNA_ATTRIBUTE(warn_unused_result)
+#if defined(__MINGW32__) && !defined(__clang__) /* to which "printf" is Microsoft's dialect */
+#define ULNA_PRINTF(text, first) ULNA_ATTRIBUTE(format(gnu_printf, text, first))
+#else
+#define ULNA_PRINTF(text, first) ULNA_ATTRIBUTE(format(printf, text, first))
+#endif
 
 /* The library's version, such as "0.1.0". */
 ULNA_API const char *ulna_version(void);
@@ -46,7 +64,7 @@ ULNA_API const char *ulna_status_message(ulna_status status);
 ULNA_API void ulna_status_free(ulna_status status);
 /* Makes an error with a printf-style message, for callbacks to return. */
 ULNA_API ULNA_MUST_CHECK ulna_status ulna_status_create(ulna_code code, const char *format, ...)
-    __attribute__((format(printf, 2, 3), returns_nonnull));
+    ULNA_PRINTF(2, 3) ULNA_ATTRIBUTE(returns_nonnull);
 
 /* ---- Tensors ---- */
 

@@ -1,36 +1,27 @@
 /* The Context type: its life, its lock, and how its runs are interrupted. */
 #include "context.h"
 
-#include <pthread.h>
-#include <string.h>
-#include <sys/syscall.h>
-#include <time.h>
-#include <unistd.h>
+#include "base/os/clock.h"
+#include "base/os/program.h"
 
 /* ---- Interruptions ---- */
 
 /* Handling signals takes the GIL, which another thread may keep for 5 ms. */
 enum { SIGNAL_MILLISECONDS = 100 };
 
-static int64_t milliseconds(void) {
-  struct timespec now;
-  clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
-  return (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000;
-}
-
 /* Runs between steps. A signal ends the run only if its handler raises. */
 static ulna_status poll_run(void *user) {
   context *self = user;
   if (self->stop)
     return *self->stop ? ulna_status_create(ULNA_ERROR_CANCELLED, "the job was cancelled") : NULL;
-  if (milliseconds() < self->signals_due) return NULL;
+  if (clock_coarse_milliseconds() < self->signals_due) return NULL;
   ulna_status status = NULL;
-  if (syscall(SYS_gettid) == getpid()) { /* only the main thread runs handlers */
+  if (program_may_be_on_main_thread()) { /* only the main thread runs handlers */
     PyGILState_STATE gil = PyGILState_Ensure();
     if (PyErr_CheckSignals()) status = status_of_exception();
     PyGILState_Release(gil);
   }
-  self->signals_due = milliseconds() + SIGNAL_MILLISECONDS;
+  self->signals_due = clock_coarse_milliseconds() + SIGNAL_MILLISECONDS;
   return status;
 }
 
@@ -72,9 +63,7 @@ static void count_fork(void) {
   survivor = PyThread_get_thread_ident();
 }
 
-bool watch_for_forks(void) {
-  return pthread_atfork(NULL, NULL, count_fork) == 0 || PyErr_NoMemory();
-}
+bool watch_for_forks(void) { return program_on_fork(count_fork) || PyErr_NoMemory(); }
 
 /* Any earlier one is left as it is, since it may be halfway through a run. */
 static bool start_afresh(context *self) {
@@ -137,7 +126,7 @@ bool context_lock(context *self) {
     PyEval_RestoreThread(thread);
   }
   self->holder = me;
-  self->signals_due = milliseconds() + SIGNAL_MILLISECONDS;
+  self->signals_due = clock_coarse_milliseconds() + SIGNAL_MILLISECONDS;
   return true;
 }
 
@@ -240,7 +229,7 @@ static PyObject *rewind_to(PyObject *object, PyObject *to) {
   return none_or_raise(status);
 }
 
-static PyObject *length(PyObject *object, void *Py_UNUSED(closure)) {
+static PyObject *length(PyObject *object, PyObject *Py_UNUSED(args)) {
   context *self = (context *)object;
   if (!context_lock(self)) return NULL;
   size_t positions = ulna_context_length(self->context);
@@ -288,30 +277,64 @@ static PyObject *steps(PyObject *object, PyObject *Py_UNUSED(args)) {
   return list;
 }
 
+/* ---- The type ---- */
+
+/* Each method's critical section guards the context's fields as the GIL does where there is one. */
+#define GUARD(method)                                                                              \
+  static PyObject *guarded_##method(PyObject *object, PyObject *args) {                            \
+    PyObject *result;                                                                              \
+    IN_CRITICAL_SECTION(object, result = method(object, args));                                    \
+    return result;                                                                                 \
+  }
+GUARD(reset)
+GUARD(rewind_to)
+GUARD(cancel)
+GUARD(trim)
+GUARD(arena_size)
+GUARD(context_run_arranged)
+GUARD(keep)
+GUARD(set_ports)
+GUARD(context_repeat)
+GUARD(context_output_shapes)
+GUARD(set_profiling)
+GUARD(steps)
+GUARD(length)
+
+static PyObject *guarded_run(PyObject *object, PyObject *args, PyObject *kwargs) {
+  PyObject *result;
+  IN_CRITICAL_SECTION(object, result = context_run(object, args, kwargs));
+  return result;
+}
+
+static PyObject *get_length(PyObject *object, void *Py_UNUSED(closure)) {
+  return guarded_length(object, NULL);
+}
+
 static PyMethodDef methods[] = {
-    {"run", (PyCFunction)(void (*)(void))context_run, METH_VARARGS | METH_KEYWORDS,
+    {"run", (PyCFunction)(void (*)(void))guarded_run, METH_VARARGS | METH_KEYWORDS,
      "run($self, /, *inputs, signature=0, out=None, outputs=None, **by_name)\n--\n\n"
      "Runs the model and returns its outputs in order, as new arrays or in those of `out`.\n\n"
      "Inputs go by position, by name, or in one dict. Their shapes resize the model. "
      "If `outputs` names some outputs, the others are not computed, and are None."},
-    {"reset", reset, METH_NOARGS, "Returns variables and all other state to their first values."},
-    {"rewind", rewind_to, METH_O,
+    {"reset", guarded_reset, METH_NOARGS,
+     "Returns variables and all other state to their first values."},
+    {"rewind", guarded_rewind_to, METH_O,
      "rewind($self, length, /)\n--\n\nForgets the kept positions from `length` on."},
-    {"cancel", cancel, METH_NOARGS, "Makes the run in progress raise CancelledError."},
-    {"trim", trim, METH_NOARGS, "Frees the plans and working memory. State stays."},
-    {"arena_size", arena_size, METH_NOARGS,
+    {"cancel", guarded_cancel, METH_NOARGS, "Makes the run in progress raise CancelledError."},
+    {"trim", guarded_trim, METH_NOARGS, "Frees the plans and working memory. State stays."},
+    {"arena_size", guarded_arena_size, METH_NOARGS,
      "The bytes of working memory that the runs since the last trim needed."},
-    {"_run", context_run_arranged, METH_VARARGS},
-    {"_keep", keep, METH_VARARGS},
-    {"_set_ports", set_ports, METH_VARARGS},
-    {"_repeat", context_repeat, METH_O},
-    {"_output_shapes", context_output_shapes, METH_VARARGS},
-    {"_set_profiling", set_profiling, METH_O},
-    {"_steps", steps, METH_NOARGS},
+    {"_run", guarded_context_run_arranged, METH_VARARGS},
+    {"_keep", guarded_keep, METH_VARARGS},
+    {"_set_ports", guarded_set_ports, METH_VARARGS},
+    {"_repeat", guarded_context_repeat, METH_O},
+    {"_output_shapes", guarded_context_output_shapes, METH_VARARGS},
+    {"_set_profiling", guarded_set_profiling, METH_O},
+    {"_steps", guarded_steps, METH_NOARGS},
     {0}};
 
 static PyGetSetDef properties[] = {
-    {"length", length, NULL, "How many positions the kept state has grown to."}, {0}};
+    {"length", get_length, NULL, "How many positions the kept state has grown to."}, {0}};
 
 static PyType_Slot slots[] = {{Py_tp_getset, properties},
                               {Py_tp_new, create},

@@ -20,7 +20,7 @@ typedef struct context {
   PyObject *bound; /* the arranged call whose arrays are still bound, or NULL */
   size_t prepared; /* the signature whose plan is ready, or SIZE_MAX */
   const volatile char *stop; /* in a job's run, what another thread sets to end it; else NULL */
-  int64_t signals_due;       /* when a run next lets Python handle signals, in milliseconds */
+  uint64_t signals_due;      /* when a run next lets Python handle signals, in milliseconds */
 } context;
 
 /* False, with an exception, if the wait is interrupted or would never end. */

@@ -12,6 +12,19 @@
  * a "#" in a format reaches functions that earlier versions make refuse it. A test looks for both.
  */
 
+/* A free-threaded Python has no GIL. A critical section stands in for it, one object at a time: it
+ * too is let go by PyEval_SaveThread, so runs overlap. */
+#ifdef Py_GIL_DISABLED
+#define IN_CRITICAL_SECTION(object, statement)                                                     \
+  do {                                                                                             \
+    Py_BEGIN_CRITICAL_SECTION(object);                                                             \
+    statement;                                                                                     \
+    Py_END_CRITICAL_SECTION();                                                                     \
+  } while (0)
+#else
+#define IN_CRITICAL_SECTION(object, statement) statement
+#endif
+
 /* Raises the error's exception, frees the status and returns NULL. */
 PyObject *raise_status(ulna_status status);
 /* True for no error. Otherwise it raises. */

@@ -173,18 +173,22 @@ static PyObject *check_support(PyObject *Py_UNUSED(module), PyObject *args) {
   return none_or_raise(ulna_backend_supports(runtime, backend, network, (size_t)layer));
 }
 
+static ulna_status append_bytes(void *array, const void *bytes, size_t size) {
+  Py_ssize_t used = PyByteArray_Size(array);
+  if (PyByteArray_Resize(array, used + (Py_ssize_t)size)) return status_of_exception();
+  memcpy(PyByteArray_AsString(array) + used, bytes, size);
+  return NULL;
+}
+
 static PyObject *draw(PyObject *Py_UNUSED(module), PyObject *handle) {
   ulna_network *network;
   if (!network_from_python(handle, (void *)&network)) return NULL;
-  char *text;
-  size_t size;
-  FILE *stream = open_memstream(&text, &size);
-  if (!stream) return PyErr_NoMemory();
-  bool drawn = succeeded(ulna_network_draw(network, stream));
-  bool whole = fclose(stream) == 0;
-  PyObject *result = !drawn ? NULL : whole ? text_to_python(text) : PyErr_NoMemory();
-  free(text);
-  return result;
+  PyObject *array = PyByteArray_FromStringAndSize("", 0);
+  PyObject *text = array && succeeded(ulna_network_write_drawing(network, append_bytes, array))
+                       ? text_to_python(PyByteArray_AsString(array))
+                       : NULL;
+  Py_XDECREF(array);
+  return text;
 }
 
 PyMethodDef network_functions[] = {{"network_draw", draw, METH_O},

@@ -86,6 +86,13 @@ static PyObject *order_by_name(PyObject *by_name, PyObject *positions, Py_ssize_
   return arrays;
 }
 
+/* The same for the caller's own dict, which other threads may hold too. */
+static PyObject *order_shared_dict(PyObject *by_name, PyObject *positions) {
+  PyObject *arrays;
+  IN_CRITICAL_SECTION(by_name, arrays = order_by_name(by_name, positions, 0));
+  return arrays;
+}
+
 /* False unless each of `out` is None, False or an array that can be bound as it is. */
 static bool take_targets(call *c, PyObject *out) {
   if (!PyList_CheckExact(out) && !PyTuple_CheckExact(out)) return false;
@@ -119,7 +126,7 @@ static bool view_given_inputs(const context *self, call *c, PyObject *args, PyOb
   bool by_keyword = kwargs && PyDict_Size(kwargs) > options;
   if (given && by_keyword) return false;
   PyObject *arrays = by_keyword ? order_by_name(kwargs, positions, options)
-                     : in_dict  ? order_by_name(PyTuple_GetItem(args, 0), positions, 0)
+                     : in_dict  ? order_shared_dict(PyTuple_GetItem(args, 0), positions)
                                 : Py_NewRef(args);
   bool viewed = arrays && view_inputs(self, c, (size_t)index, arrays);
   Py_XDECREF(arrays);

@@ -44,6 +44,8 @@ const machine machines[] = {
     {.name = "neoverse-n2", .id = ARM(0xd49), CACHES(64, 1024, 1), A76_RATES},
     {.name = "neoverse-v1", .id = ARM(0xd40), CACHES(64, 1024, 1), V1_RATES},
     {.name = "neoverse-v2", .id = ARM(0xd4f), CACHES(64, 1024, 1), V1_RATES},
+    /* Like the V1, Apple's performance cores have four vector pipes. */
+    {.name = "apple", .id = CORE_ID(MAKER_APPLE, 0), CACHES(128, 12288, 4), V1_RATES},
 #if defined(__arm__)
     {.name = "other", CACHES(32, 512, 4), A53_RATES},
 #elif defined(__aarch64__)

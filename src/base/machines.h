@@ -16,7 +16,7 @@ typedef struct core_rates {
 /* The implementer and part number of Arm's MIDR, or CPUID's vendor and family. An implementer is
  * one byte, so the vendors' numbers lie above that. */
 #define CORE_ID(maker, part) ((uint32_t)(maker) << 16 | (part))
-enum { MAKER_ARM = 0x41, MAKER_AMD = 0x100, MAKER_INTEL = 0x101 };
+enum { MAKER_ARM = 0x41, MAKER_APPLE = 0x61, MAKER_AMD = 0x100, MAKER_INTEL = 0x101 };
 
 typedef struct machine {
   const char *name;

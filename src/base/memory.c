@@ -143,3 +143,9 @@ bool list_grow(region *r, void *items_address, size_t count, size_t *capacity, s
   memset(items + count * item_size, 0, item_size);
   return true;
 }
+
+const void *find_bytes(const void *bytes, size_t size, const void *pattern, size_t pattern_size) {
+  for (const char *at = bytes; size >= pattern_size; at++, size--)
+    if (memcmp(at, pattern, pattern_size) == 0) return at;
+  return NULL;
+}

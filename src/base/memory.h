@@ -28,7 +28,7 @@ bool region_reserve(region *r, size_t size);
 void *region_copy(region *r, const void *bytes, size_t size);
 /* A NUL-terminated copy of `length` bytes. */
 char *region_text(region *r, const char *text, size_t length);
-char *region_format(region *r, const char *format, ...) __attribute__((format(printf, 2, 3)));
+char *region_format(region *r, const char *format, ...) ULNA_PRINTF(2, 3);
 /* Has `release`, unless it is NULL, called on `object` when the region is cleared, newest first. On
  * failure it calls it at once, and returns false. */
 bool region_own(region *r, void (*release)(void *object), void *object);
@@ -59,3 +59,6 @@ void region_clear(region *r);
   (((list)->items =                                                                                \
         region_data(r, size_multiply((list)->capacity = (room), sizeof *(list)->items))) != NULL)
 bool list_grow(region *r, void *items_address, size_t count, size_t *capacity, size_t item_size);
+
+/* The first place where the bytes hold the pattern, or NULL. */
+const void *find_bytes(const void *bytes, size_t size, const void *pattern, size_t pattern_size);

@@ -35,10 +35,10 @@ struct thread_pool {
   int threads;
   double lag;
   int started; /* counting the caller */
-  /* A page that reads as zeros in a forked child, where the workers and any caller are gone. */
+  /* Flags that are clear in a forked child, where the workers and any caller are gone. */
   struct process_state {
-    atomic_bool entered;
-    bool has_workers;
+    atomic_int entered;
+    int has_workers;
   } * process;
   os_mutex lock;
   os_condition wake;
@@ -116,9 +116,13 @@ static void announce(thread_pool *pool) {
   condition_wake_all(&pool->wake);
 }
 
+static bool has_workers(const thread_pool *pool) {
+  return pool->process->has_workers == unshared_flag();
+}
+
 /* If the system refuses a thread, the others take its share. */
 static void start_workers(thread_pool *pool) {
-  pool->process->has_workers = true;
+  pool->process->has_workers = unshared_flag();
   pool->sleepers = 0;
   pool->lock = OS_MUTEX;
   pool->wake = OS_CONDITION;
@@ -153,7 +157,7 @@ ulna_status pool_create(const ulna_allocator *allocator, int threads, thread_poo
 
 void pool_destroy(thread_pool *pool) {
   if (!pool) return;
-  if (pool->process->has_workers) {
+  if (has_workers(pool)) {
     pool->stopping = true;
     announce(pool);
     for (int i = 1; i < pool->started; i++) thread_join(pool->workers[i].thread);
@@ -168,11 +172,13 @@ int pool_threads(const thread_pool *pool) { return pool ? pool->threads : 1; }
 double pool_lag(const thread_pool *pool) { return pool ? pool->lag : 0; }
 
 thread_pool *pool_enter(thread_pool *pool) {
-  return pool && !atomic_exchange(&pool->process->entered, true) ? pool : NULL;
+  if (!pool) return NULL;
+  int set = unshared_flag();
+  return atomic_exchange(&pool->process->entered, set) == set ? NULL : pool;
 }
 
 void pool_leave(thread_pool *entered) {
-  if (entered) atomic_store_explicit(&entered->process->entered, false, memory_order_release);
+  if (entered) atomic_store_explicit(&entered->process->entered, 0, memory_order_release);
 }
 
 void pool_for(thread_pool *pool, pool_task *task, void *user, size_t count) {
@@ -180,7 +186,7 @@ void pool_for(thread_pool *pool, pool_task *task, void *user, size_t count) {
     for (size_t i = 0; i < count; i++) task(user, i, 0);
     return;
   }
-  if (!pool->process->has_workers) start_workers(pool);
+  if (!has_workers(pool)) start_workers(pool);
   atomic_store_explicit(&pool->unfinished, count, memory_order_relaxed);
   size_t threads = MIN((size_t)pool->threads, count);
   for (size_t i = 0; i < threads; i++) {

@@ -32,7 +32,7 @@ ULNA_MUST_CHECK ulna_status system_error(const char *what) __attribute__((return
 
 /* Puts "<prefix>: " in front of an error's message. Takes the status, and passes success on. */
 ULNA_MUST_CHECK ulna_status status_prefix(ulna_status status, const char *format, ...)
-    __attribute__((format(printf, 2, 3)));
+    ULNA_PRINTF(2, 3);
 
 /* Passes on a lack of memory, and drops any other error. */
 ULNA_MUST_CHECK ulna_status only_memory_errors(ulna_status status);

@@ -7,10 +7,10 @@
 #include "delegate/survey.h"
 #include "formats/formats.h"
 
-ULNA_API litert_delegate *tflite_plugin_create_delegate(const char *const *keys,
-                                                        const char *const *values, size_t count,
-                                                        void (*report)(const char *message));
-ULNA_API void tflite_plugin_destroy_delegate(litert_delegate *litert);
+ULNA_EXPORT litert_delegate *tflite_plugin_create_delegate(const char *const *keys,
+                                                           const char *const *values, size_t count,
+                                                           void (*report)(const char *message));
+ULNA_EXPORT void tflite_plugin_destroy_delegate(litert_delegate *litert);
 
 /* ---- Messages ---- */
 

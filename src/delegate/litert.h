@@ -9,6 +9,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "ulna/ulna.h"
+
 typedef enum litert_status { LITERT_OK, LITERT_ERROR, LITERT_CANCELLED = 8 } litert_status;
 
 typedef struct litert_context litert_context;
@@ -124,8 +126,7 @@ struct litert_context {
   litert_tensor *tensors; /* may move between calls */
   void *subgraph;
   litert_status (*resize)(litert_context *context, litert_tensor *t, litert_ints *dims);
-  void (*report)(litert_context *context, const char *format, ...)
-      __attribute__((format(printf, 2, 3)));
+  void (*report)(litert_context *context, const char *format, ...) ULNA_PRINTF(2, 3);
   void *add_tensors;
   litert_status (*get_node)(litert_context *context, int index, const litert_node **node,
                             const litert_registration **registration);

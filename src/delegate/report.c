@@ -1,20 +1,17 @@
 /* What the delegate shows on request: drawings, each layer's results, and profiles. */
 #include <stdlib.h>
 
+#include "base/os/file.h"
 #include "base/utf8.h"
 #include "delegate/delegate.h"
 
+static ulna_status write_drawing(void *model, ulna_writer *write, void *user) {
+  return ulna_network_write_drawing(ulna_model_network(model, 0), write, user);
+}
+
 ulna_status report_drawing(const ulna_model *model, const char *path) {
   TRY(delegate_check_output(path));
-  char *drawn;
-  size_t size;
-  FILE *stream = open_memstream(&drawn, &size);
-  if (!stream) return out_of_memory();
-  ulna_status status = ulna_network_draw(ulna_model_network(model, 0), stream);
-  if (fclose(stream) && !status) status = out_of_memory();
-  if (!status) status = ulna_file_replace(model, path, drawn, size);
-  free(drawn);
-  return status;
+  return status_prefix(file_replace(path, write_drawing, (void *)model), "%s", path);
 }
 
 /* ---- JSON ---- */
@@ -58,7 +55,7 @@ static void print_real(double value) {
 static void end_line(void) {
   puts("}");
   (void)fflush(stdout);
-  funlockfile(stdout);
+  stream_unlock(stdout);
 }
 
 ulna_status report_data(void *user, const ulna_observation *o) {
@@ -69,7 +66,7 @@ ulna_status report_data(void *user, const ulna_observation *o) {
     t.type = ULNA_FLOAT32;
     count *= 2;
   }
-  flockfile(stdout);
+  stream_lock(stdout);
   print_layer(o->layer, o->layer_type, o->backend);
   printf("\"output\": %zu, \"shape\": ", o->output_index);
   print_shape(&t.shape);
@@ -126,7 +123,7 @@ static void print_steps(const ulna_context *context) {
 }
 
 void report_profile(const ulna_model *model, const ulna_context *context, int number, int detail) {
-  flockfile(stdout);
+  stream_lock(stdout);
   printf("{\"partition\": %d", number);
   if (detail != PROFILE_STEPS) print_layers(ulna_model_network(model, 0));
   if (detail != PROFILE_LAYERS) print_steps(context);

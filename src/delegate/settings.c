@@ -85,7 +85,7 @@ static ulna_status parse_value(const struct key *key, const char *text, int *num
     return NULL;
   }
   case FOLDER:
-    if (*text == '/' && file_stamp_of(text).is_folder) return NULL;
+    if (path_is_absolute(text) && file_stamp_of(text).is_folder) return NULL;
     return bad_argument("a folder's absolute path");
   default: return *text ? NULL : bad_argument("some text");
   }

@@ -9,6 +9,8 @@
 #define UNPACK "; unpack it first"
 #define PICTURE "a picture, not a model"
 #define WEB_PAGE "a web page, not a model; download the raw file instead of the page that shows it"
+#define LEFT_OUT(option)                                                                           \
+  "the library was built with " option "=OFF; a full build's `ulna compile` converts it"
 
 #define BYTES(literal) literal, sizeof(literal) - 1
 
@@ -60,20 +62,33 @@ static const char *identify(const uint8_t *bytes, size_t size) {
   enum { NEAR_START = 256 };
   for (const struct known_file *k = known_files; k < known_files + COUNT_OF(known_files); k++)
     if (size >= k->offset + k->size && memcmp(bytes + k->offset, k->magic, k->size) == 0 &&
-        (!k->marker || memmem(bytes, MIN(size, NEAR_START), k->marker, strlen(k->marker))))
+        (!k->marker || find_bytes(bytes, MIN(size, NEAR_START), k->marker, strlen(k->marker))))
       return k->what;
   return NULL;
 }
 
 static ulna_status read_by_content(const model_source *source, module *m) {
   REQUIRE(source->size, "the file is empty");
+#if ULNA_READS_TFLITE
   if (tflite_recognizes(source->bytes, source->size)) return tflite_read(source, m);
   if (bundle_recognizes(source->bytes, source->size)) return bundle_read(source, m);
+#else
+  size_t start = MIN(source->size, 8);
+  if (find_bytes(source->bytes, start, "TFL3", 4) ||
+      (find_bytes(source->bytes, start, "PK\3\4", 4) &&
+       find_bytes(source->bytes, source->size, ".tflite", 7)))
+    return unsupported("this is a TFLite model, but " LEFT_OUT("ULNA_TFLITE"));
+#endif
   /* ONNX has no magic number, so whatever has one goes first. */
   const char *what = identify(source->bytes, source->size);
   REQUIRE(!what, "this is %s", what);
+#if ULNA_READS_ONNX
   if (onnx_recognizes(source->bytes, source->size)) return onnx_read(source, m);
   return bad_model("this is neither a TFLite nor an ONNX model");
+#else
+  (void)m;
+  return unsupported("this may be an ONNX model, but " LEFT_OUT("ULNA_ONNX"));
+#endif
 }
 
 ulna_status format_read(const model_source *source, module *m) {

@@ -6,9 +6,9 @@
 ulna_status module_open_file(module *m, const char *path, const char *named, file_view *file) {
   source_file *entry = LIST_PUSH(&m->region, &m->files);
   if (!entry) return out_of_memory();
-  TRY(m->maps_files ? file_map(path, file) : file_read(path, &m->region, file));
+  TRY(file_view_open(path, m->maps_files ? NULL : &m->region, file));
   entry->mapping = m->maps_files ? *file : (file_view){.stamp = file->stamp};
-  char absolute[PATH_MAX];
+  char absolute[PATH_BYTES];
   path_absolute(named, absolute);
   entry->path = region_text(&m->region, absolute, strlen(absolute));
   return entry->path ? NULL : out_of_memory();
@@ -22,10 +22,6 @@ bool module_drop_pages(const module *m, const void *data, size_t size) {
   for (size_t i = 0; i < m->files.count; i++)
     if (file_drop_pages(&m->files.items[i].mapping, data, size)) return true;
   return false;
-}
-
-static bool is_same_file(file_stamp a, file_stamp b) {
-  return a.device == b.device && a.inode == b.inode;
 }
 
 ulna_status module_check_files(const module *m, bool is_loading) {

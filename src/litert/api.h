@@ -26,87 +26,91 @@ typedef struct xnnpack_options {
   bool handles_variables;
 } xnnpack_options;
 
-ULNA_API const char *TfLiteVersion(void);
-ULNA_API int TfLiteSchemaVersion(void);
+ULNA_EXPORT const char *TfLiteVersion(void);
+ULNA_EXPORT int TfLiteSchemaVersion(void);
 
-ULNA_API model_file *TfLiteModelCreate(const void *bytes, size_t size);
-ULNA_API model_file *TfLiteModelCreateWithErrorReporter(const void *bytes, size_t size,
-                                                        report_function *report, void *user);
-ULNA_API model_file *TfLiteModelCreateFromFile(const char *path);
-ULNA_API model_file *
+ULNA_EXPORT model_file *TfLiteModelCreate(const void *bytes, size_t size);
+ULNA_EXPORT model_file *TfLiteModelCreateWithErrorReporter(const void *bytes, size_t size,
+                                                           report_function *report, void *user);
+ULNA_EXPORT model_file *TfLiteModelCreateFromFile(const char *path);
+ULNA_EXPORT model_file *
 TfLiteModelCreateFromFileWithErrorReporter(const char *path, report_function *report, void *user);
-ULNA_API void TfLiteModelDelete(model_file *model);
+ULNA_EXPORT void TfLiteModelDelete(model_file *model);
 
-ULNA_API interpreter_options *TfLiteInterpreterOptionsCreate(void);
-ULNA_API interpreter_options *TfLiteInterpreterOptionsCopy(const interpreter_options *options);
-ULNA_API void TfLiteInterpreterOptionsDelete(interpreter_options *options);
-ULNA_API void TfLiteInterpreterOptionsSetNumThreads(interpreter_options *options, int32_t threads);
-ULNA_API void TfLiteInterpreterOptionsSetErrorReporter(interpreter_options *options,
-                                                       report_function *report, void *user);
-ULNA_API litert_status TfLiteInterpreterOptionsEnableCancellation(interpreter_options *options,
-                                                                  bool enable);
-ULNA_API void TfLiteInterpreterOptionsAddDelegate(interpreter_options *options,
-                                                  litert_delegate *delegate);
-ULNA_API void TfLiteInterpreterOptionsSetUseNNAPI(interpreter_options *options, bool enable);
-ULNA_API void TfLiteInterpreterOptionsSetEnableDelegateFallback(interpreter_options *options,
-                                                                bool enable);
-ULNA_API void TfLiteInterpreterOptionsAddBuiltinOp(interpreter_options *options, int code,
-                                                   const void *kernel, int32_t oldest,
-                                                   int32_t newest);
-ULNA_API void TfLiteInterpreterOptionsAddCustomOp(interpreter_options *options, const char *name,
-                                                  const void *kernel, int32_t oldest,
-                                                  int32_t newest);
-ULNA_API xnnpack_options TfLiteXNNPackDelegateOptionsDefault(void);
-ULNA_API litert_delegate *TfLiteXNNPackDelegateCreate(const xnnpack_options *options);
-ULNA_API void TfLiteXNNPackDelegateDelete(litert_delegate *delegate);
+ULNA_EXPORT interpreter_options *TfLiteInterpreterOptionsCreate(void);
+ULNA_EXPORT interpreter_options *TfLiteInterpreterOptionsCopy(const interpreter_options *options);
+ULNA_EXPORT void TfLiteInterpreterOptionsDelete(interpreter_options *options);
+ULNA_EXPORT void TfLiteInterpreterOptionsSetNumThreads(interpreter_options *options,
+                                                       int32_t threads);
+ULNA_EXPORT void TfLiteInterpreterOptionsSetErrorReporter(interpreter_options *options,
+                                                          report_function *report, void *user);
+ULNA_EXPORT litert_status TfLiteInterpreterOptionsEnableCancellation(interpreter_options *options,
+                                                                     bool enable);
+ULNA_EXPORT void TfLiteInterpreterOptionsAddDelegate(interpreter_options *options,
+                                                     litert_delegate *delegate);
+ULNA_EXPORT void TfLiteInterpreterOptionsSetUseNNAPI(interpreter_options *options, bool enable);
+ULNA_EXPORT void TfLiteInterpreterOptionsSetEnableDelegateFallback(interpreter_options *options,
+                                                                   bool enable);
+ULNA_EXPORT void TfLiteInterpreterOptionsAddBuiltinOp(interpreter_options *options, int code,
+                                                      const void *kernel, int32_t oldest,
+                                                      int32_t newest);
+ULNA_EXPORT void TfLiteInterpreterOptionsAddCustomOp(interpreter_options *options, const char *name,
+                                                     const void *kernel, int32_t oldest,
+                                                     int32_t newest);
+ULNA_EXPORT xnnpack_options TfLiteXNNPackDelegateOptionsDefault(void);
+ULNA_EXPORT litert_delegate *TfLiteXNNPackDelegateCreate(const xnnpack_options *options);
+ULNA_EXPORT void TfLiteXNNPackDelegateDelete(litert_delegate *delegate);
 
-ULNA_API interpreter *TfLiteInterpreterCreate(const model_file *model,
-                                              const interpreter_options *options);
-ULNA_API void TfLiteInterpreterDelete(interpreter *it);
-ULNA_API int32_t TfLiteInterpreterGetInputTensorCount(const interpreter *it);
-ULNA_API int32_t TfLiteInterpreterGetOutputTensorCount(const interpreter *it);
-ULNA_API const int *TfLiteInterpreterInputTensorIndices(const interpreter *it);
-ULNA_API const int *TfLiteInterpreterOutputTensorIndices(const interpreter *it);
-ULNA_API int32_t TfLiteInterpreterGetInputTensorIndex(const interpreter *it, int32_t position);
-ULNA_API int32_t TfLiteInterpreterGetOutputTensorIndex(const interpreter *it, int32_t position);
-ULNA_API litert_tensor *TfLiteInterpreterGetInputTensor(const interpreter *it, int32_t position);
-ULNA_API litert_tensor *TfLiteInterpreterGetOutputTensor(const interpreter *it, int32_t position);
-ULNA_API litert_tensor *TfLiteInterpreterGetTensor(const interpreter *it, int index);
-ULNA_API litert_status TfLiteInterpreterResizeInputTensor(interpreter *it, int32_t position,
-                                                          const int *dims, int32_t rank);
-ULNA_API litert_status TfLiteInterpreterAllocateTensors(interpreter *it);
-ULNA_API litert_status TfLiteInterpreterInvoke(interpreter *it);
-ULNA_API litert_status TfLiteInterpreterCancel(const interpreter *it);
-ULNA_API litert_status TfLiteInterpreterResetVariableTensors(interpreter *it);
+ULNA_EXPORT interpreter *TfLiteInterpreterCreate(const model_file *model,
+                                                 const interpreter_options *options);
+ULNA_EXPORT void TfLiteInterpreterDelete(interpreter *it);
+ULNA_EXPORT int32_t TfLiteInterpreterGetInputTensorCount(const interpreter *it);
+ULNA_EXPORT int32_t TfLiteInterpreterGetOutputTensorCount(const interpreter *it);
+ULNA_EXPORT const int *TfLiteInterpreterInputTensorIndices(const interpreter *it);
+ULNA_EXPORT const int *TfLiteInterpreterOutputTensorIndices(const interpreter *it);
+ULNA_EXPORT int32_t TfLiteInterpreterGetInputTensorIndex(const interpreter *it, int32_t position);
+ULNA_EXPORT int32_t TfLiteInterpreterGetOutputTensorIndex(const interpreter *it, int32_t position);
+ULNA_EXPORT litert_tensor *TfLiteInterpreterGetInputTensor(const interpreter *it, int32_t position);
+ULNA_EXPORT litert_tensor *TfLiteInterpreterGetOutputTensor(const interpreter *it,
+                                                            int32_t position);
+ULNA_EXPORT litert_tensor *TfLiteInterpreterGetTensor(const interpreter *it, int index);
+ULNA_EXPORT litert_status TfLiteInterpreterResizeInputTensor(interpreter *it, int32_t position,
+                                                             const int *dims, int32_t rank);
+ULNA_EXPORT litert_status TfLiteInterpreterAllocateTensors(interpreter *it);
+ULNA_EXPORT litert_status TfLiteInterpreterInvoke(interpreter *it);
+ULNA_EXPORT litert_status TfLiteInterpreterCancel(const interpreter *it);
+ULNA_EXPORT litert_status TfLiteInterpreterResetVariableTensors(interpreter *it);
 
-ULNA_API int32_t TfLiteInterpreterGetSignatureCount(const interpreter *it);
-ULNA_API const char *TfLiteInterpreterGetSignatureKey(const interpreter *it, int32_t position);
-ULNA_API signature_runner *TfLiteInterpreterGetSignatureRunner(const interpreter *it,
-                                                               const char *key);
-ULNA_API void TfLiteSignatureRunnerDelete(signature_runner *runner);
-ULNA_API size_t TfLiteSignatureRunnerGetInputCount(const signature_runner *runner);
-ULNA_API size_t TfLiteSignatureRunnerGetOutputCount(const signature_runner *runner);
-ULNA_API const char *TfLiteSignatureRunnerGetInputName(const signature_runner *runner,
-                                                       int32_t position);
-ULNA_API const char *TfLiteSignatureRunnerGetOutputName(const signature_runner *runner,
-                                                        int32_t position);
-ULNA_API litert_tensor *TfLiteSignatureRunnerGetInputTensor(const signature_runner *runner,
-                                                            const char *name);
-ULNA_API litert_tensor *TfLiteSignatureRunnerGetOutputTensor(const signature_runner *runner,
-                                                             const char *name);
-ULNA_API litert_status TfLiteSignatureRunnerResizeInputTensor(signature_runner *runner,
-                                                              const char *name, const int *dims,
-                                                              int32_t rank);
-ULNA_API litert_status TfLiteSignatureRunnerAllocateTensors(signature_runner *runner);
-ULNA_API litert_status TfLiteSignatureRunnerInvoke(signature_runner *runner);
-ULNA_API litert_status TfLiteSignatureRunnerCancel(signature_runner *runner);
+ULNA_EXPORT int32_t TfLiteInterpreterGetSignatureCount(const interpreter *it);
+ULNA_EXPORT const char *TfLiteInterpreterGetSignatureKey(const interpreter *it, int32_t position);
+ULNA_EXPORT signature_runner *TfLiteInterpreterGetSignatureRunner(const interpreter *it,
+                                                                  const char *key);
+ULNA_EXPORT void TfLiteSignatureRunnerDelete(signature_runner *runner);
+ULNA_EXPORT size_t TfLiteSignatureRunnerGetInputCount(const signature_runner *runner);
+ULNA_EXPORT size_t TfLiteSignatureRunnerGetOutputCount(const signature_runner *runner);
+ULNA_EXPORT const char *TfLiteSignatureRunnerGetInputName(const signature_runner *runner,
+                                                          int32_t position);
+ULNA_EXPORT const char *TfLiteSignatureRunnerGetOutputName(const signature_runner *runner,
+                                                           int32_t position);
+ULNA_EXPORT litert_tensor *TfLiteSignatureRunnerGetInputTensor(const signature_runner *runner,
+                                                               const char *name);
+ULNA_EXPORT litert_tensor *TfLiteSignatureRunnerGetOutputTensor(const signature_runner *runner,
+                                                                const char *name);
+ULNA_EXPORT litert_status TfLiteSignatureRunnerResizeInputTensor(signature_runner *runner,
+                                                                 const char *name, const int *dims,
+                                                                 int32_t rank);
+ULNA_EXPORT litert_status TfLiteSignatureRunnerAllocateTensors(signature_runner *runner);
+ULNA_EXPORT litert_status TfLiteSignatureRunnerInvoke(signature_runner *runner);
+ULNA_EXPORT litert_status TfLiteSignatureRunnerCancel(signature_runner *runner);
 
-ULNA_API int TfLiteTensorType(const litert_tensor *t);
-ULNA_API const char *TfLiteTensorName(const litert_tensor *t);
-ULNA_API int32_t TfLiteTensorNumDims(const litert_tensor *t);
-ULNA_API int32_t TfLiteTensorDim(const litert_tensor *t, int32_t axis);
-ULNA_API size_t TfLiteTensorByteSize(const litert_tensor *t);
-ULNA_API void *TfLiteTensorData(const litert_tensor *t);
-ULNA_API scale_and_zero TfLiteTensorQuantizationParams(const litert_tensor *t);
-ULNA_API litert_status TfLiteTensorCopyFromBuffer(litert_tensor *t, const void *bytes, size_t size);
-ULNA_API litert_status TfLiteTensorCopyToBuffer(const litert_tensor *t, void *bytes, size_t size);
+ULNA_EXPORT int TfLiteTensorType(const litert_tensor *t);
+ULNA_EXPORT const char *TfLiteTensorName(const litert_tensor *t);
+ULNA_EXPORT int32_t TfLiteTensorNumDims(const litert_tensor *t);
+ULNA_EXPORT int32_t TfLiteTensorDim(const litert_tensor *t, int32_t axis);
+ULNA_EXPORT size_t TfLiteTensorByteSize(const litert_tensor *t);
+ULNA_EXPORT void *TfLiteTensorData(const litert_tensor *t);
+ULNA_EXPORT scale_and_zero TfLiteTensorQuantizationParams(const litert_tensor *t);
+ULNA_EXPORT litert_status TfLiteTensorCopyFromBuffer(litert_tensor *t, const void *bytes,
+                                                     size_t size);
+ULNA_EXPORT litert_status TfLiteTensorCopyToBuffer(const litert_tensor *t, void *bytes,
+                                                   size_t size);

@@ -12,8 +12,7 @@ int TfLiteSchemaVersion(void) { return 3; }
 
 /* ---- Errors ---- */
 
-__attribute__((format(printf, 2, 3))) static void report(const reporter *to, const char *format,
-                                                         ...) {
+ULNA_PRINTF(2, 3) static void report(const reporter *to, const char *format, ...) {
   va_list arguments;
   va_start(arguments, format);
   to->function(to->user, format, arguments);

@@ -178,10 +178,10 @@ CONSTANT(const char *, version, ulna_version())
 CONSTANT(uint32_t, vendor_id, 0)
 CONSTANT(bool, has_streams, false)
 
-ULNA_API OrtStatus *CreateEpFactories(const char *registered_name, const OrtApiBase *base,
-                                      const OrtLogger *logger, OrtEpFactory **factories,
-                                      size_t room, size_t *count);
-ULNA_API OrtStatus *ReleaseEpFactory(OrtEpFactory *f);
+ULNA_EXPORT OrtStatus *CreateEpFactories(const char *registered_name, const OrtApiBase *base,
+                                         const OrtLogger *logger, OrtEpFactory **factories,
+                                         size_t room, size_t *count);
+ULNA_EXPORT OrtStatus *ReleaseEpFactory(OrtEpFactory *f);
 
 OrtStatus *CreateEpFactories(const char *registered_name, const OrtApiBase *base,
                              const OrtLogger *logger, OrtEpFactory **factories, size_t room,

@@ -24,15 +24,16 @@ typedef struct rig {
 
 static inline void *rig_allocate(void *user, size_t size, size_t alignment) {
   rig *r = user;
-  void *memory;
-  if (++r->allocations == r->fail_at || posix_memalign(&memory, alignment, size)) return NULL;
+  void *memory =
+      ++r->allocations == r->fail_at ? NULL : default_allocator().allocate(NULL, size, alignment);
+  if (!memory) return NULL;
   r->live++;
   return memset(memory, 0xa5, size);
 }
 
 static inline void rig_release(void *user, void *memory) {
   ((rig *)user)->live--;
-  free(memory);
+  default_allocator().release(NULL, memory);
 }
 
 static inline void rig_log(void *user, ulna_log_level level, const char *message) {

@@ -4,9 +4,9 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
+#ifdef __linux__
 #include <sys/prctl.h>
-#include <unistd.h>
+#endif
 
 #include "base/cpu.h"
 #include "graph/element.h"
@@ -44,21 +44,20 @@ void check_error(ulna_status status, ulna_code code, const char *words, const ch
   if (!right) _fail(file, line);
 }
 
-static size_t page_size(void) { return (size_t)sysconf(_SC_PAGESIZE); }
-
 void set_streaming_length(int index) {
+#ifdef __linux__
   enum { SME_SET_VL = 63 }; /* which older C libraries do not name */
   cpu_info cpu;
   assert_ok(cpu_detect(&cpu));
   if (cpu_has(&cpu, CPU_SME2)) assert_true(prctl(SME_SET_VL, 16UL << index % 5, 0UL, 0UL, 0UL) > 0);
+#else
+  (void)index;
+#endif
 }
 
 void *guarded_allocate(size_t size) {
   size_t usable = round_up(size, page_size());
-  char *pages =
-      mmap(NULL, usable + page_size(), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  assert_true(pages != MAP_FAILED);
-  assert_int_equal(mprotect(pages + usable, page_size(), PROT_NONE), 0);
+  char *pages = guarded_pages_allocate(usable);
   memset(pages, 0xa5, usable);
   return pages + usable - size;
 }
@@ -68,7 +67,7 @@ void guarded_release(void *memory, size_t size) {
   char *pages = (char *)memory + size - usable;
   for (char *before = pages; before < (char *)memory; before++)
     if (*before != (char)0xa5) fail_msg("something wrote in front of a buffer");
-  munmap(pages, usable + page_size());
+  guarded_pages_release(pages, usable);
 }
 
 /* ---- Building ---- */
@@ -401,17 +400,17 @@ static ulna_status check_levels(test_net *net, const trial *reference, double to
   static char *cap;
   const char *given = getenv("ULNA_MAX_ISA");
   if (!cap) cap = present(strdup(given ? given : ""));
-  setenv("ULNA_CORE", net->core ? net->core : machines[net->seed % machine_count].name, 1);
+  set_environment("ULNA_CORE", net->core ? net->core : machines[net->seed % machine_count].name);
   cpu_info best, cpu = {.level = ""};
   ulna_status status = cpu_detect(&best);
   for (size_t i = 0; !status && cpu.level != best.level; i++) {
-    setenv("ULNA_MAX_ISA", cpu_level_name(i), 1);
+    set_environment("ULNA_MAX_ISA", cpu_level_name(i));
     status = cpu_detect(&cpu);
     if (!status && cpu.level == cpu_level_name(i))
       status = check_level(net, reference, &cpu, tolerance);
   }
-  setenv("ULNA_MAX_ISA", cap, 1);
-  unsetenv("ULNA_CORE");
+  set_environment("ULNA_MAX_ISA", cap);
+  set_environment("ULNA_CORE", NULL);
   return status;
 }
 

@@ -21,6 +21,7 @@
 
 #include "base/cpu.h"
 #include "base/memory.h"
+#include "system.h"
 #include "ulna/network.h"
 
 /* ---- For any test ---- */

@@ -32,16 +32,16 @@ static void *android_dlopen(const char *path, int flags) {
 #define dladdr android_dladdr
 #define dlopen android_dlopen
 #define dlerror() last_error
-#include "base/os/plugin.c" /* NOLINT(bugprone-suspicious-include) */
+#include "base/os/linux/plugin.c" /* NOLINT(bugprone-suspicious-include) */
 
-TEST(the_folder_is_inside_the_apk) {
-  char folder[PATH_MAX];
-  assert_true(plugin_home(folder));
-  assert_string_equal(folder, FOLDER);
+TEST(the_library_is_inside_the_apk) {
+  char path[PATH_BYTES];
+  assert_true(library_own_path(path));
+  assert_string_equal(path, FOLDER "/libulna.so");
 }
 
 TEST(a_plugin_exists_even_if_its_driver_does_not) {
-  assert_true(plugin_exists(FOLDER "/libulna_clamp.so"));
-  assert_true(plugin_exists(FOLDER "/libulna_gpuacc.so"));
-  assert_false(plugin_exists(FOLDER "/libulna_other.so"));
+  assert_true(library_exists(FOLDER "/libulna_clamp.so"));
+  assert_true(library_exists(FOLDER "/libulna_gpuacc.so"));
+  assert_false(library_exists(FOLDER "/libulna_other.so"));
 }

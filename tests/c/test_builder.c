@@ -1,5 +1,4 @@
 /* Building and editing networks, loading files, and making models. */
-#include <unistd.h>
 
 #include "base/os/file.h"
 #include "rig.h"

@@ -1,8 +1,8 @@
 /* Threads that share a model, cancelling, jobs and forks. */
-#include <pthread.h>
-#include <sched.h>
+#ifndef _WIN32
 #include <sys/wait.h>
 #include <unistd.h>
+#endif
 
 #include "base/os/thread.h"
 #include "rig.h"
@@ -34,7 +34,7 @@ static bool doubles(ulna_context *c, float seed, size_t count) {
 /* ---- Sharing ---- */
 
 typedef struct caller {
-  pthread_t thread;
+  os_thread thread;
   ulna_context *context;
   int index, runs;
   bool right;
@@ -51,10 +51,10 @@ static void *keep_doubling(void *argument) {
 static void double_at_once(caller callers[THREADS], int runs) {
   for (caller *c = callers; c < callers + THREADS; c++) {
     *c = (caller){.context = c->context, .index = (int)(c - callers), .runs = runs, .right = true};
-    assert_int_equal(pthread_create(&c->thread, NULL, keep_doubling, c), 0);
+    assert_int_equal(thread_start(&c->thread, keep_doubling, c), 0);
   }
   for (caller *c = callers; c < callers + THREADS; c++) {
-    assert_int_equal(pthread_join(c->thread, NULL), 0);
+    thread_join(c->thread);
     assert_true(c->right);
   }
 }
@@ -87,6 +87,7 @@ SCENARIO(models_share_a_pool) {
 
 /* ---- Forking ---- */
 
+#ifndef _WIN32
 static bool child_goes_on(rig *r, ulna_queue *queue) {
   ulna_status refusal = ulna_queue_submit(queue, &(ulna_job){r->context});
   ulna_queue_destroy(queue);
@@ -120,6 +121,7 @@ TEST(a_child_takes_over_a_held_lock) {
   assert_int_equal(status, 0);
   assert_false(lock_try(&lock));
 }
+#endif
 
 /* Called halfway through a run, which is how a child finds the context of another thread. */
 static ulna_status use_again(void *context) {
@@ -156,7 +158,7 @@ typedef struct canceller {
 } canceller;
 
 static void *keep_cancelling(void *argument) {
-  for (canceller *c = argument; !c->stop; sched_yield()) ulna_context_cancel(c->context);
+  for (canceller *c = argument; !c->stop; thread_yield()) ulna_context_cancel(c->context);
   return NULL;
 }
 
@@ -164,11 +166,11 @@ SCENARIO(a_run_is_cancelled_and_the_next_is_not) {
   start_spinning(r);
   feed(r, 0, &forever, 1);
   canceller c = {r->context};
-  pthread_t thread;
-  assert_int_equal(pthread_create(&thread, NULL, keep_cancelling, &c), 0);
+  os_thread thread;
+  assert_int_equal(thread_start(&thread, keep_cancelling, &c), 0);
   assert_error(ulna_context_run(r->context), ULNA_ERROR_CANCELLED, "cancelled");
   c.stop = true;
-  assert_int_equal(pthread_join(thread, NULL), 0);
+  thread_join(thread);
   feed(r, 0, &at_once, 1);
   run(r);
   check_output(r, 0, &at_once, 1);
@@ -205,7 +207,7 @@ SCENARIO(jobs_run_by_priority) {
   assert_ok(submit(queue, &l, 1, ULNA_PRIORITY_LOW));
   assert_ok(submit(queue, &l, 2, ULNA_PRIORITY_NORMAL));
   /* There is room for a third once the endless job has begun. */
-  for (ulna_status full; (full = submit(queue, &l, 3, ULNA_PRIORITY_HIGH)); sched_yield())
+  for (ulna_status full; (full = submit(queue, &l, 3, ULNA_PRIORITY_HIGH)); thread_yield())
     assert_error(full, ULNA_ERROR_LIMIT, "full");
   assert_error(submit(queue, &l, 4, ULNA_PRIORITY_HIGH), ULNA_ERROR_LIMIT, "full");
   ulna_queue_cancel(queue, l.contexts[2]);

@@ -8,7 +8,7 @@ litert_delegate *tflite_plugin_create_delegate(const char *const *keys, const ch
                                                size_t count, void (*report)(const char *message));
 void tflite_plugin_destroy_delegate(litert_delegate *litert);
 
-__attribute__((format(printf, 2, 3))) static void keep(litert_context *c, const char *format, ...) {
+ULNA_PRINTF(2, 3) static void keep(litert_context *c, const char *format, ...) {
   va_list args;
   va_start(args, format);
   (void)vsnprintf(c->subgraph, 200, format, args);

@@ -2,7 +2,6 @@
  * test_scaled.c has what it does on x86. */
 #include <math.h>
 #include <stdio.h>
-#include <unistd.h>
 
 #include "rig.h"
 
@@ -319,14 +318,13 @@ TEST(takes_effect_only_if_asked) {
 }
 
 static void saved_with_the_option(rig *r) {
-  char path[] = "/tmp/ulna_float16_XXXXXX";
-  assert_int_equal(close(mkstemp(path)), 0);
+  folder f = make_folder();
   add_sum_just_over_one(r);
   ulna_save_options options = {.model = r->options};
   options.model.float16 = true;
-  assert_ok(ulna_network_save(r->net, &options, path));
-  assert_ok(ulna_model_load(path, &r->options, &r->model));
-  assert_int_equal(remove(path), 0);
+  assert_ok(ulna_network_save(r->net, &options, f.file));
+  assert_ok(ulna_model_load(f.file, &r->options, &r->model));
+  remove_folder(&f);
   assert_int_equal(ulna_model_is_precompiled(r->model), r->options.float16);
   assert_ok(ulna_context_create(r->model, &r->context));
   rounds_if_it_may(r);

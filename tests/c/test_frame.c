@@ -101,7 +101,7 @@ RANDOM_TEST(a_repeated_conversion_allocates_nothing_and_stays_in_bounds, 300) {
     int allocations = 0;
     ulna_runtime *runtime;
     ulna_converter *converter;
-    setenv("ULNA_MAX_ISA", cpu_level_name(level), true);
+    set_environment("ULNA_MAX_ISA", cpu_level_name(level));
     assert_ok(ulna_runtime_create(
         &(ulna_runtime_options){1, {counted_allocate, counted_release, &allocations}}, &runtime));
     assert_ok(ulna_converter_create(runtime, &converter));
@@ -116,7 +116,7 @@ RANDOM_TEST(a_repeated_conversion_allocates_nothing_and_stays_in_bounds, 300) {
     ulna_converter_destroy(converter);
     ulna_runtime_destroy(runtime);
   }
-  unsetenv("ULNA_MAX_ISA");
+  set_environment("ULNA_MAX_ISA", NULL);
   free(values);
   guarded_release(t.data, ulna_tensor_size(&t));
   guarded_release(pixels, size);

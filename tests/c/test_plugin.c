@@ -8,11 +8,13 @@
 #include "ulna/backend.h"
 
 #define EXAMPLES BUILD_FOLDER "/examples"
-#define CLAMP_PLUGIN EXAMPLES "/libulna_clamp.so"
+#define CLAMP_PLUGIN EXAMPLES "/libulna_clamp" LIBRARY_SUFFIX
 
 static ulna_backend clamp_table(void) {
-  void *entry;
-  assert_ok(plugin_symbol(CLAMP_PLUGIN, "ulna_backend_entry", &entry));
+  void *library;
+  assert_ok(library_open(CLAMP_PLUGIN, &library));
+  void *entry = library_symbol(library, "ulna_backend_entry");
+  assert_non_null(entry);
   return *((const ulna_backend *(*)(void))entry)();
 }
 
@@ -62,13 +64,13 @@ TEST(found_by_path_and_by_name) {
 }
 
 TEST(never_from_the_current_directory) {
-  char before[PATH_MAX];
+  char before[PATH_BYTES];
   assert_non_null(getcwd(before, sizeof before));
   assert_int_equal(chdir(EXAMPLES), 0);
   ulna_runtime *runtime = runtime_with((ulna_runtime_options){0}), *none;
   assert_error(try_backends(runtime, "Clamp"), ULNA_ERROR_ARGUMENT, "unknown backend");
-  assert_error(ulna_runtime_load_backend(runtime, "libulna_clamp.so"), ULNA_ERROR_ARGUMENT,
-               "absolute");
+  assert_error(ulna_runtime_load_backend(runtime, "libulna_clamp" LIBRARY_SUFFIX),
+               ULNA_ERROR_ARGUMENT, "absolute");
   assert_error(ulna_runtime_create(&(ulna_runtime_options){.backend_path = "."}, &none),
                ULNA_ERROR_ARGUMENT, "absolute");
   ulna_runtime_destroy(runtime);

@@ -10,9 +10,9 @@
 #include "base/checksum.h"
 #include "ulna/ulna.h"
 
-ULNA_API cl_program clCreateProgramWithSource(cl_context context, cl_uint count,
-                                              const char **strings, const size_t *lengths,
-                                              cl_int *errcode_ret) {
+ULNA_EXPORT cl_program clCreateProgramWithSource(cl_context context, cl_uint count,
+                                                 const char **strings, const size_t *lengths,
+                                                 cl_int *errcode_ret) {
   uint64_t key = 0;
   for (cl_uint i = 0; i < count; i++) key = checksum(strings[i], strlen(strings[i]), key);
   char name[32];

@@ -22,36 +22,36 @@ static void *imported;
 
 #define REAL(name) ((__typeof__(&(name)))dlsym(RTLD_NEXT, #name))
 
-ULNA_API cl_int clEnqueueWriteBuffer(cl_command_queue command_queue, cl_mem buffer,
-                                     cl_bool blocking_write, size_t offset, size_t size,
-                                     const void *ptr, cl_uint num_events_in_wait_list,
-                                     const cl_event *event_wait_list, cl_event *event) {
+ULNA_EXPORT cl_int clEnqueueWriteBuffer(cl_command_queue command_queue, cl_mem buffer,
+                                        cl_bool blocking_write, size_t offset, size_t size,
+                                        const void *ptr, cl_uint num_events_in_wait_list,
+                                        const cl_event *event_wait_list, cl_event *event) {
   copies++;
   return REAL(clEnqueueWriteBuffer)(command_queue, buffer, blocking_write, offset, size, ptr,
                                     num_events_in_wait_list, event_wait_list, event);
 }
 
-ULNA_API cl_int clEnqueueReadBuffer(cl_command_queue command_queue, cl_mem buffer,
-                                    cl_bool blocking_read, size_t offset, size_t size, void *ptr,
-                                    cl_uint num_events_in_wait_list,
-                                    const cl_event *event_wait_list, cl_event *event) {
+ULNA_EXPORT cl_int clEnqueueReadBuffer(cl_command_queue command_queue, cl_mem buffer,
+                                       cl_bool blocking_read, size_t offset, size_t size, void *ptr,
+                                       cl_uint num_events_in_wait_list,
+                                       const cl_event *event_wait_list, cl_event *event) {
   copies++;
   return REAL(clEnqueueReadBuffer)(command_queue, buffer, blocking_read, offset, size, ptr,
                                    num_events_in_wait_list, event_wait_list, event);
 }
 
-ULNA_API cl_int clEnqueueCopyBuffer(cl_command_queue command_queue, cl_mem src_buffer,
-                                    cl_mem dst_buffer, size_t src_offset, size_t dst_offset,
-                                    size_t size, cl_uint num_events_in_wait_list,
-                                    const cl_event *event_wait_list, cl_event *event) {
+ULNA_EXPORT cl_int clEnqueueCopyBuffer(cl_command_queue command_queue, cl_mem src_buffer,
+                                       cl_mem dst_buffer, size_t src_offset, size_t dst_offset,
+                                       size_t size, cl_uint num_events_in_wait_list,
+                                       const cl_event *event_wait_list, cl_event *event) {
   copies++;
   return REAL(clEnqueueCopyBuffer)(command_queue, src_buffer, dst_buffer, src_offset, dst_offset,
                                    size, num_events_in_wait_list, event_wait_list, event);
 }
 
-ULNA_API cl_int clGetDeviceInfo(cl_device_id device, cl_device_info param_name,
-                                size_t param_value_size, void *param_value,
-                                size_t *param_value_size_ret) {
+ULNA_EXPORT cl_int clGetDeviceInfo(cl_device_id device, cl_device_info param_name,
+                                   size_t param_value_size, void *param_value,
+                                   size_t *param_value_size_ret) {
   static const char extensions[] = "cl_arm_import_memory cl_arm_import_memory_dma_buf";
   if (!offers_import || param_name != CL_DEVICE_EXTENSIONS)
     return REAL(clGetDeviceInfo)(device, param_name, param_value_size, param_value,
@@ -70,8 +70,8 @@ static cl_mem import_memory(cl_context context, cl_mem_flags flags,
   return clCreateBuffer(context, flags | CL_MEM_USE_HOST_PTR, size, imported, result);
 }
 
-ULNA_API void *clGetExtensionFunctionAddressForPlatform(cl_platform_id platform,
-                                                        const char *func_name) {
+ULNA_EXPORT void *clGetExtensionFunctionAddressForPlatform(cl_platform_id platform,
+                                                           const char *func_name) {
   (void)platform;
   return strcmp(func_name, "clImportMemoryARM") == 0 ? import_memory : NULL;
 }

@@ -30,22 +30,22 @@ static void *counted(void *object) {
 
 #define REAL(name) ((__typeof__(&(name)))dlsym(RTLD_NEXT, #name))
 
-ULNA_API cl_mem clCreateBuffer(cl_context context, cl_mem_flags flags, size_t size, void *host_ptr,
-                               cl_int *errcode_ret) {
+ULNA_EXPORT cl_mem clCreateBuffer(cl_context context, cl_mem_flags flags, size_t size,
+                                  void *host_ptr, cl_int *errcode_ret) {
   *errcode_ret = CL_MEM_OBJECT_ALLOCATION_FAILURE;
   return fails_now() ? NULL
                      : counted(REAL(clCreateBuffer)(context, flags, size, host_ptr, errcode_ret));
 }
 
-ULNA_API cl_kernel clCreateKernel(cl_program program, const char *kernel_name,
-                                  cl_int *errcode_ret) {
+ULNA_EXPORT cl_kernel clCreateKernel(cl_program program, const char *kernel_name,
+                                     cl_int *errcode_ret) {
   *errcode_ret = CL_OUT_OF_HOST_MEMORY;
   return fails_now() ? NULL : counted(REAL(clCreateKernel)(program, kernel_name, errcode_ret));
 }
 
-ULNA_API cl_program clCreateProgramWithSource(cl_context context, cl_uint count,
-                                              const char **strings, const size_t *lengths,
-                                              cl_int *errcode_ret) {
+ULNA_EXPORT cl_program clCreateProgramWithSource(cl_context context, cl_uint count,
+                                                 const char **strings, const size_t *lengths,
+                                                 cl_int *errcode_ret) {
   const char *spoilt = "kernel void run(void) { no_such_name; }";
   builds++;
   return counted(REAL(clCreateProgramWithSource)(context, spoils_sources ? 1 : count,
@@ -53,20 +53,21 @@ ULNA_API cl_program clCreateProgramWithSource(cl_context context, cl_uint count,
                                                  errcode_ret));
 }
 
-ULNA_API cl_program clCreateProgramWithBinary(cl_context context, cl_uint num_devices,
-                                              const cl_device_id *device_list,
-                                              const size_t *lengths, const unsigned char **binaries,
-                                              cl_int *binary_status, cl_int *errcode_ret) {
+ULNA_EXPORT cl_program clCreateProgramWithBinary(cl_context context, cl_uint num_devices,
+                                                 const cl_device_id *device_list,
+                                                 const size_t *lengths,
+                                                 const unsigned char **binaries,
+                                                 cl_int *binary_status, cl_int *errcode_ret) {
   return counted(REAL(clCreateProgramWithBinary)(context, num_devices, device_list, lengths,
                                                  binaries, binary_status, errcode_ret));
 }
 
-ULNA_API cl_int clEnqueueNDRangeKernel(cl_command_queue command_queue, cl_kernel kernel,
-                                       cl_uint work_dim, const size_t *global_work_offset,
-                                       const size_t *global_work_size,
-                                       const size_t *local_work_size,
-                                       cl_uint num_events_in_wait_list,
-                                       const cl_event *event_wait_list, cl_event *event) {
+ULNA_EXPORT cl_int clEnqueueNDRangeKernel(cl_command_queue command_queue, cl_kernel kernel,
+                                          cl_uint work_dim, const size_t *global_work_offset,
+                                          const size_t *global_work_size,
+                                          const size_t *local_work_size,
+                                          cl_uint num_events_in_wait_list,
+                                          const cl_event *event_wait_list, cl_event *event) {
   if (*local_work_size > group_limit) return CL_INVALID_WORK_GROUP_SIZE;
   if (fails_now()) return CL_MEM_OBJECT_ALLOCATION_FAILURE; /* where a lazy driver runs out */
   return REAL(clEnqueueNDRangeKernel)(command_queue, kernel, work_dim, global_work_offset,
@@ -74,25 +75,25 @@ ULNA_API cl_int clEnqueueNDRangeKernel(cl_command_queue command_queue, cl_kernel
                                       event_wait_list, event);
 }
 
-ULNA_API cl_int clGetKernelWorkGroupInfo(cl_kernel kernel, cl_device_id device,
-                                         cl_kernel_work_group_info param_name,
-                                         size_t param_value_size, void *param_value,
-                                         size_t *param_value_size_ret) {
+ULNA_EXPORT cl_int clGetKernelWorkGroupInfo(cl_kernel kernel, cl_device_id device,
+                                            cl_kernel_work_group_info param_name,
+                                            size_t param_value_size, void *param_value,
+                                            size_t *param_value_size_ret) {
   cl_int result = REAL(clGetKernelWorkGroupInfo)(kernel, device, param_name, param_value_size,
                                                  param_value, param_value_size_ret);
   *(size_t *)param_value = MIN(*(size_t *)param_value, group_limit);
   return result;
 }
 
-ULNA_API cl_int clReleaseMemObject(cl_mem memobj) {
+ULNA_EXPORT cl_int clReleaseMemObject(cl_mem memobj) {
   alive--;
   return REAL(clReleaseMemObject)(memobj);
 }
-ULNA_API cl_int clReleaseKernel(cl_kernel kernel) {
+ULNA_EXPORT cl_int clReleaseKernel(cl_kernel kernel) {
   alive--;
   return REAL(clReleaseKernel)(kernel);
 }
-ULNA_API cl_int clReleaseProgram(cl_program program) {
+ULNA_EXPORT cl_int clReleaseProgram(cl_program program) {
   alive--;
   return REAL(clReleaseProgram)(program);
 }

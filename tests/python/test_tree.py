@@ -36,7 +36,7 @@ def includes(folder):
     for path in paths:
         for name in re.findall(r'^\s*#\s*include "(.+)"', path.read_text(), re.M):
             places = (base / name for base in (path.parent, ROOT / "include", ROOT / "src"))
-            if name == "microkernels.def":  # the build writes it
+            if name in ("microkernels.def", "kernel_sources.def"):  # the build writes them
                 continue
             found = next(place for place in places if place.exists())
             yield path.relative_to(ROOT), found.resolve().relative_to(ROOT)
@@ -61,9 +61,12 @@ def test_a_folder_includes_only_those_above_it():
 
 
 def test_the_operating_system_is_behind_one_folder():
-    system = r"#\s*include <(sys/|unistd|fcntl|dirent|pthread|sched|signal|time|dlfcn|link)"
-    for path in (ROOT / "src").rglob("*.[ch]"):
-        assert path.parent.name == "os" or not re.search(system, path.read_text()), path
+    system = r"#\s*include <(sys/|unistd|fcntl|dirent|pthread|sched|signal|time|dlfcn|link|windows)"
+    for path in (
+        path for folder in ("src", "cli", "python") for path in (ROOT / folder).rglob("*.[ch]")
+    ):
+        asks = re.search(rf"{system}|_WIN32|__APPLE__|__linux__|__ANDROID__", path.read_text())
+        assert not asks or path.is_relative_to(ROOT / "src/base/os"), path
 
 
 def test_a_room_of_cpu_acc_includes_only_those_above_it():
@@ -84,9 +87,11 @@ def test_no_reader_or_backend_includes_another():
                 assert all(each == member or each not in header.parents for each in members), path
 
 
-def test_front_ends_use_the_public_headers_alone():
-    for folder in ("cli", "python", "examples"):
-        assert not strays(folder, ["include/ulna"])
+def test_front_ends_use_the_engine_through_the_public_headers_alone():
+    system = [f"src/base/os/{name}.h" for name in ("clock", "path", "program")]
+    assert not strays("cli", ["include/ulna", *system])
+    assert not strays("python", ["include/ulna", *system])
+    assert not strays("examples", ["include/ulna"])
 
 
 def test_the_extension_avoids_what_later_pythons_headers_define_differently():

@@ -21,7 +21,7 @@ target_link_libraries(simde_kernels PRIVATE ulna_internal)
 target_compile_options(simde_kernels PRIVATE ${options} -DKERNEL_EMULATED -O1 -w -Wno-psabi)
 target_precompile_headers(simde_kernels PRIVATE avx512.h)
 
-add_library(simde_cpu OBJECT ${PROJECT_SOURCE_DIR}/src/base/os/processor.c)
+add_library(simde_cpu OBJECT ${PROJECT_SOURCE_DIR}/src/base/os/x86.c)
 target_link_libraries(simde_cpu PRIVATE ulna_internal)
 # The CPU claims AVX-512 and nothing else that it lacks, since no other kernel is emulated.
 target_compile_options(

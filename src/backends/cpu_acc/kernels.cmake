@@ -14,7 +14,7 @@ macro(instruction_set isa features kernel_sources)
   # GCC would save and restore registers inside the loop over tiles.
   target_compile_options(ulna_${isa} PRIVATE $<$<C_COMPILER_ID:GNU>:-fno-shrink-wrap-separate>)
   # Clang 14 warns of the few short loops that it does not unroll.
-  target_compile_options(ulna_${isa} PRIVATE $<$<C_COMPILER_ID:Clang>:-Wno-pass-failed>)
+  target_compile_options(ulna_${isa} PRIVATE $<$<C_COMPILER_ID:Clang,AppleClang>:-Wno-pass-failed>)
   list(APPEND objects $<TARGET_OBJECTS:ulna_${isa}>)
 endmacro()
 
@@ -50,7 +50,7 @@ elseif(ULNA_ARCH STREQUAL "aarch64")
   if(ULNA_ASSEMBLES_SME)
     instruction_set(sme2 CPU_SME2 "" -DKERNEL_NEON)
     instruction_set(sme2_float16 CPU_SME2 "" -DKERNEL_NEON -DKERNEL_FLOAT16 -march=armv8.2-a+fp16)
-    set_property(SOURCE base/os/processor.c APPEND PROPERTY COMPILE_DEFINITIONS ULNA_ASSEMBLES_SME)
+    target_compile_definitions(ulna_core PRIVATE ULNA_ASSEMBLES_SME)
   endif()
 elseif(ULNA_ARCH STREQUAL "arm" AND ULNA_HAS_ARM_FLOATS)
   instruction_set(neon32 CPU_NEON "${vector_kernels};${dot_kernels}" -DKERNEL_NEON32

@@ -31,7 +31,9 @@ static ulna_status write_contents(void *source, ulna_writer *write, void *user) 
 }
 
 void gpu_cache_write(const gpu_device *d, const char *path, const void *bytes, size_t size) {
-  path_make_folders(path);
+  char folder[PATH_BYTES];
+  (void)snprintf(folder, sizeof folder, "%.*s", (int)(path_name(path) - path), path);
+  (void)folder_make_all(folder, true); /* if it fails, so does the writing */
   ulna_status status = file_replace(path, write_contents, &(contents){bytes, size});
   if (status) gpu_log(d, ULNA_LOG_INFO, "%s", ulna_status_message(status));
   ulna_status_free(status);

@@ -80,5 +80,4 @@ ULNA_MUST_CHECK ulna_status gpu_device_open(const ulna_backend_host *host, gpu_d
 void gpu_device_close(gpu_device *d);
 
 bool gpu_has_extension(const gpu_device *d, const char *name);
-void gpu_log(const gpu_device *d, ulna_log_level level, const char *format, ...)
-    __attribute__((format(printf, 3, 4)));
+void gpu_log(const gpu_device *d, ulna_log_level level, const char *format, ...) ULNA_PRINTF(3, 4);

@@ -5,15 +5,9 @@
 
 #include "base/os/plugin.h"
 
-#ifdef __ANDROID__
-#define SYSTEM_LOADER "libOpenCL.so"
-#else
-#define SYSTEM_LOADER "libOpenCL.so.1"
-#endif
-
 ulna_status gpu_driver_load(const char *library, gpu_driver *cl) {
   void *opened;
-  TRY(status_prefix(library_open(library ? library : SYSTEM_LOADER, &opened),
+  TRY(status_prefix(library_open(library ? library : OPENCL_LIBRARY, &opened),
                     "it needs the GPU's OpenCL driver, and cannot load that"));
 #define LOAD(name)                                                                                 \
   if (!(cl->name = library_symbol(opened, "cl" #name)))                                            \

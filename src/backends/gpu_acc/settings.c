@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "backends/gpu_acc/device.h"
+#include "base/os/path.h"
 
 static ulna_status parse_number(const char *value, int most, int *number) {
   char *end;
@@ -40,10 +41,9 @@ static ulna_status parse_setting(const char *setting, gpu_settings *s) {
 }
 
 ulna_status gpu_settings_parse(const char *const *given, region *r, gpu_settings *s) {
-  const char *shared = getenv("XDG_CACHE_HOME"), *home = getenv("HOME");
   *s = (gpu_settings){.device = -1, .specialize = -1, .instructions = USE_TENSOR, .cache = ""};
-  if (shared && shared[0] == '/') s->cache = region_format(r, "%s/ulna", shared);
-  else if (home && home[0] == '/') s->cache = region_format(r, "%s/.cache/ulna", home);
+  char caches[PATH_BYTES];
+  if (folder_of_caches(caches)) s->cache = region_format(r, "%s/ulna", caches);
   if (!s->cache) return out_of_memory();
   for (; *given; given++) TRY(status_prefix(parse_setting(*given, s), "setting '%s'", *given));
   if (!s->tuning_file && *s->cache && !(s->tuning_file = region_format(r, "%s/tuning", s->cache)))

@@ -3,46 +3,8 @@
 
 #include "backends/gpu_acc/kernels/args.h"
 
-#define EMBED(name, file)                                                                          \
-  __asm__(".pushsection .rodata\n" #name ": .incbin \"" KERNEL_FOLDER "/" file "\"\n.byte 0\n"     \
-          ".popsection");                                                                          \
-  extern const char name[] __attribute__((visibility("hidden"))) /* NOLINT(*-parentheses) */
-#define SOURCE(name) EMBED(name##_source, #name ".cl")
-
-EMBED(args_source, "args.h");
-SOURCE(append);
-SOURCE(attention);
-SOURCE(block_gather);
-SOURCE(block_product);
-SOURCE(block_round);
-SOURCE(blocks);
-SOURCE(chain);
-SOURCE(common);
-SOURCE(copy);
-SOURCE(detection);
-SOURCE(direct);
-SOURCE(dot);
-SOURCE(filter);
-SOURCE(finish);
-SOURCE(gather);
-SOURCE(lines);
-SOURCE(map);
-SOURCE(masking);
-SOURCE(matrices);
-SOURCE(move);
-SOURCE(multiply);
-SOURCE(normalize);
-SOURCE(pack);
-SOURCE(probe);
-SOURCE(product);
-SOURCE(reduce);
-SOURCE(resize);
-SOURCE(round);
-SOURCE(softmax);
-SOURCE(sum);
-SOURCE(tile);
-SOURCE(warp_attention);
-SOURCE(window);
+/* The build writes this file. It has a string NAME_source for each file in kernels/. */
+#include "kernel_sources.def"
 
 enum { SHARED_SOURCES = 2, OWN_SOURCES = GPU_MOST_SOURCES - SHARED_SOURCES };
 

@@ -4,7 +4,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* The cores that affinity and the container's quota allow. */
+/* The cores that affinity and the container's quota allow. On macOS, the performance cores. */
 int available_cores(void);
 /* With that many threads on the fastest cores: how much longer the slowest takes than the fastest,
  * as a multiple of the latter's time. 0 if they are alike. */

@@ -1,18 +1,9 @@
-/* Finding, reading, mapping and replacing files. */
+/* Reading, mapping and replacing files. */
 #pragma once
 
-#include <limits.h>
-
 #include "base/memory.h"
+#include "base/os/path.h"
 #include "ulna/network.h"
-
-/* Which file it is, and how it stands. All zeros for no file. */
-typedef struct file_stamp {
-  bool exists, is_folder;
-  uint64_t device, inode, size;
-  uint64_t written_ns; /* which programs can set back */
-  uint64_t touched_ns; /* which they cannot, but which renaming and permissions move too */
-} file_stamp;
 
 typedef struct file_view {
   const uint8_t *bytes; /* NULL for an empty file */
@@ -20,11 +11,13 @@ typedef struct file_view {
   file_stamp stamp; /* when it was opened */
 } file_view;
 
-file_stamp file_stamp_of(const char *path);
+/* Reads the file into the region or, if that is NULL, maps it. */
+ULNA_MUST_CHECK ulna_status file_view_open(const char *path, region *copy_in, file_view *file);
 
-/* Reads the file into the region. */
-ULNA_MUST_CHECK ulna_status file_read(const char *path, region *r, file_view *file);
-ULNA_MUST_CHECK ulna_status file_map(const char *path, file_view *file);
+static inline ULNA_MUST_CHECK ulna_status file_map(const char *path, file_view *file) {
+  return file_view_open(path, NULL, file);
+}
+
 /* Leaves only the stamp. */
 void file_unmap(file_view *file);
 
@@ -42,8 +35,4 @@ ULNA_MUST_CHECK ulna_status file_replace(const char *path, file_contents *conten
  * links resolved. It must lead within that folder or, if `anchor` is itself a link, directly beside
  * its target: download caches keep a model's files side by side under their hashes. */
 ULNA_MUST_CHECK ulna_status path_beside(const char *anchor, const char *relative,
-                                        char named[PATH_MAX], char resolved[PATH_MAX]);
-/* The same path from the root, with its links left in it. */
-void path_absolute(const char *path, char absolute[PATH_MAX]);
-/* Makes the missing folders above a file, for this user alone. */
-void path_make_folders(const char *path);
+                                        char named[PATH_BYTES], char resolved[PATH_BYTES]);

@@ -1,21 +1,31 @@
-/* Shared objects that are loaded while running. */
+/* Shared libraries that are loaded while running. */
 #pragma once
 
-#include <limits.h>
-
+#include "base/os/path.h"
 #include "ulna/ulna.h"
 
-/* The absolute path of the folder of the file that holds this library. False if it is not known. */
-bool plugin_home(char folder[PATH_MAX]);
+#if defined(_WIN32)
+#define LIBRARY_SUFFIX ".dll"
+#define OPENCL_LIBRARY "OpenCL.dll"
+#elif defined(__APPLE__)
+#define LIBRARY_SUFFIX ".dylib"
+#define OPENCL_LIBRARY "/System/Library/Frameworks/OpenCL.framework/OpenCL"
+#elif defined(__ANDROID__)
+#define LIBRARY_SUFFIX ".so"
+#define OPENCL_LIBRARY "libOpenCL.so"
+#else
+#define LIBRARY_SUFFIX ".so"
+#define OPENCL_LIBRARY "libOpenCL.so.1"
+#endif
 
-/* Whether there is a shared object at this path, which on Android may lead into an APK. */
-bool plugin_exists(const char *path);
+/* The absolute path of the file that holds this library. False if it is not known. */
+bool library_own_path(char path[PATH_BYTES]);
 
-/* Finds a symbol in the shared object at an absolute path. The object stays loaded for good, since
- * drivers that it links to leave threads behind. */
-ULNA_MUST_CHECK ulna_status plugin_symbol(const char *path, const char *name, void **symbol);
+/* Whether there is a library at this path, which on Android may lead into an APK. */
+bool library_exists(const char *path);
 
-/* Loads a library of the system's for good. An empty name gives the program itself. */
+/* Loads a library for good, since drivers that it links to leave threads behind. An empty name
+ * gives the program itself. */
 ULNA_MUST_CHECK ulna_status library_open(const char *name, void **library);
 /* NULL if it has none of that name. */
 void *library_symbol(void *library, const char *name);

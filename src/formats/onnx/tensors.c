@@ -148,7 +148,7 @@ static ulna_status open_once(tensor_reader *reader, const char *location, file_v
   }
   if (!reader->source->path)
     return bad_argument("a model with external data must be loaded from its file");
-  char named[PATH_MAX], path[PATH_MAX];
+  char named[PATH_BYTES], path[PATH_BYTES];
   TRY(path_beside(reader->source->path, location, named, path));
   file_view *kept = name_find(&reader->files, path);
   if (!kept) {

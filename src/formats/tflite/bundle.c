@@ -19,7 +19,7 @@ static bool holds_models(const zip_member *member) {
 bool bundle_recognizes(const uint8_t *bytes, size_t size) {
   flat_buffer zip = flat_open(bytes, size);
   zip_listing listing = zip_open(&zip);
-  if (size < 6 || !memmem(bytes, 6, "PK\3\4", 4)) return false;
+  if (size < 6 || !find_bytes(bytes, 6, "PK\3\4", 4)) return false;
   for (zip_member member; zip_next(&listing, &member);)
     if (holds_models(&member)) return true;
   return false;

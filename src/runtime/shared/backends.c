@@ -90,7 +90,7 @@ ulna_status backend_registry_create(const ulna_runtime_options *options, ulna_al
                                    .log = options->log,
                                    .log_user = options->log_user}};
   const char *folder = options->backend_path;
-  if (folder && folder[0] != '/')
+  if (folder && !path_is_absolute(folder))
     return bad_argument("the folder of plug-ins must be an absolute path, and '%s' is not", folder);
   if (folder && !(r->folder = region_text(&r->region, folder, strlen(folder))))
     return out_of_memory();
@@ -128,8 +128,13 @@ static ulna_status add_table(backend_registry *r, const ulna_backend *table) {
 }
 
 static ulna_status load_table(const char *path, const ulna_backend **table) {
-  void *symbol;
-  TRY(plugin_symbol(path, "ulna_backend_entry", &symbol));
+  if (!path_is_absolute(path))
+    return bad_argument("a plug-in's path must be absolute, and '%s' is not", path);
+  void *library;
+  TRY(library_open(path, &library));
+  void *symbol = library_symbol(library, "ulna_backend_entry");
+  if (!symbol)
+    return bad_argument("%s is not a plug-in: it does not define ulna_backend_entry", path);
   *table = ((const ulna_backend *(*)(void))symbol)();
   return NULL;
 }
@@ -149,20 +154,24 @@ ulna_status ulna_runtime_load_backend(ulna_runtime *runtime, const char *path) {
 
 /* ---- Opening ---- */
 
-/* Looks for libulna_NAME.so, in lower case, in the user's folder and then in the library's. */
-static bool find_plugin(const backend_registry *r, const char *name, char path[PATH_MAX]) {
-  char home[PATH_MAX], lower[LONGEST_NAME + 1] = "";
+static bool find_plugin_in(const char *folder, const char *name, char path[PATH_BYTES]) {
+  char lower[LONGEST_NAME + 1] = "";
   for (size_t i = 0; name[i]; i++) lower[i] = (char)tolower((unsigned char)name[i]);
-  const char *folders[] = {r->folder, plugin_home(home) ? home : NULL};
-  for (size_t i = 0; i < COUNT_OF(folders); i++)
-    if (folders[i] && snprintf(path, PATH_MAX, "%s/libulna_%s.so", folders[i], lower) < PATH_MAX &&
-        plugin_exists(path))
-      return true;
-  return false;
+  return snprintf(path, PATH_BYTES, "%s/libulna_%s" LIBRARY_SUFFIX, folder, lower) < PATH_BYTES &&
+         library_exists(path);
+}
+
+/* Looks for libulna_NAME, in lower case, in the user's folder and then in the library's. */
+static bool find_plugin(const backend_registry *r, const char *name, char path[PATH_BYTES]) {
+  if (r->folder && find_plugin_in(r->folder, name, path)) return true;
+  char home[PATH_BYTES];
+  if (!library_own_path(home)) return false;
+  home[path_name(home) - home - 1] = '\0';
+  return find_plugin_in(home, name, path);
 }
 
 static ulna_status load_entry(backend_registry *r, const entry *e) {
-  char path[PATH_MAX];
+  char path[PATH_BYTES];
   const ulna_backend *table;
   if (!find_plugin(r, e->name, path)) return unsupported("its plug-in is not installed");
   TRY(load_table(path, &table));
@@ -213,7 +222,7 @@ static ulna_status unknown_backend(const backend_registry *r, const char *name) 
 }
 
 static bool is_known(backend_registry *r, const char *name) {
-  char path[PATH_MAX];
+  char path[PATH_BYTES];
   return *find_entry(r, name) || (is_name(name) && find_plugin(r, name, path));
 }
 

@@ -38,4 +38,4 @@ struct ulna_runtime {
 ulna_allocator runtime_allocator(const ulna_runtime *runtime);
 
 void runtime_log(const ulna_runtime *runtime, ulna_log_level level, const char *format, ...)
-    __attribute__((format(printf, 3, 4)));
+    ULNA_PRINTF(3, 4);

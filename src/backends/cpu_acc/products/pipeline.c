@@ -1,6 +1,8 @@
 /* Running pipelines, and cutting a run of convolutions into them. */
 #include "backends/cpu_acc/products/pipeline.h"
 
+#include <stdio.h>
+
 /* ---- Running ---- */
 
 static interval reached(const reach *r, interval outputs) {
@@ -271,12 +273,14 @@ static void run_task(const void *args, size_t task, void *scratch) {
 /* Such as "depthwise.i8+direct.i8". */
 static const char *describe(schedule *s, const pipeline *p, size_t threads) {
   static const char *const types[] = {"f32", "i16", "i8", "f16"};
-  char *name = SCHEDULE_NEW(s, char, p->count * sizeof "weight-only.f32+"), *end = name;
-  for (const stage *at = p->stages; name && at < p->stages + p->count; at++) {
+  size_t size = p->count * sizeof "weight-only.f32.sme2+", used = 0;
+  char *name = SCHEDULE_NEW(s, char, size);
+  for (const stage *at = p->stages; name && used < size && at < p->stages + p->count; at++) {
     if (at->converts) continue;
-    end = stpcpy(stpcpy(end, end > name ? "+" : ""), at->filter->method->name);
-    end = stpcpy(stpcpy(end, "."), types[at->filter->layout.type]);
-    if (pipeline_takes_unit(p, at, threads)) end = stpcpy(end, at->filter->matrix_unit->unit.mark);
+    const char *unit =
+        pipeline_takes_unit(p, at, threads) ? at->filter->matrix_unit->unit.mark : "";
+    used += (size_t)snprintf(name + used, size - used, "%s%s.%s%s", used ? "+" : "",
+                             at->filter->method->name, types[at->filter->layout.type], unit);
   }
   return name;
 }

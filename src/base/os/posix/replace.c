@@ -8,9 +8,16 @@
 #include <unistd.h>
 
 #include "base/os/file.h"
+#include "base/os/native_file.h"
 #include "base/status.h"
 
 #define CANNOT_WRITE "cannot write the file"
+
+#ifdef __APPLE__
+#define FOLDER_ACCESS O_RDONLY
+#else
+#define FOLDER_ACCESS O_PATH /* which needs no permission to list it */
+#endif
 
 typedef struct replacement {
   file_contents *contents;
@@ -23,7 +30,7 @@ typedef struct replacement {
 static ulna_status write_all(void *user, const void *bytes, size_t size) {
   const replacement *r = user;
   for (size_t done = 0; done < size;) {
-    ssize_t written = write(r->file, (const char *)bytes + done, size - done);
+    ssize_t written = write(r->file, (const char *)bytes + done, MIN(size - done, MOST_AT_ONCE));
     if (written >= 0) done += (size_t)written;
     else if (errno != EINTR) return system_error(CANNOT_WRITE);
   }
@@ -36,6 +43,9 @@ static ulna_status fill(replacement *r) {
     (void)fchmod(r->file, r->old.st_mode & 0777);
   }
   TRY(r->contents(r->source, write_all, r));
+#ifdef __APPLE__ /* whose fsync leaves the data in the drive's cache */
+  (void)fcntl(r->file, F_FULLFSYNC);
+#endif
   return fsync(r->file) == 0 ? NULL : system_error(CANNOT_WRITE);
 }
 
@@ -59,24 +69,26 @@ static bool name_draft(replacement *r) {
 }
 
 static ulna_status write_draft(replacement *r) {
+#ifdef O_TMPFILE
   if ((r->file = create(r, ".", O_TMPFILE)) >= 0) {
     TRY(fill(r));
     if (name_draft(r)) return NULL;
     (void)close(r->file);
     r->file = -1;
   }
-  /* NFS and FAT have no nameless files, and Android lets no app link one. */
+#endif
+  /* macOS, NFS and FAT have no nameless files, and Android lets no app link one. */
   return name_draft(r) ? fill(r) : system_error(CANNOT_WRITE);
 }
 
 static ulna_status replace_in_folder(replacement *r, const char *path) {
-  char target[PATH_MAX];
-  if (!realpath(path, target) && snprintf(target, sizeof target, "%s", path) >= PATH_MAX)
+  char target[PATH_BYTES];
+  if (!path_resolve(path, target) && snprintf(target, sizeof target, "%s", path) >= PATH_BYTES)
     return bad_argument("the path is too long");
   char *slash = strrchr(target, '/');
   const char *name = slash ? slash + 1 : target;
   if (slash) *slash = '\0';
-  r->folder = open(!slash ? "." : *target ? target : "/", O_PATH | O_DIRECTORY | O_CLOEXEC);
+  r->folder = open(!slash ? "." : *target ? target : "/", FOLDER_ACCESS | O_DIRECTORY | O_CLOEXEC);
   if (r->folder < 0) return system_error("cannot open the folder");
   ulna_status status = write_draft(r);
   if (!status && renameat(r->folder, r->draft, r->folder, name) != 0)

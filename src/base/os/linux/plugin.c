@@ -1,4 +1,4 @@
-/* Finding and loading shared objects. */
+/* Finding shared libraries and their code on Linux and Android. */
 #include "base/os/plugin.h"
 
 #include <dlfcn.h>
@@ -6,65 +6,43 @@
 #include <link.h>
 #include <stdio.h>
 #include <string.h>
-#include <unistd.h>
-
-#include "base/status.h"
 
 #ifdef __ANDROID__
 /* An app's libraries usually stay in its APK, where the loader names them as
  * "/data/app/.../base.apk!/lib/arm64-v8a/libulna.so". /proc/self/maps would give only the APK. */
-bool plugin_home(char folder[PATH_MAX]) {
+bool library_own_path(char path[PATH_BYTES]) {
   Dl_info info;
-  if (!dladdr((void *)plugin_home, &info) || info.dli_fname[0] != '/') return false;
-  const char *path = info.dli_fname;
-  (void)snprintf(folder, PATH_MAX, "%.*s", (int)(strrchr(path, '/') - path), path);
-  return true;
+  return dladdr((void *)library_own_path, &info) && path_is_absolute(info.dli_fname) &&
+         snprintf(path, PATH_BYTES, "%s", info.dli_fname) < PATH_BYTES;
 }
 
 /* Only the loader sees into an APK. Where it lacks a library that the plug-in needs, it names that
  * one as not found, and the plug-in exists. */
-bool plugin_exists(const char *path) {
+bool library_exists(const char *path) {
   if (dlopen(path, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE)) return true;
   const char *named = strstr(dlerror(), path), absent[] = "\" not found";
   return !named || strncmp(named + strlen(path), absent, sizeof absent - 1) != 0;
 }
 #else
 /* Not dladdr, whose answer may be relative to the current directory. */
-bool plugin_home(char folder[PATH_MAX]) {
+bool library_own_path(char path[PATH_BYTES]) {
   FILE *maps = fopen("/proc/self/maps", "re");
   if (!maps) return false;
-  char line[PATH_MAX];
-  uintptr_t here = (uintptr_t)plugin_home;
-  const char *path = NULL;
-  while (!path && fgets(line, sizeof line, maps)) {
+  char line[PATH_BYTES];
+  uintptr_t here = (uintptr_t)library_own_path;
+  const char *found = NULL;
+  while (!found && fgets(line, sizeof line, maps)) {
     char *rest;
     if (strtoumax(line, &rest, 16) <= here && here < strtoumax(rest + 1, NULL, 16))
-      path = strchr(line, '/');
+      found = strchr(line, '/');
   }
   (void)fclose(maps);
-  if (path) (void)snprintf(folder, PATH_MAX, "%.*s", (int)(strrchr(path, '/') - path), path);
-  return path;
+  if (found) (void)snprintf(path, PATH_BYTES, "%.*s", (int)strcspn(found, "\n"), found);
+  return found;
 }
 
-bool plugin_exists(const char *path) { return access(path, F_OK) == 0; }
+bool library_exists(const char *path) { return file_stamp_of(path).exists; }
 #endif
-
-ulna_status library_open(const char *name, void **library) {
-  *library = dlopen(*name ? name : NULL, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
-  return *library ? NULL : ulna_status_create(ULNA_ERROR_SYSTEM, "%s", dlerror());
-}
-
-void *library_symbol(void *library, const char *name) { return dlsym(library, name); }
-
-ulna_status plugin_symbol(const char *path, const char *name, void **symbol) {
-  if (path[0] != '/')
-    return bad_argument("a plug-in's path must be absolute, and '%s' is not", path);
-  void *object;
-  TRY(library_open(path, &object));
-  *symbol = library_symbol(object, name);
-  (void)dlclose(object);
-  return *symbol ? NULL : bad_argument("%s is not a plug-in: it does not define %s", path, name);
-}
 
 static int holds_both(struct dl_phdr_info *object, size_t size, void *pair) {
   (void)size;
