@@ -25,6 +25,12 @@ static inline int_range whole_int_range(ulna_type type) {
   return (int_range){type_min(type), type_max(type)};
 }
 
+/* The middle of the range of an integer type of at most 16 bits: 0 if it is signed, 128 for uint8
+ * and 8 for uint4. Subtracting it makes the values signed. */
+static inline int32_t middle_code(ulna_type type) {
+  return type_min(type) ? 0 : 1 << (ulna_type_bits(type) - 1);
+}
+
 /* The range of `t`'s type that stands for real values from `min` to `max`. */
 int_range quantized_range(const tensor *t, float min, float max);
 

@@ -174,6 +174,11 @@ const layer_def *layer_def_of(layer_kind kind);
 static inline bool layer_has(const layer *l, unsigned traits) {
   return (layer_def_of(l->kind)->traits & traits) != 0;
 }
+/* True for a Conv, TransposedConv or MatMul. `l` may be NULL. */
+static inline bool is_product(const layer *l) {
+  return l &&
+         (l->kind == LAYER_CONV || l->kind == LAYER_TRANSPOSED_CONV || l->kind == LAYER_MAT_MUL);
+}
 /* The ULNA_OPERAND_* flags of input `index`. */
 unsigned layer_input_flags(const layer *l, int index);
 

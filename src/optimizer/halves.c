@@ -5,6 +5,7 @@
  * float32, and so does whatever only leads to it. Each chosen layer gets Converts on both sides,
  * and the next pass cancels those that meet. */
 #include "layers/products.h"
+#include "layers/reals.h"
 #include "optimizer/passes.h"
 
 #define LARGEST_HALF 65504.0F
@@ -23,13 +24,6 @@ static bool is_float32(const rewriter *r, ulna_id id) {
   return tensor_of(r, id)->type == ULNA_FLOAT32;
 }
 
-static float size_at(const tensor *t, size_t index) {
-  float x;
-  if (t->type != ULNA_FLOAT32) return (float)fabs(load_real(t, index));
-  memcpy(&x, (const char *)t->data + index * sizeof x, sizeof x);
-  return fabsf(x);
-}
-
 static bool fits(float size) {
   return size == 0 || (size >= LEAST_NORMAL_HALF && size <= LARGEST_HALF);
 }
@@ -38,7 +32,7 @@ static bool fits(float size) {
 static float largest(const tensor *t) {
   float most = 0;
   for (size_t i = 0, count = ulna_tensor_count(t); i < count; i++) {
-    float size = size_at(t, i);
+    float size = fabsf(load_float(t, i));
     if (size > most && size < INFINITY) most = size;
   }
   return most;
@@ -55,7 +49,7 @@ static bool masks_taps(const tensor *weights) {
     size_t masked = 0;
     for (size_t tap = 0; tap < 9; tap++) {
       size_t zeros = 0;
-      while (zeros < inputs && size_at(weights, start + tap * inputs + zeros) == 0) zeros++;
+      while (zeros < inputs && load_float(weights, start + tap * inputs + zeros) == 0) zeros++;
       masked += zeros == inputs;
     }
     if (masked % 9) return true;

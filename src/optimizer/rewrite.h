@@ -73,10 +73,6 @@ static inline bool is_reshape(const layer *l) {
 }
 /* A Binary layer with this operation, no fused clamp and no `shape`. */
 bool is_binary(const layer *l, binary_op op);
-static inline bool is_product(const layer *l) {
-  return l &&
-         (l->kind == LAYER_CONV || l->kind == LAYER_TRANSPOSED_CONV || l->kind == LAYER_MAT_MUL);
-}
 static inline input_rounding *rounding_in(layer *l) {
   if (l->kind == LAYER_MAT_MUL) return &l->params.mat_mul.rounding;
   return l->kind == LAYER_CONV ? &l->params.conv.rounding : &l->params.transposed_conv.rounding;

@@ -67,20 +67,18 @@ static bool has_float_weights(const candidate *c) {
 
 static bool describe(const quantizer *q, candidate *c) {
   const layer *l = c->layer;
-  bool is_product =
-      l->kind == LAYER_CONV || l->kind == LAYER_TRANSPOSED_CONV || l->kind == LAYER_MAT_MUL;
-  if ((!is_product && !is_table(c)) || !has_float_weights(c)) return false;
+  if ((!is_product(l) && !is_table(c)) || !has_float_weights(c)) return false;
   const ulna_shape *shape = &weights_of(c)->shape;
   layer_call call = network_call(c->net, l);
   size_t count = ulna_tensor_count(weights_of(c));
   c->outputs = (size_t)shape->dims[is_by_columns(c)];
   c->depth = is_by_columns(c) ? (size_t)shape->dims[0] : (size_t)shape_last(shape);
   c->taps = count / c->outputs / c->depth;
-  c->groups = is_product ? (size_t)product_options_of(&call).groups : 1;
+  c->groups = is_product(l) ? (size_t)product_options_of(&call).groups : 1;
   double elements = study_of(q, c->net, l->outputs[0])->elements;
-  c->cost = is_product ? elements * (double)row_size(c) : (double)count;
+  c->cost = is_product(l) ? elements * (double)row_size(c) : (double)count;
   if (elements == 0) return false;
-  if (is_product && q->options->mode == ULNA_STATIC_INT8) return true;
+  if (is_product(l) && q->options->mode == ULNA_STATIC_INT8) return true;
   return count >= FEWEST_WEIGHTS && c->depth > 1;
 }
 

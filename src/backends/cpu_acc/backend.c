@@ -29,15 +29,11 @@ static const acc_layer *find_row(layer_kind kind) {
   return NULL;
 }
 
-static bool multiplies(const layer *l) {
-  return l->kind == LAYER_CONV || l->kind == LAYER_TRANSPOSED_CONV || l->kind == LAYER_MAT_MUL;
-}
-
 static const char *declines(const backend *self, const layer_call *call) {
   if (call->layer->kind == LAYER_CACHED_ATTENTION) return cached_attention_declines(call);
   const acc_layer *row = find_row(call->layer->kind);
   if (!row) return "it has no vectorised form of this layer";
-  if (!self->computes_halves && multiplies(call->layer) && input_of(call, 0)->type == ULNA_FLOAT16)
+  if (!self->computes_halves && is_product(call->layer) && input_of(call, 0)->type == ULNA_FLOAT16)
     return "its float activations are float32";
   return row->declines ? row->declines(call) : NULL;
 }
@@ -74,7 +70,7 @@ static ulna_status index_tensors(const network *net, region *r, tensor_index *in
 static size_t packed_size(const layer_call *call) {
   bool has_blocks =
       call->layer->kind == LAYER_BLOCK_MAT_MUL || call->layer->kind == LAYER_BLOCK_GATHER;
-  if (!has_blocks && !multiplies(call->layer)) return 0;
+  if (!has_blocks && !is_product(call->layer)) return 0;
   const tensor *weights = input_of(call, 1);
   size_t element = input_of(call, 0)->type == ULNA_FLOAT16 ? 2 : sizeof(float);
   size_t size = type_is_float(weights->type) ? ulna_tensor_count(weights) * element

@@ -4,6 +4,7 @@
 #include "backends/cpu_acc/indexing/rows.h"
 #include "base/checksum.h"
 #include "base/half.h"
+#include "layers/reals.h"
 
 /* The source's pages are let go after each so many bytes, so that both are never held whole. */
 #define PACKED_AT_ONCE ((size_t)4 << 20)
@@ -21,26 +22,15 @@ const char *blocks_decline(const layer_call *call) {
 
 /* ---- The format ---- */
 
-static int32_t middle_code(ulna_type type) {
-  return type_min(type) ? 0 : 1 << (ulna_type_bits(type) - 1);
-}
-
-static float float_at(const tensor *t, size_t index) {
-  float value;
-  if (t->type != ULNA_FLOAT32) return (float)load_real(t, index);
-  memcpy(&value, (const char *)t->data + index * sizeof value, sizeof value);
-  return value;
-}
-
 /* Scales that came from 16-bit weights fit 16 bits themselves, and a decoder then reads a tenth
  * less. */
 static ulna_type narrowest_type(const tensor *scales) {
   if (scales->type != ULNA_FLOAT32) return scales->type;
   size_t count = ulna_tensor_count(scales), i = 0;
-  while (i < count && !(float_bits(float_at(scales, i)) & 0xffff)) i++;
+  while (i < count && !(float_bits(load_float(scales, i)) & 0xffff)) i++;
   if (i == count) return ULNA_BFLOAT16;
   for (i = 0; i < count; i++)
-    if (float16_to_float(float16_from_float(float_at(scales, i))) != float_at(scales, i))
+    if (float16_to_float(float16_from_float(load_float(scales, i))) != load_float(scales, i))
       return ULNA_FLOAT32;
   return ULNA_FLOAT16;
 }
@@ -131,7 +121,7 @@ static void pack_panel(void *user, size_t task, int thread) {
     const uint8_t *from = (const uint8_t *)codes->data + block * groups * size;
     char *to = start;
     for (size_t end = block + blocks; block < end; block++) {
-      pack_scale(f->scale_type, float_at(scales, block), to, lane);
+      pack_scale(f->scale_type, load_float(scales, block), to, lane);
       to += width * header;
       if (f->has_zeros) (to - width)[lane] = (char)(block_zero_point(job->call, block) - middle);
       for (size_t i = 0; i < groups; i++, from += size, to += width * size)
@@ -164,7 +154,7 @@ static ulna_status pack_bias(region *r, const tensor *bias, block_weights *w) {
   float *values = REGION_NEW(r, float, w->matrices *padded);
   if (!(w->bias = values)) return out_of_memory();
   for (size_t i = 0; i < w->matrices * w->n; i++)
-    values[i / w->n * padded + i % w->n] = float_at(bias, i);
+    values[i / w->n * padded + i % w->n] = load_float(bias, i);
   return NULL;
 }
 

@@ -180,7 +180,7 @@ void read_quantized_column(const column_reader *p, column c, uint32_t *to) {
   const weight_only_format *format = &l->weight_only;
   const tensor *w = p->weights;
   size_t size = format->block * format->bits / 8;
-  int32_t shift = type_min(w->type) ? 0 : 1 << (format->bits - 1); /* makes the values signed */
+  int32_t shift = middle_code(w->type);
   uint32_t flip = (uint32_t)shift * (format->bits == 8 ? 0x01010101U : 0x11111111U);
   bool stored = l->element_stride == 1;
   const char *from =

@@ -18,11 +18,10 @@ static bool choose_format(const tensor *weights, filter_layout *l) {
   size_t block = greatest_divisor(greatest_divisor(along_column ? (size_t)q->block : 0, l->inputs),
                                   LONGEST_WEIGHT_BLOCK);
   if (block < 16) return false;
-  int32_t middle = type_min(weights->type) ? 0 : 1 << (bits - 1);
   l->weight_only.bits = bits;
   l->weight_only.block = block;
   for (size_t i = 0; i < (q->zero_points ? q->count : 1); i++)
-    l->weight_only.has_zeros |= zero_point_of(weights, i) != middle;
+    l->weight_only.has_zeros |= zero_point_of(weights, i) != middle_code(weights->type);
   return true;
 }
 
