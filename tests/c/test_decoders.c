@@ -3,6 +3,7 @@
 
 #include "graph/element.h"
 #include "rig.h"
+#include "runtime/shared/runtime.h"
 
 static ulna_id reals(test_net *net, ulna_shape shape) {
   return net_input(net, plain_tensor(ULNA_FLOAT32, shape));
@@ -237,6 +238,30 @@ FAILING_SCENARIO(a_kept_cache_outlives_failures) {
   assert_error(ulna_context_bind_input(r->context, 2, counted, 4), ULNA_ERROR_ARGUMENT, "kept");
   ulna_context_reset(r->context);
   check_mean(r, (float[]){7}, 1, 7, 1);
+}
+
+/* A run that finds the pool busy has one thread, and so takes larger tiles of queries. */
+SCENARIO(attention_keeps_to_its_arena_while_the_pool_is_busy) {
+  enum { STEPS = 384, DEPTH = 128, GUARD = 1 << 20 };
+  static float zeros[STEPS][DEPTH], values[STEPS][DEPTH];
+  for (size_t i = 0; i < STEPS; i++) values[i][0] = (float)i;
+  ulna_id key = named_input(r, "key", SHAPE(1, STEPS, DEPTH));
+  ulna_id value = named_input(r, "value", SHAPE(1, STEPS, DEPTH));
+  START_WITH_OUTPUTS(r, ADD(r, r->net, "CachedAttention", READS(key, key, value)));
+  feed_shaped(r, 0, SHAPE(1, STEPS, DEPTH), zeros);
+  feed_shaped(r, 1, SHAPE(1, STEPS, DEPTH), values);
+  run(r);
+  size_t size = ulna_context_arena_size(r->context);
+  char *arena = rig_allocate(r, size + GUARD, ULNA_ARENA_ALIGNMENT);
+  memset(arena + size, 1, GUARD);
+  MUST(r, ulna_context_set_arena(r->context, arena, size));
+  thread_pool *pool = pool_enter(r->options.runtime->pool);
+  run(r);
+  pool_leave(pool);
+  for (size_t i = 0; i < GUARD; i++) assert_int_equal(arena[size + i], 1);
+  const float *means = ulna_context_output(r->context, 0)->data;
+  for (size_t i = 0; i < STEPS; i++) assert_float_equal(means[i * DEPTH], (float)i / 2, 1e-3);
+  rig_release(r, arena);
 }
 
 FAILING_SCENARIO(any_growing_state_can_be_kept_and_rewound) {

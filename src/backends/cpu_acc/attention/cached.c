@@ -262,12 +262,19 @@ static bool is_degenerate(const attention_sizes *s) {
   return !s->batch || !s->steps || !s->new_keys || !s->depths[KEY_SIDE] || !s->depths[VALUE_SIDE];
 }
 
+static size_t job_size(const layer_call *call, const attention_sizes *s, const cpu_info *cpu,
+                       size_t threads) {
+  attention_job j = job_for(call, s, cpu, threads);
+  return size_add(states_size(&j), size_multiply(threads, thread_size(&j.plan)));
+}
+
+/* A run that finds the pool busy has one thread, whose larger tiles may need more memory. */
 size_t cached_attention_scratch(const layer_call *call, const cpu_info *cpu, int threads) {
   attention_sizes s = attention_sizes_of(call);
   if (is_degenerate(&s)) return call->scratch_size;
-  attention_job j = job_for(call, &s, cpu, (size_t)threads);
-  return size_add(cache_staging_size(call, &s),
-                  size_add(states_size(&j), size_multiply((size_t)threads, thread_size(&j.plan))));
+  size_t shared = job_size(call, &s, cpu, (size_t)threads);
+  size_t alone = threads > 1 ? job_size(call, &s, cpu, 1) : 0;
+  return size_add(cache_staging_size(call, &s), MAX(shared, alone));
 }
 
 /* The keys that the middle step of the first entry sees. */
