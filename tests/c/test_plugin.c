@@ -141,6 +141,25 @@ TEST(a_list_goes_on_without_a_backend) {
   ulna_runtime_destroy(runtime);
 }
 
+static const char *take_all(void *state, const ulna_backend_layer *l, const ulna_tensor *tensors) {
+  (void)state, (void)l, (void)tensors;
+  return NULL;
+}
+
+TEST(a_backend_without_run_layer_does_not_support_cached_attention) {
+  ulna_runtime *runtime = runtime_with((ulna_runtime_options){0});
+  ulna_backend table = clamp_table();
+  table.declines = take_all;
+  assert_ok(ulna_runtime_add_backend(runtime, &table));
+  test_net *net = net_create(0);
+  ulna_id x = net_input(net, plain_tensor(ULNA_FLOAT32, SHAPE(1, 2, 4)));
+  NET_LAYER(net, "CachedAttention", READS(x, x, x));
+  assert_error(ulna_backend_supports(runtime, "Clamp", net->network, 0), ULNA_ERROR_UNSUPPORTED,
+               "can be planned");
+  net_destroy(net);
+  ulna_runtime_destroy(runtime);
+}
+
 TEST(every_layer_can_be_described) {
   for (size_t type = 0; ulna_layer_type_get(type); type++)
     assert_false(ulna_layer_type_param(type, MOST_PARAMS, &(ulna_param){0}, NULL));

@@ -22,9 +22,7 @@ static ulna_status assign_layer(assigner *a, const network *net, layer *l) {
   const char *type = layer_def_of(l->kind)->type.name;
   for (size_t i = 0; i < a->backends->count; i++) {
     const backend *b = a->backends->items[i];
-    const char *reason = layer_has(l, UNPLANNED) && !b->run_directly
-                             ? "it runs only layers that can be planned"
-                             : b->declines(b, &call);
+    const char *reason = backend_declines(b, &call);
     if (!reason) {
       l->backend = b->name;
       return NULL;
@@ -48,7 +46,7 @@ static void bring_home(const assigner *a, const network *net, layer *l) {
   layer_call call = network_call(net, l);
   for (size_t i = 0; i < a->backends->count && side_of(a, l) == SIDE_REMOTE; i++) {
     const backend *b = a->backends->items[i];
-    if (b->is_remote || b->declines(b, &call)) continue;
+    if (b->is_remote || backend_declines(b, &call)) continue;
     l->backend = b->name;
     l->fallback = "its data would only cross over and come back";
   }

@@ -306,6 +306,12 @@ bool ulna_runtime_backend(const ulna_runtime *runtime, size_t index, ulna_backen
   return e;
 }
 
+const char *backend_declines(const backend *b, const layer_call *call) {
+  if (layer_has(call->layer, UNPLANNED) && !b->run_directly)
+    return "it runs only layers that can be planned";
+  return b->declines(b, call);
+}
+
 static ulna_status ask_backend(const ulna_runtime *runtime, const char *name, const network *net,
                                const layer *l) {
   const backend *b;
@@ -313,7 +319,7 @@ static ulna_status ask_backend(const ulna_runtime *runtime, const char *name, co
   TRY(find_backend(runtime->backends, name ? name : "", &b, &reason));
   if (!b) return unsupported("%s is %s", name, reason);
   layer_call call = network_call(net, l);
-  reason = layer_has(l, BY_RUNTIME) ? NULL : b->declines(b, &call);
+  reason = layer_has(l, BY_RUNTIME) ? NULL : backend_declines(b, &call);
   return reason ? layer_blame(l, unsupported("%s declines it: %s", b->name, reason)) : NULL;
 }
 

@@ -24,6 +24,9 @@ typedef struct backend_list {
 ULNA_MUST_CHECK ulna_status backend_list_parse(const ulna_runtime *runtime, const char *names,
                                                backend_list *list);
 
+/* Why the backend cannot run the layer, or NULL if it can. */
+const char *backend_declines(const backend *b, const layer_call *call);
+
 struct ulna_runtime {
   region region; /* holds the runtime, and carries the allocator */
   void (*log)(void *user, ulna_log_level level, const char *message);
