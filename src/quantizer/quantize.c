@@ -205,22 +205,30 @@ static ulna_status search(job *j, double max_error) {
 
 /* ---- The result ---- */
 
-/* Gives the module its own copy of each constant, unless it `only_counts` their bytes. */
-static ulna_status own_constants(module *m, bool only_counts, size_t *bytes) {
-  *bytes = 0;
-  for (size_t n = 0; n <= m->networks.count; n++) {
-    bool is_network = n < m->networks.count;
-    tensor *tensors = is_network ? m->networks.items[n]->tensors.items : m->variables.items;
-    size_t count = is_network ? m->networks.items[n]->tensors.count : m->variables.count;
-    for (tensor *t = tensors; t < tensors + count; t++) {
-      size_t size = t->data ? ulna_tensor_size(t) : 0;
-      *bytes += size;
-      if (only_counts || !t->data) continue;
-      void *copy = module_allocate(m, size);
+/* The tensors of network `n`, or the module's variables if `n` is the count of networks. */
+static tensor *tensors_in(const module *m, size_t n, size_t *count) {
+  bool is_network = n < m->networks.count;
+  *count = is_network ? m->networks.items[n]->tensors.count : m->variables.count;
+  return is_network ? m->networks.items[n]->tensors.items : m->variables.items;
+}
+
+static size_t constant_bytes(const module *m) {
+  size_t bytes = 0;
+  for (size_t n = 0, count; n <= m->networks.count; n++)
+    for (const tensor *t = tensors_in(m, n, &count); count--; t++)
+      if (t->data) bytes += ulna_tensor_size(t);
+  return bytes;
+}
+
+/* A rebuilt module borrows its constants from the quantiser, which the result must outlive. */
+static ulna_status own_constants(module *m) {
+  for (size_t n = 0, count; n <= m->networks.count; n++)
+    for (tensor *t = tensors_in(m, n, &count); count--; t++) {
+      if (!t->data) continue;
+      void *copy = module_allocate(m, ulna_tensor_size(t));
       if (!copy) return out_of_memory();
-      t->data = memcpy(copy, t->data, size);
+      t->data = memcpy(copy, t->data, ulna_tensor_size(t));
     }
-  }
   return NULL;
 }
 
@@ -237,7 +245,7 @@ static ulna_status calibrate(job *j, const network *net, bool equalizes) {
   quantizer *q = &j->q;
   TRY(prepare(j, net));
   ulna_quantize_report *report = &j->report;
-  TRY(own_constants(q->base, true, &report->float_bytes));
+  report->float_bytes = constant_bytes(q->base);
   TRY(on_rebuilt(j, NULL, true, record_answers, NULL, NULL));
   TRY(on_rebuilt(j, NULL, false, find_time, NULL, &report->float_ms));
   TRY(survey_tensors(q));
@@ -268,7 +276,8 @@ static ulna_status quantize_network(job jobs[2], const network *net, module **re
   report->held_aside = j->held_aside.count;
   TRY(rebuild(q, NULL, false, result));
   (*result)->runtime = net->module->runtime;
-  return own_constants(*result, false, &report->quantized_bytes);
+  report->quantized_bytes = constant_bytes(*result);
+  return own_constants(*result);
 }
 
 ulna_status ulna_network_quantize_versioned(int version, const ulna_network *net,

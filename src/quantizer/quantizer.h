@@ -3,6 +3,9 @@
 
 #include "graph/network.h"
 
+/* A larger value is taken for a mask, such as attention's, and its tensor stays in float. */
+#define LARGEST_QUANTITY 1e8F
+
 /* A range that holds 0, in 255 steps. */
 typedef struct byte_encoding {
   float scale;
@@ -81,7 +84,7 @@ ULNA_MUST_CHECK ulna_status survey_tensors(quantizer *q);
 /* Runs them again, and gives each tensor the encoding that errs least. */
 ULNA_MUST_CHECK ulna_status choose_encodings(quantizer *q);
 
-/* ---- weights.c ---- */
+/* ---- candidates.c, equalize.c and weights.c ---- */
 
 ULNA_MUST_CHECK ulna_status find_candidates(quantizer *q);
 /* Evens out the channels of each tensor that only passes between products. It edits the base. */

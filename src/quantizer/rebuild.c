@@ -85,7 +85,7 @@ static void mark_wanted(builder *b, const layer *l) {
 static bool is_small_constant(const builder *b, ulna_id id) {
   tensor t = emitted(&b->e, id);
   for (size_t i = 0; t.data && i < ulna_tensor_count(&t); i++)
-    if (!(fabs(load_real(&t, i)) < 1e8)) return false;
+    if (!(fabs(load_real(&t, i)) < LARGEST_QUANTITY)) return false;
   return t.data && t.type == ULNA_FLOAT32;
 }
 

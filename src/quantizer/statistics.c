@@ -6,8 +6,6 @@
 #include "quantizer/quantizer.h"
 
 enum { BINS = 2048, MOST_CHANNELS = 1 << 16, TRIED_ENDS = 96 };
-/* Beyond this a value is a mask, and no quantity. */
-#define LARGEST_QUANTITY 1e8F
 /* Rounding errors cancel in the next layer's sums, while those of clipping all point one way. */
 #define CLIPPING_WEIGHT 10
 

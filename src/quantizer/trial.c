@@ -1,6 +1,5 @@
 /* Running samples through a network, for its error and its speed. */
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/os/clock.h"
 #include "graph/element.h"

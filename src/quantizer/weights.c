@@ -1,170 +1,10 @@
-/* Finding the weights that can be quantised, evening them out, and rounding them. */
+/* Rounding a layer's weights to int8 or to blocks, and correcting its bias for the errors. */
 #include <string.h>
 
 #include "graph/element.h"
 #include "layers/blocks.h"
 #include "layers/products.h"
-#include "quantizer/quantizer.h"
-
-/* Fewer weights than this save too little, unless the activations become integers too. */
-enum { FEWEST_WEIGHTS = 1024 };
-#define MOST_GAIN 8.0F
-
-/* ---- Candidates ---- */
-
-static bool is_table(const candidate *c) { return c->layer->kind == LAYER_GATHER; }
-static const tensor *weights_of(const candidate *c) {
-  return tensor_at(c->net, c->layer->inputs[!is_table(c)]);
-}
-
-static const tensor *bias_of(const candidate *c) {
-  layer_call call = network_call(c->net, c->layer);
-  return is_table(c) ? NULL : input_of(&call, 2);
-}
-
-static size_t row_size(const candidate *c) { return c->taps * c->depth; }
-
-/* Which of the input's channels weight `k` of an output's row meets. */
-static size_t channel_of(const candidate *c, size_t output, size_t k) {
-  return output / (c->outputs / c->groups) * c->depth + k % c->depth;
-}
-
-static bool is_by_columns(const candidate *c) {
-  return c->layer->kind == LAYER_MAT_MUL && !c->layer->params.mat_mul.transpose_b;
-}
-
-static void read_row(const candidate *c, size_t output, float *row) {
-  for (size_t k = 0; k < row_size(c); k++)
-    row[k] = (float)load_real(weights_of(c), is_by_columns(c) ? k * c->outputs + output
-                                                              : output * row_size(c) + k);
-}
-
-/* The statistics of the input's channels, or NULL. */
-static const tensor_study *input_channels(const quantizer *q, const candidate *c) {
-  const tensor_study *s = study_of(q, c->net, c->layer->inputs[0]);
-  return !is_table(c) && !s->is_unbounded && s->channel_count == c->groups * c->depth ? s : NULL;
-}
-
-static bool are_finite(const tensor *t) {
-  for (size_t i = 0, count = t ? ulna_tensor_count(t) : 0; i < count; i++)
-    if (!isfinite(load_real(t, i))) return false;
-  return true;
-}
-
-static bool has_float_weights(const candidate *c) {
-  const layer *l = c->layer;
-  const tensor *weights = weights_of(c), *bias = bias_of(c);
-  if (!weights->data || !type_is_float(weights->type) || !ulna_tensor_count(weights) ||
-      (bias && !bias->data) || tensor_at(c->net, l->outputs[0])->type != ULNA_FLOAT32 ||
-      !are_finite(weights) || !are_finite(bias))
-    return false;
-  if (is_table(c))
-    return weights->shape.rank == 2 && !l->params.gather.axis && !l->params.gather.batch_dims &&
-           weights->shape.dims[1] % GROUP_SIZE == 0;
-  return tensor_at(c->net, l->inputs[0])->type == ULNA_FLOAT32 &&
-         (l->kind != LAYER_MAT_MUL || (weights->shape.rank == 2 && !l->params.mat_mul.transpose_a));
-}
-
-static bool describe(const quantizer *q, candidate *c) {
-  const layer *l = c->layer;
-  if ((!is_product(l) && !is_table(c)) || !has_float_weights(c)) return false;
-  const ulna_shape *shape = &weights_of(c)->shape;
-  layer_call call = network_call(c->net, l);
-  size_t count = ulna_tensor_count(weights_of(c));
-  c->outputs = (size_t)shape->dims[is_by_columns(c)];
-  c->depth = is_by_columns(c) ? (size_t)shape->dims[0] : (size_t)shape_last(shape);
-  c->taps = count / c->outputs / c->depth;
-  c->groups = is_product(l) ? (size_t)product_options_of(&call).groups : 1;
-  double elements = study_of(q, c->net, l->outputs[0])->elements;
-  c->cost = is_product(l) ? elements * (double)row_size(c) : (double)count;
-  if (elements == 0) return false;
-  if (is_product(l) && q->options->mode == ULNA_STATIC_INT8) return true;
-  return count >= FEWEST_WEIGHTS && c->depth > 1;
-}
-
-ulna_status find_candidates(quantizer *q) {
-  for (size_t n = 0; n < q->base->networks.count; n++) {
-    network *net = q->base->networks.items[n];
-    for (size_t i = 0; i < net->layers.count; i++) {
-      candidate c = {.net = net, .layer = &net->layers.items[i], .is_chosen = true};
-      if (describe(q, &c)) TRY(LIST_APPEND(&q->region, &q->candidates, c));
-    }
-  }
-  for (candidate *c = q->candidates.items; c < q->candidates.items + q->candidates.count; c++)
-    study_of(q, c->net, c->layer->outputs[0])->maker = c;
-  return NULL;
-}
-
-/* ---- Equalising ---- */
-
-static float magnitude(const channel_stats *c) { return MAX(-c->min, c->max); }
-
-/* A channel goes halfway, in ratio, to the size of the largest, which leaves it room for inputs
- * that the samples lack. */
-static ulna_status choose_gains(quantizer *q, tensor_study *s) {
-  float top = MAX(-s->min, s->max);
-  q->has_gains = true;
-  if (!(s->gains = REGION_NEW(&q->region, float, s->channel_count))) return out_of_memory();
-  for (size_t i = 0; i < s->channel_count; i++) {
-    channel_stats *c = &s->channels[i];
-    float gain = s->gains[i] = magnitude(c) > 0 ? MIN(sqrtf(top / magnitude(c)), MOST_GAIN) : 1;
-    *c = (channel_stats){c->min * gain, c->max * gain, c->sum * gain, c->squares * gain * gain};
-    s->min = MIN(s->min, c->min);
-    s->max = MAX(s->max, c->max);
-  }
-  return NULL;
-}
-
-/* Replaces a constant operand with new floats, which the caller fills. */
-static ulna_status renew_operand(candidate *c, int index, ulna_shape shape, float **values) {
-  tensor t = {.type = ULNA_FLOAT32, .shape = shape};
-  if (!(t.data = *values = module_allocate(c->net->module, ulna_tensor_size(&t))))
-    return out_of_memory();
-  return network_add_tensor(c->net, &t, &c->layer->inputs[index]);
-}
-
-static ulna_status apply_gains(const quantizer *q, candidate *c) {
-  const float *in = study_of(q, c->net, c->layer->inputs[0])->gains,
-              *out = study_of(q, c->net, c->layer->outputs[0])->gains;
-  if (!in && !out) return NULL;
-  tensor weights = *weights_of(c), bias = bias_of(c) ? *bias_of(c) : (tensor){0};
-  float *values;
-  TRY(renew_operand(c, 1, weights.shape, &values));
-  for (size_t o = 0; o < c->outputs; o++)
-    for (size_t k = 0; k < row_size(c); k++) {
-      size_t at = is_by_columns(c) ? k * c->outputs + o : o * row_size(c) + k;
-      values[at] =
-          (float)load_real(&weights, at) * (out ? out[o] : 1) / (in ? in[channel_of(c, o, k)] : 1);
-    }
-  if (!out || !bias.data) return NULL;
-  TRY(renew_operand(c, 2, bias.shape, &values));
-  for (size_t o = 0; o < c->outputs; o++) values[o] = (float)load_real(&bias, o) * out[o];
-  return NULL;
-}
-
-/* A clamp must not change with the gain. An upper bound is never passed on the samples, and
- * rebuild.c restores it where a layer gives floats. */
-static bool may_have_gains(const quantizer *q, const candidate *c) {
-  const tensor_study *s = study_of(q, c->net, c->layer->outputs[0]);
-  if (is_table(c) || s->is_given || s->is_unbounded || s->channel_count != c->outputs) return false;
-  layer_call call = network_call(c->net, c->layer);
-  output_range range = product_options_of(&call).range;
-  int32_t products = 0;
-  for (const candidate *next = c;
-       next < q->candidates.items + q->candidates.count && products < s->readers; next++)
-    products += next->net == c->net && next->layer->inputs[0] == c->layer->outputs[0] &&
-                input_channels(q, next);
-  return products == s->readers && (is_whole_range(range) || range.min == 0);
-}
-
-ulna_status equalize_channels(quantizer *q) {
-  candidate *end = q->candidates.items + q->candidates.count;
-  for (candidate *c = q->candidates.items; c < end; c++)
-    if (may_have_gains(q, c)) TRY(choose_gains(q, study_of(q, c->net, c->layer->outputs[0])));
-  for (candidate *c = q->candidates.items; c < end; c++)
-    if (!is_table(c)) TRY(apply_gains(q, c));
-  return NULL;
-}
+#include "quantizer/candidates.h"
 
 /* ---- Rounding to bytes ---- */
 
@@ -288,7 +128,8 @@ ulna_status quantize_weights(quantizer *q, candidate *c) {
     float bias = bias_of(c) ? (float)load_real(bias_of(c), o) : 0;
     /* An integer bias must fit 32 bits, even if the input comes with a finer scale than its own. */
     float least_scale = input_scale > 0 ? fabsf(bias) / input_scale * 0x1p-22F : 0;
-    read_row(c, o, row);
+    for (size_t k = 0; k < row_size(c); k++)
+      row[k] = (float)load_real(weights_of(c), weight_index(c, o, k));
     if (c->scales.data) round_to_blocks(c, o, inputs, row);
     else round_to_bytes(c, o, MAX(least_scale, 0x1p-40F), row);
     c->biases[o] = bias - (inputs ? (float)mean_shift(c, o, inputs, row) : 0);
