@@ -175,10 +175,14 @@ bool pipeline_takes_unit(const pipeline *p, const stage *s, size_t threads);
 /* Lays out the scratch for that tiling. */
 void pipeline_place_buffers(pipeline *p);
 
-/* ---- pipeline.c ---- */
+/* ---- pipeline_run.c ---- */
 
+/* Its arguments are a pipeline. */
+step_task pipeline_task;
 /* Lists some pixels, of `size` bytes each, in each of these lines. */
 void fetch_later(lookahead *ahead, grid g, interval lines, interval columns, size_t size);
+
+/* ---- pipeline.c ---- */
 
 /* Appends the steps for convolutions that each feed the next, cut into pipelines where that is
  * best. */
