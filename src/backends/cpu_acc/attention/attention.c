@@ -1,20 +1,22 @@
 /* Attention as one step. A block of queries is scored, weighed and applied to the values while its
  * scores are in cache. */
 #include "layers/attention.h"
+
 #include "backends/cpu_acc/attention/crossed_keys.h"
 #include "backends/cpu_acc/attention/gemms.h"
 #include "backends/cpu_acc/attention/stacks.h"
 #include "backends/cpu_acc/elementwise/operands.h"
 #include "backends/cpu_acc/kernels/heads.h"
+#include <string.h>
 
 #define MOST_BLOCK_TILES ((size_t)8)
 #define READ_AHEAD 4096
 
 /* The keys or the values, as the K by N weights of a GEMM. */
 typedef struct matrix {
-  const gemm_microkernel *gemm, *matrix_unit; /* as in a filter */
-  size_t k, n, k_stride, n_stride;            /* in floats */
-  bool is_panel;                              /* it is laid out as one already */
+  gemm_choice gemm;
+  size_t k, n, k_stride, n_stride; /* in floats */
+  bool is_panel;                   /* it is laid out as one already */
   bool is_crossed;
   direct_product *direct; /* if set, it takes the place of packing */
   size_t stride;          /* of the lines that it reads */
@@ -56,12 +58,12 @@ static size_t score_stride(const attention_args *a) {
 
 static size_t work_size(const attention_args *a, const matrix *b) {
   gemm_problem problem = {.type = GEMM_F32, .m = a->block, .runs = 1, .k_words = b->k, .n = b->n};
-  size_t size = MAX(gemm_work_size(b->gemm, problem), gemm_work_size(b->matrix_unit, problem));
-  return b->direct ? 0 : MAX(gemm_pack_scratch(a->cpu, b->k), size);
+  return b->direct ? 0 : choice_work_size(a->cpu, b->gemm, problem);
 }
 
 static size_t crossing_floats(const attention_args *a) {
-  return a->keys.is_crossed ? crossed_keys_floats(a->keys.gemm, a->block, a->keys.n, a->keys.k) : 0;
+  return a->keys.is_crossed ? crossed_keys_floats(a->keys.gemm.core, a->block, a->keys.n, a->keys.k)
+                            : 0;
 }
 
 static size_t workspace_size(const attention_args *a) {
@@ -101,29 +103,24 @@ static void multiply_by(const attention_args *a, workspace *w, int index, size_t
   }
   bool is_fresh = w->packed[index] != data;
   if (!b->is_panel && is_fresh) {
-    gemm_weights weights = {.cpu = a->cpu,
-                            .kernel = b->gemm,
-                            .runs = 1,
-                            .k_words = b->k,
-                            .read_column = read_strided_column,
-                            .owner = &weights,
-                            .data = (const char *)data,
-                            .k = b->k,
-                            .k_stride = b->k_stride * sizeof(float),
-                            .n_stride = b->n_stride * sizeof(float)};
-    gemm_pack(&weights, b->n, (char *)w->panels[index], NULL, w->work);
+    strided_weights weights = {.data = (const char *)data,
+                               .k = b->k,
+                               .n = b->n,
+                               .k_stride = b->k_stride * sizeof(float),
+                               .n_stride = b->n_stride * sizeof(float)};
+    pack_strided(a->cpu, b->gemm, weights, w->panels[index], w->work);
   }
   w->packed[index] = data;
   gemm_call g = gemm_of_rows(grid_of(input), input->rows, b->k,
                              (const char *)(b->is_panel ? data : w->panels[index]), b->n,
                              grid_of(output), &unclamped_floats);
   if (b->is_crossed) {
-    if (is_fresh) balance_keys(a->cpu, b->gemm, &g, w->crossing);
-    multiply_crossed_keys(a->cpu, b->gemm, &g, w->crossing);
+    if (is_fresh) balance_keys(a->cpu, b->gemm.core, &g, w->crossing);
+    multiply_crossed_keys(a->cpu, b->gemm.core, &g, w->crossing);
     return;
   }
   g.work = w->work;
-  multiply_on_either(b->gemm, b->matrix_unit, a->threads, &g);
+  multiply_on_either(b->gemm, a->threads, &g);
 }
 
 static bool has_nan(const float *x, size_t count) {
@@ -226,10 +223,9 @@ static matrix describe_matrix(const attention_args *a, int64_t k, int64_t k_stri
   matrix b = {
       .k = (size_t)k, .n = (size_t)n, .k_stride = (size_t)k_stride, .n_stride = (size_t)n_stride};
   gemm_problem problem = {.type = GEMM_F32, .m = a->queries, .runs = 1, .k_words = b.k, .n = b.n};
-  b.matrix_unit = gemm_select_unit(a->cpu, problem);
-  b.gemm = b.matrix_unit ? b.matrix_unit->unit.partner : gemm_select(a->cpu, problem);
-  b.is_panel = n_stride == 1 && k_stride == n && b.n <= b.gemm->tile.n &&
-               b.n % b.gemm->lanes == 0 && !b.gemm->arrange;
+  b.gemm = choose_gemm(a->cpu, problem);
+  b.is_panel = n_stride == 1 && k_stride == n && b.n <= b.gemm.core->tile.n &&
+               b.n % b.gemm.core->lanes == 0 && !b.gemm.core->arrange;
   bool mixes = (n_stride == 1 || n == 1) && a->queries <= MOST_MIXED_QUERIES;
   if (mixes || (k_stride == 1 && a->queries <= MOST_DOTTED_QUERIES)) {
     b.direct = mixes ? head_kernels_for(a->cpu)->mix : head_kernels_for(a->cpu)->dot;
@@ -269,7 +265,8 @@ static void join_heads(attention_args *a) {
 
 /* Returns the multiply-adds. */
 static uint64_t cut_into_blocks(const schedule *s, attention_args *a) {
-  size_t tile = (a->keys.matrix_unit ? a->keys.matrix_unit : a->keys.gemm)->tile.m,
+  gemm_choice gemm = a->keys.gemm;
+  size_t tile = (gemm.matrix_unit ? gemm.matrix_unit : gemm.core)->tile.m,
          matrices = (size_t)shape_product(&a->batch, 0, a->batch.rank);
   if (a->keys.is_crossed) tile = CROSSED_QUERY_UNIT;
   size_t most = tile * CLAMP(cpu_cache_share(a->cpu) / 8 / sizeof(float) / a->keys.n / tile, 1,
@@ -314,11 +311,11 @@ static ulna_status plan_attention(planner *p, const layer_call *call) {
   join_heads(&plan);
   describe_matrices(call, &plan);
   uint64_t multiply_adds = cut_into_blocks(p->s, &plan);
+  bool has_unit = plan.keys.gemm.matrix_unit || plan.values.gemm.matrix_unit;
   attention_args *a = schedule_step(
       p->s,
-      (step){plan.keys.matrix_unit || plan.values.matrix_unit ? "attention.sme2" : "attention",
-             attention_task, .tasks = plan.tasks, .scratch_size = workspace_size(&plan),
-             .multiply_adds = multiply_adds},
+      (step){has_unit ? "attention.sme2" : "attention", attention_task, .tasks = plan.tasks,
+             .scratch_size = workspace_size(&plan), .multiply_adds = multiply_adds},
       sizeof *a);
   if (!a) return out_of_memory();
   *a = plan;

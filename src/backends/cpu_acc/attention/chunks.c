@@ -1,7 +1,6 @@
 /* The loop over chunks of keys. */
 #include "backends/cpu_acc/attention/chunks.h"
 
-#include "backends/cpu_acc/attention/gemms.h"
 #include "backends/cpu_acc/elementwise/operands.h"
 #include "backends/cpu_acc/kernels/staging.h"
 
@@ -26,9 +25,7 @@ chunk_plan chunk_plan_for(const cpu_info *cpu, const attention_sizes *s, size_t 
   for (int side = 0; side < CACHE_SIDES; side++) {
     p.depths[side] = (size_t)s->depths[side];
     if (tile_m <= (side == KEY_SIDE ? MOST_DOTTED_QUERIES : MOST_MIXED_QUERIES)) continue;
-    const gemm_microkernel *unit = p.matrix_units[side] =
-        gemm_select_unit(cpu, problem_of(&p, side));
-    p.gemms[side] = unit ? unit->unit.partner : gemm_select(cpu, problem_of(&p, side));
+    p.gemms[side] = choose_gemm(cpu, problem_of(&p, side));
   }
   return p;
 }
@@ -36,7 +33,7 @@ chunk_plan chunk_plan_for(const cpu_info *cpu, const attention_sizes *s, size_t 
 size_t result_stride(const chunk_plan *p) { return round_up(p->depths[VALUE_SIDE], WIDEST_LANES); }
 
 static size_t packed_floats(const chunk_plan *p, int side) {
-  return p->gemms[side] ? CHUNK * round_up(p->depths[side], WIDEST_LANES) : 0;
+  return p->gemms[side].core ? CHUNK * round_up(p->depths[side], WIDEST_LANES) : 0;
 }
 
 static size_t widened_floats(const chunk_plan *p) {
@@ -48,11 +45,9 @@ size_t chunk_work_size(const chunk_plan *p) {
                 lanes_size(widened_floats(p));
   size_t work = 0;
   for (int side = 0; side < CACHE_SIDES; side++) {
-    gemm_problem problem = problem_of(p, side);
     size += lanes_size(packed_floats(p, side));
-    work = MAX(work, gemm_pack_scratch(p->cpu, problem.k_words));
-    work = MAX(work, gemm_work_size(p->gemms[side], problem));
-    work = MAX(work, gemm_work_size(p->matrix_units[side], problem));
+    size_t own = choice_work_size(p->cpu, p->gemms[side], problem_of(p, side));
+    work = MAX(work, own);
   }
   return size + round_up(work, CACHE_LINE);
 }
@@ -78,22 +73,17 @@ static void pack(const chunk *c, int side) {
     rows = widened;
   }
   bool are_keys = side == KEY_SIDE;
-  gemm_weights w = {.cpu = p->cpu,
-                    .kernel = p->gemms[side],
-                    .runs = 1,
-                    .k_words = are_keys ? depth : c->count,
-                    .read_column = read_strided_column,
-                    .owner = &w,
-                    .data = rows.data,
-                    .k = are_keys ? depth : c->count,
-                    .k_stride = are_keys ? sizeof(float) : (size_t)rows.line,
-                    .n_stride = are_keys ? (size_t)rows.line : sizeof(float)};
-  gemm_pack(&w, are_keys ? c->count : depth, (char *)c->panels[side], NULL, c->work);
+  strided_weights weights = {.data = rows.data,
+                             .k = are_keys ? depth : c->count,
+                             .n = are_keys ? c->count : depth,
+                             .k_stride = are_keys ? sizeof(float) : (size_t)rows.line,
+                             .n_stride = are_keys ? (size_t)rows.line : sizeof(float)};
+  pack_strided(p->cpu, p->gemms[side], weights, c->panels[side], c->work);
 }
 
 static void call_gemm(const chunk *c, int side, gemm_call g) {
   g.work = c->work;
-  multiply_on_either(c->plan->gemms[side], c->plan->matrix_units[side], c->plan->threads, &g);
+  multiply_on_either(c->plan->gemms[side], c->plan->threads, &g);
 }
 
 /* A band may need only the chunk's first keys. Their scores are made in whole panels. */
@@ -102,7 +92,7 @@ static void score(const chunk *c, const float_block *queries, const float_block 
     head_kernels_for(c->plan->cpu)->dot(queries, &c->lines[KEY_SIDE], scores);
     return;
   }
-  size_t n = MIN(round_up(scores->columns, c->plan->gemms[KEY_SIDE]->tile.n), c->count);
+  size_t n = MIN(round_up(scores->columns, c->plan->gemms[KEY_SIDE].core->tile.n), c->count);
   call_gemm(c, KEY_SIDE,
             gemm_of_rows(grid_of(queries), queries->rows, queries->columns,
                          (const char *)c->panels[KEY_SIDE], n, grid_of(scores), &unclamped_floats));
@@ -115,7 +105,7 @@ static void weigh_values(const chunk *c, const float_block *weights, const float
   }
   gemm_call whole = gemm_of_rows(grid_of(weights), weights->rows, weights->columns, NULL,
                                  results->columns, grid_of(results), &unclamped_floats);
-  size_t width = weights->columns == c->count ? whole.n : c->plan->gemms[VALUE_SIDE]->tile.n;
+  size_t width = weights->columns == c->count ? whole.n : c->plan->gemms[VALUE_SIDE].core->tile.n;
   for (size_t column = 0; column < whole.n; column += width) {
     gemm_call g = gemm_panel_at(&whole, column, width);
     g.panels = (const char *)(c->panels[VALUE_SIDE] + column * c->count);
@@ -180,7 +170,7 @@ void attend_chunks(const chunk_plan *p, const head_cache *cache, key_range rows,
   c.widened = take_lanes(&work, widened_floats(p));
   for (int side = 0; side < CACHE_SIDES; side++) {
     c.panels[side] = take_lanes(&work, packed_floats(p, side));
-    c.is_packed[side] = p->gemms[side] && tile->m > MOST_DOTTED_QUERIES;
+    c.is_packed[side] = p->gemms[side].core && tile->m > MOST_DOTTED_QUERIES;
   }
   c.work = work;
   for (; c.first < rows.end; c.first += (int64_t)c.count) {

@@ -2,7 +2,7 @@
  * softmax, so no more than a chunk's scores exist at once, however long the cache is. */
 #pragma once
 
-#include "backends/cpu_acc/gemm/microkernel.h"
+#include "backends/cpu_acc/attention/gemms.h"
 #include "backends/cpu_acc/kernels/heads.h"
 #include "layers/cached_attention.h"
 
@@ -13,8 +13,7 @@ typedef struct chunk_plan {
   size_t tile_m, threads;
   float soft_cap;
   size_t mask_pitch;
-  /* NULL if the tiles are too small to repay packing. */
-  const gemm_microkernel *gemms[CACHE_SIDES], *matrix_units[CACHE_SIDES];
+  gemm_choice gemms[CACHE_SIDES]; /* zeros if the tiles are too small to repay packing */
 } chunk_plan;
 
 chunk_plan chunk_plan_for(const cpu_info *cpu, const attention_sizes *s, size_t tile_m,

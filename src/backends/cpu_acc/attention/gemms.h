@@ -1,26 +1,34 @@
 /* What both forms of attention need to multiply by keys or values as the weights of a GEMM. */
 #pragma once
 
-#include <string.h>
-
 #include "backends/cpu_acc/gemm/calls.h"
-#include "backends/cpu_acc/gemm/pack.h"
 #include "backends/cpu_acc/kernels/scores.h"
 
 static inline grid grid_of(const float_block *b) {
   return (grid){(char *)b->data, (ptrdiff_t)(b->stride * sizeof(float))};
 }
 
-/* The `read_column` of float weights that are their own `owner`. It serves any strides. */
-static inline void read_strided_column(const void *owner, size_t column, char *to) {
-  const gemm_weights *w = owner;
-  for (size_t i = 0; i < w->k; i++)
-    memcpy(to + i * sizeof(float), w->data + i * w->k_stride + column * w->n_stride, sizeof(float));
-}
+/* The microkernels for one GEMM, which read the same panels. */
+typedef struct gemm_choice {
+  const gemm_microkernel *core;
+  const gemm_microkernel *matrix_unit; /* for large calls, or NULL */
+} gemm_choice;
 
-/* Uses the matrix unit, which may be NULL, where that pays while so many threads share it. */
-static inline void multiply_on_either(const gemm_microkernel *gemm, const gemm_microkernel *unit,
-                                      size_t threads, const gemm_call *g) {
-  const gemm_microkernel *kernel = gemm_repays_unit(unit, g, threads) ? unit : gemm;
-  kernel->multiply(g);
+gemm_choice choose_gemm(const cpu_info *cpu, gemm_problem problem);
+/* The bytes of work memory that packing the weights needs, and after that either microkernel. */
+size_t choice_work_size(const cpu_info *cpu, gemm_choice choice, gemm_problem problem);
+
+/* K by N float weights where they lie. The strides are in bytes. */
+typedef struct strided_weights {
+  const char *data;
+  size_t k, n, k_stride, n_stride;
+} strided_weights;
+
+void pack_strided(const cpu_info *cpu, gemm_choice choice, strided_weights from, float *panels,
+                  char *work);
+
+/* Uses the matrix unit if that is quicker while so many threads share it. */
+static inline void multiply_on_either(gemm_choice choice, size_t threads, const gemm_call *g) {
+  bool takes_unit = gemm_repays_unit(choice.matrix_unit, g, threads);
+  (takes_unit ? choice.matrix_unit : choice.core)->multiply(g);
 }
