@@ -24,9 +24,9 @@ static int32_t softmax_weight(float exponent) {
   return (int32_t)rintf(ldexpf(power, (int)whole + SOFTMAX_POINT));
 }
 
-/* In float32 alone, so that vectors can give the same bits. The total is a power of two times a
- * mantissa near 1, whose logarithm is the series of 2 atanh(s). */
-float softmax_log_total(float total) {
+/* The natural logarithm, in float32 alone so that vectors can give the same bits. The total is a
+ * power of two times a mantissa near 1, whose logarithm is the series of 2 atanh(s). */
+static float softmax_log_total(float total) {
   int twos;
   (void)frexpf(total * (float)M_SQRT2, &twos);
   float mantissa = ldexpf(total, 1 - twos), s = (mantissa - 1) / (mantissa + 1), series = 0;

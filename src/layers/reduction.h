@@ -76,9 +76,8 @@ static inline float softmax_rate(const layer_call *call) {
                         1);
 }
 
-/* The natural logarithm of a total of weights. With `log`, the output is
- * round_into((d * -rate * (float)M_LN2 - this) * steps_in_one). */
-float softmax_log_total(float total);
+/* With `log`, the output is round_into((d * -rate * (float)M_LN2 - log(total)) * steps_in_one). The
+ * logarithm is that of softmax_log_total in normalize.c. */
 
 /* ---- Normalize ---- */
 

@@ -39,7 +39,7 @@ void ulna_context_trim(ulna_context *c) {
     const activation *a = c->activations[n];
     for (size_t i = 0; a && i < a->routine->phases.count; i++) cache_clear(&a->phases[i].plans);
   }
-  for (size_t i = 0; i < m->signatures.count; i++) c->signatures[i].prepared = false;
+  forget_preparations(c);
   block_pool_trim(&c->blocks);
   drop_own_arena(c);
   c->arena_needed = 0;

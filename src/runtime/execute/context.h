@@ -101,6 +101,11 @@ struct ulna_context {
   region region; /* holds the context */
 };
 
+/* Makes the next ulna_context_prepare of each signature plan again. */
+static inline void forget_preparations(const ulna_context *c) {
+  for (size_t i = 0; i < c->model->module->signatures.count; i++) c->signatures[i].prepared = false;
+}
+
 /* ulna_context_run, but a cancellation that came before it counts. */
 ULNA_MUST_CHECK ulna_status context_run(ulna_context *c);
 

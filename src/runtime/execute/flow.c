@@ -1,6 +1,4 @@
 /* Running branches, loops and variables. Values pass into and out of them by reference. */
-#include <string.h>
-
 #include "graph/element.h"
 #include "layers/control.h"
 #include "runtime/compile/infer.h"

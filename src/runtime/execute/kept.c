@@ -6,10 +6,6 @@
 #include "layers/control.h"
 #include "runtime/execute/context.h"
 
-static void forget_preparations(const ulna_context *c) {
-  for (size_t i = 0; i < c->model->module->signatures.count; i++) c->signatures[i].prepared = false;
-}
-
 static void drop_pages(kept_set *set) {
   for (size_t i = 0; i < set->states.count; i++) {
     kept_state *state = set->states.items[i];
