@@ -61,7 +61,9 @@ bool element_wins(const tensor *t, size_t index, size_t best, bool smallest);
  *
  * An element d steps below the largest weighs softmax_weight(d * -rate), a fixed-point number. The
  * high and low halves of the weights are summed apart, so that no order of summation overflows or
- * rounds. The output is round_into(weight * (steps_in_one / total)). */
+ * rounds. The output is round_into(weight * (steps_in_one / total)). With `log` it is
+ * round_into((d * -rate * (float)M_LN2 - log(total)) * steps_in_one), with the logarithm of
+ * softmax_log_total in normalize.c. */
 
 #define SOFTMAX_POINT 30
 #define SOFTMAX_HALF_BITS 15
@@ -75,9 +77,6 @@ static inline float softmax_rate(const layer_call *call) {
   return rescale_factor(fabs(call->params->softmax.beta * M_LOG2E) * scale_of(input_of(call, 0), 0),
                         1);
 }
-
-/* With `log`, the output is round_into((d * -rate * (float)M_LN2 - log(total)) * steps_in_one). The
- * logarithm is that of softmax_log_total in normalize.c. */
 
 /* ---- Normalize ---- */
 

@@ -37,7 +37,8 @@ static int64_t repeats_by(const rewriter *r, const layer *reshape, ulna_id *x) {
   return fits ? repeats : 0;
 }
 
-/* Its `concat` is NULL unless the tensor is a network's input with new rows, perhaps repeated. */
+/* Matches a Concat that appends rows to an input of the network, with its heads perhaps repeated
+ * afterwards. The result's `concat` is NULL if there is no match. */
 static cache cache_behind(const rewriter *r, ulna_id id) {
   cache c = {.repeats = 1, .is_private = true};
   const layer *reshape = made_by(r, id, LAYER_RESHAPE);
@@ -54,7 +55,8 @@ static cache cache_behind(const rewriter *r, ulna_id id) {
   return c;
 }
 
-/* A cache's shape follows from its parts, so the mask need not wait for it. */
+/* Computes the Shape of a cache from the shapes of the past and the new rows. The Concat then has
+ * no reader but the attention, and the mask does not depend on it. */
 bool measure_cache_by_parts(rewriter *r, const layer *l) {
   cache c = l->kind == LAYER_SHAPE ? cache_behind(r, l->inputs[0]) : (cache){0};
   if (!c.concat) return false;

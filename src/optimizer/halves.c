@@ -38,8 +38,9 @@ static float largest(const tensor *t) {
   return most;
 }
 
-/* Whether some output of a 3 by 3 window has weights of 0 at a whole tap, but not at all.
- * Winograd's tiles would let that tap's inputs into the rounding, which float16 makes large. */
+/* Whether some output of a 3 by 3 window has zero weights at some whole taps, but not at all nine.
+ * Winograd's transform would mix the inputs at those taps into the rounding error, which is large
+ * in float16. */
 static bool masks_taps(const tensor *weights) {
   const ulna_shape *shape = &weights->shape;
   if (shape->rank < 4 || shape->dims[shape->rank - 3] != 3 || shape->dims[shape->rank - 2] != 3)
@@ -117,8 +118,9 @@ static bool is_data(const rewriter *r, const layer *l, int index) {
 
 static uint32_t *note_of(rewriter *r, ulna_id id) { return &r->facts.items[id].note; }
 
-/* A sum or a Concat may bring in a float32 tensor, which is then about as large as the result. A
- * factor may not, since it may hold anything where the other factor masks it. */
+/* True if a data input comes from a halved product, and the others can be halved too. An Add or a
+ * Concat may take any float32 tensor, which is about as large as the result. A Mul may not, since
+ * one factor may hold anything where the other masks it. */
 static bool follows_product(rewriter *r, const layer *l) {
   bool joins =
       l->kind == LAYER_CONCAT || (l->kind == LAYER_BINARY && l->params.binary.op == BINARY_ADD);

@@ -9,8 +9,8 @@
 
 static float magnitude(const channel_stats *c) { return MAX(-c->min, c->max); }
 
-/* A channel goes halfway, in ratio, to the size of the largest, which leaves it room for inputs
- * that the samples lack. */
+/* A channel's gain is the square root of the ratio of the largest channel's magnitude to its own.
+ * The whole ratio would leave no headroom for inputs that the samples lack. */
 static ulna_status choose_gains(quantizer *q, tensor_study *s) {
   float top = MAX(-s->min, s->max);
   q->has_gains = true;
@@ -52,8 +52,9 @@ static ulna_status apply_gains(const quantizer *q, candidate *c) {
   return NULL;
 }
 
-/* A clamp must not change with the gain. An upper bound is never passed on the samples, and
- * rebuild.c restores it where a layer gives floats. */
+/* True if only quantisable products read the output, and its fused clamp commutes with a gain. A
+ * lower bound of 0 does. So does an upper bound on the samples, since no gain lifts a channel above
+ * the largest; rebuild.c scales that bound where the layer gives floats. */
 static bool may_have_gains(const quantizer *q, const candidate *c) {
   const tensor_study *s = study_of(q, c->net, c->layer->outputs[0]);
   if (is_table(c) || s->is_given || s->is_unbounded || s->channel_count != c->outputs) return false;

@@ -38,7 +38,8 @@ static ulna_status check_samples(const quantizer *q) {
   return NULL;
 }
 
-/* Equalising adds at most two constants for each layer. */
+/* Makes a study for each tensor, with room for the two constants that equalising may add for each
+ * layer. */
 static ulna_status start_studies(quantizer *q) {
   const module *m = q->base;
   if (!(q->studies = REGION_NEW(&q->region, tensor_study *, m->networks.count)))
@@ -59,7 +60,8 @@ static ulna_status start_studies(quantizer *q) {
   return NULL;
 }
 
-/* Its result jumps when its input moves a little. */
+/* True for a layer that makes a discrete choice, so that a small error in its input may change its
+ * output wholly. */
 static bool decides(const layer *l) {
   return l->kind == LAYER_ARG_MAX || l->kind == LAYER_TOP_K ||
          l->kind == LAYER_DETECTION_POST_PROCESS || l->kind == LAYER_NON_MAX_SUPPRESSION;
@@ -73,8 +75,8 @@ static ulna_status measure(quantizer *q, ulna_id id) {
   return LIST_APPEND(&q->region, &q->measured, id);
 }
 
-/* The outputs are measured, but for those that follow from a decision. For them, what the decision
- * is made from is. */
+/* Chooses the tensors whose error counts. Those are the outputs, except that an output which
+ * follows from a decision is replaced by the inputs of the first such decision. */
 static ulna_status choose_measured(quantizer *q) {
   const network *net = q->base->networks.items[0];
   bool *is_decided = REGION_NEW(&q->region, bool, net->tensors.count);
@@ -179,7 +181,7 @@ static ulna_status keep_in_float(job *j, candidate *const *order, size_t count) 
   return on_rebuilt(j, NULL, true, find_error, &j->held_aside, &j->report.error);
 }
 
-/* Finds, by halving, how many of the ranked layers must stay in float. */
+/* Finds by bisection how many of the ranked layers must stay in float. */
 static ulna_status search(job *j, double max_error) {
   quantizer *q = &j->q;
   size_t count = q->candidates.count, too_few = 0, enough = count, rounds = 1;
@@ -240,7 +242,8 @@ static ulna_status check_options(const ulna_quantize_options *options) {
   return NULL;
 }
 
-/* Goes as far as the error with every layer quantised. */
+/* Prepares the float network, gathers its statistics, and measures the error with every candidate
+ * quantised. */
 static ulna_status calibrate(job *j, const network *net, bool equalizes) {
   quantizer *q = &j->q;
   TRY(prepare(j, net));

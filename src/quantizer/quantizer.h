@@ -6,7 +6,7 @@
 /* A larger value is taken for a mask, such as attention's, and its tensor stays in float. */
 #define LARGEST_QUANTITY 1e8F
 
-/* A range that holds 0, in 255 steps. */
+/* The scale and zero point of an 8-bit range that includes 0. */
 typedef struct byte_encoding {
   float scale;
   int32_t zero_point;
@@ -94,9 +94,9 @@ ULNA_MUST_CHECK ulna_status quantize_weights(quantizer *q, candidate *c);
 
 /* ---- rebuild.c ---- */
 
-/* A copy of the base, in which the chosen candidates are quantised. It borrows its constants. With
- * `only`, that one is, among tensors that are rounded as they would be for all. With `measures`,
- * its outputs are the measured tensors. */
+/* Makes a copy of the base in which the chosen candidates are quantised. It borrows its constants.
+ * If `only` is set, just that candidate is quantised, with the input and output encodings that it
+ * would have if all were. With `measures`, the outputs are the measured tensors. */
 ULNA_MUST_CHECK ulna_status rebuild(quantizer *q, const candidate *only, bool measures,
                                     module **built);
 

@@ -36,7 +36,7 @@ static const candidate *chosen(const builder *b, const layer *l) {
 
 /* ---- Which tensors are integers ---- */
 
-/* Its outputs have its input's encoding. */
+/* True for a layer whose outputs can keep the encoding of its input. */
 static bool keeps_encoding(const layer *l) {
   return layer_has(l, MOVES) || (l->kind == LAYER_POOL && l->params.pool.op == POOL_MAX) ||
          (l->kind == LAYER_RESIZE && l->params.resize.filter == RESIZE_NEAREST);
@@ -69,7 +69,8 @@ static bool takes_integers(const builder *b, const layer *l) {
   return chosen(b, l) && is_product(l) && b->forms[l->inputs[0]].encoding.scale > 0;
 }
 
-/* A tensor that is only moved is made with the encoding of where it goes. */
+/* Marks the inputs that a layer wants as integers. Layers are visited from last to first. A tensor
+ * whose only reader keeps encodings takes that of the reader's output, which saves requantising. */
 static void mark_wanted(builder *b, const layer *l) {
   if (takes_integers(b, l)) b->forms[l->inputs[0]].is_wanted = true;
   for (int i = 0; is_wanted(b, l) && i < data_operands(l); i++) {
@@ -123,7 +124,8 @@ static ulna_id integers_of(builder *b, ulna_id id) {
   return f->integers;
 }
 
-/* The float tensor is still made, for any reader that wants it. */
+/* Records that an integer layer makes this tensor. A Convert still gives the floats, and is pruned
+ * if nothing reads them. */
 static void set_native(builder *b, ulna_id id, ulna_id integers) {
   b->forms[id].is_native = true;
   b->forms[id].integers = integers;
@@ -137,7 +139,7 @@ static layer editable(builder *b, const layer *l) {
   copy.outputs = region_copy(b->scratch, l->outputs, (size_t)l->output_count * sizeof(ulna_id));
   if (!copy.inputs || !copy.outputs) {
     emit_fail(&b->e, out_of_memory());
-    return *l; /* which may be spoiled, as the network is dropped */
+    return *l; /* the caller may edit it, since the network will be dropped */
   }
   for (int i = 0; i < l->input_count; i++) copy.inputs[i] = l->inputs[i];
   return copy;
@@ -188,7 +190,8 @@ static void emit_float_product(builder *b, layer *copy) {
               bounds, output);
 }
 
-/* In the units of the sum, if the input is quantised. */
+/* Emits the bias: as int32 in the units of the sum if the input is quantised, and else as
+ * floats. */
 static ulna_id emit_biases(builder *b, const candidate *c, ulna_id input) {
   tensor x = emitted(&b->e, input),
          biases = {.type = ULNA_FLOAT32, .shape = {1, {(int64_t)c->outputs}}};

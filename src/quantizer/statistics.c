@@ -18,7 +18,7 @@ typedef struct watch {
   tensor_watcher *watcher;
 } watch;
 
-/* Each tensor has been named after its network and id. */
+/* Finds the study of an observed tensor by the name that name_by_place gave it. */
 static ulna_status observe(void *user, const ulna_observation *seen) {
   const watch *w = user;
   char *end;
@@ -110,8 +110,8 @@ static ulna_status count_values(quantizer *q, tensor_study *s, const tensor *t) 
   return NULL;
 }
 
-/* A histogram with the values that count: those of the function that alone reads the tensor, if
- * there is one. So no steps are spent where that function is flat. */
+/* A histogram with a value and a slope for each bin. If a Unary layer is the only reader, they are
+ * those of its function, so that the range spends no steps where the function is flat. */
 typedef struct weighted_bins {
   const double *counts;
   double width, values[BINS], slopes[BINS];

@@ -8,7 +8,8 @@
 
 /* ---- Rounding to bytes ---- */
 
-/* Neighbouring pixels are alike, so the errors of one channel's taps are made to cancel. */
+/* Rounds the taps of one input channel so that their errors sum to at most half a step.
+ * Neighbouring pixels are alike, so those errors then nearly cancel. */
 static void round_taps(const float *steps, size_t taps, size_t stride, int8_t *codes) {
   float excess = 0;
   for (size_t i = 0; i < taps * stride; i += stride) {
@@ -26,7 +27,7 @@ static void round_taps(const float *steps, size_t taps, size_t stride, int8_t *c
   }
 }
 
-/* `row` becomes each weight's error. */
+/* Rounds one output's weights to int8, and replaces each in `row` with its rounding error. */
 static void round_to_bytes(const candidate *c, size_t output, float least_scale, float *row) {
   int8_t *codes = (int8_t *)c->codes.data + output * row_size(c);
   float top = 0;

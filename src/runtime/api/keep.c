@@ -4,7 +4,7 @@
 #include "layers/cached_attention.h"
 #include "runtime/execute/context.h"
 
-/* What the pattern's '*' stands for in the name, if it matches. */
+/* True if the name matches the pattern. `*wild` gets the part that the pattern's '*' stands for. */
 static bool matches(const char *pattern, const char *name, text *wild) {
   const char *star = strchr(pattern, '*');
   *wild = (text){"", 0};
@@ -30,7 +30,7 @@ typedef struct matcher {
   LIST(connection) connections;
 } matcher;
 
-/* The port's name or alias, if the pattern makes that of `wild`; else NULL. */
+/* The port's name or alias, if it is the pattern with `wild` in place of the '*'; else NULL. */
 static const char *named_by(const char *pattern, const ulna_port *port, text wild) {
   const char *names[] = {port->alias, port->tensor.name};
   for (size_t i = 0; i < COUNT_OF(names); i++) {
@@ -85,8 +85,8 @@ static ulna_status find_connections(matcher *m) {
 
 /* ---- Pages ---- */
 
-/* The state of an attention's present, if its past is that state too, and nothing else reads
- * either. */
+/* The kept state that is both the past and the present of one side of a CachedAttention, if nothing
+ * else reads either; else NULL. Only such a cache can lie in pages. */
 static kept_state *private_cache(const signature_state *s, const phase *ph, int side) {
   const routine *p = s->activation->routine;
   ulna_id past = operand_slot(ph, false, CACHED_PAST_KEY + side);
@@ -105,7 +105,8 @@ static kept_state *private_cache(const signature_state *s, const phase *ph, int 
   return NULL;
 }
 
-/* An observer is shown each output, which pages cannot be. */
+/* Decides which caches lie in pages. None do in an observed model, since the observer needs each
+ * output in one piece. */
 static void choose_pages(ulna_context *c) {
   const signature_state *end = c->signatures + c->model->module->signatures.count;
   for (size_t i = 0; i < c->kept.states.count; i++) c->kept.states.items[i]->is_paged = false;

@@ -98,7 +98,8 @@ static ulna_status enter(ulna_context *c, signature_state *s) {
   return NULL;
 }
 
-/* An output in the context has a block to itself, so that its reader may even change it. */
+/* Does all that can fail for an output. An unbound one gets a block that nothing else holds, so
+ * that the caller may write to it. */
 static ulna_status secure_output(ulna_context *c, const signature_state *s, size_t index) {
   port_state *port = &s->outputs[index];
   value *v = &port->value;

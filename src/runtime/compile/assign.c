@@ -52,7 +52,8 @@ static void bring_home(const assigner *a, const network *net, layer *l) {
   }
 }
 
-/* A remote partition that only reshapes is not worth its crossings. */
+/* Gives a remote partition of nothing but views back to the host, since its data would be copied to
+ * the device and back for no work. */
 static void keep_views_home(const assigner *a, network *net, const layer_place *places) {
   layer *layers = net->layers.items;
   for (size_t first = 0, end = 0; first < net->layers.count; first = MAX(end, first + 1)) {

@@ -19,7 +19,8 @@ static void mark_host_tensors(const network *net, const backend *remote, bool *o
   }
 }
 
-/* The host copies between two ports of one tensor. */
+/* An input or output may stay on the device if the caller binds a buffer to it. A tensor that is
+ * two ports may not, since the host copies from one to the other. */
 static void mark_ports(routine *p, const id_list *slots) {
   for (size_t i = 0; i < slots->count; i++) {
     if (slots->items[i] == ULNA_NONE) continue;

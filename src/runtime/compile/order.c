@@ -69,8 +69,8 @@ static bool follows_from_shapes(const orderer *o, const layer *l) {
   return true;
 }
 
-/* A tensor with one open dimension, such as a list of positions, goes by its declared size. If it
- * is resized, it grows only as fast as that dimension. */
+/* True if the tensor has at most TINY elements. One with a single open dimension, such as a list of
+ * positions, is judged by its hinted shape, since resizing makes it grow only linearly. */
 static bool is_tiny(const orderer *o, ulna_id id) {
   const ulna_shape *shape = &tensor_at(o->net, id)->shape;
   int open = 0;
@@ -104,7 +104,8 @@ static layer_role first_role(orderer *o, const layer *l) {
   return planned ? ROLE_PLANNED : ROLE_BACKEND;
 }
 
-/* Going backwards, plans whatever a shape needs, however large. */
+/* Marks a layer as computed while planning if some shape needs its values, however many they are.
+ * Layers are visited from last to first. */
 static void plan_what_sizes(orderer *o, const layer *l, layer_place *place) {
   for (int i = 0; i < l->output_count; i++)
     if (l->outputs[i] != ULNA_NONE && o->tensors[l->outputs[i]].planned) place->role = ROLE_PLANNED;
@@ -122,7 +123,7 @@ static bool makes_data(const orderer *o, const layer *l) {
   return layer_has(l, BY_RUNTIME | UNPLANNED);
 }
 
-/* Going backwards. */
+/* Sets `is_data` for the inputs of a layer. Layers are visited from last to first. */
 static void mark_data(orderer *o, const layer *l) {
   o->has_caches |= l->kind == LAYER_CACHED_ATTENTION;
   if (!makes_data(o, l)) return;
@@ -132,9 +133,10 @@ static void mark_data(orderer *o, const layer *l) {
     if (l->inputs[i] != ULNA_NONE) o->tensors[l->inputs[i]].is_data = true;
 }
 
-/* Masks and positions change shape with each token, and the products between two caches do not. So
- * they get segments of their own, and only the small ones are planned anew: those at levels 1, 5, 9
- * and so on. Level 1 also has whatever comes before the first product. */
+/* In a decoder, masks and positions change shape with each token, while the products between two
+ * attention layers do not. So the two kinds get separate segments, and only the small ones are
+ * planned anew. Masks and positions take levels 1, 5, 9 and so on, and products take 3, 7, 11 and
+ * so on. Level 1 also has whatever comes before the first product. */
 static int32_t apart_from_lengths(const orderer *o, const layer *l, int32_t level) {
   bool multiplies = l->kind == LAYER_MAT_MUL || l->kind == LAYER_BLOCK_MAT_MUL;
   bool is_steady = makes_data(o, l) && (level > 1 || multiplies);

@@ -141,7 +141,8 @@ ULNA_MUST_CHECK ulna_status place_output(ulna_context *c, activation *a, ulna_id
                                          const value *described, ulna_id updated);
 ULNA_MUST_CHECK ulna_status run_direct(ulna_context *c, activation *a, const phase *ph,
                                        phase_state *state);
-/* For a phase that has a backend. Planning gives its outputs their shapes, if it `can`. */
+/* These run and prepare an UNPLANNED layer on its backend. Preparing gives the outputs their
+ * shapes, and clears `*can` if those depend on data that only the run will have. */
 ULNA_MUST_CHECK ulna_status run_unplanned(ulna_context *c, activation *a, const phase *ph,
                                           phase_state *state);
 ULNA_MUST_CHECK ulna_status prepare_unplanned(ulna_context *c, activation *a, const phase *ph,

@@ -47,8 +47,9 @@ static int64_t size_by_name(const ulna_context *c, const signature_state *s, con
   return ULNA_OPEN;
 }
 
-/* A state grows along a dimension that has another name in its output, or that has no name and is
- * not the first. */
+/* The size that an open dimension of a state starts with. It is 0 if the state grows along it,
+ * which is assumed if the output names it differently, or if it has no name and is not the first.
+ * Otherwise it is the size of a dimension of that name among the given inputs, or 1. */
 static int64_t first_size(const ulna_context *c, const signature_state *s, size_t input, int axis) {
   const kept_state *state = s->inputs[input].kept;
   const char *name = dimension_name(c, s, input, axis);
@@ -216,7 +217,8 @@ static ulna_status check_rewind(const ulna_context *c, size_t length) {
                       length, fixed);
 }
 
-/* A copy of a plain state's first positions. */
+/* Gives a state's first `length` positions: a copy of a plain state, or only the shape of a paged
+ * one. */
 static ulna_status shortened(ulna_context *c, const kept_state *state, size_t length, value *v) {
   const value *whole = &state->value;
   *v = (value){.size = whole->size / c->kept.length * length, .shape = whole->shape};

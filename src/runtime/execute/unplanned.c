@@ -14,7 +14,8 @@ static tensor *past_of(const layer_call *call, int side) {
   return (tensor *)input_of(call, CACHED_PAST_KEY + side);
 }
 
-/* Pages have a type of their own. */
+/* Tells the call whether its caches lie in pages, and gives them the type that pages are stored in,
+ * which may be float16. */
 static void choose_storage(const activation *a, const phase *ph, layer_call *call) {
   for (int side = 0; side < CACHE_SIDES; side++) {
     const kept_state *cache = paged_side(a, ph, side);
@@ -94,7 +95,7 @@ ulna_status run_unplanned(ulna_context *c, activation *a, const phase *ph, phase
                             : NULL;
 }
 
-/* The caches get no memory yet, since the run may need none. */
+/* The presents get a shape but no memory, since the run may update the caches in place. */
 ulna_status prepare_unplanned(ulna_context *c, activation *a, const phase *ph, phase_state *state,
                               bool *can) {
   layer_call call = direct_call(a, ph, state->tensors);

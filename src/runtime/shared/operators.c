@@ -1,4 +1,5 @@
-/* A runtime's custom operators. Apart from it, so that GpuAcc links them and no other backend. */
+/* A runtime's custom operators. They are apart from runtime.c so that GpuAcc can link them without
+ * the built-in backends. */
 #include <string.h>
 
 #include "runtime/shared/runtime.h"

@@ -10,7 +10,8 @@
 
 enum { MOST_KEPT_LINES = 32 };
 
-/* All that the tables follow from. Its gaps are zeroed, so that two compare as bytes. */
+/* Everything that the tables depend on. Its padding bytes are zeroed, so that memcmp can compare
+ * two. */
 typedef struct conversion {
   ulna_pixel_format format;
   ulna_colour_space colours;
@@ -187,7 +188,7 @@ static ulna_status run(ulna_converter *c, const ulna_frame *frame,
   conversion job;
   TRY(frame_layout_of(frame, &layout));
   TRY(describe(frame, &layout, options, t, &job));
-  /* A difference in the padding would only plan again. */
+  /* If the struct's padding bytes did differ, the tables would only be made again. */
   if (!c->is_planned || memcmp((const char *)&job, (const char *)&c->planned, sizeof job) != 0) {
     region_clear(&c->region);
     memcpy(&c->planned, &job, sizeof job);

@@ -167,7 +167,8 @@ static void attend(const attention_args *a, workspace *w, const size_t at[OPERAN
   float_block results = {is_direct ? (float *)a->sink.data + at[OUTPUT] : w->results, rows, width,
                          is_direct ? stride : width};
   multiply_by(a, w, VALUE, at[VALUE], &scores, &results);
-  /* An omitted value, at its weight of 0, can only show as NaN. So does a row with no key. */
+  /* An omitted value has weight 0, so it changes a result only by making it NaN. A row with no
+   * visible key is NaN too. So only rows with a NaN are computed again. */
   bool doubtful = a->softmax->divide(&results, w->totals) && a->omits;
   for (size_t r = 0; doubtful && r < rows; r++) {
     float *y = results.data + r * results.stride;
@@ -180,7 +181,8 @@ static void attend(const attention_args *a, workspace *w, const size_t at[OPERAN
                       width);
 }
 
-/* Most of a cache of fixed size may be hidden from all the queries of a matrix. */
+/* Leaves out the last keys if the mask hides them from every query of this matrix, as it does the
+ * unused rows of a cache of fixed size. */
 static void find_visible_keys(const attention_args *a, workspace *w, size_t entry) {
   size_t at[OPERANDS], keys = 0, all = a->keys.n;
   locate(a, entry, 0, at);
@@ -238,7 +240,8 @@ static void describe_matrices(const layer_call *call, attention_args *a) {
   const ulna_shape *key = &input_of(call, KEY)->shape;
   int64_t keys = key->dims[key->rank - 2], width = shape_last(&input_of(call, VALUE)->shape);
   a->keys = describe_matrix(a, shape_last(key), a->stacks[KEY].column, keys, a->stacks[KEY].row);
-  /* Balancing looks at all keys, so a masked one would change how others round. */
+  /* The balancing of crossed products looks at all keys, so a masked key would change how the
+   * others round. */
   a->keys.is_crossed =
       !input_of(call, MASK) && crossing_keys_pays(a->cpu, a->queries, a->keys.n, a->keys.k);
   a->values = describe_matrix(a, keys, a->stacks[VALUE].row, width, a->stacks[VALUE].column);
@@ -263,7 +266,8 @@ static void join_heads(attention_args *a) {
   }
 }
 
-/* Returns the multiply-adds. */
+/* Cuts the queries into blocks and the blocks into tasks. Returns the multiply-adds of the
+ * layer. */
 static uint64_t cut_into_blocks(const schedule *s, attention_args *a) {
   gemm_choice gemm = a->keys.gemm;
   size_t tile = (gemm.matrix_unit ? gemm.matrix_unit : gemm.core)->tile.m,

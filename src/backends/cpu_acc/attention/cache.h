@@ -16,11 +16,12 @@ typedef struct working_cache {
   bool is_given, is_staged;
 } working_cache;
 
-/* The scratch memory that a layer of these shapes may need for that. */
+/* The scratch memory that a layer of these shapes may need to stage its keys and values. */
 size_t cache_staging_size(const layer_call *call, const attention_sizes *s);
 working_cache cache_open(const layer_call *call, const attention_sizes *s, const cpu_info *cpu,
                          char *staging);
-/* Each thread has `stride` bytes of scratch, which hold at least one row of floats. */
+/* Copies the past unless it is in place, adds the new rows, and writes the present. Each thread has
+ * `stride` bytes of scratch, which hold at least one row of floats. */
 void cache_fill(const working_cache *c, thread_pool *pool, char *scratch, size_t stride);
 
 /* The angles for a new step at this position. */

@@ -149,8 +149,9 @@ static void start_rows(const tile_work *w, size_t first, size_t m, bool with_sin
   memset(w->tile.results + first * stride, 0, m * stride * sizeof(float));
 }
 
-/* A value that a query does not see, at its weight of 0, can only show as NaN. So such a row is
- * made again alone, from each run of the keys that its mask leaves. */
+/* A value that a query does not see has weight 0, but still makes the result NaN if it is not
+ * finite. This computes such a row again alone, from each run of keys that its mask leaves
+ * visible. */
 static void redo_row(const tile_work *w, size_t row) {
   const chunk_plan *p = &w->job->plan;
   const query_tile *t = &w->tile;
@@ -238,7 +239,7 @@ static void join_parts(const attention_job *j) {
 
 /* ---- The layer ---- */
 
-/* All that follows from the shapes. */
+/* Cuts the queries into tiles, and bounds the parts of their keys, from the shapes alone. */
 static attention_job job_for(const layer_call *call, const attention_sizes *s, const cpu_info *cpu,
                              size_t threads) {
   attention_job j = {.group = (size_t)(s->heads / s->key_heads),

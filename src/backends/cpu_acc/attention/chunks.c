@@ -146,7 +146,8 @@ static const char *row_at(const head_cache *cache, int side, int64_t row) {
   return head_row(&cache->sides[side], cache->entry, cache->head, (size_t)row);
 }
 
-/* Reading the keys fetches the values, and reading those fetches the next keys. */
+/* Finds the next chunk, which ends no later than its page. Reading its keys prefetches its values,
+ * and reading those prefetches the keys of the chunk after it. */
 static void locate(chunk *c, const head_cache *cache, int64_t end) {
   size_t page_rows = cache->sides[KEY_SIDE].page_rows;
   c->count = MIN((size_t)(end - c->first), CHUNK);

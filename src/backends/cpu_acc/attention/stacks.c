@@ -75,7 +75,7 @@ bool attention_absorbs(planner *p, const layer *l) {
                                     : l->kind == LAYER_BROADCAST_TO && absorbs_repeats(p, l);
 }
 
-/* The BroadcastTo that attention_absorbs_repeats left undone for this tensor, or NULL. */
+/* The BroadcastTo that attention_absorbs left undone for this tensor, or NULL. */
 static const layer *absorbed_repeats(const planner *p, ulna_id id) {
   const layer *maker = planner_maker(p, id), *first = maker ? planner_absorber(p, maker) : NULL;
   return first && first->kind == LAYER_BROADCAST_TO ? first : NULL;

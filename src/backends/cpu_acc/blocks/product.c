@@ -35,7 +35,8 @@ static void rounding_task(const void *args, size_t task, void *scratch) {
                     a->records + records_size(w, first));
 }
 
-/* The newest one. A gated layer's two products, for one, round the same tensor. */
+/* The input that was rounded last. A later layer that reads the same tensor reuses it, as the two
+ * products of a gated feed-forward block do. */
 typedef struct rounded_groups {
   buffer_id from, records;
   bool is_narrow;

@@ -6,7 +6,8 @@
 #include "base/half.h"
 #include "layers/reals.h"
 
-/* The source's pages are let go after each so many bytes, so that both are never held whole. */
+/* The pages of the source are released after packing each so many bytes, so that the source and the
+ * panels are never both wholly in memory. */
 #define PACKED_AT_ONCE ((size_t)4 << 20)
 
 const char *blocks_decline(const layer_call *call) {
@@ -16,14 +17,14 @@ const char *blocks_decline(const layer_call *call) {
   const tensor *indices =
       input_of(call, call->layer->kind == LAYER_BLOCK_GATHER ? BLOCKS_INPUT : BLOCKS_PICKS);
   if (indices && !has_common_indices(indices)) return "its indices are not int32 or int64";
-  /* Until then, nothing has checked the weights' shapes. */
+  /* The weights' shapes are checked only once the rank of the input is known. */
   return output_of(call, 0)->shape.rank == ULNA_OPEN ? "the rank of its input is open" : NULL;
 }
 
 /* ---- The format ---- */
 
-/* Scales that came from 16-bit weights fit 16 bits themselves, and a decoder then reads a tenth
- * less. */
+/* The narrowest type that holds every scale exactly. Scales that came from 16-bit weights fit 16
+ * bits, and 4-bit panels are then a tenth smaller. */
 static ulna_type narrowest_type(const tensor *scales) {
   if (scales->type != ULNA_FLOAT32) return scales->type;
   size_t count = ulna_tensor_count(scales), i = 0;

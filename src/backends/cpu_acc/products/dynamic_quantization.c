@@ -42,7 +42,8 @@ static void quantizing_task(const void *args, size_t task, void *scratch) {
   }
 }
 
-/* The newest one. Attention's three projections, for one, quantise the same tensor. */
+/* The input that was quantised last. A later layer that quantises the same tensor in the same way
+ * reuses it, as attention's three projections do. */
 typedef struct quantized_input {
   const quantizing_args *args;
   buffer_id from, to, encodings;

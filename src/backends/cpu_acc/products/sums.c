@@ -59,7 +59,7 @@ bool byte_pairs_fit(const layer_call *call) {
   return true;
 }
 
-/* The largest such sum over the columns. */
+/* The largest column_size over all columns. */
 static double largest_column(const layer_call *call) {
   const tensor *weights = input_of(call, 1);
   filter_layout l;
@@ -89,7 +89,8 @@ bool sums_stay_below(const layer_call *call, double limit, bool stored_inputs) {
          (input_of(call, 1)->data && largest_input(call) * largest_column(call) < limit);
 }
 
-/* 0 for none, and infinite unless it is constant. */
+/* The largest magnitude in an integer bias: 0 if there is no bias, and infinity if it is not
+ * constant. */
 static double largest_bias(const tensor *bias) {
   if (bias && !bias->data) return INFINITY;
   int64_t low = 0, high = 0;

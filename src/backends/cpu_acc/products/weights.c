@@ -37,7 +37,8 @@ static ulna_status pack_now(const compile_request *request, packing job) {
   return NULL;
 }
 
-/* Layouts start as zeros, and a difference in their padding would only cost a copy. */
+/* The layout is hashed as bytes. Its padding is zeroed, and a difference there would only cause the
+ * weights to be packed again. */
 static uint64_t layout_digest(const filter *f) {
   const char *kernel = f->gemm ? f->gemm->name : "";
   return checksum(
@@ -75,8 +76,9 @@ typedef struct packed_data {
   const filter *filter;
 } packed_data;
 
-/* A decoder's signatures each have tensors of their own, with the same data. This gives the filter
- * of another's weights that equal these, if any, and remembers `f`. */
+/* The signatures of a decoder have separate tensors with the same data. If `*earlier` is NULL, this
+ * sets it to the filter that another signature packed from equal weights, if any. It also records
+ * `f` for later signatures. */
 static ulna_status find_in_signatures(const compile_request *request, const layer_call *call,
                                       const filter *f, const filter **earlier) {
   const tensor *weights = input_of(call, 1);

@@ -81,7 +81,9 @@ static void skip_padding(const stage *s, const stage_job *job, size_t tap, gemm_
   g->m = g->width * interval_length(y);
 }
 
-/* The middle tap, which meets the most pixels, starts and finishes all of them, half each time. */
+/* Makes one GEMM call for each tap, on only the pixels where that tap is not padding. The first
+ * call adds the bias and the last runs the epilogue, so both must cover every pixel. Each of the
+ * two takes half of the K of the middle tap, which meets the least padding. */
 static void multiply_by_taps(const stage *s, const stage_job *job, const gemm_call *whole) {
   size_t taps = whole->runs, half = whole->k_words / 2;
   for (size_t turn = 0; turn <= taps; turn++) {
@@ -115,7 +117,7 @@ static void store_long(const gemm_call *g, const int64_t *totals, size_t stride)
   }
 }
 
-/* Adds up, in int64, parts that cannot. */
+/* Multiplies K in parts that are short enough for int32, and adds their sums in int64. */
 static void multiply_long(const filter *f, const gemm_call *whole, char *work) {
   size_t size = panel_row_size(f, whole->n), stride = size / sizeof(int32_t),
          count = whole->m * stride;

@@ -61,7 +61,8 @@ static double folded_cost(const filter_layout *l, size_t taps, size_t fold) {
          (double)fold;
 }
 
-/* The price of folding is a wider window. */
+/* Folding fills idle lanes with neighbouring pixels, at the cost of a wider window and so a longer
+ * K. */
 double matrices_fold(const layer_call *call, weights_kind weights, filter *f) {
   filter_layout *l = &f->layout;
   const tap_map axis = l->axes[WIDTH];

@@ -27,7 +27,7 @@ static const winograd_threshold thresholds[GEMM_TYPES] = {
     [GEMM_I16] = {34, 9, SIZE_MAX},
     [GEMM_I8] = {28, 36, 32768}};
 
-/* Lines save less than squares do. */
+/* A line tile saves fewer multiplications than a square one, so it takes more of them to pay. */
 #define FEWEST_LINES 24
 /* What an open length is taken to be, for a square window and for a line. A signal with a window
  * shorter than the last may well be a few frames of a stream. */
