@@ -7,10 +7,11 @@ enum { MOST_LISTED = 40 };
 
 /* clang-format off */
 #define TABLES(X) \
-  X(attention) X(control) X(convolution) X(einsum) X(elementwise) X(expert) X(fused) X(grouped) X(indexing) \
-  X(linear_attention) X(linear_model) X(loss) X(movement) X(normalization) X(packing) X(pooling) \
-  X(product) X(qlinear) X(quantization) X(recurrent) X(reduction) X(resize) X(retired) X(rotary) \
-  X(sequence) X(signal) X(source) X(transformer) X(vision) X(weight)
+  X(attention) X(control) X(convolution) X(einsum) X(elementwise) X(expert) X(fused) X(grouped) \
+  X(indexing) X(integer_product) X(linear_attention) X(linear_model) X(loss) X(movement) \
+  X(multi_head) X(normalization) X(packing) X(pooling) X(product) X(qlinear) X(quantization) \
+  X(random) X(recurrent) X(reduction) X(resize) X(retired) X(rotary) X(sequence) X(signal) \
+  X(source) X(transformer) X(vision) X(weight)
 /* clang-format on */
 #define DECLARED(name) extern const onnx_operator onnx_##name##_operators[];
 #define LISTED(name) onnx_##name##_operators,

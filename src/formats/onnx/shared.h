@@ -42,6 +42,14 @@ static inline ulna_id onnx_plus_input(onnx_node *n, ulna_id x, int index) {
   return onnx_has_input(n, index) ? plus(n->e, x, onnx_input(n, index)) : x;
 }
 
+/* Casts `x` to the type that an attribute names, or to `absent`. The node's outputs then have
+ * exactly that type, whatever its inputs' is. */
+static inline ulna_id onnx_cast_as_named(onnx_node *n, ulna_id x, const char *name,
+                                         ulna_type absent) {
+  n->float_type = ULNA_FLOAT32;
+  return emit_cast(n->e, x, onnx_type(n, name, absent));
+}
+
 /* The input with any quantisation that it carries, for operators that keep the scale. */
 static inline ulna_id onnx_scaled_input(onnx_node *n, int index) {
   return type_is_float(onnx_input_type(n, index)) ? onnx_input(n, index)

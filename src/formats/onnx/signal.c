@@ -1,8 +1,8 @@
-/* Fourier transforms and their phases, windows and random numbers. */
+/* Signal processing: Fourier transforms and their phases, windows and mel filters. */
 #include <math.h>
 #include <string.h>
 
-#include "formats/onnx/node.h"
+#include "formats/onnx/shared.h"
 
 static ulna_id lower_dft(onnx_node *n) {
   layer_params p = {.fourier = {onnx_flag(n, "inverse", false), onnx_flag(n, "onesided", false)}};
@@ -59,12 +59,6 @@ static ulna_id lower_atan(onnx_node *n) {
 
 /* ---- Windows and filters, which are computed in float64 ---- */
 
-/* Casts to the type that an attribute names. */
-static ulna_id cast_as_named(onnx_node *n, ulna_id x, const char *name, ulna_type absent) {
-  n->float_type = ULNA_FLOAT32;
-  return emit_cast(n->e, x, onnx_type(n, name, absent));
-}
-
 static ulna_id real_input(onnx_node *n, int index) {
   return emit_cast(n->e, onnx_input(n, index), ULNA_FLOAT64);
 }
@@ -90,7 +84,7 @@ static ulna_id lower_window(onnx_node *n) {
     ulna_id wave = apply(e, UNARY_COS, combine_with(e, BINARY_MUL, turns, 2 * M_PI * i));
     sum = plus(e, sum, combine_with(e, BINARY_MUL, wave, w[i]));
   }
-  return cast_as_named(n, sum, "output_datatype", ULNA_FLOAT32);
+  return onnx_cast_as_named(n, sum, "output_datatype", ULNA_FLOAT32);
 }
 
 /* The spectrum's bins at the triangles' corners. Even steps in mels are even ratios of 700 + hertz.
@@ -126,43 +120,7 @@ static ulna_id lower_mel_matrix(onnx_node *n) {
   ulna_id rising = combine(e, BINARY_LESS, bins, peak);
   ulna_id foot = choose(e, rising, left, right);
   ulna_id weights = combine_with(e, BINARY_MAXIMUM, slope(e, bins, foot, peak), 0);
-  return cast_as_named(n, weights, "output_datatype", ULNA_FLOAT32);
-}
-
-/* ---- Random numbers. ONNX leaves the generator open. ---- */
-
-static ulna_id draw(onnx_node *n, layer_kind kind, const layer_params *p, const ulna_id *inputs,
-                    int input_count) {
-  float seed = onnx_float(n, "seed", NAN);
-  uint32_t key = 0;
-  if (!isnan(seed)) memcpy(&key, &seed, sizeof key);
-  return emit_seeded(n->e, key, !isnan(seed), kind, p, inputs, input_count, NEW);
-}
-
-static ulna_id draw_values(onnx_node *n, distribution from) {
-  ulna_id shape =
-      onnx_has_input(n, 0) ? emit_shape(n->e, onnx_held_input(n, 0)) : onnx_list(n, "shape");
-  return draw(n, LAYER_RANDOM, &(layer_params){.random_values = {from}}, IDS(shape));
-}
-
-static ulna_id lower_random(onnx_node *n) {
-  bool normal = n->variant == RANDOM_NORMAL;
-  float shift = onnx_float(n, normal ? "mean" : "low", 0);
-  float scale = normal ? onnx_float(n, "scale", 1) : onnx_float(n, "high", 1) - shift;
-  ulna_id x = emit_unary_with(n->e, UNARY_LINEAR, scale, shift, draw_values(n, n->variant), NEW);
-  return cast_as_named(n, x, "dtype", onnx_has_input(n, 0) ? onnx_input_type(n, 0) : ULNA_FLOAT32);
-}
-
-static ulna_id lower_bernoulli(onnx_node *n) {
-  ulna_id chances = emit_cast(n->e, onnx_input(n, 0), ULNA_FLOAT32);
-  ulna_id hits = combine(n->e, BINARY_LESS, draw_values(n, RANDOM_UNIFORM), chances);
-  return cast_as_named(n, hits, "dtype", onnx_input_type(n, 0));
-}
-
-static ulna_id lower_multinomial(onnx_node *n) {
-  ulna_id logits = onnx_input(n, 0), count = emit_int(n->e, onnx_int(n, "sample_size", 1));
-  return cast_as_named(n, draw(n, LAYER_MULTINOMIAL, NULL, IDS(logits, count)), "dtype",
-                       ULNA_INT32);
+  return onnx_cast_as_named(n, weights, "output_datatype", ULNA_FLOAT32);
 }
 
 const onnx_operator onnx_signal_operators[] = {
@@ -173,11 +131,5 @@ const onnx_operator onnx_signal_operators[] = {
     {"HammingWindow", lower_window, 1, 1, HAMMING},
     {"BlackmanWindow", lower_window, 1, 1, BLACKMAN},
     {"MelWeightMatrix", lower_mel_matrix, 5, 5},
-    {"RandomUniform", lower_random, 0, 0, RANDOM_UNIFORM},
-    {"RandomNormal", lower_random, 0, 0, RANDOM_NORMAL},
-    {"RandomUniformLike", lower_random, 1, 1, RANDOM_UNIFORM},
-    {"RandomNormalLike", lower_random, 1, 1, RANDOM_NORMAL},
-    {"Bernoulli", lower_bernoulli, 1, 1},
-    {"Multinomial", lower_multinomial, 1, 1},
     {0},
 };
