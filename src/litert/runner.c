@@ -8,16 +8,11 @@ static int by_name(const void *a, const void *b) {
   return strcmp(((const struct named_port *)a)->name, ((const struct named_port *)b)->name);
 }
 
-static const char *copy_text(region *r, flat_table table, int slot) {
-  flat_vector stored = flat_items(table, slot, 1);
-  return region_text(r, (const char *)stored.items, stored.count);
-}
-
 static ulna_status list_names(region *r, flat_vector aliases, const port_list *ports,
                               name_list *names) {
   for (size_t i = 0; i < aliases.count; i++) {
     flat_table alias = flat_table_at(aliases, i);
-    struct named_port named = {copy_text(r, alias, ALIAS_NAME),
+    struct named_port named = {flat_text(r, flat_items(alias, ALIAS_NAME, 1)),
                                port_find(ports, flat_int32(alias, ALIAS_TENSOR))};
     if (!named.name) return out_of_memory();
     if (!named.port)
@@ -29,19 +24,20 @@ static ulna_status list_names(region *r, flat_vector aliases, const port_list *p
   return NULL;
 }
 
-/* The model's first signature is subgraph 0. It stands for the file's first that runs it, if any,
- * and the others follow in their order. */
+/* This follows the reader's numbering. The model's signature 0 runs subgraph 0, and stands for the
+ * first of the file's signatures that runs it, if any. The file's others are numbered from 1. */
 ulna_status runners_create(interpreter *it, flat_table file) {
   region *r = &it->region;
   flat_vector defs = flat_items(file, MODEL_SIGNATURES, 4),
               subgraphs = flat_items(file, MODEL_SUBGRAPHS, 4);
+  bool has_used_main = false;
   for (size_t i = 0, next = 1; i < defs.count; i++) {
     flat_table def = flat_table_at(defs, i);
     size_t index = (size_t)flat_int32(def, SIGNATURE_SUBGRAPH);
-    signature_runner runner = {it, copy_text(r, def, SIGNATURE_KEY), it->main};
+    signature_runner runner = {it, flat_text(r, flat_items(def, SIGNATURE_KEY, 1)), it->main};
     if (!runner.key) return out_of_memory();
-    bool has_met_first = next == i;
-    if (index || has_met_first)
+    if (index == 0 && !has_used_main) has_used_main = true;
+    else
       TRY(subgraph_create(it->model, next++, it->context, flat_table_at(subgraphs, index), r,
                           &runner.subgraph));
     TRY(list_names(r, flat_items(def, SIGNATURE_INPUTS, 4), &runner.subgraph->inputs,

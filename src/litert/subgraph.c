@@ -49,12 +49,11 @@ static void release_port(void *object) {
 }
 
 static ulna_status describe_port(const ulna_tensor *own, flat_table stored, region *r, port *p) {
-  flat_vector name = flat_items(stored, TENSOR_NAME, 1);
   litert_tensor *t = &p->tensor;
   *t = (litert_tensor){.type = litert_type_of(flat_int8(stored, TENSOR_TYPE)),
                        .dims = copy_dims(r, flat_items(stored, TENSOR_SHAPE, 4)),
                        .allocation = LITERT_IN_ARENA,
-                       .name = region_text(r, (const char *)name.items, name.count),
+                       .name = flat_text(r, flat_items(stored, TENSOR_NAME, 1)),
                        .buffer_handle = -1,
                        .signature = copy_dims(r, flat_items(stored, TENSOR_SHAPE_SIGNATURE, 4))};
   if (!t->dims || !t->name || !t->signature || !region_own(r, release_port, p))

@@ -55,6 +55,5 @@ ulna_id onnx_blocks_as_tensor(onnx_node *n, const onnx_blocks *w) {
                    .type = codes.type,
                    .axis = codes.shape.rank - 1,
                    .block = w->block};
-  return encoding_is_fixed(n->e, &code) ? encoding_attach(n, &code, w->codes)
-                                        : encoding_dequantize(n, &code, w->codes);
+  return encoding_weights(n, &code, w->codes);
 }

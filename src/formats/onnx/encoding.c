@@ -111,6 +111,11 @@ ulna_id encoding_dequantize(onnx_node *n, const encoding *code, ulna_id x) {
   return real;
 }
 
+ulna_id encoding_weights(onnx_node *n, const encoding *code, ulna_id x) {
+  return encoding_is_fixed(n->e, code) ? encoding_attach(n, code, x)
+                                       : encoding_dequantize(n, code, x);
+}
+
 ulna_id encoding_quantize(onnx_node *n, const encoding *code, ulna_id real) {
   emitter *e = n->e;
   real = emit_cast(e, real, ULNA_FLOAT32);

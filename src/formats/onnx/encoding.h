@@ -20,6 +20,9 @@ ulna_id encoding_output(onnx_node *n, const encoding *code);
 /* The integers of `x` with a fixed encoding: `x` itself, if it has that one. */
 ulna_id encoding_attach(onnx_node *n, const encoding *code, ulna_id x);
 
+/* Weights for a product: quantised if their encoding is fixed, and else dequantised to floats. */
+ulna_id encoding_weights(onnx_node *n, const encoding *code, ulna_id x);
+
 /* With a fixed encoding these are a Convert layer, and else arithmetic. */
 ulna_id encoding_dequantize(onnx_node *n, const encoding *code, ulna_id x);
 ulna_id encoding_quantize(onnx_node *n, const encoding *code, ulna_id real);

@@ -38,13 +38,3 @@ typedef struct cached_operands {
 cached_operands cached_operands_of(onnx_node *n, int past);
 /* Gives the output, and sets the node's next two to the present cache. */
 ulna_id heads_attend_cached(onnx_node *n, const cached_operands *c);
-
-/* Turns pairs of a head's values by angles that depend on the position. */
-typedef struct rotation {
-  ulna_id cosines, sines; /* [positions, pairs], or [batch, steps, pairs] without `positions` */
-  ulna_id positions;      /* [batch, steps], or ULNA_NONE */
-  bool interleaved;       /* a pair is two neighbours, not one value from each half */
-} rotation;
-
-/* `x` has rank 4, with its heads along axis 1 or 2. Values beyond the pairs stay as they are. */
-ulna_id heads_rotate(emitter *e, ulna_id x, int head_axis, const rotation *r);

@@ -80,9 +80,7 @@ static ulna_id matrix_of(onnx_node *n, int index, int direction, int directions)
   encoding code = {.scale = weights_of(n, scale, direction, directions),
                    .zero_point = weights_of(n, scale + 1, direction, directions),
                    .type = onnx_input_type(n, index)};
-  matrix = emit_transpose(n->e, matrix, INT64S(1, 0), NEW);
-  return encoding_is_fixed(n->e, &code) ? encoding_attach(n, &code, matrix)
-                                        : encoding_dequantize(n, &code, matrix);
+  return encoding_weights(n, &code, emit_transpose(n->e, matrix, INT64S(1, 0), NEW));
 }
 
 /* One direction's Recurrent layer. */

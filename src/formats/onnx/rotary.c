@@ -1,6 +1,13 @@
 /* Rotary position embedding. */
 #include "formats/onnx/heads.h"
 
+/* Each pair of a head's values is rotated by an angle that depends on the position. */
+typedef struct rotation {
+  ulna_id cosines, sines; /* [positions, pairs], or [batch, steps, pairs] without `positions` */
+  ulna_id positions;      /* [batch, steps], or ULNA_NONE */
+  bool interleaved;       /* a pair is two neighbours, not one value from each half */
+} rotation;
+
 static ulna_id rotate(emitter *e, ulna_id x, ulna_id cosine, ulna_id sine, bool interleaved) {
   ulna_id pairs = LIST_OF(e, 0, 0, 0, interleaved ? -1 : 2, interleaved ? 2 : -1);
   int axis = interleaved ? 4 : 3;
@@ -13,7 +20,8 @@ static ulna_id rotate(emitter *e, ulna_id x, ulna_id cosine, ulna_id sine, bool 
   return reshaped_keeping(e, y, JOIN(e, LIST_OF(e, 0, 0, 0), emit_dim(e, x, 3)));
 }
 
-ulna_id heads_rotate(emitter *e, ulna_id x, int head_axis, const rotation *r) {
+/* `x` has rank 4, with its heads along axis 1 or 2. Values beyond the pairs stay as they are. */
+static ulna_id rotate_heads(emitter *e, ulna_id x, int head_axis, const rotation *r) {
   ulna_id tables[] = {r->cosines, r->sines};
   for (int i = 0; i < 2; i++) {
     if (r->positions != ULNA_NONE) tables[i] = emit_gather(e, tables[i], r->positions, 0, NEW);
@@ -35,12 +43,12 @@ static ulna_id rotate_input(onnx_node *n, rotation r) {
   int32_t width = onnx_int(n, "rotary_embedding_dim", 0);
   if (width && !dims_agree(width / 2, pairs))
     return onnx_malformed(n, "rotary_embedding_dim is not twice the width of the tables");
-  if (onnx_rank(n, x) != 3) return heads_rotate(e, x, 1, &r);
+  if (onnx_rank(n, x) != 3) return rotate_heads(e, x, 1, &r);
   /* Without a number of heads, each is as deep as the tables are wide. */
   ulna_id depth = scaled(e, emit_dim(e, r.cosines, -1), 2);
   ulna_id shape = JOIN(e, LIST_OF(e, 0, 0), over(e, emit_dim(e, x, 2), depth), depth);
   x = heads ? heads_unpack(e, x, heads) : reshaped_keeping(e, x, shape);
-  return heads_pack(e, heads_rotate(e, x, 2, &r));
+  return heads_pack(e, rotate_heads(e, x, 2, &r));
 }
 
 static ulna_id lower_rotary_embedding(onnx_node *n) {

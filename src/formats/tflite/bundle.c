@@ -15,11 +15,17 @@ static bool holds_models(const zip_member *member) {
   return is_model(member) || has_suffix(member->name, ".task");
 }
 
-/* MediaPipe may put two bytes in front, to align the members. */
+/* MediaPipe may put up to two bytes in front of the zip, to align its members. */
+static bool starts_as_zip(const uint8_t *bytes, size_t size) {
+  for (size_t padding = 0; padding <= 2 && padding + 4 <= size; padding++)
+    if (memcmp(bytes + padding, "PK\3\4", 4) == 0) return true;
+  return false;
+}
+
 bool bundle_recognizes(const uint8_t *bytes, size_t size) {
+  if (!starts_as_zip(bytes, size)) return false;
   flat_buffer zip = flat_open(bytes, size);
   zip_listing listing = zip_open(&zip);
-  if (size < 6 || !find_bytes(bytes, 6, "PK\3\4", 4)) return false;
   for (zip_member member; zip_next(&listing, &member);)
     if (holds_models(&member)) return true;
   return false;

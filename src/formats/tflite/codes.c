@@ -26,7 +26,7 @@ static const struct {
 static ulna_status read_code(tflite_reader *r, flat_table table, operator_code *c) {
   /* Codes above 127 need the newer field, and old converters wrote only the older. */
   c->code = MAX(flat_int8(table, CODE_OLD_BUILTIN), flat_int32(table, CODE_BUILTIN));
-  if (!(c->custom_name = reader_text(r, flat_items(table, CODE_CUSTOM_NAME, 1))))
+  if (!(c->custom_name = flat_text(&r->scratch, flat_items(table, CODE_CUSTOM_NAME, 1))))
     return out_of_memory();
   const model_source *source = r->source;
   bool is_users = c->code == TFLITE_CUSTOM && source->has_custom_operator &&

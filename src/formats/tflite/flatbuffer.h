@@ -7,6 +7,7 @@
 
 #include <string.h>
 
+#include "base/memory.h"
 #include "base/sizes.h"
 #include "base/status.h"
 
@@ -67,6 +68,11 @@ flat_table flat_table_at(flat_vector v, size_t index);
 int64_t flat_int_at(flat_vector v, size_t index, size_t item_size);
 static inline int32_t flat_int32_at(flat_vector v, size_t index) {
   return (int32_t)flat_int_at(v, index, 4);
+}
+
+/* A copy of a string in the region, with a NUL after it. NULL if memory ran out. */
+static inline const char *flat_text(region *r, flat_vector string) {
+  return region_text(r, (const char *)string.items, string.count);
 }
 
 static inline bool flat_starts_with(flat_vector string, const char *prefix) {

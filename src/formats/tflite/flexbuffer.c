@@ -3,6 +3,8 @@
 
 #include <string.h>
 
+#include "base/half.h"
+
 enum {
   TYPE_INT = 1,
   TYPE_UINT = 2,
@@ -34,7 +36,7 @@ static bool read_number(const uint8_t *bytes, size_t width, int type, double *nu
   uint64_t bits = read_bits(bytes, width), sign = UINT64_C(1) << (8 * width - 1);
   if (type == TYPE_INT) *number = (double)(int64_t)((bits ^ sign) - sign);
   else if (type == TYPE_UINT || type == TYPE_BOOL) *number = (double)bits;
-  else if (type == TYPE_FLOAT && width == 4) *number = *(float *)memcpy(&(float){0}, bytes, 4);
+  else if (type == TYPE_FLOAT && width == 4) *number = float_from_bits((uint32_t)bits);
   else if (type == TYPE_FLOAT && width == 8) memcpy(number, bytes, 8);
   else return false;
   return true;

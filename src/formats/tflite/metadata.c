@@ -22,7 +22,7 @@ static ulna_status read_labels(module *m, flat_buffer *zip, flat_table port, por
     if (type != AXIS_LABELS && type != VALUE_LABELS) continue;
     flat_vector labels = zip_find(zip, flat_items(file, FILE_NAME, 1));
     if (!labels.count) continue;
-    note->labels = region_text(&m->region, (const char *)labels.items, labels.count);
+    note->labels = flat_text(&m->region, labels);
     if (!note->labels) return out_of_memory();
   }
   return NULL;

@@ -8,7 +8,7 @@ bool tflite_recognizes(const uint8_t *bytes, size_t size) {
 }
 
 static ulna_status keep_text(tflite_reader *r, flat_vector string, const char **kept) {
-  *kept = region_text(&r->module->region, (const char *)string.items, string.count);
+  *kept = flat_text(&r->module->region, string);
   return *kept ? NULL : out_of_memory();
 }
 

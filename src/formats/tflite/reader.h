@@ -90,11 +90,6 @@ static inline option_list file_list(flat_table table, int slot, ulna_type type) 
   return (option_list){v.items, v.count, type};
 }
 
-/* A string that lives as long as the reader. NULL if memory ran out. */
-static inline const char *reader_text(tflite_reader *r, flat_vector string) {
-  return region_text(&r->scratch, (const char *)string.items, string.count);
-}
-
 /* codes.c: finds each code's lowering, and lists in one error all that are used and have none. */
 ULNA_MUST_CHECK ulna_status tflite_read_codes(tflite_reader *r);
 

@@ -113,7 +113,7 @@ static ulna_status describe(const file_subgraph *g, flat_table table, graph_tens
 ulna_status tflite_read_tensor(file_subgraph *g, size_t index) {
   flat_table table = flat_table_at(g->tensor_tables, index);
   graph_tensor *entry = &g->graph.tensors[index];
-  tensor t = {.name = reader_text(g->reader, flat_items(table, TENSOR_NAME, 1))};
+  tensor t = {.name = flat_text(&g->reader->scratch, flat_items(table, TENSOR_NAME, 1))};
   if (!t.name) return out_of_memory();
   TRY(flat_check(table.buffer));
   TRY(status_prefix(describe(g, table, entry, &t), "tensor %zu '%s'", index, t.name));
