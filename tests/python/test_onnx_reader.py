@@ -221,6 +221,21 @@ def test_functions_that_double_their_calls_are_refused():
         ulna.load(onnx_doubling(28, "b = Identity(a)"))
 
 
+@pytest.mark.parametrize("count", [7, 3000])
+def test_the_forms_for_many_open_ranks_are_bounded(count):
+    """Each input multiplies them by nine. With seven, they would take over 5 GB."""
+    names = [f"x{i}" for i in range(count)]
+    ports = ", ".join(f"uint8[] {name}" for name in names)
+    operands = ", ".join(f"{name}, s, z" for name in names)
+    model = parse(
+        f"""g ({ports}, float[3] s) => (uint8[] y) {{
+        y = com.microsoft.QLinearConcat<axis=0>(s, z, {operands}) }}""",
+        z=np.zeros(3, np.uint8),
+    )
+    with pytest.raises(ulna.LimitError, match="far more"):
+        load(model)
+
+
 def varied_model():
     return parse(
         """g (float[1, 2, 4, 4] x, bool c) => (float[?] y) {

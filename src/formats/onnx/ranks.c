@@ -1,12 +1,12 @@
-/* Operators that treat axes differently, on a tensor of open rank such as a Squeeze of an open
- * shape gives. The node is lowered once for each rank that it can take, and If layers pick among
- * those. */
+/* Lowering a node that needs its input's rank, where that is known only at run time, as after a
+ * Squeeze of an open shape. The node is lowered into one body, a "form", for each rank that it can
+ * take, and If layers pick among the forms. */
 #include "formats/onnx/node.h"
 
 #include "formats/onnx/loop.h"
 #include "formats/onnx/scope.h"
 
-/* Where no rank suits a node, the complaint about this one is the likeliest to help. */
+/* If a node takes no rank at all, the error for this rank is reported. */
 enum { USUAL_RANK = 4 };
 
 typedef struct dispatch {
@@ -15,7 +15,7 @@ typedef struct dispatch {
   ulna_id open;                      /* the input whose rank decides */
   int count;                         /* of the ranks that suit the node */
   int32_t forms[ULNA_MAX_RANK + 1];  /* a body for each */
-  int64_t places[ULNA_MAX_RANK + 1]; /* of each rank among those */
+  int64_t places[ULNA_MAX_RANK + 1]; /* for each rank, the index of its form */
   id_list arguments;                 /* what every body takes */
 } dispatch;
 
@@ -70,21 +70,32 @@ static onnx_node node_within(const dispatch *d, onnx_body *body, int rank) {
   return inner;
 }
 
+/* Each further input of open rank multiplies the forms by nine, and one that is discarded keeps its
+ * memory. So all of them count against what the file may describe. */
+static void charge_for_form(onnx_node *n, const network *form) {
+  size_t size = form->tensors.capacity * sizeof(tensor) + form->layers.capacity * sizeof(layer);
+  emit_fail(n->e, onnx_charge(&n->importer->tensors, size + n->message->bytes.size));
+}
+
 /* Adds the body for one rank, or gives the reason why the node cannot take that rank. */
 static ulna_status add_form(dispatch *d, int rank) {
   onnx_node *n = d->n;
-  TRY(onnx_charge(&n->importer->tensors, n->message->bytes.size));
+  if (n->scope->depth >= MAX_NESTING)
+    return over_limit("the forms for its inputs' ranks are nested more than %d deep", MAX_NESTING);
   size_t networks = n->e->net->module->networks.count;
   onnx_body body;
   body_begin(&body, n);
   onnx_node inner = node_within(d, &body, rank);
+  n->scope->depth++;
   if (!body.e.status) onnx_lower_for_any_rank(&inner, d->op);
+  n->scope->depth--;
   for (int i = 0; i < n->output_count && !body.e.status; i++) {
     if (!onnx_wants_output(n, i)) continue;
     if (!onnx_value_exists(&inner.outputs[i])) onnx_refuse(&inner, "output %d is not supported", i);
     emit_output(&body.e, onnx_value_computed(&body.e, &inner.outputs[i]));
     n->outputs[i].type = inner.outputs[i].type;
   }
+  charge_for_form(n, body.e.net);
   if (body.e.status) {
     n->e->net->module->networks.count = networks;
     return emit_finish(&body.e);
@@ -108,7 +119,7 @@ static void add_forms(dispatch *d) {
   else emit_fail(e, complaint);
 }
 
-/* A rank that has no form goes to the first, which refuses it in the run. */
+/* A rank that has no form selects the first form, which then fails at run time. */
 static void lower_by_rank(onnx_node *n, const onnx_operator *op, ulna_id open) {
   emitter *e = n->e;
   dispatch d = {.n = n, .op = op, .open = open};
@@ -130,8 +141,8 @@ void onnx_lower_for_any_rank(onnx_node *n, const onnx_operator *op) {
     lower(n, op);
     return;
   }
-  /* Most lowerings never ask for a rank. Some edit their node, so it is put back for those that do.
-   */
+  /* Most lowerings never ask for a rank, so the node is first lowered as it is. A lowering may edit
+   * its node, so a copy is kept for the second attempt. */
   onnx_node before = *n;
   before.inputs =
       region_copy(&n->importer->scratch, n->inputs, (size_t)n->input_count * sizeof(onnx_value *));

@@ -72,8 +72,9 @@ static ulna_id lower_gather_block_quantized(onnx_node *n) {
   if (block < 1) return onnx_malformed(n, "block_size must be positive");
   bool is_packed = onnx_input_type(n, DATA) == ULNA_UINT8;
   ulna_shape grid = emitted(e, onnx_held_input(n, SCALES)).shape;
-  if (is_packed && rank == 2 && grid.rank == 2 && emitted(e, data).data && bits > 0 &&
-      known_dim(e, data, 1) * 8 / bits == grid.dims[1] * block) {
+  int64_t width = bits > 0 ? known_dim(e, data, 1) * 8 / bits : ULNA_OPEN;
+  if (is_packed && rank == 2 && grid.rank == 2 && emitted(e, data).data && width >= 0 &&
+      width % block == 0 && width / block == grid.dims[1]) {
     onnx_blocks w = onnx_blocks_of(n, data, onnx_exact_input(n, SCALES), onnx_input(n, ZERO_POINTS),
                                    bits, grid, block);
     if (onnx_blocks_fit_layers(e, &w))
