@@ -150,4 +150,5 @@ def _restart_queues() -> None:
 
 
 _QUEUES = weakref.WeakSet[Queue]()
-os.register_at_fork(after_in_child=_restart_queues)
+if hasattr(os, "register_at_fork"):  # Windows has no fork
+    os.register_at_fork(after_in_child=_restart_queues)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import mmap
 import os
+import sys
 import weakref
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -18,48 +19,64 @@ Source: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview
 
 # A file up to this size is copied, so that many small models do not use up the descriptors.
 _SMALL = 1 << 20
+# Windows cannot remove or replace a file that is open, so there a large one is opened on demand.
+_HOLDS_FILES_OPEN = sys.platform != "win32"
+# O_NONBLOCK keeps a pipe from blocking, and O_BINARY keeps Windows from changing line ends.
+_READ_FLAGS = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
 
 
 class Kept:
-    """The bytes of a source. They outlast a file's removal or replacement. A large file costs no
-    memory, and so is lost if it is overwritten in place."""
+    """The bytes of a source. They outlast a file's removal or replacement. A large file is not
+    copied, so it is lost if it is overwritten in place, and on Windows if it is changed at all."""
 
     def __init__(self, source: Source) -> None:
         self.path, self._copy = "", None
+        self._descriptor: int | None = None
         self._is_lost = False
         if not isinstance(source, str | os.PathLike):
             self._copy = source if isinstance(source, bytes) else bytes(memoryview(source))
             return
         self.path = os.path.abspath(source)
-        self._descriptor = os.open(source, os.O_RDONLY | os.O_NONBLOCK)
-        close = weakref.finalize(self, os.close, self._descriptor)
-        self._status = status = os.fstat(self._descriptor)
+        descriptor = os.open(source, _READ_FLAGS)
+        close = weakref.finalize(self, os.close, descriptor)
+        self._status = status = os.fstat(descriptor)
         if status.st_size <= _SMALL:
-            self._copy = os.read(self._descriptor, status.st_size)
+            self._copy = os.read(descriptor, status.st_size)
+        if self._copy is None and _HOLDS_FILES_OPEN:
+            self._descriptor = descriptor
+        else:
             close()
 
     def confirm(self, model: ModelHandle) -> None:
-        """The library opened the path by itself, and may have found another file there."""
+        """Checks that the file did not change between the library's opening it and this one."""
         self._is_lost = not has_its_files(model)
 
     def content(self) -> bytes | mmap.mmap:
         self.check()
         if self._copy is not None:
             return self._copy
-        return mmap.mmap(self._descriptor, 0, prot=mmap.PROT_READ)
+        if self._descriptor is not None:
+            return mmap.mmap(self._descriptor, 0, access=mmap.ACCESS_READ)
+        with open(self.path, "rb") as file:
+            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
 
     def check(self) -> None:
         if self._is_lost or (self._copy is None and self._was_written()):
             raise PlatformError(f"{self.path} was overwritten after it was loaded; load it again")
 
     def _was_written(self) -> bool:
-        """A writer can set the time of writing back, but not the time of change. That also moves
-        when the file is renamed or removed, so it counts only while the file has its path."""
-        then, now = self._status, os.fstat(self._descriptor)
-        if (then.st_size, then.st_mtime_ns) != (now.st_size, now.st_mtime_ns):
-            return True
-        is_in_place = os.path.exists(self.path) and os.path.samestat(now, os.stat(self.path))
-        return is_in_place and then.st_ctime_ns != now.st_ctime_ns
+        """A writer can set the mtime back, but not the ctime. The ctime also moves when the file is
+        renamed or removed, so it counts only while the file has its path."""
+        then = self._status
+        is_in_place = os.path.exists(self.path) and os.path.samestat(then, os.stat(self.path))
+        if self._descriptor is None:  # on Windows, whose ctime is the time of creation
+            return not is_in_place or _stamp(then) != _stamp(os.stat(self.path))
+        now = os.fstat(self._descriptor)
+        return _stamp(then) != _stamp(now) or (is_in_place and then.st_ctime_ns != now.st_ctime_ns)
+
+
+def _stamp(status: os.stat_result) -> tuple[int, int]:
+    return status.st_size, status.st_mtime_ns
 
 
 def has_its_files(model: ModelHandle) -> bool:

@@ -324,3 +324,16 @@ def test_a_large_file_may_be_removed_and_is_not_misread_once_overwritten(tmp_pat
         overwritten.get_tensor(1)
     overwritten.allocate_tensors()
     np.testing.assert_array_equal(run(overwritten, ones), [2 * ones])
+
+
+def test_a_large_file_is_opened_on_demand_where_holding_it_would_lock_it(tmp_path, monkeypatch):
+    monkeypatch.setattr(ulna._source, "_HOLDS_FILES_OPEN", False)
+    path, ones = tmp_path / "large.tflite", np.ones(300_000, np.float32)
+    path.write_bytes(write(one_operator("ADD", [fed(ones), ones], result(), options("Add"))))
+    interpreter = ulna.Interpreter(path)
+    np.testing.assert_array_equal(interpreter.get_tensor(1), ones)
+    os.remove(path)
+    with pytest.raises(OSError, match="load it again"):
+        interpreter.get_tensor(1)
+    interpreter.allocate_tensors()
+    np.testing.assert_array_equal(run(interpreter, ones), [2 * ones])
