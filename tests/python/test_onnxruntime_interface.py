@@ -165,6 +165,15 @@ def test_an_asynchronous_run_calls_back(session):
     assert calls.get(timeout=60)[2]
 
 
+def test_an_asynchronous_run_calls_back_after_any_error():
+    model = parse("g (float[2, 2] x) => (float[2, 2] y) { y = Neg(x) }")
+    session, calls = ulna.onnxruntime.InferenceSession(model.SerializeToString()), queue.Queue()
+    session.run_async(None, {"x": [[1.0, 2.0], [3.0]]}, lambda *given: calls.put(given), "mine")
+    outputs, user_data, problem = calls.get(timeout=60)
+    assert (outputs, user_data) == ([], "mine")
+    assert "inhomogeneous" in problem
+
+
 def test_values_share_their_memory(ort, session):
     x = X.copy()
     value = ort.OrtValue.ortvalue_from_numpy(x)

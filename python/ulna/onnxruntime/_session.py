@@ -173,8 +173,8 @@ class InferenceSession:
         def work() -> None:
             try:
                 outputs, problem = self.run(output_names, feed, run_options), ""
-            except (Fail, InvalidArgument) as error:
-                outputs, problem = [], str(error)
+            except Exception as error:  # the caller waits for the callback, whatever went wrong
+                outputs, problem = [], str(error) or repr(error)
             callback(outputs, user_data, problem)
 
         threading.Thread(target=work).start()
