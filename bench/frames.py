@@ -12,8 +12,8 @@ import numpy as np
 
 import ulna
 
-from .calls import median_us
 from .report import table
+from .timing import median_us
 
 # The format, the frame's width and height, the tensor's side, and quarter turns.
 CASES = [

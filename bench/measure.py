@@ -2,7 +2,6 @@
 
 import contextlib
 import hashlib
-import os
 import pickle
 import re
 import statistics
@@ -16,6 +15,7 @@ import numpy as np
 from .engines import ENGINES, Arrays, Job, run_afresh
 from .inputs import model_inputs, read_ports
 from .match import Oracle, consult
+from .paths import write_whole
 from .worker import Worker, WorkerError
 
 SAMPLES = 3
@@ -60,10 +60,7 @@ class Examiner:
             digest.update(Path(__file__).with_name(source).read_bytes())
         kept = cache / f"{path.name}-{digest.hexdigest()[:16]}"
         if not kept.exists():
-            cache.mkdir(parents=True, exist_ok=True)
-            partial = kept.with_name(f"{kept.name}.{os.getpid()}")
-            partial.write_bytes(pickle.dumps(consult(path, samples)))
-            partial.replace(kept)
+            write_whole(kept, pickle.dumps(consult(path, samples)))
         shapes = [array.shape for array in samples[0]]
         job = Job(path, 1, [port.name for port in ports], output_names, shapes)
         return Case(job, samples, pickle.loads(kept.read_bytes()))

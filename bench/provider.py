@@ -1,7 +1,6 @@
 """Shows what ONNX Runtime adds to a run when Ulna is its provider."""
 
 import argparse
-import statistics
 import tempfile
 import timeit
 from functools import partial
@@ -9,10 +8,10 @@ from pathlib import Path
 
 import ulna
 
-from .calls import add_timing_arguments, bench_us, median_us
 from .engines import Job, OnnxRuntime
 from .inputs import model_inputs
 from .report import table
+from .timing import add_timing_arguments, columns_us
 
 
 def measure(path: Path, args: argparse.Namespace, folder: str) -> list[float]:
@@ -25,12 +24,7 @@ def measure(path: Path, args: argparse.Namespace, folder: str) -> list[float]:
         binding.bind_output(port.name)
     calls = [partial(own.session.run_with_iobinding, binding)]
     calls += [partial(engine.session.run, None, feed) for engine in (own, peer)]
-    rounds = [
-        [bench_us(path, inputs, args, folder)]
-        + [median_us(timeit.Timer(call), args.seconds) for call in calls]
-        for _ in range(args.rounds)
-    ]
-    return [statistics.median(column) for column in zip(*rounds, strict=True)]
+    return columns_us(path, inputs, [timeit.Timer(call) for call in calls], args, folder)
 
 
 def main() -> None:

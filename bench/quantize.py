@@ -20,9 +20,9 @@ from PIL import Image
 
 import ulna
 
-from .calls import median_us
 from .engines import Job, LiteRt, OnnxRuntime, Session
 from .paths import MODELS, ROOT
+from .timing import median_us
 
 Sample = tuple[Any, ...]
 COUNT = 64

@@ -17,7 +17,7 @@ import numpy as np
 from ..engines import Arrays
 from ..match import FLOAT16_TOLERANCE
 from ..measure import Case
-from ..paths import ARM_CACHE
+from ..paths import ARM_CACHE, write_whole
 from . import lab
 from .cores import Core
 from .trace import Trace, read_trace
@@ -185,8 +185,5 @@ def peer_outcome(trial: Trial, engine: str, may_trace: bool) -> Outcome | None:
     outcome = Outcome(**pickle.loads(kept.read_bytes())) if kept.exists() else None
     if may_trace and (not outcome or outcome.error):
         outcome = run_peer(trial, engine)
-        kept.parent.mkdir(parents=True, exist_ok=True)
-        partial = kept.with_name(f"{kept.name}.{os.getpid()}")
-        partial.write_bytes(pickle.dumps(vars(outcome)))
-        partial.replace(kept)
+        write_whole(kept, pickle.dumps(vars(outcome)))
     return checked(outcome, trial) if outcome else None

@@ -87,9 +87,8 @@ def measure(args: argparse.Namespace, threads: int) -> None:
                     )
             if row.depth == 1500:
                 peaks = {engine: worker.call("peak") for engine, worker in workers.items()}
-                for (
-                    flash
-                ) in attentions:  # it takes the least when it reads the file, in small steps
+                # llama.cpp uses the least memory with the file read, not mapped, and small batches.
+                for flash in attentions:
                     settings = "-fa", flash, "-lm", "none", "-ub", str(CHUNK)
                     peaks[f"llama.cpp -fa {flash}"] = llama_cpp(args, threads, row, *settings)[1]
 
