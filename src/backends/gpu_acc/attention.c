@@ -1,8 +1,6 @@
 /* Attention. */
 #include "backends/gpu_acc/attention.h"
 
-#include <stdio.h>
-
 #include "backends/gpu_acc/layers.h"
 #include "backends/gpu_acc/view.h"
 #include "layers/attention.h"
@@ -65,7 +63,7 @@ static ulna_status choose_warps(gpu_planner *p, gpu_launch *l, const gpu_view *v
   const char *options;
   TRY(gpu_multiply_options(p->device, halves ? OF_HALVES : OF_FLOATS, &options));
   if (!gpu_multiplies_tensors(options)) return NULL;
-  (void)snprintf(l->options, sizeof l->options, "%s", options);
+  gpu_set_options(l, options);
   gpu_define(l, "ROWS", 4);
   gpu_define(l, "COLUMNS", GPU_WARP_QUERIES / GPU_BAND);
   gpu_define(l, "ROW_SUMS", 0);

@@ -1,8 +1,6 @@
 /* BlockMatMul and BlockGather. The kernels read the weights as the model stores them. */
 #include "layers/blocks.h"
 
-#include <stdio.h>
-
 #include "backends/gpu_acc/chain.h"
 #include "backends/gpu_acc/layers.h"
 #include "backends/gpu_acc/lines.h"
@@ -119,7 +117,7 @@ static ulna_status plan_product(gpu_planner *p, const layer_call *call) {
   const char *options;
   TRY(gpu_multiply_options(p->device, OF_OWN_BYTES, &options));
   gpu_launch *l = gpu_launch_start(p, KERNEL_BLOCK_PRODUCT);
-  (void)snprintf(l->options, sizeof l->options, "%s", options);
+  gpu_set_options(l, options);
   gpu_block_product_args *a = &l->args.block_product;
   describe_blocks(p, call, l, &a->blocks);
   if (has_picks) describe_picks(p, call, l, BLOCKS_PICKS, g.matrices, &a->picks);

@@ -244,11 +244,7 @@ static ulna_status plan_launches(attending *a) {
 static ulna_status plan_and_run(gpu_planner *p, attending a) {
   a.p = p;
   gpu_fail(p, plan_launches(&a));
-  gpu_plan *plan;
-  TRY(gpu_plan_finish(p, &plan));
-  ulna_status status = gpu_plan_run(plan, a.inputs, a.outputs, NULL);
-  gpu_plan_destroy(plan);
-  return status;
+  return gpu_plan_run_once(p, a.inputs, a.outputs);
 }
 
 ulna_status gpu_run_cached_attention(gpu_device *d, const layer_call *call, bool waits) {

@@ -115,7 +115,7 @@ int chain_from_steps(chain_builder *c, const tensor *t, int steps, float factor,
 int chain_from_real(chain_builder *c, const tensor *t, int real, output_range range) {
   if (!type_is_float(t->type))
     return round_into_tensor(c, OP_QUANTIZE, t, real, scale_of(t, 0), range);
-  if (range.min == -INFINITY && range.max == INFINITY) return real;
+  if (is_whole_range(range)) return real;
   return CHAIN(c, OP_CLAMP, real, .k = {float_bits(range.min), float_bits(range.max)});
 }
 

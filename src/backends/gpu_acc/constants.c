@@ -75,7 +75,7 @@ static ulna_status place_constants(uploader *u) {
 
 /* The pack kernel reads floats and bytes. Anything else becomes one of those here. */
 static ulna_status make_readable(const gpu_packing *k, region *r, tensor *weights) {
-  bool floats = k->storage <= GPU_BF16;
+  bool floats = gpu_storage_is_float(k->storage);
   if (floats ? gpu_is_float(weights) : type_is_byte(weights->type)) return NULL;
   tensor wide = {.type = floats ? ULNA_FLOAT32 : ULNA_INT8, .shape = weights->shape};
   if (!(wide.data = region_data(r, ulna_tensor_size(&wide)))) return out_of_memory();
@@ -104,11 +104,7 @@ static ulna_status pack_some(uploader *u, gpu_planner *p, size_t *at) {
         gpu_dense_view(GPU_CONSTANTS, u->part->packed[*at] - 1, GPU_U8, &(ulna_shape){0});
     gpu_pack(p, &call, k, &source, &packed);
   }
-  gpu_plan *plan;
-  TRY(gpu_plan_finish(p, &plan));
-  ulna_status status = gpu_plan_run(plan, inputs, NULL, NULL);
-  gpu_plan_destroy(plan);
-  return status;
+  return gpu_plan_run_once(p, inputs, NULL);
 }
 
 /* Weights that are too many for an image are read as a buffer. */

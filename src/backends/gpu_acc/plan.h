@@ -52,6 +52,9 @@ void gpu_plan_destroy(gpu_plan *plan);
 /* As a backend's `run`. */
 ULNA_MUST_CHECK ulna_status gpu_plan_run(gpu_plan *plan, const void *const *inputs,
                                          void *const *outputs, double *seconds);
+/* Finishes the planner's plan, runs it and destroys it. */
+ULNA_MUST_CHECK ulna_status gpu_plan_run_once(gpu_planner *p, const void *const *inputs,
+                                              void *const *outputs);
 
 /* ---- Kernels ---- */
 

@@ -116,6 +116,10 @@ void gpu_launch_push(gpu_planner *p, gpu_launch *l) {
   l->number = p->launches.count;
 }
 
+void gpu_set_options(gpu_launch *l, const char *options) {
+  (void)snprintf(l->options, sizeof l->options, "%s", options);
+}
+
 void gpu_define(gpu_launch *l, const char *name, size_t value) {
   size_t used = strlen(l->options);
   (void)snprintf(l->options + used, sizeof l->options - used, "#define %s %zu\n", name, value);

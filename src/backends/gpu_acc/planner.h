@@ -140,6 +140,7 @@ static inline layer_call gpu_call(const gpu_planner *p, const layer *l) {
 /* False for a type that kernels cannot load. Any 8 bytes are GPU_I64. */
 bool gpu_storage_of(ulna_type type, gpu_storage *storage);
 size_t gpu_storage_size(gpu_storage storage);
+static inline bool gpu_storage_is_float(gpu_storage storage) { return storage <= GPU_BF16; }
 /* The storage of a type that has one. */
 gpu_storage gpu_own_storage(const tensor *t);
 
@@ -161,6 +162,8 @@ size_t gpu_most_ports(gpu_kernel kernel);
 /* It runs after those that were pushed before it. */
 gpu_launch *gpu_launch_start(gpu_planner *p, gpu_kernel kernel);
 void gpu_launch_push(gpu_planner *p, gpu_launch *l);
+/* Sets the macros that gpu_define then adds to. */
+void gpu_set_options(gpu_launch *l, const char *options);
 void gpu_define(gpu_launch *l, const char *name, size_t value);
 /* Lets a specialised build take this argument as a constant. */
 #define GPU_PIN(l, field) gpu_pin(l, &(field), sizeof(field))

@@ -1,6 +1,4 @@
 /* Conv, TransposedConv and MatMul. */
-#include <stdio.h>
-
 #include "backends/gpu_acc/filter.h"
 #include "backends/gpu_acc/layers.h"
 #include "backends/gpu_acc/lines.h"
@@ -27,12 +25,11 @@ static bool has_small_bias(const tensor *bias) {
 
 static const char *integers_decline(const layer_call *call) {
   const tensor *output = output_of(call, 0);
-  output_range range = product_options_of(call).range;
   if (!type_is_byte(input_of(call, 0)->type)) return "its input is neither float nor bytes";
   if (!has_small_bias(input_of(call, 2))) return "its bias is not a constant of 32 bits";
   if (gpu_sums_of(call) != SUMS_PLAIN)
     return gpu_is_float(output) || gpu_is_steps(output) ? NULL : "its output has over 16 bits";
-  return output->type == ULNA_INT32 && range.min == -INFINITY && range.max == INFINITY
+  return output->type == ULNA_INT32 && is_whole_range(product_options_of(call).range)
              ? NULL
              : "its plain sums are not int32, or are clamped";
 }
@@ -345,7 +342,7 @@ ulna_status gpu_plan_product(gpu_planner *p, const layer_call *call,
   product_plan t = {.p = p, .call = call, .scaling = scaling};
   const gpu_packing *k = &t.packing;
   TRY(gpu_packing_of(p->partition, call, &t.packing));
-  if (k->storage > GPU_BF16 && k->depth > deepest(k))
+  if (!gpu_storage_is_float(k->storage) && k->depth > deepest(k))
     return over_limit("its integer sums have %zu terms, and may have %zu", k->depth, deepest(k));
   if (k->is_filter) return gpu_plan_filter(p, call);
   gpu_launch *l = t.launch = gpu_launch_start(p, KERNEL_PRODUCT);
@@ -355,7 +352,7 @@ ulna_status gpu_plan_product(gpu_planner *p, const layer_call *call,
                      .depth = (uint32_t)k->depth,
                      .element_size = (uint32_t)gpu_storage_size(k->storage),
                      .is_tensor = k->for_tensors};
-  (void)snprintf(l->options, sizeof l->options, "%s", k->options);
+  gpu_set_options(l, k->options);
   gpu_product_args *a = t.args = &l->args.product;
   a->sums = gpu_sums_of(call);
   if (!find_rows(&t)) t.input = gpu_view_of(p, scaling ? scaling->source : call->layer->inputs[0]);

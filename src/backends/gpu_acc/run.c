@@ -121,3 +121,11 @@ ulna_status gpu_plan_run(gpu_plan *plan, const void *const *inputs, void *const 
   TRY(gpu_check(result == CL_SUCCESS ? finished : result, "running"));
   return report ? explain_report(plan, report) : NULL;
 }
+
+ulna_status gpu_plan_run_once(gpu_planner *p, const void *const *inputs, void *const *outputs) {
+  gpu_plan *plan;
+  TRY(gpu_plan_finish(p, &plan));
+  ulna_status status = gpu_plan_run(plan, inputs, outputs, NULL);
+  gpu_plan_destroy(plan);
+  return status;
+}

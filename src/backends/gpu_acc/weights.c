@@ -108,7 +108,7 @@ void gpu_pack(gpu_planner *p, const layer_call *call, const gpu_packing *k, cons
   typed.storage = k->storage;
   typed.shape.rank = 0;
   gpu_set_place(p, l, &a->packed, &typed, false);
-  if (k->storage > GPU_BF16) set_zero_points(p, l, input_of(call, 1), k);
+  if (!gpu_storage_is_float(k->storage)) set_zero_points(p, l, input_of(call, 1), k);
   gpu_launch_push(p, l);
 }
 
