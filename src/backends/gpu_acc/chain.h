@@ -1,4 +1,4 @@
-/* Builds a chain: the elementwise work that ends a kernel. */
+/* Builds a chain: a kernel's epilogue, as a short list of elementwise instructions. */
 #pragma once
 
 #include "backends/gpu_acc/planner.h"
@@ -6,7 +6,7 @@
 
 enum { GPU_MOST_HELD = 24 };
 
-/* It is plain data, so a copy can undo what did not fit. */
+/* It is plain data, so restoring a copy undoes a layer that did not fit. */
 typedef struct chain_builder {
   gpu_planner *planner;
   size_t count, row; /* of the elements that it runs on, and of those in a row of quads */
@@ -51,15 +51,16 @@ int chain_from_steps(chain_builder *c, const tensor *t, int steps, float factor,
                      output_range range);
 
 void chain_store(chain_builder *c, const gpu_view *v, int value);
-/* Says that a value is a tensor, which is stored at the end if anything else reads it. */
+/* Records that a value holds a tensor. chain_end stores it if a layer outside the chain reads it.
+ */
 void chain_hold(chain_builder *c, ulna_id id, int value);
-/* Takes in as many of the layers that follow as it can. */
+/* Fuses as many of the following layers as fit. */
 void chain_absorb(chain_builder *c);
 /* True if the tensor is all that is left to store, has one read left, and is the newest value. */
 bool chain_ends_in(const chain_builder *c, ulna_id id);
 /* Stores what is still needed, writes the chain into the launch's arguments, and pushes it. */
 void chain_end(chain_builder *c, gpu_launch *l, gpu_chain *args);
-/* Holds the layer's output, absorbs and ends. */
+/* Calls chain_hold for the layer's output, chain_absorb and chain_end. */
 void chain_finish(chain_builder *c, const layer_call *call, int value, gpu_launch *l,
                   gpu_chain *args);
 /* Ends a chain that is a launch of its own. */

@@ -6,12 +6,19 @@
 /* In nanoseconds, fitted to the times of 5200 tiles of 130 products on an H100. The factor for
  * staged tiles is the one that chose best for 90 products on an H200. */
 static const struct {
-  double multiply, tensor, tensor_floats; /* in a compute unit, for a warp's sum */
-  double tensor_load, load;               /* for its word */
-  double store, finish, tap;              /* for its sum, and its quads */
-  double byte;                            /* that a group reads */
-  double turn, turn_factor, staged_factor, round, split, filtering,
-      wave; /* that one group waits for */
+  /* The time that a warp keeps its compute unit busy. */
+  double multiply, tensor, tensor_floats; /* for each accumulator, in one step along K */
+  double tensor_load, load;               /* for each word that it loads */
+  double store;                           /* for each accumulator that it writes to local memory */
+  double finish;                          /* for the epilogue of a quad */
+  double tap;                             /* for one tap of a filter, on a quad */
+  double byte; /* for each byte that a work-group reads from global memory */
+  /* The latency of one work-group. */
+  double turn;                       /* for each iteration of the loop over K */
+  double turn_factor, staged_factor; /* times that iteration's busy time */
+  double round, split; /* for each pass of the epilogue, and for each part of K that it adds up */
+  double filtering;    /* for each pass of a fused filter */
+  double wave;         /* once */
   double launch;
 } cost = {.multiply = 0.2,
           .tensor = 1.2,
@@ -43,7 +50,8 @@ static double resident_groups(const gpu_problem *q, const layout *t) {
   return MAX(floor(MIN(by_registers, 200e3 / (double)t->local_size)), 1);
 }
 
-/* A unit is busy, fetches and waits at the same time, so the longest of the three counts most. */
+/* Arithmetic, memory traffic and latency overlap, so they are combined as a Euclidean norm, which
+ * the largest dominates. */
 static double fitted_nanoseconds(const gpu_device *d, const gpu_problem *q, const layout *t) {
   const item_shape *s = t->shape;
   double each = up((double)t->row_tiles * (double)t->column_tiles * q->matrices, (double)d->units);
@@ -71,13 +79,13 @@ static double fitted_nanoseconds(const gpu_device *d, const gpu_problem *q, cons
   return sqrt(busy * busy + fetching * fetching + waiting * waiting);
 }
 
-/* Counts a work-item's instructions, with a load as four. Up to the family's `busy_items`, a
- * compute unit runs more items in the same time. */
+/* Counts a work-item's instructions, with a load as four. A compute unit is taken to run up to the
+ * family's `busy_items` work-items in the time of one. */
 static double counted_nanoseconds(const gpu_device *d, const gpu_problem *q, const layout *t) {
   enum { WORD = 4, LOAD = 4, QUAD = 60, BARRIER = 100, NANOSECONDS_AN_INSTRUCTION = 8 };
   const item_shape *s = t->shape;
   double group = (double)t->group, splits = (double)t->splits, sums = s->rows * s->columns;
-  double fetched = (double)(t->rows + t->columns) * splits / group; /* past the nearest cache */
+  double fetched = (double)(t->rows + t->columns) * splits / group; /* words that miss L1 */
   double turn = sums * WORD + (s->rows * q->pieces + s->columns + WORD * fetched) * LOAD;
   double quads = up((double)t->rows * (double)t->columns / 4, group);
   double filtered = up(t->patch[0].outputs * t->patch[1].outputs * (double)t->columns / 4, group);

@@ -1,14 +1,14 @@
-/* A tile as it is laid out for a product, and models of its time. */
+/* The layout of a work-group's tile of a GEMM, and the cost models that rank tiles. */
 #pragma once
 
 #include "backends/gpu_acc/tiles.h"
 
-/* What one work-item sums, how many words it loads at once, and its group's size. With tensor
- * instructions, rows and columns count eights, and a warp sums them. */
+/* A work-item's register tile, how many steps along K it loads at once, and its work-group's size.
+ * With tensor instructions the tile is a warp's, and `rows` and `columns` are in units of 8. */
 typedef struct item_shape {
   bool is_tensor;
   uint16_t rows, columns, at_once, group;
-  bool is_staged, is_direct; /* as sum.cl and direct.cl have them */
+  bool is_staged, is_direct; /* sum.cl and direct.cl describe these */
 } item_shape;
 
 typedef struct layout {
@@ -19,12 +19,12 @@ typedef struct layout {
   gpu_patch_axis patch[2];
 } layout;
 
-/* How many times a work-item, or a warp, loads along K. */
+/* The number of steps along K. A step is one word for a work-item, or four for a warp. */
 static inline size_t runs_of(const gpu_problem *q) {
   return divide_up((size_t)q->depth * q->element_size,
                    (size_t)GPU_WORD_SIZE * (q->is_tensor ? GPU_TENSOR_RUN : 1));
 }
 
 double gpu_tile_nanoseconds(const gpu_device *d, const gpu_problem *q, const layout *t);
-/* Of a problem's filter, as a launch of its own. */
+/* The time of the problem's depthwise convolution or pool if it is not fused. */
 double gpu_filter_nanoseconds(const gpu_device *d, const gpu_problem *q);

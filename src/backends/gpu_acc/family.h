@@ -3,15 +3,17 @@
 
 #include "base/status.h"
 
-/* What one work-item of a product sums: rows by columns. Tuning results name these by number. */
+/* The register tile of one work-item of a GEMM, as M by N. Saved tuning results refer to these by
+ * number. */
 typedef enum gpu_item {
-  /* The group's sums meet in local memory, so it can split K, and run a filter over its tile. */
+  /* The work-group reduces its accumulators through local memory, which allows split-K and a fused
+     depthwise convolution or pool. */
   ITEM_SHARED_2X2,
   ITEM_SHARED_4X4,
   ITEM_SHARED_8X8,
-  ITEM_FIRST_TENSOR, /* these are a warp's, with tensor instructions */
+  ITEM_FIRST_TENSOR, /* tiles of a whole warp, which uses tensor instructions */
   ITEM_LAST_TENSOR = ITEM_FIRST_TENSOR + 8,
-  /* Each item finishes its own sums, with no local memory and no barrier. */
+  /* Each work-item runs the epilogue on its own accumulators, with no local memory or barrier. */
   ITEM_DIRECT_1X4,
   ITEM_DIRECT_2X4,
   ITEM_DIRECT_4X4,
@@ -23,9 +25,10 @@ typedef struct gpu_family {
   const char *marks[3]; /* one of these is in the name or the vendor of each of its GPUs */
   unsigned items;       /* a bit for each gpu_item that its products may use */
   size_t group;         /* the most work-items in a group */
-  /* How many work-items keep a compute unit busy. 0 chooses the model that is fitted to an H100. */
+  /* How many work-items keep a compute unit busy, for the cost model that counts instructions. 0
+   * selects the cost model that is fitted to an H100 instead. */
   size_t busy_items;
-  bool reads_images; /* its texture cache is the quicker way to weights */
+  bool reads_images; /* weights load faster through the texture cache */
   bool wraps_memory; /* if it shares the host's memory, CL_MEM_USE_HOST_PTR makes no copy */
 } gpu_family;
 

@@ -11,16 +11,16 @@ typedef struct gpu_bound_kernel {
   size_t ports[GPU_MOST_PORTS], port_count; /* as in its launch */
 } gpu_bound_kernel;
 
-/* How a transfer goes in the run in progress. */
+/* How the run in progress carries out a transfer. */
 typedef struct gpu_route {
   char *address;      /* the caller's */
-  gpu_buffer *buffer; /* that it lies in, or NULL */
-  cl_mem memory;      /* that kernels use */
+  gpu_buffer *buffer; /* the buffer that holds `address`, or NULL */
+  cl_mem memory;      /* what the kernels read or write */
   enum {
     ROUTE_HOST,      /* a copy between the host and the device */
     ROUTE_DEVICE,    /* a copy between the buffer and `memory` */
-    ROUTE_IN_BUFFER, /* `memory` is the buffer's */
-    ROUTE_WRAPPED,   /* `memory` is made of the caller's, for this run */
+    ROUTE_IN_BUFFER, /* no copy: `memory` is the buffer's */
+    ROUTE_WRAPPED,   /* no copy: `memory` wraps `address` for this run */
   } way;
 } gpu_route;
 
@@ -36,14 +36,14 @@ typedef struct gpu_plan {
   cl_event *events;         /* of a timed run: its start, and then each step */
   cl_mem tables;
   size_t arena_size;
-  uint64_t arena_epoch; /* that the kernels are bound to */
+  uint64_t arena_epoch; /* of the arena that the kernels are bound to */
   bool checks_data;
 } gpu_plan;
 
 ULNA_MUST_CHECK ulna_status gpu_plan_create(const gpu_partition *part, const tensor *tensors,
                                             gpu_plan **created);
-/* Places the planner's buffers, and builds and binds its launches. It takes the planner's failure.
- */
+/* Places the planner's buffers, and builds and binds its launches. If the planner has failed, it
+ * returns that status and clears it. */
 ULNA_MUST_CHECK ulna_status gpu_plan_finish(gpu_planner *p, gpu_plan **created);
 /* True, and the status is freed, if a plan failed because the device's groups had to shrink. */
 bool gpu_should_replan(const gpu_device *d, size_t group_before, ulna_status status);
@@ -69,7 +69,8 @@ static inline cl_int gpu_enqueue(const gpu_device *d, cl_command_queue queue,
   return d->cl.EnqueueNDRangeKernel(queue, k->kernel, 1, NULL, &k->items, &k->group, 0, NULL,
                                     event);
 }
-/* From a moment in one finished command of the timed queue to the end of another, or of itself. */
+/* The time from `moment` of the event `first` to the end of `last`, which may be the same. Both
+ * must be finished commands of the timed queue. */
 double gpu_seconds_between(const gpu_device *d, cl_event first, cl_profiling_info moment,
                            cl_event last);
 
@@ -80,7 +81,8 @@ ULNA_MUST_CHECK ulna_status gpu_routes_start(gpu_plan *plan, cl_command_queue qu
 /* Queues a transfer's copy, if it needs one. It may last until the queue is finished, unless
  * `waits`. */
 cl_int gpu_route_run(gpu_plan *plan, cl_command_queue queue, size_t number, bool waits);
-/* Gives the caller's memory back. It is the caller's once the queue is finished. */
+/* Releases wrapped memory and maps shared buffers again. The caller may use them once the queue is
+ * finished. */
 cl_int gpu_routes_end(gpu_plan *plan, cl_command_queue queue);
 
 /* Pins memory for the transfer, if that will speed it up. */

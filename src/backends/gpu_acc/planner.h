@@ -16,7 +16,7 @@ typedef struct gpu_partition {
   region region; /* holds the partition */
   layer *layers;
   cl_mem constants;
-  cl_mem image;     /* the same memory as words, if products read their weights so */
+  cl_mem image;     /* an image of `constants`, if products read weights through one */
   size_t *resident; /* for each tensor: 1 + where it lies among the constants, or 0 */
   size_t *packed;   /* for each layer, the same of its packed weights */
 } gpu_partition;
@@ -55,9 +55,9 @@ typedef struct gpu_launch {
     gpu_round_args round;
     gpu_softmax_args softmax;
   } args;
-  bool pinned[GPU_ARGS_WORDS];
-  const gpu_chain *chain; /* among the arguments, or NULL */
-  char options[384];      /* macros */
+  bool pinned[GPU_ARGS_WORDS]; /* the words that a specialised build compiles in as constants */
+  const gpu_chain *chain;      /* among the arguments, or NULL */
+  char options[384];           /* macros */
   size_t group, groups, local_size;
   bool reads_image;
   size_t ports[GPU_MOST_PORTS], port_count; /* the transfers whose memory it takes as arguments */
@@ -66,7 +66,7 @@ typedef struct gpu_launch {
   size_t number; /* in the plan, from 1 */
 } gpu_launch;
 
-/* A tensor's way between the caller's memory and the device. */
+/* An input or output, which a run moves between the caller's memory and the device. */
 typedef struct gpu_transfer {
   gpu_space space;
   unsigned offset;
@@ -81,7 +81,7 @@ typedef enum gpu_purpose {
   FOR_LAYER,   /* a new one is made for each run, so it has no memory of its own */
 } gpu_purpose;
 
-/* Where a tensor will lie within the output of a Concat, if it is made there. */
+/* A tensor's slice of a Concat's output, which its producer can write directly. */
 typedef struct gpu_seat {
   bool exists;
   ulna_id whole;
@@ -105,14 +105,14 @@ typedef struct gpu_planner {
     gpu_view *rounded[2]; /* in groups, for weights in blocks of bytes and of nibbles */
   } * facts;
   size_t next;  /* the first layer that has not been planned */
-  size_t layer; /* that new launches are charged to */
+  size_t layer; /* the one that a profile shows new launches under */
   LIST(gpu_launch *) launches;
   LIST(size_t) buffers; /* the sizes of those in the arena */
   LIST(struct gpu_use {
     unsigned *offset; /* to which the buffer's position is added */
     unsigned *form;   /* of its place; NULL if the kernel takes the buffer to be in the arena */
     size_t buffer;
-    gpu_launch *launch; /* or else */
+    gpu_launch *launch; /* the user is this or `transfer` */
     gpu_transfer *transfer;
   }) uses;
   LIST(struct gpu_table {
@@ -124,7 +124,7 @@ typedef struct gpu_planner {
   LIST(gpu_transfer *) inputs, outputs;
   gpu_purpose purpose;
   bool checks_data; /* a kernel may report a fault */
-  gpu_launch spare; /* stands in after a failure */
+  gpu_launch spare; /* what gpu_launch_start returns when it is out of memory */
 } gpu_planner;
 
 void gpu_fail(gpu_planner *p, ulna_status status);
@@ -159,7 +159,7 @@ size_t gpu_most_ports(gpu_kernel kernel);
 
 /* ---- Launches ---- */
 
-/* It runs after those that were pushed before it. */
+/* Never NULL. Launches run in the order in which they are pushed, not started. */
 gpu_launch *gpu_launch_start(gpu_planner *p, gpu_kernel kernel);
 void gpu_launch_push(gpu_planner *p, gpu_launch *l);
 /* Sets the macros that gpu_define then adds to. */
@@ -172,7 +172,7 @@ void gpu_pin(gpu_launch *l, const void *field, size_t size);
 /* These fill in an argument of the launch, or a part of a table that it reads. */
 void gpu_set_offset(gpu_planner *p, gpu_launch *l, unsigned *offset, const gpu_view *v);
 void gpu_set_place(gpu_planner *p, gpu_launch *l, gpu_place *place, const gpu_view *v, bool quads);
-/* The view's walk must fit. */
+/* Requires view_fits_walk(v). */
 void gpu_set_walk(gpu_launch *l, gpu_walk *walk, const gpu_view *v);
 /* `row` is the length of the rows that quads are cut from. */
 void gpu_set_operand(gpu_planner *p, gpu_launch *l, gpu_operand *o, const gpu_view *v, size_t row);

@@ -1,5 +1,5 @@
-/* Ports: inputs and outputs that kernels take as arguments of their own. A run can then hand them
- * the caller's memory, and copy nothing. */
+/* Ports: inputs and outputs that are kernel arguments of their own instead of parts of the arena. A
+ * run can then bind the caller's memory to them, and copy nothing. */
 #include "backends/gpu_acc/planner.h"
 
 typedef struct buffer_port {
@@ -14,7 +14,7 @@ size_t gpu_most_ports(gpu_kernel kernel) {
   return MIN(room, GPU_MOST_PORTS);
 }
 
-/* The launch's argument for this transfer, which it may have to add; or SIZE_MAX if it is full. */
+/* Finds or adds the launch's port for this transfer. Returns SIZE_MAX if there is no room. */
 static size_t argument_for(gpu_launch *l, size_t number) {
   for (size_t i = 0; i < l->port_count; i++)
     if (l->ports[i] == number) return i;
@@ -23,7 +23,7 @@ static size_t argument_for(gpu_launch *l, size_t number) {
   return l->port_count++;
 }
 
-/* A candidate's buffer is all of one transfer, and of no other. */
+/* A buffer can be a port if exactly one transfer uses it, and that transfer covers all of it. */
 static void find_candidates(const gpu_planner *p, buffer_port *ports) {
   size_t inputs = 0, outputs = p->inputs.count;
   for (const struct gpu_use *use = p->uses.items; use < p->uses.items + p->uses.count; use++) {
@@ -33,7 +33,7 @@ static void find_candidates(const gpu_planner *p, buffer_port *ports) {
     bool is_whole = t->size && t->size == p->buffers.items[use->buffer];
     port->transfer = !port->transfers++ && is_whole ? t : NULL;
     if (!t->is_output) port->number = inputs++;
-    /* Outputs that are constants have no use. */
+    /* Outputs that are constants are not among the uses, so their numbers are skipped. */
     while (t->is_output && p->outputs.items[outputs - p->inputs.count] != t) outputs++;
     if (t->is_output) port->number = outputs;
   }

@@ -9,9 +9,9 @@
 #include "layers/products.h"
 
 enum {
-  DEEPEST_BYTES = (1 << 17) - 1, /* products of signed bytes that fit a 32-bit sum */
-  DEEPEST_FILTER = 1 << 15,      /* and of bytes less their zero points */
-  FILTER_INSTRUCTIONS = 4,       /* the most that a filter's output and its store take */
+  DEEPEST_BYTES = (1 << 17) - 1, /* the largest K whose int8 products fit an int32 sum */
+  DEEPEST_FILTER = 1 << 15,      /* the same once zero points are subtracted */
+  FILTER_INSTRUCTIONS = 4,       /* the most that a fused filter adds to a chain */
 };
 
 /* ---- What it takes ---- */
@@ -114,7 +114,8 @@ static gpu_storage wanted_storage(const product_plan *t) {
   return t->packing.storage == GPU_I8 ? t->input.storage : t->packing.storage;
 }
 
-/* A copy pays for itself where it lets many channels be loaded whole. */
+/* Makes a dense copy of the input if the kernel cannot follow its strides, or if that turns scalar
+ * loads into vector loads. */
 static void choose_input(product_plan *t, size_t channels) {
   gpu_storage wanted = wanted_storage(t);
   size_t per_word = GPU_WORD_SIZE / gpu_storage_size(wanted);
@@ -164,8 +165,9 @@ bool gpu_is_pointwise(const layer_call *call) {
   return !status_failed(conv_geometry(call, &geometry)) && is_pointwise(call, &geometry);
 }
 
-/* Where windows lie side by side, as in a picture that is cut into patches, a row of one counts as
- * a single cell's channels. Those may be loaded whole, though the picture has only a few. */
+/* If the stride equals the window's width, as in a patch embedding, the taps in a row of the window
+ * are contiguous. Treating them as one tap with more channels allows vector loads, even though the
+ * picture has few channels. */
 static void join_taps(product_plan *t, window_axis *x) {
   int64_t channels = shape_last(&t->input.shape),
           per_word = GPU_WORD_SIZE / (int64_t)gpu_storage_size(wanted_storage(t));
@@ -243,7 +245,7 @@ static ulna_status describe_mat_mul(product_plan *t) {
   if (g.transpose_a) t->input = view_swapped(&t->input, rank - 2, rank - 1);
   if (t->args->sums == SUMS_OF_ROUNDED) round_input(t);
   else choose_input(t, (size_t)g.depth);
-  /* With one matrix of weights, the others' rows simply follow each other. */
+  /* With one matrix of weights, the input's batch axes are folded into M. */
   size_t matrices = t->packing.matrices > 1 ? (size_t)shape_product(&g.batch, 0, g.batch.rank) : 1;
   gpu_view rows = view_part(&t->input, matrices > 1 ? rank - 2 : 0, rank - 1);
   describe_input(t, &rows, (size_t)g.depth);

@@ -1,12 +1,13 @@
-/* Choosing how each input and output of a run meets the kernels, with as few copies as may be. */
+/* Choosing how each input and output of a run reaches the kernels with the fewest copies. */
 #include "backends/gpu_acc/plan.h"
 
 enum {
-  SMALLEST_WRAPPED = 64 << 10, /* copying less costs less than making a cl_mem */
-  WRAPPED_ALIGNMENT = 64,      /* or Intel's drivers copy after all */
+  SMALLEST_WRAPPED = 64 << 10, /* below this, a copy is quicker than making a cl_mem */
+  WRAPPED_ALIGNMENT = 64,      /* Intel's drivers copy memory that is less aligned */
 };
 
-/* OpenCL forbids two cl_mems over the same bytes. */
+/* Memory that overlaps an earlier transfer's is not wrapped, since OpenCL leaves two cl_mems over
+ * the same bytes undefined. */
 static bool can_wrap(const gpu_plan *plan, size_t number) {
   const gpu_device *d = plan->partition->device;
   uintptr_t start = (uintptr_t)plan->routes[number].address, size = plan->transfers[number].size;
@@ -34,7 +35,7 @@ static ulna_status choose_route(gpu_plan *plan, cl_command_queue queue, size_t n
   const gpu_transfer *t = &plan->transfers[number];
   gpu_route *r = &plan->routes[number];
   gpu_buffer *b = r->buffer = t->size ? gpu_buffer_at(d, r->address) : NULL;
-  /* A separate GPU takes its shared buffers as pinned memory of the host's. */
+  /* On a discrete GPU a shared buffer is only pinned host memory, so it goes by ROUTE_HOST. */
   if (b && (b->kind != ULNA_MEMORY_SHARED || d->shares_memory)) {
     TRY(lend(d, queue, b));
     r->way = t->is_port && r->address == b->address ? ROUTE_IN_BUFFER : ROUTE_DEVICE;
@@ -82,7 +83,7 @@ cl_int gpu_route_run(gpu_plan *plan, cl_command_queue queue, size_t number, bool
                                                 t->size, 0, NULL, NULL);
 }
 
-/* The caller holds the buffer's address, so a driver that moves it has failed. */
+/* Maps a shared buffer again. The caller holds its address, so any other address is a failure. */
 static cl_int take_back(const gpu_device *d, cl_command_queue queue, gpu_buffer *b) {
   cl_int result;
   void *mapped = d->cl.EnqueueMapBuffer(queue, b->memory, CL_FALSE, CL_MAP_READ | CL_MAP_WRITE, 0,

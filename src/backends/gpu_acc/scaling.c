@@ -1,4 +1,4 @@
-/* Finding the scalings that a product can take in. */
+/* Finding a per-channel Mul, and an Add after it, to fuse into the loads of a pointwise Conv. */
 #include "backends/gpu_acc/scaling.h"
 
 #include "backends/gpu_acc/layers.h"
@@ -34,10 +34,11 @@ static bool step_to_reader(const gpu_planner *p, layer_call *call) {
   return true;
 }
 
-/* Each element is scaled again for every band of columns that a work-item or a warp sums. */
+/* Fusing saves a launch, but an element is then scaled once for every register tile along N that
+ * reads it, instead of once in all. */
 static bool pays(const gpu_planner *p, const gpu_packing *k, size_t elements) {
-  enum { CHEAP_USES = 4 }; /* which cost less than writing the element and reading it back */
-  enum { USES_A_LAUNCH = 100000 }; /* that a compute unit makes in about the time of one */
+  enum { CHEAP_USES = 4 };         /* this many scalings cost less than a store and a load */
+  enum { USES_A_LAUNCH = 100000 }; /* a compute unit does this many in a launch's overhead */
   size_t uses = divide_up(k->columns, k->for_tensors ? 2 * GPU_TENSOR_COLUMNS : 4);
   if (k->for_tensors && uses <= CHEAP_USES) return true;
   return elements * uses <= p->device->units * USES_A_LAUNCH;

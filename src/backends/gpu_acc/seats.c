@@ -1,4 +1,5 @@
-/* Concats that copy nothing. A kernel writes each input into its seat in the output's memory. */
+/* Zero-copy Concat. The kernel that makes an input writes it straight into its seat, which is its
+ * slice of the output's memory. */
 #include <string.h>
 
 #include "backends/gpu_acc/layers.h"
@@ -12,7 +13,8 @@ static bool adds_axis(const layer_call *concat) {
   return input_of(concat, 0)->shape.rank != output_of(concat, 0)->shape.rank;
 }
 
-/* A part that lost its alignment would be loaded an element at a time. */
+/* True if every input's slice stays aligned to a word. Otherwise its other readers would have to
+ * load one element at a time. */
 static bool keeps_words_whole(const layer_call *concat) {
   for (int i = 0; i < concat->layer->input_count; i++) {
     const tensor *t = input_of(concat, i);

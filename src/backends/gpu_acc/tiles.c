@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-/* Each is a program to build, so there are few. */
+/* Each shape needs a program of its own, which is slow to build, so there are few. */
 static const item_shape shapes[ITEM_COUNT] = {
     {.rows = 2, .columns = 2, .at_once = 2, .group = 256},
     {.rows = 4, .columns = 4, .at_once = 1, .group = 256},
@@ -54,13 +54,13 @@ static bool cut_patches(const gpu_problem *q, layout *t) {
   return fewest != SIZE_MAX;
 }
 
-/* Rows and planes are padded so that neighbours write different banks. */
+/* Rows and planes are padded to avoid bank conflicts between neighbouring work-items. */
 static bool fit_local_memory(const gpu_device *d, const gpu_problem *q, layout *t) {
   size_t padding = t->shape->is_tensor ? 4 : 8;
   t->pitch = t->columns + (t->columns > 8 ? padding : 4 * q->row_sums);
   t->plane = t->rows * t->pitch + (t->rows * t->pitch % GPU_WARP ? 0 : padding);
   t->local_size = t->splits * t->plane * sizeof(float);
-  if (t->shape->is_staged) /* half the sums, or two turns of the input */
+  if (t->shape->is_staged) /* it holds half the accumulators, or the double-buffered input */
     t->local_size = MAX(t->pitch * t->rows / 2 * sizeof(float),
                         t->rows * 2 * t->shape->at_once * GPU_TENSOR_RUN * GPU_WORD_SIZE);
   return t->local_size + SLACK <= d->local_size;
@@ -89,7 +89,8 @@ static int by_time(const void *a, const void *b) {
   return (x > y) - (x < y);
 }
 
-/* The input is copied as it lies, with zeros for padding. Floats have twice the sums to hold. */
+/* Staging copies the input without converting it and pads with zeros, so it takes only float16 and
+ * float32. The latter needs two sets of accumulators, which limits its rows. */
 static bool suits_staging(const gpu_device *d, const gpu_problem *q, const item_shape *s) {
   enum { FEWEST_OUTPUTS = 8192, MOST_FLOAT_ROWS = 8 }; /* for a compute unit, and for a warp */
   return q->pieces == 1 && !q->taps && s->group <= d->group &&
@@ -98,12 +99,13 @@ static bool suits_staging(const gpu_device *d, const gpu_problem *q, const item_
 }
 
 static bool suits(const gpu_device *d, const gpu_problem *q, const item_shape *s) {
-  enum { DEEP = 64 };       /* runs, below which loading four at once gains nothing */
-  enum { MOST_LOADS = 64 }; /* in a turn; more take too long to build */
+  enum { DEEP = 64 };       /* with fewer steps along K, loading four at once gains nothing */
+  enum { MOST_LOADS = 64 }; /* in one iteration over K; more take too long to compile */
   if (!gpu_family_has(d->family, (gpu_item)(s - shapes))) return false;
   if (s->is_tensor != q->is_tensor || s->rows * s->at_once * q->pieces > MOST_LOADS) return false;
   if (s->is_staged) return suits_staging(d, q, s);
-  if (s->is_direct) return s->rows < 4 || q->element_size != 2; /* whose partial sums would spill */
+  /* Four rows of float16, with their partial sums, would spill registers. */
+  if (s->is_direct) return s->rows < 4 || q->element_size != 2;
   if (s->rows == 1) return q->rows <= GPU_BAND;
   return s->at_once < 4 || (runs_of(q) >= DEEP && q->pieces == 1);
 }

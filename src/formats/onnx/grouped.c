@@ -22,7 +22,7 @@ enum {
   INPUT_COUNT
 };
 
-/* Lets the attributes of features that Ulna lacks stand where they turn nothing on. */
+/* Ulna has no quantised cache or output of scores. Their attributes may only turn them off. */
 static void refuse_quantized_caches(onnx_node *n) {
   onnx_require_default(n, "qk_output", 0);
   onnx_choice(n, "k_quant_type", CHOICES("NONE"), 0);

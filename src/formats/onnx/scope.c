@@ -140,7 +140,7 @@ static void call_operator(onnx_node *n, const onnx_operator *op) {
   if (n->input_count > op->most_inputs)
     onnx_malformed(n, "it has %d inputs, and takes at most %d", n->input_count, op->most_inputs);
   if (n->e->status) return;
-  /* These once announced what is now always so. */
+  /* Before opset 7, these attributes gave hints or asked for what is now the only behaviour. */
   static const char *const retired[] = {"broadcast", "consumed_inputs", "is_test"};
   for (size_t i = 0; n->opset < 7 && i < COUNT_OF(retired); i++) onnx_ignore(n, retired[i]);
   onnx_lower_for_any_rank(n, op);

@@ -139,6 +139,7 @@ static void count_external(tensor_reader *reader, const file_view *file) {
   module_allow_folding(reader->module, file->size);
 }
 
+/* If the source lends memory, as the ONNX Runtime provider does, `location` is an index into it. */
 static ulna_status open_once(tensor_reader *reader, const char *location, file_view *file) {
   uint64_t index = strtoull(location, NULL, 10);
   if (index < reader->source->lent_count) {

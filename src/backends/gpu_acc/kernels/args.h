@@ -23,7 +23,7 @@ typedef enum gpu_storage {
 typedef enum gpu_space { GPU_ARENA, GPU_CONSTANTS, GPU_TABLES, GPU_FIRST_PORT } gpu_space;
 enum { GPU_MOST_PORTS = 5 };
 
-/* A place's form is a storage and these. */
+/* A place's `form` packs a gpu_storage, a gpu_space and the flag GPU_QUADS. */
 enum {
   GPU_STORAGE_MASK = 15,
   GPU_SPACE_SHIFT = 4,
@@ -61,7 +61,7 @@ typedef struct gpu_quads {
   unsigned length, count;
 } gpu_quads;
 
-/* ---- Chains: the elementwise work that ends a kernel ---- */
+/* ---- Chains: a kernel's epilogue ---- */
 
 /* Values are floats or integers; a, b and c are earlier values, and k the instruction's constants.
  */
@@ -76,7 +76,7 @@ typedef enum gpu_op {
   OP_SELECT,   /* c ? a : b */
   OP_CLAMP,    /* to [k0, k1] */
   OP_LINEAR,   /* a * k0 + k1 */
-  /* These eight also reduce. */
+  /* The next eight also serve as the operators of reductions. */
   OP_ADD,
   OP_MUL,
   OP_MIN,
@@ -196,14 +196,15 @@ typedef struct gpu_filter_args {
 
 /* ---- Products ---- */
 
-/* They load words of 16 bytes. Tensor instructions take a run of four, for 16 columns. */
+/* Products load words of 16 bytes. Tensor instructions take four words along K, for 16 columns. */
 enum { GPU_WORD_SIZE = 16, GPU_TENSOR_RUN = 4, GPU_TENSOR_COLUMNS = 16 };
-/* A warp of work-items issues them together, and holds a band of rows or columns in one register.
- */
+/* A warp issues a tensor instruction together. One register across the warp holds a band, which is
+ * 8 rows or columns. */
 enum { GPU_WARP = 32, GPU_BAND = 8 };
 
-/* How a work-group's items, or warps, divide a tile; each count is a power of two. The partial sums
- * meet in local memory, with rows `pitch` apart and each split's `plane` after the last. */
+/* How a work-group's items, or warps, divide a tile along N, K and M; each count is a power of two.
+ * Partial sums are reduced in local memory, where rows are `pitch` elements apart and the parts of
+ * a split K are `plane` apart. */
 typedef struct gpu_tiling {
   unsigned column_bits, split_bits, row_lanes, pitch, plane;
   gpu_divisor column_tiles, row_tiles;
@@ -422,7 +423,7 @@ typedef struct gpu_copy_args {
   gpu_divisor groups; /* for each */
 } gpu_copy_args;
 
-/* As `lookup` has it, with `inner` in units. */
+/* The fields follow the host's `lookup`, but `inner` counts units of `unit` bytes. */
 typedef struct gpu_gather_args {
   gpu_place table, indices, output;
   gpu_divisor inner, count, outer;

@@ -6,7 +6,8 @@
  * weights are packed as the instruction's other operand, with two words for 16 columns. An item
  * gets the sums of two neighbouring rows.
  *
- * With ROW_SUMS there are more columns of sums, as if of weights that are all 1.
+ * With ROW_SUMS, extra columns of weights that are all 1 give the sum of each input row, which the
+ * epilogue needs to correct for the weights' zero points.
  *
  * With HALF_ARITHMETIC, pairs of halves are summed as halves, at twice the rate of floats. The
  * caller settles those partial sums into floats every UNSETTLED_WORDS. A DIRECT item of one row has
@@ -106,11 +107,12 @@ INLINE float dot_words(uint4 a, uint4 b, float total) {
 #endif
 
 #if defined(TENSOR) && defined(FLOATS)
-/* The instruction multiplies a float's first 11 bits. So the rest of each operand is multiplied
- * too, which leaves out only the product of the two rests.
+/* 3xTF32. The instruction uses only the top 11 bits of a significand, so each operand is split into
+ * those and the rest, and only the product of the two rests is left out.
  *
- * Those small products have sums of their own, which do not count beside an infinity. The
- * instruction rounds its sums towards zero, so the large ones are added up outside it. */
+ * The small products have accumulators of their own, which are ignored if the large sum is not
+ * finite, since the rest of an infinity is NaN. The instruction rounds towards zero, so the large
+ * products are accumulated outside it. */
 INLINE uint4 rest_of(uint4 x) { return as_uint4(as_float4(x) - as_float4(x & 0xffffe000)); }
 
 INLINE void multiply(sums *s, const words *w) {

@@ -1,9 +1,9 @@
-/* Convolutions and matrix products. A work-group sums a tile in its items' registers. The sums then
- * meet in local memory, and the group finishes them a quad at a time.
+/* GEMM and implicit-GEMM convolution. A work-group accumulates a tile in registers, writes it to
+ * local memory, and runs the epilogue on a quad at a time.
  *
- * With PATCHES a filter runs over the tile before it leaves local memory. */
+ * With PATCHES, a fused depthwise convolution or pool reads the tile from local memory. */
 
-/* Adds up the splits of a quad in local memory, and finishes it. */
+/* Adds up a quad's split-K partial sums from local memory, and applies its columns' terms. */
 INLINE int4 gather_quad(memory m, const gpu_product_args *a, const tile *t, const column_terms *c,
                         local const sum *row, uint column, uint row_number) {
   sum4 total = 0;
@@ -38,14 +38,16 @@ INLINE void filter_patch(memory m, const gpu_product_args *a, const tile *t,
 
 /* A staged tile has more sums than local memory holds, so they pass through it in halves. */
 #define PART (STAGED ? ROWS / 2 : ROWS)
-/* Where there are few items to take turns, each keeps several loads of its chain on their way. */
+/* Large register tiles leave too few resident work-items to hide latency, so each one interleaves
+ * the epilogues of several quads. */
 #if defined(SPECIALIZED) && defined(TENSOR) && IS_LARGE
 #define QUADS_AT_ONCE (STAGED ? ROWS : 4)
 #else
 #define QUADS_AT_ONCE 1
 #endif
 
-/* Takes each instruction for all the quads before the next, since no load may pass a store. */
+/* Runs each instruction on all the quads before the next. Quad by quad, the compiler could not move
+ * one quad's loads above another's stores. */
 INLINE void run_chains(memory m, const gpu_chain *c, const int4 *x, const quad *quads) {
 #if QUADS_AT_ONCE > 1
   word4 values[QUADS_AT_ONCE][GPU_CHAIN_LENGTH + 1];

@@ -1,12 +1,12 @@
-/* Summing a product's tile, in one of two ways.
+/* The loop over K of a GEMM, in one of two forms.
  *
- * Each work-item loads both operands straight from global memory, AT_ONCE words at a time, and the
- * input in pieces of PIECE neighbouring elements. So the loop has no barrier, and a work-group can
- * split the depth among its items where there are few outputs.
+ * In the plain form each work-item loads both operands straight from global memory, AT_ONCE words
+ * at a time, and the input in pieces of PIECE contiguous elements. The loop has no barrier, and a
+ * work-group can use split-K where there are few outputs.
  *
- * Or the tile is STAGED, for large products with tensor instructions. Every warp has all the rows,
- * and columns of its own. So they share the input in local memory, and each keeps its weights in
- * registers. They fetch the next AT_ONCE runs of both while they multiply. */
+ * The STAGED form is for large products with tensor instructions. Every warp covers all the tile's
+ * rows and has columns of its own, so the warps share the input in local memory and keep their
+ * weights in registers. They prefetch the next AT_ONCE steps of both while they multiply. */
 
 #define PIECES (PER_WORD / PIECE)
 #ifdef SCALES
@@ -17,13 +17,14 @@
 #define INPUT_STORAGE (ELEMENT_SIZE == 1 ? GPU_U8 : a->input.place.form & GPU_STORAGE_MASK)
 #define INPUT_SIZE                                                                                 \
   (PIECE > 1 || ELEMENT_SIZE == 1 ? ELEMENT_SIZE : INPUT_STORAGE == GPU_F32 ? 4 : 2)
-/* What makes unsigned bytes signed. */
+/* An xor with this turns uint8 into int8, 128 lower. */
 #define FLIP ((a->input.place.form & GPU_STORAGE_MASK) == GPU_U8 ? 0x80808080 : 0)
 #define IS_LARGE (ROWS * COLUMNS >= 16) /* a compute unit has registers for few such items */
 #define WARPS (GROUP / WARP)
 #define READ_ROWS (STAGED ? (ROWS + WARPS - 1) / WARPS : ROWS)
 
-/* With IMAGE, the weights are read through an image of their buffer. No struct may hold that. */
+/* With IMAGE, the weights are read through an image of their buffer. OpenCL C forbids an image in a
+ * struct, so it is passed as a parameter. */
 #ifdef IMAGE
 #define AND_IMAGE_PARAMETER , read_only image1d_buffer_t image
 #define AND_IMAGE , image
@@ -39,7 +40,7 @@ typedef struct reader {
   global char *input, *weights;
   uint rows[READ_ROWS], columns[COLUMNS];
   cell origins[READ_ROWS];
-  uint runs, run_size; /* the second is of the weights, for all columns */
+  uint runs, run_size; /* the steps along K, and the bytes of all columns' weights in one */
 #ifdef SCALES
   memory m;
   uint first_scales[ROWS];
@@ -97,7 +98,7 @@ INLINE piece_place piece_in(const gpu_product_args *a, uint run, uint piece) {
   return (piece_place){tap_shift(&a->reading.window, AXES, tap), channel, in_depth};
 }
 
-/* Tells whether the piece meets the input, in the reader's row `i`. */
+/* Finds the piece in the reader's row `i`. Returns false if it is in the padding or past K. */
 INLINE bool find_piece(const gpu_product_args *a, const reader *r, uint i, const piece_place *p,
                        global char **found) {
   int at;
@@ -128,7 +129,7 @@ INLINE float4 scale_quad(const gpu_scaling *s, const reader *r, uint i, uint cha
 }
 #endif
 
-/* Scales a run of the input, if the build SCALES. What lies past the depth stays nothing. */
+/* Scales one step of the input, in a build with SCALES. Elements past K stay 0. */
 INLINE void scale_input(const gpu_product_args *a, const reader *r, uint run, uint4 *input) {
 #ifdef SCALES
   piece_place place = piece_in(a, run, 0);
@@ -151,7 +152,7 @@ INLINE void scale_input(const gpu_product_args *a, const reader *r, uint run, ui
 #if STAGED
 #define SLAB (ROWS * WARP) /* words, in the order in which a warp's items take them */
 
-/* Starts copying a run of the input. What misses it becomes zeros. */
+/* Starts copying one step of the input to local memory. Padding and elements past K become 0. */
 INLINE void fetch_input(const gpu_product_args *a, const reader *r, uint run, local uint4 *slab) {
   piece_place place = piece_in(a, run, 0);
   EACH (i, READ_ROWS) {
@@ -197,7 +198,7 @@ INLINE void sum_tile(const gpu_product_args *a, const reader *r, local uint4 *sl
   await_input();
 }
 #else
-/* Gives `fill` unless the piece `meets` the input. */
+/* Loads a piece if it lies inside the input, and otherwise gives `fill`. */
 INLINE uint4 load_piece(const gpu_product_args *a, global char *p, bool meets, uint fill) {
   uint4 piece = fill;
 #if PIECE == 1
@@ -231,7 +232,7 @@ INLINE uint4 join_pieces(const uint4 *p) {
 #endif
 }
 
-/* Padding reads as the zero point, and what lies past the depth as nothing. */
+/* Padding reads as the zero point, and elements past K as 0. */
 LOADER void load_words(const gpu_product_args *a, const reader *r, uint run, bool exists,
                        words *w AND_IMAGE_PARAMETER) {
   uint4 pieces[ROWS][PIECES];

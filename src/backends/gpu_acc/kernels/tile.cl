@@ -1,5 +1,5 @@
-/* A work-group's tile of a product, and each item's seat in it. With PATCHES, a tile's rows are a
- * patch of the picture. */
+/* A work-group's tile of a GEMM, and each work-item's part of it. With PATCHES, a tile's rows are
+ * the pixels of a rectangular patch of the picture. */
 
 typedef struct tile {
   uint matrix, first_row, first_column, rows, columns;
@@ -23,10 +23,10 @@ INLINE tile tile_of(const gpu_product_args *a) {
   return t;
 }
 
-/* For a tile's rows, which are few enough for floats to be exact. */
+/* n / divisor, for the rows of a tile, which are few enough for float arithmetic to be exact. */
 INLINE uint small_quotient(uint n, uint divisor) { return (uint)((n + 0.5F) * (1.0F / divisor)); }
 
-/* Which of the product's rows a tile's row is. Those past the end repeat one. */
+/* Maps a row of the tile to a row of the GEMM. Rows past the end are clamped to the last one. */
 INLINE uint row_of(const gpu_product_args *a, const tile *t, uint r) {
 #ifdef PATCHES
   const gpu_window_axis *axes = a->filter.window.axes;
@@ -39,7 +39,8 @@ INLINE uint row_of(const gpu_product_args *a, const tile *t, uint r) {
 #endif
 }
 
-/* The first row and column of an item's sums, or of its warp's, and its share of the depth. */
+/* The first row and column of a work-item's register tile, or its warp's, and its part of a split
+ * K. */
 typedef struct seat {
   uint row, column, column_stride, split;
 } seat;
