@@ -5,6 +5,7 @@ export JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 export VENV ?= .venv
 PREFIX ?= /usr/local
 ARM_CPUS ?= cortex-a53 cortex-a72 cortex-a76 neoverse-n1 neoverse-v1 max
+ZIG_TARGETS ?= aarch64-macos x86_64-macos
 FUZZ_SECONDS ?= 900
 MAKEFLAGS += --no-print-directory
 
@@ -13,11 +14,13 @@ CONFIGURE = cmake --log-level=WARNING $(CMAKE_ARGS) --preset
 BUILD = MAKEFLAGS=-s CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) cmake --build
 ALL_CTEST = ctest --parallel $(JOBS) --output-on-failure --no-tests=error
 CTEST = $(ALL_CTEST) --label-exclude gpu --test-dir
+WINE = WINEPREFIX=$(abspath build-windows/wine) WINEDEBUG=-all LC_ALL=C.UTF-8
 PYTEST = PYTHONPATH=build/python $(PYTHON) -m pytest -q -n $(JOBS)
 
 .PHONY: all install deb demo test test-sanitize test-simde test-arm test-arm64 test-arm32 lint
 .PHONY: test-gpu test-drivers test-oclgrind test-threads fuzz bench bench-arm clean
 .PHONY: deb-arm64 deb-armhf configure-test configure-arm configure-arm32
+.PHONY: wheel configure-windows test-windows cross-zig
 .NOTPARALLEL:
 
 all:
@@ -28,11 +31,21 @@ all:
 install: all
 	cmake --install build --prefix "$(PREFIX)"
 
-deb: all
-	@scripts/setup deb
+deb:
+	@scripts/setup build deb
+	$(CONFIGURE) default -DULNA_PYTHON=ON
+	$(BUILD) build --target ulna_products
 	cpack --config build/CPackConfig.cmake -B build
 
-configure-arm configure-arm32: configure-%:
+wheel:
+	@scripts/setup build wheel
+	rm -rf dist
+	$(PYTHON) -m build
+	PATH="$(dir $(PYTHON)):$$PATH" $(PYTHON) -m auditwheel repair --wheel-dir dist dist/*-linux_*.whl
+	rm dist/*-linux_*.whl
+	$(PYTHON) -m abi3audit --strict dist/*.whl
+
+configure-arm configure-arm32 configure-windows: configure-%:
 	@scripts/setup build $*
 	$(CONFIGURE) $*
 
@@ -130,7 +143,22 @@ test-arm32: configure-test configure-arm32
 	QEMU_CPU=cortex-a7 $(CTEST) build-arm32
 	ULNA_ARM_CPUS=cortex-a7 $(PYTEST) tests/python/test_arm.py -k 'not arm_form'
 
-lint: configure-test configure-arm configure-arm32
+test-windows: configure-test configure-windows
+	$(BUILD) build --target ulna_python
+	$(BUILD) build-windows --target all arm_guest
+	$(WINE) wineboot --init 2>/dev/null
+	$(WINE) $(CTEST) build-windows
+	$(WINE) $(PYTEST) tests/python/test_windows.py
+
+# The libraries alone, since zig brings only the system's own libraries.
+cross-zig:
+	@scripts/setup build zig
+	for target in $(ZIG_TARGETS); do \
+	  mkdir -p build-zig/sysroot/include && ln -sfn /usr/include/CL build-zig/sysroot/include/CL && \
+	  $(CONFIGURE) zig -B build-zig/$$target -DULNA_ZIG_TARGET=$$target -DULNA_ZIG_PYTHON="$(PYTHON)" && \
+	  $(BUILD) build-zig/$$target || exit; done
+
+lint: configure-test configure-arm configure-arm32 configure-windows
 	@scripts/setup lint
 	scripts/lint
 
@@ -145,4 +173,4 @@ bench-arm:
 	$(PYTHON) -m bench.arm $(BENCH_ARGS)
 
 clean:
-	rm -rf build build-sanitize build-threads build-fuzz build-arm build-arm32
+	rm -rf build build-sanitize build-threads build-fuzz build-arm build-arm32 build-windows build-zig

@@ -82,7 +82,7 @@ int main(void) {
   const ulna_allocator allocator = default_allocator();
   ulna_status status = cpu_detect(&cpu);
   if (!status) status = pool_create(&allocator, 2, &pool);
-  memory = status ? NULL : aligned_alloc(CACHE_LINE, MEMORY_BYTES);
+  memory = status ? NULL : default_allocator().allocate(NULL, MEMORY_BYTES, CACHE_LINE);
   if (!memory) {
     fprintf(stderr, "%s\n", status ? ulna_status_message(status) : "out of memory");
     return EXIT_FAILURE;
@@ -108,6 +108,6 @@ int main(void) {
   printf("%s: RATES(%.2g, %.2g, %.2g, %.2g, %.2g, %.0f)\n", cpu.core.name, rates.vector_op,
          rates.scalar_op, rates.near_byte, rates.far_byte, rates.remote_byte, rates.handoff);
   pool_destroy(pool);
-  free(memory);
+  default_allocator().release(NULL, memory);
   return 0;
 }

@@ -26,9 +26,12 @@ static ulna_status read_member(unzFile zip, npz_member *member) {
   size_t size = (size_t)info.uncompressed_size, done = 0;
   *member =
       (npz_member){text_format("%.*s", (int)(suffix - name), name), {allocate(size + 1, 1), size}};
-  for (int got = 1; got > 0 && done<size; done += got> 0 ? (size_t)got : 0)
-    got = unzReadCurrentFile(zip, member->contents.data + done,
-                             size - done < CHUNK ? (unsigned)(size - done) : CHUNK);
+  while (done < size) {
+    int got = unzReadCurrentFile(zip, member->contents.data + done,
+                                 size - done < CHUNK ? (unsigned)(size - done) : CHUNK);
+    if (got <= 0) break;
+    done += (size_t)got;
+  }
   return unzCloseCurrentFile(zip) == UNZ_OK && done == size ? NULL : bad_input(DAMAGED);
 }
 

@@ -144,19 +144,24 @@ ulna_status options_parse(int argc, char **argv, option_set allowed, options *pa
   parsed->plugins = allocate((size_t)argc, sizeof *parsed->plugins);
   parsed->backend_settings = allocate((size_t)argc, sizeof *parsed->backend_settings);
   parsed->kept = allocate((size_t)argc, sizeof *parsed->kept);
+  enum { FIRST_LONG_OPTION = UCHAR_MAX + 1 }; /* past every letter */
   struct option known[OPTION_COUNT + 1] = {0};
   for (int id = 0, count = 0; id < OPTION_COUNT; id++)
     if (allowed & OPTION_BIT(id))
-      known[count++] = (struct option){
-          .name = table[id].name, .has_arg = table[id].value != NULL, .flag = NULL, .val = id};
+      known[count++] = (struct option){.name = table[id].name,
+                                       .has_arg = table[id].value != NULL,
+                                       .flag = NULL,
+                                       .val = FIRST_LONG_OPTION + id};
 
   const char *letters = allowed & TAKES(OUTPUT) ? ":ho:" : ":h";
   for (int id; (id = getopt_long(argc, argv, letters, known, NULL)) != -1;) {
     if (id == ':') return bad_usage("%s needs a value", argv[optind - 1]);
-    if (id == '?' && isgraph(optopt)) return bad_usage("%s has no option -%c", argv[0], optopt);
+    if (id == '?' && optopt >= FIRST_LONG_OPTION)
+      return bad_usage("--%s takes no value", table[optopt - FIRST_LONG_OPTION].name);
+    if (id == '?' && isgraph((unsigned char)optopt))
+      return bad_usage("%s has no option -%c", argv[0], optopt);
     if (id == '?') return bad_usage("%s has no option %s", argv[0], argv[optind - 1]);
-    if (id == 'h') id = OPTION_HELP;
-    if (id == 'o') id = OPTION_OUTPUT;
+    id = id == 'h' ? OPTION_HELP : id == 'o' ? OPTION_OUTPUT : id - FIRST_LONG_OPTION;
     parsed->given |= OPTION_BIT(id);
     ulna_status takes = parse_value(id, optarg, parsed);
     if (!takes) continue;

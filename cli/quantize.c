@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/os/program.h"
 #include "inputs.h"
 #include "json.h"
 #include "picture_input.h"

@@ -72,8 +72,11 @@ static void find_extras(const evidence *e, labels names, bool has_masks, table *
     t->point_count = BODY_POINTS;
     t->point_size = 3;
   }
-  if (t->point_count > room / 2 || t->point_count * t->point_size > room) t->point_count = 0;
-  t->has_angle = task && !strcmp(task, "obb") && room && !t->point_count;
+  /* The columns after the classes are mask weights, key points or an angle, and only one of these.
+   */
+  if (has_masks || t->point_count > room / 2 || t->point_count * t->point_size > room)
+    t->point_count = 0;
+  t->has_angle = task && !strcmp(task, "obb") && room && !t->point_count && !has_masks;
   t->first_extra =
       t->columns - (has_masks ? MASK_WEIGHTS : t->point_count * t->point_size + t->has_angle);
 }

@@ -66,6 +66,12 @@ if(ULNA_CLI)
   endif()
 endif()
 
+if(ULNA_PYTHON) # python/CMakeLists.txt installs it
+  add_dependencies(ulna_products ulna_python)
+  set(CPACK_DEBIAN_PACKAGE_RECOMMENDS python3-numpy)
+  set(CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA ${CMAKE_CURRENT_SOURCE_DIR}/prerm)
+endif()
+
 # ---- The Debian package ----
 
 set(CPACK_GENERATOR DEB)
@@ -74,8 +80,8 @@ set(CPACK_STRIP_FILES ON)
 set(CPACK_PACKAGE_CONTACT "The Ulna authors")
 set(CPACK_DEBIAN_PACKAGE_DESCRIPTION
     "Runs TFLite and ONNX models on CPUs and OpenCL GPUs. This package has the libraries
-and headers, the command line, the LiteRT delegate, the provider for
-ONNX Runtime and a stand-in for LiteRT's C library.")
+and headers, the command line, the Python package, the LiteRT delegate,
+the provider for ONNX Runtime and a stand-in for LiteRT's C library.")
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION science)
 if(CMAKE_CROSSCOMPILING AND EXISTS "${CMAKE_SYSROOT}/shlibs")

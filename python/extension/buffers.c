@@ -1,19 +1,13 @@
-/* Memory that a model's backend allocates. The calls let go of the GIL, since a run that holds the
- * device may be waiting for it in order to log. */
+/* Memory that a model's backend allocates. */
 #include "extension.h"
 
 #include "ulna/buffer.h"
 
 static const char capsule_name[] = "ulna.buffer";
 
-static void destroy_buffer(ulna_buffer *buffer) {
-  PyThreadState *thread = PyEval_SaveThread();
-  ulna_buffer_destroy(buffer);
-  PyEval_RestoreThread(thread);
-}
-
 static void destroy(PyObject *capsule) {
-  destroy_buffer(PyCapsule_GetPointer(capsule, capsule_name));
+  ulna_buffer *buffer = PyCapsule_GetPointer(capsule, capsule_name);
+  WITHOUT_GIL(ulna_buffer_destroy(buffer));
   release_owner(capsule);
 }
 
@@ -25,13 +19,12 @@ static PyObject *create(PyObject *Py_UNUSED(module), PyObject *args) {
   if (!PyArg_ParseTuple(args, "On", &handle, &size) || !model_from_python(handle, (void *)&model))
     return NULL;
   ulna_buffer *buffer;
-  PyThreadState *thread = PyEval_SaveThread();
-  ulna_status status = ulna_buffer_create(model, (size_t)size, &buffer);
-  PyEval_RestoreThread(thread);
+  ulna_status status;
+  WITHOUT_GIL(status = ulna_buffer_create(model, (size_t)size, &buffer));
   if (!succeeded(status)) return NULL;
   PyObject *capsule = PyCapsule_New(buffer, capsule_name, destroy);
   if (!capsule) {
-    destroy_buffer(buffer);
+    WITHOUT_GIL(ulna_buffer_destroy(buffer));
     return NULL;
   }
   PyCapsule_SetContext(capsule, Py_NewRef(handle));

@@ -49,8 +49,10 @@ static bool apply_keep(const context *self, ulna_context *c, PyObject *args) {
       if (!(status = ulna_context_select(c, n))) status = ulna_context_resize_input(c, i, &shape);
     }
   }
-  return succeeded(status) && succeeded(ulna_context_keep(c, outputs, inputs, (size_t)capacity,
-                                                          halves ? ULNA_FLOAT16 : ULNA_TYPE_UNSET));
+  ulna_type stored = halves ? ULNA_FLOAT16 : ULNA_TYPE_UNSET;
+  if (!status)
+    WITHOUT_GIL(status = ulna_context_keep(c, outputs, inputs, (size_t)capacity, stored));
+  return succeeded(status);
 }
 
 /* ---- Forks ---- */
@@ -140,7 +142,7 @@ void context_unlock(context *self) {
 
 static void destroy(PyObject *object) {
   context *self = (context *)object;
-  ulna_context_destroy(self->context);
+  WITHOUT_GIL(ulna_context_destroy(self->context));
   if (self->lock) PyThread_free_lock(self->lock);
   Py_XDECREF(self->handle);
   Py_XDECREF(self->bound);
@@ -174,7 +176,8 @@ static PyObject *create(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(
 static PyObject *call_locked(PyObject *object, void (*function)(ulna_context *)) {
   context *self = (context *)object;
   if (!context_lock(self)) return NULL;
-  function(self->context);
+  WITHOUT_GIL(function(self->context));
+  self->prepared = SIZE_MAX;
   context_unlock(self);
   return Py_NewRef(Py_None);
 }
@@ -224,7 +227,8 @@ static PyObject *rewind_to(PyObject *object, PyObject *to) {
     return none_or_raise(
         ulna_status_create(ULNA_ERROR_ARGUMENT, "cannot rewind to %zd positions", positions));
   if (!context_lock(self)) return NULL;
-  ulna_status status = ulna_context_rewind(self->context, (size_t)positions);
+  ulna_status status;
+  WITHOUT_GIL(status = ulna_context_rewind(self->context, (size_t)positions));
   context_unlock(self);
   return none_or_raise(status);
 }
@@ -238,7 +242,6 @@ static PyObject *length(PyObject *object, PyObject *Py_UNUSED(args)) {
 }
 
 static PyObject *trim(PyObject *object, PyObject *Py_UNUSED(args)) {
-  ((context *)object)->prepared = SIZE_MAX;
   return call_locked(object, ulna_context_trim);
 }
 

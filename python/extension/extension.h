@@ -25,6 +25,15 @@
 #define IN_CRITICAL_SECTION(object, statement) statement
 #endif
 
+/* Every call that may reach a backend lets go of the GIL. Another thread may hold that backend's
+ * lock while it waits for the GIL in order to log. */
+#define WITHOUT_GIL(statement)                                                                     \
+  do {                                                                                             \
+    PyThreadState *detached = PyEval_SaveThread();                                                 \
+    statement;                                                                                     \
+    PyEval_RestoreThread(detached);                                                                \
+  } while (0)
+
 /* Raises the error's exception, frees the status and returns NULL. */
 PyObject *raise_status(ulna_status status);
 /* True for no error. Otherwise it raises. */

@@ -25,7 +25,8 @@ static int options_from_python(PyObject *object, void *result) {
 }
 
 static void destroy(PyObject *capsule) {
-  ulna_model_destroy(PyCapsule_GetPointer(capsule, capsule_name));
+  ulna_model *model = PyCapsule_GetPointer(capsule, capsule_name);
+  WITHOUT_GIL(ulna_model_destroy(model));
   release_owner(capsule);
 }
 
@@ -33,7 +34,7 @@ static PyObject *wrap(ulna_status status, ulna_model *model, const options *o) {
   if (status) return raise_status(status);
   PyObject *capsule = PyCapsule_New(model, capsule_name, destroy);
   if (capsule) PyCapsule_SetContext(capsule, Py_NewRef(o->runtime));
-  else ulna_model_destroy(model);
+  else WITHOUT_GIL(ulna_model_destroy(model));
   return capsule;
 }
 
@@ -54,11 +55,10 @@ static PyObject *load(PyObject *Py_UNUSED(module), PyObject *args) {
   PyObject *handle = NULL;
   if (!PyErr_Occurred()) {
     ulna_model *model = NULL;
-    PyThreadState *thread = PyEval_SaveThread();
-    ulna_status status =
-        path ? ulna_model_load(path, &o.library, &model)
-             : ulna_model_load_memory(bytes.buf, (size_t)bytes.len, &o.library, &model);
-    PyEval_RestoreThread(thread);
+    ulna_status status;
+    WITHOUT_GIL(
+        status = path ? ulna_model_load(path, &o.library, &model)
+                      : ulna_model_load_memory(bytes.buf, (size_t)bytes.len, &o.library, &model));
     handle = wrap(status, model, &o);
   }
   PyMem_Free((void *)o.library.overridden);
@@ -66,14 +66,14 @@ static PyObject *load(PyObject *Py_UNUSED(module), PyObject *args) {
   return handle;
 }
 
-/* Keeps the GIL, so that no other thread edits the network meanwhile. */
 static PyObject *create(PyObject *Py_UNUSED(module), PyObject *args) {
   ulna_network *network;
   options o;
   if (!PyArg_ParseTuple(args, "O&O&", network_from_python, &network, options_from_python, &o))
     return NULL;
   ulna_model *model = NULL;
-  ulna_status status = ulna_model_create(network, &o.library, &model);
+  ulna_status status;
+  WITHOUT_GIL(status = ulna_model_create(network, &o.library, &model));
   return wrap(status, model, &o);
 }
 
@@ -147,7 +147,7 @@ static PyObject *check_files(PyObject *Py_UNUSED(module), PyObject *handle) {
                                                    : NULL;
 }
 
-/* ---- Saving. These keep the GIL too. ---- */
+/* ---- Saving ---- */
 
 static PyObject *save(PyObject *Py_UNUSED(module), PyObject *args) {
   ulna_network *network;
@@ -157,8 +157,10 @@ static PyObject *save(PyObject *Py_UNUSED(module), PyObject *args) {
   if (!PyArg_ParseTuple(args, "O&O&py", network_from_python, &network, options_from_python, &o,
                         &portable_only, &path))
     return NULL;
-  return none_or_raise(
-      ulna_network_save(network, &(ulna_save_options){o.library, portable_only}, path));
+  ulna_status status;
+  WITHOUT_GIL(
+      status = (ulna_network_save(network, &(ulna_save_options){o.library, portable_only}, path)));
+  return none_or_raise(status);
 }
 
 static ulna_status write_to_file(void *file, const void *bytes, size_t size) {

@@ -2,8 +2,6 @@
  * that the network depends on. */
 #include "extension.h"
 
-#include <stdlib.h>
-
 static const char capsule_name[] = "ulna.network";
 
 static void destroy(PyObject *capsule) {
@@ -170,7 +168,9 @@ static PyObject *check_support(PyObject *Py_UNUSED(module), PyObject *args) {
   if (!PyArg_ParseTuple(args, "O&O&sn", network_from_python, &network, runtime_from_python,
                         &runtime, &backend, &layer))
     return NULL;
-  return none_or_raise(ulna_backend_supports(runtime, backend, network, (size_t)layer));
+  ulna_status status;
+  WITHOUT_GIL(status = ulna_backend_supports(runtime, backend, network, (size_t)layer));
+  return none_or_raise(status);
 }
 
 static ulna_status append_bytes(void *array, const void *bytes, size_t size) {

@@ -1,13 +1,16 @@
-/* Quantising a network. It keeps the GIL, so that no other thread edits the network meanwhile. */
+/* Quantising a network. */
 #include "extension.h"
 
 static ulna_status report_progress(void *callable, const char *stage, size_t done, size_t total) {
+  PyGILState_STATE gil = PyGILState_Ensure();
   PyObject *result =
       PyErr_CheckSignals()
           ? NULL
           : PyObject_CallFunction(callable, "snn", stage, (Py_ssize_t)done, (Py_ssize_t)total);
   Py_XDECREF(result);
-  return result ? NULL : status_of_exception();
+  ulna_status status = result ? NULL : status_of_exception();
+  PyGILState_Release(gil);
+  return status;
 }
 
 static PyObject *quantize(PyObject *Py_UNUSED(module), PyObject *args) {
@@ -24,11 +27,12 @@ static PyObject *quantize(PyObject *Py_UNUSED(module), PyObject *args) {
   ulna_tensor *samples =
       array_from_python(tensors, sizeof *samples, tensor_from_python, &(size_t){0});
   ulna_quantize_report r = {0};
-  bool done =
-      !PyErr_Occurred() && succeeded(ulna_network_quantize(network, samples, (size_t)sample_count,
-                                                           &options, &quantized, &r));
+  ulna_status status = NULL;
+  if (!PyErr_Occurred())
+    WITHOUT_GIL(status = ulna_network_quantize(network, samples, (size_t)sample_count, &options,
+                                               &quantized, &r));
   PyMem_Free(samples);
-  if (!done) return NULL;
+  if (PyErr_Occurred() || !succeeded(status)) return NULL;
   return Py_BuildValue("N(ddnnnddnn)", network_adopt(quantized, owner), r.error, r.first_error,
                        r.held_aside, r.quantized_layers, r.float_layers, r.float_ms, r.quantized_ms,
                        r.float_bytes, r.quantized_bytes);

@@ -19,9 +19,8 @@ typedef struct call {
 } call;
 
 static ulna_status without_gil(ulna_status (*function)(ulna_context *), const context *self) {
-  PyThreadState *thread = PyEval_SaveThread();
-  ulna_status status = function(self->context);
-  PyEval_RestoreThread(thread);
+  ulna_status status;
+  WITHOUT_GIL(status = function(self->context));
   return status;
 }
 
@@ -275,6 +274,7 @@ static PyObject *run_viewed(context *self, const call *c) {
     done = prepare(self, c) && bind_outputs(self, c, outputs) &&
            succeeded(without_gil(ulna_context_run, self)) && copy_other_outputs(self, c, outputs);
     if (done) self->bound = Py_XNewRef(c->arranged);
+    else self->prepared = SIZE_MAX;
     context_unlock(self);
   }
   if (!done) Py_CLEAR(outputs);

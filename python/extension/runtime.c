@@ -76,7 +76,8 @@ static ulna_status ask_data(const ulna_operator_call *c) { return ask(c, "_run",
 /* ---- Runtimes ---- */
 
 static void destroy(PyObject *capsule) {
-  ulna_runtime_destroy(PyCapsule_GetPointer(capsule, capsule_name));
+  ulna_runtime *runtime = PyCapsule_GetPointer(capsule, capsule_name);
+  WITHOUT_GIL(ulna_runtime_destroy(runtime));
 }
 
 int runtime_from_python(PyObject *object, void *runtime) {
@@ -111,7 +112,9 @@ static PyObject *load_backend(PyObject *Py_UNUSED(module), PyObject *args) {
   ulna_runtime *runtime;
   const char *path;
   if (!PyArg_ParseTuple(args, "O&y", runtime_from_python, &runtime, &path)) return NULL;
-  return none_or_raise(ulna_runtime_load_backend(runtime, path));
+  ulna_status status;
+  WITHOUT_GIL(status = ulna_runtime_load_backend(runtime, path));
+  return none_or_raise(status);
 }
 
 static PyObject *threads(PyObject *Py_UNUSED(module), PyObject *handle) {
@@ -120,16 +123,14 @@ static PyObject *threads(PyObject *Py_UNUSED(module), PyObject *handle) {
   return PyLong_FromLong(ulna_runtime_threads(runtime));
 }
 
-/* Lets go of the GIL, since a plug-in that is loaded on the way may log under a lock. */
 static PyObject *backends(PyObject *Py_UNUSED(module), PyObject *handle) {
   ulna_runtime *runtime;
   if (!runtime_from_python(handle, (void *)&runtime)) return NULL;
   PyObject *list = PyList_New(0);
   for (size_t i = 0; list; i++) {
     ulna_backend_info info;
-    PyThreadState *thread = PyEval_SaveThread();
-    bool exists = ulna_runtime_backend(runtime, i, &info);
-    PyEval_RestoreThread(thread);
+    bool exists;
+    WITHOUT_GIL(exists = ulna_runtime_backend(runtime, i, &info));
     if (!exists) break;
     if (info.available)
       list_take(&list,

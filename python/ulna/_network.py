@@ -5,10 +5,21 @@ from __future__ import annotations
 import functools
 import io
 import os
+import threading
 import weakref
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Self, Unpack
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Concatenate,
+    NamedTuple,
+    NoReturn,
+    ParamSpec,
+    Self,
+    TypeVar,
+    Unpack,
+)
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -26,6 +37,8 @@ from ._tensors import Array, QuantizationLike, Shape, Spec, Value
 if TYPE_CHECKING:
     from ._core import NetworkHandle
 
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
 _NONE = -1
 
 
@@ -98,6 +111,8 @@ class Network:
     def _start(self, handle: NetworkHandle, runtime: Runtime | None, editable: bool = True) -> None:
         self._handle, self._runtime, self._editable = handle, runtime, editable
         self._snapshots = weakref.WeakSet[Snapshot]()  # not yet frozen; shared with the bodies
+        # Building and saving read the network without the GIL, so edits wait for them.
+        self._lock = threading.RLock()  # shared with the bodies
 
     @classmethod
     def _wrap(cls, handle: NetworkHandle, runtime: Runtime | None, editable: bool = True) -> Self:
@@ -119,9 +134,10 @@ class Network:
     def build(self, **options: Unpack[Options]) -> Model:
         """Makes a model, which later edits leave as it is. The options are those of `load`."""
         setup = self._setup(options)
-        model = Model(_core.model_create(self._whole(), setup.raw), setup)
-        model._snapshot = next(iter(self._snapshots), None) or Snapshot(self)
-        self._snapshots.add(model._snapshot)
+        with self._lock:
+            model = Model(_core.model_create(self._whole(), setup.raw), setup)
+            model._snapshot = next(iter(self._snapshots), None) or Snapshot(self)
+            self._snapshots.add(model._snapshot)
         return model
 
     def save(
@@ -130,12 +146,14 @@ class Network:
         """Writes a .ulna file in one step. Unless it is `portable_only`, it also holds the weights
         as packed for this CPU and these options, and a `load` that matches skips that work."""
         setup = self._setup(options)
-        _core.network_save(self._whole(), setup.raw, portable_only, os.fsencode(path))
+        with self._lock:
+            _core.network_save(self._whole(), setup.raw, portable_only, os.fsencode(path))
 
     def to_bytes(self) -> bytes:
         """The content of a portable .ulna file."""
         file = io.BytesIO()
-        _core.network_write(self._whole(), file)
+        with self._lock:
+            _core.network_write(self._whole(), file)
         return file.getvalue()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -156,7 +174,7 @@ class Network:
         """Adds an input. Dimensions that are None may be resized."""
         name = name or f"input_{len(_core.network_edges(self._handle)[0])}"
         raw = Spec(dtype, shape, quantization, name)._raw()
-        return Tensor(self, _core.network_add_tensor(self._edit(), "input", raw))
+        return Tensor(self, self._edit(_core.network_add_tensor, "input", raw))
 
     def constant(
         self,
@@ -171,7 +189,7 @@ class Network:
         With `shape`, the values may be bytes as the library stores them, such as packed int4.
         """
         raw = raw_constant(values, dtype, quantization, name, shape)
-        return Tensor(self, _core.network_add_tensor(self._edit(), "constant", raw))
+        return Tensor(self, self._edit(_core.network_add_tensor, "constant", raw))
 
     def variable(
         self,
@@ -182,12 +200,12 @@ class Network:
     ) -> int:
         """Declares state, and returns the `variable` for `read_variable` and `write_variable`."""
         raw = raw_constant(initial, dtype, quantization, name, None)
-        return _core.network_add_tensor(self._edit(), "variable", raw)
+        return self._edit(_core.network_add_tensor, "variable", raw)
 
     def body(self) -> Network:
         """Makes an empty network to be a branch or loop body in this one."""
-        body = Network._wrap(_core.network_add_body(self._edit()), self._runtime)
-        body._snapshots = self._snapshots
+        body = Network._wrap(self._edit(_core.network_add_body), self._runtime)
+        body._snapshots, body._lock = self._snapshots, self._lock
         return body
 
     def layer(
@@ -222,7 +240,7 @@ class Network:
         specs = [(each if isinstance(each, Spec) else Spec(each))._raw() for each in outputs]
         parameters = [(key, raw_parameter(row, key, value)) for key, value in keywords.items()]
         inputs = self._operand_ids(row, values)
-        ids = _core.network_add_layer(self._edit(), type, name, inputs, parameters, specs)
+        ids = self._edit(_core.network_add_layer, type, name, inputs, parameters, specs)
         made = [Tensor(self, id) for id in ids]
         return made[0] if len(made) == 1 and not row.outputs[-1].repeated else made
 
@@ -244,7 +262,7 @@ class Network:
 
     @inputs.setter
     def inputs(self, tensors: Iterable[Tensor | int | str]) -> None:
-        _core.network_set_edges(self._edit(), False, [self.tensor(key).id for key in tensors])
+        self._edit(_core.network_set_edges, False, [self.tensor(key).id for key in tensors])
 
     @property
     def outputs(self) -> list[Tensor]:
@@ -253,7 +271,7 @@ class Network:
 
     @outputs.setter
     def outputs(self, tensors: Iterable[Tensor | int | str]) -> None:
-        _core.network_set_edges(self._edit(), True, [self.tensor(key).id for key in tensors])
+        self._edit(_core.network_set_edges, True, [self.tensor(key).id for key in tensors])
 
     def tensor(self, key: Tensor | int | str) -> Tensor:
         """The tensor with this name or index. A TFLite file's tensors keep their indices."""
@@ -293,7 +311,8 @@ class Network:
         position = layer.position if isinstance(layer, Layer) else layer
         runtime = self._runtime or Runtime(threads=1)
         try:
-            _core.network_check_support(self._handle, runtime._handle, backend, position)
+            with self._lock:
+                _core.network_check_support(self._handle, runtime._handle, backend, position)
         except UnsupportedError as error:
             return Support(str(error))
         return Support()
@@ -304,10 +323,16 @@ class Network:
             raise ArgumentError("this network is only for inspection")
         return self._handle
 
-    def _edit(self) -> NetworkHandle:
-        while self._snapshots:
-            self._snapshots.pop().freeze()
-        return self._whole()
+    def _edit(
+        self,
+        change: Callable[Concatenate[NetworkHandle, _P], _T],
+        *args: _P.args,
+        **kwargs: _P.kwargs,
+    ) -> _T:
+        with self._lock:
+            while self._snapshots:
+                self._snapshots.pop().freeze()
+            return change(self._whole(), *args, **kwargs)
 
     def _operand_ids(self, row: LayerType, values: list[Any]) -> list[int]:
         """Makes constants as needed. Python's numbers follow the first tensor that holds data."""

@@ -73,7 +73,8 @@ def quantize(
     ]
     del checker
     options = _MODES.index(mode), max_error, integer_ports, progress
-    handle, report = _core.network_quantize(
-        network._whole(), network._runtime, tensors, len(arrays), runtime._handle, *options
-    )
+    with network._lock:
+        handle, report = _core.network_quantize(
+            network._whole(), network._runtime, tensors, len(arrays), runtime._handle, *options
+        )
     return Network._wrap(handle, network._runtime), QuantizationReport(*report)

@@ -24,6 +24,8 @@ typedef struct packed_buffer {
   bool filled; /* it holds the packed weights already, and is read-only */
 } packed_buffer;
 
+enum { MEMO_OF_FILTER, MEMO_OF_BLOCKS, MEMO_SLOTS };
+
 typedef struct compile_request {
   const struct backend *backend;
   partition partition;
@@ -43,8 +45,8 @@ typedef struct compile_request {
   ulna_status (*replaced)(void *user, ulna_id constant);
   /* Says that the first `size` bytes of a constant are packed, so that their pages may go early. */
   void (*passed)(void *user, ulna_id constant, size_t size);
-  /* A slot for the backend's own use. It starts as NULL, and all of the model's constants with this
-   * one's data have the same slot. */
+  /* MEMO_SLOTS slots for the backend's own use, one for each type of note that it keeps. They start
+   * as NULL, and all of the model's constants with this one's data have the same slots. */
   const void **(*memo)(void *user, ulna_id constant);
   /* Hands out the next buffer. `layout` is a checksum of whatever arranges its bytes and might
    * differ between two loads of one network; a file's buffers are used only if all agree. */

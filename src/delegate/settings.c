@@ -1,6 +1,7 @@
 /* Parsing the delegate's options. */
 #include "delegate/settings.h"
 
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>

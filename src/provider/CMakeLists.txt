@@ -1,5 +1,5 @@
-set(ULNA_ONNXRUNTIME_HEADERS "" CACHE PATH
-    "The folder of onnxruntime_c_api.h, from 1.24 or later; by default micromamba fetches it")
+find_path(ULNA_ONNXRUNTIME_HEADERS onnxruntime_ep_c_api.h PATH_SUFFIXES onnxruntime/core/session NO_CMAKE_SYSTEM_PATH
+          NO_SYSTEM_ENVIRONMENT_PATH DOC "ONNX Runtime's C headers, from 1.24 on; by default micromamba fetches them")
 set(headers ${ULNA_ONNXRUNTIME_HEADERS})
 if(NOT headers)
   execute_process(COMMAND ${PROJECT_SOURCE_DIR}/scripts/onnxruntime-headers OUTPUT_VARIABLE headers

@@ -194,7 +194,7 @@ static void print_tensors(const test_net *net, const char *role, const ulna_id *
     print_error("\n    %s #%d %s %s%s", role, ids[i], ulna_type_name(t->type),
                 shape_text(&t->shape).text, t->data ? " constant" : "");
     if (is_quantized(t))
-      print_error(", %zu scales from %g, zero point %d", t->quantization.count, scale_of(t, 0),
+      print_error(", %d scales from %g, zero point %d", (int)t->quantization.count, scale_of(t, 0),
                   zero_point_of(t, 0));
   }
 }

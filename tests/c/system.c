@@ -72,10 +72,10 @@ void remove_file_or_folder(const char *path) { assert_int_equal(remove(path), 0)
 static FILE *open_for_writing(const char *path) { return fopen(path, "wb"); }
 #endif
 
-folder make_folder(void) {
+test_folder make_folder(void) {
   char above[PATH_BYTES];
   find_temporary_folder(above);
-  folder f;
+  test_folder f;
   (void)snprintf(f.path, sizeof f.path, "%.900sulna-é模型-%d-%llx", above, process_id(),
                  (unsigned long long)clock_nanoseconds());
   assert_true(!file_stamp_of(f.path).exists && folder_make(f.path, true));
@@ -83,12 +83,12 @@ folder make_folder(void) {
   return f;
 }
 
-void remove_folder(const folder *f) {
+void remove_folder(const test_folder *f) {
   remove_file_or_folder(f->file);
   remove_file_or_folder(f->path);
 }
 
-void overwrite(const char *path, const char *text) {
+void overwrite_file(const char *path, const char *text) {
   FILE *file = open_for_writing(path);
   assert_true(file && fputs(text, file) >= 0 && fclose(file) == 0);
 }

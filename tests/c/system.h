@@ -15,13 +15,13 @@ char *guarded_pages_allocate(size_t size);
 void guarded_pages_release(char *pages, size_t size);
 
 /* A new, empty folder whose name is not ASCII, and the path of a file "model.ulna" in it. */
-typedef struct folder {
+typedef struct test_folder {
   char path[PATH_BYTES / 4], file[PATH_BYTES / 2];
-} folder;
-folder make_folder(void);
+} test_folder;
+test_folder make_folder(void);
 /* Removes that file and the folder. It fails if anything else was left there. */
-void remove_folder(const folder *f);
+void remove_folder(const test_folder *f);
 
 void remove_file_or_folder(const char *path);
 /* Cuts the file to nothing and writes the text into it, as `cp` does. */
-void overwrite(const char *path, const char *text);
+void overwrite_file(const char *path, const char *text);

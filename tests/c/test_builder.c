@@ -153,7 +153,6 @@ TEST(wrong_files_are_named) {
 
 FAILING_SCENARIO(a_model_outlives_its_bytes) {
   const char *path = "examples/shapes.tflite";
-  if (access(path, R_OK) != 0) skip();
   file_view file;
   assert_ok(file_map(path, &file));
   char *bytes = guarded_allocate(file.size + 1); /* the spare byte misaligns them */

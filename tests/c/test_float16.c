@@ -318,7 +318,7 @@ TEST(takes_effect_only_if_asked) {
 }
 
 static void saved_with_the_option(rig *r) {
-  folder f = make_folder();
+  test_folder f = make_folder();
   add_sum_just_over_one(r);
   ulna_save_options options = {.model = r->options};
   options.model.float16 = true;

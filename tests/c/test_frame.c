@@ -66,12 +66,12 @@ RANDOM_TEST(row_gaps_change_nothing, 60) {
 
 static void *counted_allocate(void *count, size_t size, size_t alignment) {
   ++*(int *)count;
-  return aligned_alloc(alignment, (size + alignment - 1) / alignment * alignment);
+  return default_allocator().allocate(NULL, size, alignment);
 }
 
 static void counted_release(void *count, void *memory) {
   (void)count;
-  free(memory);
+  default_allocator().release(NULL, memory);
 }
 
 /* The frame and the tensor end at guard pages. Every instruction set is within a level of the

@@ -39,7 +39,7 @@ static ulna_model *load(rig *r, const char *path, size_t memory_limit) {
 
 SCENARIO(weights_are_stored_once_and_mapped_on_request) {
   build_large(r);
-  folder f = make_folder();
+  test_folder f = make_folder();
   save(r, f.file);
   size_t copies = r->options.backends ? 1 : 2; /* CpuRef packs nothing */
   assert_in_range(file_stamp_of(f.file).size, copies * WEIGHTS_SIZE, copies * WEIGHTS_SIZE + 16384);
@@ -61,7 +61,7 @@ SCENARIO(weights_are_stored_once_and_mapped_on_request) {
 /* The last block holds the packed weights, or for CpuRef the only ones. */
 SCENARIO(damaged_weights_in_a_file_are_found) {
   build_large(r);
-  folder f = make_folder();
+  test_folder f = make_folder();
   bytes file = written(r, false);
   file.data[file.size - WEIGHTS_SIZE / 2] ^= 0x40;
   assert_ok(ulna_file_replace(NULL, f.file, file.data, file.size));
@@ -97,7 +97,7 @@ static void fail_allocations(rig *r, ulna_status (*attempt)(rig *, const char *)
 
 SCENARIO(failed_allocations_leave_nothing) {
   build_sample(r);
-  folder f = make_folder();
+  test_folder f = make_folder();
   fail_allocations(r, try_saving, f.file);
   fail_allocations(r, try_loading, f.file);
   r->options.float16 = true; /* so the portable part is read */
@@ -107,7 +107,7 @@ SCENARIO(failed_allocations_leave_nothing) {
 
 SCENARIO(failed_allocations_leave_no_mapping) {
   build_large(r);
-  folder f = make_folder();
+  test_folder f = make_folder();
   save(r, f.file);
   fail_allocations(r, try_loading, f.file);
   r->options.map_file = true;
@@ -117,15 +117,15 @@ SCENARIO(failed_allocations_leave_no_mapping) {
 
 SCENARIO(a_model_outlives_its_file) {
   build_large(r);
-  folder f = make_folder();
+  test_folder f = make_folder();
   save(r, f.file);
   ulna_model *replaced = load(r, f.file, 0);
   save(r, f.file);
   ulna_model *first = load(r, f.file, 0), *second = load(r, f.file, 0);
-  overwrite(f.file, "junk");
+  overwrite_file(f.file, "junk");
   save(r, f.file);
   ulna_model *opened = load(r, f.file, 0);
-  overwrite(f.file, "");
+  overwrite_file(f.file, "");
   remove_folder(&f);
   ulna_model *models[] = {replaced, first, second, opened};
   for (size_t i = 0; i < COUNT_OF(models); i++) check_model(r, models[i], true);
@@ -133,7 +133,7 @@ SCENARIO(a_model_outlives_its_file) {
 
 SCENARIO(a_folder_is_not_replaced_or_made) {
   build_sample(r);
-  folder f = make_folder();
+  test_folder f = make_folder();
   assert_error(ulna_network_save(r->net, NULL, f.path), ULNA_ERROR_SYSTEM, "Is a directory");
   remove_file_or_folder(f.path);
   assert_error(ulna_network_save(r->net, NULL, f.file), ULNA_ERROR_SYSTEM,
@@ -163,7 +163,7 @@ static void die(int number) {
 
 SCENARIO(a_failure_or_kill_leaves_the_old_file) {
   build_large(r);
-  folder f = make_folder();
+  test_folder f = make_folder();
   save(r, f.file);
   int status = save_within_limit(r, f.file, SIG_IGN);
   assert_true(WIFEXITED(status) && WEXITSTATUS(status) == 7);
@@ -175,7 +175,7 @@ SCENARIO(a_failure_or_kill_leaves_the_old_file) {
 
 SCENARIO(links_and_permissions_stay) {
   build_sample(r);
-  folder f = make_folder(), linked = make_folder();
+  test_folder f = make_folder(), linked = make_folder();
   assert_int_equal(close(open(f.file, O_CREAT | O_WRONLY, 0640)), 0);
   assert_int_equal(chmod(f.file, 0640), 0);
   assert_int_equal(symlink(f.file, linked.file), 0);
@@ -192,7 +192,7 @@ SCENARIO(links_and_permissions_stay) {
 /* A program that was compiled before `map_file` existed leaves anything in its place. */
 SCENARIO(options_are_read_as_their_version_has_them) {
   build_large(r);
-  folder f = make_folder();
+  test_folder f = make_folder();
   save(r, f.file);
   ulna_options old = r->options;
   old.map_file = true;

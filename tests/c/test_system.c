@@ -63,7 +63,7 @@ static int die_replacing(const char *path) {
 }
 
 TEST(a_file_is_replaced_whole_or_not_at_all) {
-  folder f = make_folder();
+  test_folder f = make_folder();
   assert_ok(file_replace(f.file, write_text, "old"));
   file_stamp old = file_stamp_of(f.file);
   assert_error(file_replace(f.file, write_and_fail, "half"), ULNA_ERROR_MODEL, "the source failed");
@@ -82,7 +82,7 @@ static void count_models(void *count, const char *name) {
 
 /* Windows limits most calls to 260 characters. */
 TEST(a_long_path_works) {
-  folder f = make_folder();
+  test_folder f = make_folder();
   char deep[PATH_BYTES / 2], file[PATH_BYTES], resolved[PATH_BYTES];
   (void)snprintf(deep, sizeof deep, "%s/%0150d/%0150d", f.path, 1, 2);
   (void)snprintf(file, sizeof file, "%s/模型.ulna", deep);

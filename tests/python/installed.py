@@ -1,20 +1,35 @@
-"""Checks an installed package, with nothing but its own dependencies: installed.py MODEL.tflite"""
+"""Checks an installed package, with nothing but its own dependencies: installed.py EXAMPLES"""
 
 import ctypes
 import pickle
+import subprocess
 import sys
+import sysconfig
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 
 import ulna
 
-model = ulna.load(sys.argv[1])
+MODEL, PICTURE = (Path(sys.argv[1]) / name for name in ("shapes.tflite", "star.png"))
+
+shown = subprocess.check_output(["ulna", "run", MODEL, PICTURE, "--top", "1"], text=True)
+assert "star" in shown, shown
+
+model = ulna.load(MODEL)
 x = model.inputs[0].quantize(np.random.default_rng(0).random(model.inputs[0].shape))
-[expected] = ulna.load(sys.argv[1], backends="CpuRef").run(x)
+[expected] = ulna.load(MODEL, backends="CpuRef").run(x)
 np.testing.assert_array_equal(pickle.loads(pickle.dumps(model)).run(x), [expected])
 
-interpreter = ulna.Interpreter(sys.argv[1])
+# Threads may share a model, and take turns on a context.
+shared = model.context()
+with ThreadPoolExecutor(4) as threads:
+    for [scores] in threads.map(lambda i: (shared if i % 2 else model).run(x), range(2000)):
+        np.testing.assert_array_equal(scores, expected)
+assert not sysconfig.get_config_var("Py_GIL_DISABLED") or not sys._is_gil_enabled()
+
+interpreter = ulna.Interpreter(MODEL)
 interpreter.allocate_tensors()
 interpreter.set_tensor(interpreter.get_input_details()[0]["index"], x)
 interpreter.invoke()

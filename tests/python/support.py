@@ -117,3 +117,14 @@ def endless(**options):
     body.outputs = [body.abs(body.input(()))]
     net.outputs = net.while_(net.input(()), condition=condition, body=body)
     return net.build(threads=1, **options)
+
+
+def assert_portable_result(path, actual, expected):
+    """Two builds' outputs agree as closely as the arithmetic in the model's name allows."""
+    numerics = path.stem.rsplit("_", 1)[-1]
+    if numerics in ("i8", "u8", "16x8"):
+        assert actual.tobytes() == expected.tobytes()
+    elif numerics in ("hybrid", "mixed"):  # a float's last bit can move a rounded activation
+        assert relative_rms(actual, expected) <= 1e-2
+    else:
+        assert relative_rms(actual, expected) <= 1e-4

@@ -11,7 +11,7 @@ import pytest
 import ulna
 from bench.arm.guests import pack_inputs, unpack_results
 from bench.arm.lab import SYSTEMS, emulator
-from support import ROOT, SCALE, model_inputs, model_names, relative_rms
+from support import ROOT, SCALE, assert_portable_result, model_inputs, model_names, relative_rms
 
 CPUS = os.environ.get("ULNA_ARM_CPUS", "").split()
 ARM32_CPU = "cortex-a7"
@@ -56,14 +56,8 @@ def both_outputs(path, cpu, *options):
 @pytest.mark.parametrize("cpu", CPUS)
 @pytest.mark.parametrize("name", model_names())
 def test_model_gives_the_native_outputs(models, name, cpu):
-    numerics = (models / name).stem.rsplit("_", 1)[-1]
     for a, e in both_outputs(models / name, cpu):
-        if numerics in ("i8", "u8", "16x8"):
-            assert a.tobytes() == e.tobytes()
-        elif numerics in ("hybrid", "mixed"):  # a float's last bit can move a rounded activation
-            assert relative_rms(a, e) <= 1e-2
-        else:
-            assert relative_rms(a, e) <= 1e-4
+        assert_portable_result(models / name, a, e)
 
 
 @pytest.mark.skipif(FLOAT16_CPU not in CPUS, reason=f"ULNA_ARM_CPUS lacks {FLOAT16_CPU}")

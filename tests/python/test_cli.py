@@ -100,6 +100,7 @@ def test_help_and_version():
         (["quantize", SHAPES], "a folder of samples"),
         (["run", SHAPES, "--backend", "CpuRef"], "Try 'ulna run --help'"),
         (["run", SHAPES, "-xy"], "no option -x"),
+        (["inspect", SHAPES, "--json=1"], "--json takes no value"),
         (["run", SHAPES, "--top"], "--top needs a value"),
         (["run", SHAPES, "--threads", "0"], "--threads takes a whole number"),
         (["run", SHAPES, "--std", "0"], "other than 0"),

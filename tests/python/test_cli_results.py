@@ -95,6 +95,10 @@ def test_yolo_points_angles_and_masks():
     masks[0, 5, :, :8] = 1
     found = result(*giving(anchor_free([*box, *np.eye(32)[5]]), masks))
     assert found["shares"] == [{"class": 0, "label": None, "share": 32 * 32 / (256 * 128)}]
+    # The model's last columns cannot be both mask weights and key points.
+    row = [*box, *np.zeros(20), *np.eye(32)[5]]
+    both = result(*giving(anchor_free(row), masks, metadata={"kpt_shape": "[17, 3]"}))
+    assert both["shares"] == found["shares"] and not both["objects"][0].get("points")
 
 
 def test_boxes_with_a_score_for_each_class():

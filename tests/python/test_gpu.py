@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -101,3 +102,32 @@ def test_with_no_device_a_list_falls_back_with_one_message(tmp_path):
     alone = command(*running, "GpuAcc", **no_drivers)
     assert alone.returncode == 1
     assert "there is no OpenCL device" in alone.stderr
+
+
+WHILE_ANOTHER_THREAD_LOGS = """
+import threading, time, numpy as np, ulna
+logging = threading.Event()
+def log(level, message):
+    if "built" in message and threading.current_thread() is not threading.main_thread():
+        logging.set()
+        time.sleep(0.2)  # with the device's lock held
+runtime = ulna.Runtime(log=log, backend_settings={{"GpuAcc.cache": ""}})
+def build(op):
+    network = ulna.Network(runtime)
+    network.outputs = [getattr(network, op)(network.input((None, 64)))]
+    return network.build(backends="GpuAcc")
+x = np.zeros((2, 64), np.float32)
+context = build("exp").context()
+context.run(x)
+other = threading.Thread(target=lambda: build("softmax").run(x))
+other.start()
+assert logging.wait(60)
+{action}
+other.join()
+"""
+
+
+@pytest.mark.parametrize("action", ["del context", "context.trim()", "build('neg')"])
+def test_a_call_that_waits_for_the_device_lets_other_threads_log(action):
+    program = WHILE_ANOTHER_THREAD_LOGS.format(action=action)
+    assert subprocess.run([sys.executable, "-c", program], timeout=120).returncode == 0

@@ -49,7 +49,7 @@ static void passed(void *user, ulna_id id, size_t size) {
 
 static const void **memo(void *user, ulna_id id) {
   compiler *c = user;
-  return &constants_find(&c->constants, tensor_at(&c->segment->net, id)->data)->memo;
+  return constants_find(&c->constants, tensor_at(&c->segment->net, id)->data)->memo;
 }
 
 static bool maps_buffers(const packed_store *store) {

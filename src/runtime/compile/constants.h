@@ -9,8 +9,8 @@ typedef struct constant {
   const char *data;
   tensor *tensor;
   size_t reads, size;
-  bool is_owned;    /* it starts one of the module's blocks */
-  const void *memo; /* see compile_request */
+  bool is_owned;                /* it starts one of the module's blocks */
+  const void *memo[MEMO_SLOTS]; /* see compile_request */
 } constant;
 
 typedef struct constant_table {

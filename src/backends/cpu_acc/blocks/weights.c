@@ -176,7 +176,8 @@ static uint64_t digest_of(const layer_call *call, const block_geometry *g) {
 
 ulna_status blocks_pack(const compile_request *request, const layer_call *call, void **packed) {
   block_geometry g = block_geometry_of(call);
-  const void **memo = request->memo(request->user, call->layer->inputs[BLOCKS_CODES]);
+  const void **memo =
+      &request->memo(request->user, call->layer->inputs[BLOCKS_CODES])[MEMO_OF_BLOCKS];
   const packed_codes *earlier = *memo;
   packed_codes *own = REGION_NEW(request->region, packed_codes, 1);
   if (!own) return out_of_memory();

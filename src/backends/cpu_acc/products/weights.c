@@ -83,7 +83,7 @@ static ulna_status find_in_signatures(const compile_request *request, const laye
                                       const filter *f, const filter **earlier) {
   const tensor *weights = input_of(call, 1);
   const ulna_quantization *q = &weights->quantization;
-  const void **memo = request->memo(request->user, call->layer->inputs[1]);
+  const void **memo = &request->memo(request->user, call->layer->inputs[1])[MEMO_OF_FILTER];
   packed_data *own = REGION_NEW(request->region, packed_data, 1);
   if (!own) return out_of_memory();
   *own = (packed_data){.network = call->network, .type = weights->type, .filter = f};

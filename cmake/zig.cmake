@@ -1,0 +1,21 @@
+# Cross-compiles with the clang and the system libraries in the ziglang wheel. ULNA_ZIG_TARGET is
+# aarch64-macos, x86_64-macos, aarch64-windows-gnu or x86_64-windows-gnu, and ULNA_ZIG_PYTHON is a
+# Python that has the wheel.
+set(CMAKE_TRY_COMPILE_PLATFORM_VARIABLES ULNA_ZIG_TARGET ULNA_ZIG_PYTHON)
+string(REGEX MATCH "^[^-]+" CMAKE_SYSTEM_PROCESSOR ${ULNA_ZIG_TARGET})
+if(ULNA_ZIG_TARGET MATCHES macos)
+  set(CMAKE_SYSTEM_NAME Darwin)
+else()
+  set(CMAKE_SYSTEM_NAME Windows)
+endif()
+
+execute_process(COMMAND ${ULNA_ZIG_PYTHON} -c "import ziglang; print(*ziglang.__path__, end='/zig')"
+                OUTPUT_VARIABLE zig COMMAND_ERROR_IS_FATAL ANY)
+set(CMAKE_C_COMPILER ${zig} cc -target ${ULNA_ZIG_TARGET})
+set(CMAKE_AR ${zig} CACHE FILEPATH "")
+set(CMAKE_C_CREATE_STATIC_LIBRARY "<CMAKE_AR> ar qcs <TARGET> <OBJECTS>")
+set(CMAKE_INSTALL_NAME_TOOL false CACHE FILEPATH "Needed only for installing")
+
+set(CMAKE_FIND_ROOT_PATH_MODE_PROGRAM NEVER)
+set(CMAKE_FIND_ROOT_PATH_MODE_LIBRARY ONLY)
+set(CMAKE_FIND_ROOT_PATH_MODE_INCLUDE ONLY)
