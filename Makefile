@@ -14,7 +14,8 @@ CONFIGURE = cmake --log-level=WARNING $(CMAKE_ARGS) --preset
 BUILD = MAKEFLAGS=-s CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) cmake --build
 ALL_CTEST = ctest --parallel $(JOBS) --output-on-failure --no-tests=error
 CTEST = $(ALL_CTEST) --label-exclude gpu --test-dir
-WINE = WINEPREFIX=$(abspath build-windows/wine) WINEDEBUG=-all LC_ALL=C.UTF-8
+WINE = WINEPREFIX=$(abspath build-windows/wine) WINEPATH=$(abspath build-windows/sysroot/bin) \
+  WINEDEBUG=-all LC_ALL=C.UTF-8
 PYTEST = PYTHONPATH=build/python $(PYTHON) -m pytest -q -n $(JOBS)
 
 .PHONY: all install deb demo test test-sanitize test-simde test-arm test-arm64 test-arm32 lint

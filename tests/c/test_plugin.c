@@ -7,8 +7,14 @@
 #include "support.h"
 #include "ulna/backend.h"
 
-#define EXAMPLES BUILD_FOLDER "/examples"
-#define CLAMP_PLUGIN EXAMPLES "/libulna_clamp" LIBRARY_SUFFIX
+/* A cross build's folder lacks its drive under Wine. */
+static const char *absolute(const char *path, char buffer[PATH_BYTES]) {
+  path_absolute(path, buffer);
+  return buffer;
+}
+#define IN_EXAMPLES(name) absolute(BUILD_FOLDER "/examples" name, (char[PATH_BYTES]){0})
+#define EXAMPLES IN_EXAMPLES("")
+#define CLAMP_PLUGIN IN_EXAMPLES("/libulna_clamp" LIBRARY_SUFFIX)
 
 static ulna_backend clamp_table(void) {
   void *library;
@@ -53,7 +59,7 @@ TEST(found_by_path_and_by_name) {
   assert_ok(ulna_runtime_load_backend(runtime, CLAMP_PLUGIN));
   assert_ok(try_backends(runtime, "Clamp"));
   assert_error(ulna_runtime_load_backend(runtime, CLAMP_PLUGIN), ULNA_ERROR_ARGUMENT, "already");
-  assert_error(ulna_runtime_load_backend(runtime, EXAMPLES "/none.so"), ULNA_ERROR_SYSTEM,
+  assert_error(ulna_runtime_load_backend(runtime, IN_EXAMPLES("/none.so")), ULNA_ERROR_SYSTEM,
                "none.so");
   ulna_runtime_destroy(runtime);
 

@@ -83,13 +83,13 @@ static void count_models(void *count, const char *name) {
 /* Windows limits most calls to 260 characters. */
 TEST(a_long_path_works) {
   test_folder f = make_folder();
-  char deep[PATH_BYTES / 2], file[PATH_BYTES], resolved[PATH_BYTES];
+  char deep[PATH_BYTES / 2], file[PATH_BYTES], absolute[PATH_BYTES];
   (void)snprintf(deep, sizeof deep, "%s/%0150d/%0150d", f.path, 1, 2);
   (void)snprintf(file, sizeof file, "%s/模型.ulna", deep);
   assert_true(folder_make_all(deep, false) && file_stamp_of(deep).is_folder);
   assert_ok(file_replace(file, write_text, "deep"));
-  assert_true(path_resolve(file, resolved) && path_is_absolute(resolved));
-  check_contents(resolved, "deep");
+  path_absolute(file, absolute);
+  check_contents(absolute, "deep");
   int count = 0;
   assert_true(folder_list(deep, count_models, &count));
   assert_int_equal(count, 1);
