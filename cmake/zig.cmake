@@ -12,6 +12,7 @@ endif()
 execute_process(COMMAND ${ULNA_ZIG_PYTHON} -c "import ziglang; print(*ziglang.__path__, end='/zig')"
                 OUTPUT_VARIABLE zig COMMAND_ERROR_IS_FATAL ANY)
 set(CMAKE_C_COMPILER ${zig} cc -target ${ULNA_ZIG_TARGET})
+set(CMAKE_C_COMPILER_LAUNCHER ${CMAKE_CURRENT_LIST_DIR}/zig-launcher)
 set(CMAKE_AR ${zig} CACHE FILEPATH "")
 set(CMAKE_C_CREATE_STATIC_LIBRARY "<CMAKE_AR> ar qcs <TARGET> <OBJECTS>")
 set(CMAKE_INSTALL_NAME_TOOL false CACHE FILEPATH "Needed only for installing")

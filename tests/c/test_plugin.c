@@ -8,9 +8,9 @@
 #include "ulna/backend.h"
 
 /* A cross build's folder lacks its drive under Wine. */
-static const char *absolute(const char *path, char buffer[PATH_BYTES]) {
-  path_absolute(path, buffer);
-  return buffer;
+static const char *absolute(const char *path, char result[PATH_BYTES]) {
+  path_absolute(path, result);
+  return result;
 }
 #define IN_EXAMPLES(name) absolute(BUILD_FOLDER "/examples" name, (char[PATH_BYTES]){0})
 #define EXAMPLES IN_EXAMPLES("")

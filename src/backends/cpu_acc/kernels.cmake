@@ -41,7 +41,7 @@ elseif(ULNA_ARCH STREQUAL "aarch64")
   instruction_set(dotprod CPU_NEON_DOT "${dot_kernels}" -DKERNEL_NEON -DKERNEL_DOT
                   -march=armv8.2-a+dotprod)
   set(block_kernels ${room}/kernels/dot/blocks.c ${room}/kernels/dot/exact_blocks.c)
-  instruction_set(i8mm CPU_NEON_I8MM "${block_kernels}" -DKERNEL_NEON -DKERNEL_DOT
+  instruction_set(i8mm CPU_NEON_I8MM "${block_kernels}" -DKERNEL_NEON -DKERNEL_DOT -DKERNEL_I8MM
                   -march=armv8.2-a+dotprod+i8mm)
   # SME2 needs only an assembler that knows SME: that of binutils 2.40 or clang 15 will do.
   include(CheckSourceCompiles)

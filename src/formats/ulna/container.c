@@ -123,10 +123,10 @@ ulna_status container_write(const container *c, ulna_writer *write, void *user) 
   size_t count = c->blocks.count;
   header *h = region_array(c->scratch, 1, head_size(count));
   if (!h) return out_of_memory();
-  *h = (header){.magic = MAGIC,
-                .version = VERSION,
+  *h = (header){.version = VERSION,
                 .block_count = (uint32_t)count,
                 .file_size = round_up(head_size(count), ALIGNMENT) + TAIL};
+  memcpy(h->magic, MAGIC, sizeof h->magic); /* NOLINT(bugprone-not-null-terminated-result) */
   for (size_t i = 0; i < count; i++) {
     h->table[i] = (table_entry){blocks[i].size, blocks[i].sum};
     h->file_size += round_up(blocks[i].size, ALIGNMENT);

@@ -7,7 +7,7 @@
 
 #include "backends/cpu_acc/simd/dot.h"
 
-#if defined(__ARM_FEATURE_MATMUL_INT8)
+#if defined(KERNEL_I8MM)
 #define SUM_M ((size_t)2)
 #define PIECE_SIZE ((size_t)8)
 #elif defined(ANY_NEON) && !defined(KERNEL_DOT)
@@ -63,7 +63,7 @@ KERNEL_INLINE size_t weights_vector(size_t v) { return v * SUM_N * PIECE_SIZE / 
 /* Arm's forms are volatile assembly, which keeps GCC from reordering them until it has to spill. */
 KERNEL_INLINE vi group_add(vi sum, vi x, vb w, size_t piece, size_t v, bool is_narrow) {
   (void)piece, (void)v, (void)is_narrow;
-#if defined(__ARM_FEATURE_MATMUL_INT8)
+#if defined(KERNEL_I8MM)
   __asm__ volatile("smmla %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(x), "w"(w));
   return sum;
 #elif defined(ANY_NEON) && defined(KERNEL_DOT)

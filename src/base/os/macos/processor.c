@@ -2,6 +2,8 @@
 #include "base/os/processor.h"
 
 #include <sys/sysctl.h>
+#undef MAX /* Ulna has its own */
+#undef MIN
 
 #include "base/os/aarch64.h"
 #include "base/os/cores.h"

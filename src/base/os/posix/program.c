@@ -6,8 +6,10 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
-#include <sys/syscall.h>
 #include <unistd.h>
+#ifdef __linux__
+#include <sys/syscall.h>
+#endif
 
 bool program_on_fork(void (*in_child)(void)) { return pthread_atfork(NULL, NULL, in_child) == 0; }
 

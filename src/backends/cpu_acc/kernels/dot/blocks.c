@@ -46,7 +46,7 @@ typedef struct record {
 typedef enum row_factor { ROW_SCALE, ROW_ZERO_STEP } row_factor;
 
 KERNEL_INLINE vf add_by_row(vf sum, vf x, const record *input, row_factor which) {
-#if defined(KERNEL_NEON) && !defined(__ARM_FEATURE_MATMUL_INT8)
+#if defined(KERNEL_NEON) && !defined(KERNEL_I8MM)
   float32x2_t both = vld1_f32(input->factors);
   if (which) __asm__("fmla %0.4s, %1.4s, %2.s[1]" : "+w"(sum) : "w"(x), "w"(both));
   else __asm__("fmla %0.4s, %1.4s, %2.s[0]" : "+w"(sum) : "w"(x), "w"(both));
@@ -255,7 +255,7 @@ KERNEL_INLINE vf scale_sum(variant t, const record *input, vi sum, vf scale, vf 
 
 /* Vector `v` of one row of the output. */
 KERNEL_INLINE vf output_vector(vf totals[][PANEL_SUMS], size_t row, size_t v) {
-#if defined(__ARM_FEATURE_MATMUL_INT8)
+#if defined(KERNEL_I8MM)
   vl left = (vl)totals[row / 2][2 * v], right = (vl)totals[row / 2][2 * v + 1];
   return (vf)(row % 2 ? vzip2q_s64(left, right) : vzip1q_s64(left, right));
 #else
