@@ -118,8 +118,8 @@ fuzz: configure-test
 	$(BUILD) build-fuzz --target fuzzers
 	mkdir -p build-fuzz/corpus/ulna
 	cd build-fuzz && find corpus -type f -exec tests/fuzz/compile_seeds corpus/ulna {} +
-	cd build-fuzz && for corpus in corpus/*; do \
-	  tests/fuzz/fuzz_$${corpus#*/} $$corpus -max_total_time=$(FUZZ_SECONDS) -timeout=60 || exit; done
+	cd build-fuzz && ls corpus | xargs -P $(JOBS) -I @ sh -c 'tests/fuzz/fuzz_@ corpus/@ -timeout=60 \
+	  -max_total_time=$(FUZZ_SECONDS) 2>@.log; status=$$?; echo @:; tail -n $$((status ? 60 : 1)) @.log; exit $$status'
 
 test-simde: configure-test
 	$(CONFIGURE) test -DULNA_SIMDE=ON
@@ -160,7 +160,7 @@ cross-zig:
 	  $(BUILD) build-zig/$$target || exit; done
 
 lint: configure-test configure-arm configure-arm32 configure-windows
-	@scripts/setup lint
+	@scripts/setup lint zig
 	scripts/lint
 
 bench:

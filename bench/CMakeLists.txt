@@ -22,3 +22,8 @@ if(NOT APPLE) # whose linker cannot wrap a function
   target_link_libraries(plans PRIVATE ulna_open ulna_internal)
   target_link_options(plans PRIVATE LINKER:--wrap=pool_for)
 endif()
+
+if(ULNA_ARCH STREQUAL "x86_64" AND ULNA_IS_ELF AND NOT ULNA_SANITIZE)
+  add_library(hold_to_avx2 MODULE hold_to_avx2.c)
+  target_link_options(hold_to_avx2 PRIVATE LINKER:-z,initfirst) # before any engine asks
+endif()

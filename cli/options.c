@@ -155,9 +155,10 @@ ulna_status options_parse(int argc, char **argv, option_set allowed, options *pa
 
   const char *letters = allowed & TAKES(OUTPUT) ? ":ho:" : ":h";
   for (int id; (id = getopt_long(argc, argv, letters, known, NULL)) != -1;) {
-    if (id == ':') return bad_usage("%s needs a value", argv[optind - 1]);
-    if (id == '?' && optopt >= FIRST_LONG_OPTION)
+    if ((id == '?' || id == ':') && optopt >= FIRST_LONG_OPTION &&
+        !table[optopt - FIRST_LONG_OPTION].value)
       return bad_usage("--%s takes no value", table[optopt - FIRST_LONG_OPTION].name);
+    if (id == ':') return bad_usage("%s needs a value", argv[optind - 1]);
     if (id == '?' && isgraph((unsigned char)optopt))
       return bad_usage("%s has no option -%c", argv[0], optopt);
     if (id == '?') return bad_usage("%s has no option %s", argv[0], argv[optind - 1]);

@@ -19,9 +19,9 @@ static inline uint8_t *read_seed(const char *path, size_t *size) {
   FILE *file = fopen(path, "rb");
   if (!file || fseek(file, 0, SEEK_END)) abort();
   *size = (size_t)ftell(file);
-  uint8_t *bytes = malloc(*size);
-  if (fseek(file, 0, SEEK_SET) || fread(bytes, 1, *size, file) < *size || fclose(file)) abort();
-  return bytes;
+  uint8_t *seed = malloc(*size);
+  if (fseek(file, 0, SEEK_SET) || fread(seed, 1, *size, file) < *size || fclose(file)) abort();
+  return seed;
 }
 
 /* A random number below `end`. */

@@ -14,7 +14,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
+import soundfile
+from PIL import ExifTags, Image
 
 import ulna
 from bench.onnx_cases import in_scope, load_cases
@@ -61,13 +62,29 @@ def operator_seeds(kind):
     return [seed for _, seed in (seed_of(*run) for run in runs) if len(seed) <= LARGEST]
 
 
-def npy_seeds():
+def input_seeds():
     codes = "<f4 >f4 <f2 >f8 i1 u1 >i2 <u2 <i4 >u4 >i8 <u8 ? <c8 >c16"
     for code in codes.split():
         for version, shape, order in (1, (2, 3), "F"), (1, (), "C"), (2, (0, 2), "C"), (3, 5, "C"):
             file = io.BytesIO()
             np.lib.format.write_array(file, np.ones(shape, code, order), (version, 0))
             yield file.getvalue()
+    for save_arrays in np.savez, np.savez_compressed:
+        file = io.BytesIO()
+        save_arrays(file, x=np.ones((2, 3), "f"), mask=np.zeros(4, bool))
+        yield file.getvalue()
+    yield from (b"background\r\ncat\n\ndog", b"0 cat\n2: dog", b'["a", "b"]', b"{0: 'a', 1: 'b'}")
+
+
+def sound_seeds():
+    forms = (
+        "WAV PCM_16, WAV FLOAT, WAV ULAW, AIFF PCM_24, FLAC PCM_16, OGG VORBIS, MP3 MPEG_LAYER_III"
+    )
+    for form, channels in itertools.product(forms.split(", "), [1, 2]):
+        file, (container, subtype) = io.BytesIO(), form.split()
+        tone = np.sin(np.arange(300 * channels)).reshape(-1, channels) / 2
+        soundfile.write(file, tone, 8000, subtype, format=container)
+        yield file.getvalue()
 
 
 def picture_seeds():
@@ -76,6 +93,15 @@ def picture_seeds():
         file = io.BytesIO()
         picture.convert(mode).save(file, kind)
         yield file.getvalue()
+    turned = Image.Exif()
+    turned[ExifTags.Base.Orientation] = 6
+    for mode in "L", "RGB", "CMYK":
+        file = io.BytesIO()
+        picture.convert(mode).save(file, "jpeg", exif=turned)
+        yield file.getvalue()
+
+
+COMMAND_LINE_SEEDS = {"inputs": input_seeds, "picture": picture_seeds, "sound": sound_seeds}
 
 
 def bundle_seed(models):
@@ -91,10 +117,9 @@ def pytest_addoption(parser):
 
 
 def pytest_sessionfinish(session):
-    for seed in npy_seeds():
-        save(session.config.option.seeds, "npy", seed)
-    for seed in picture_seeds():
-        save(session.config.option.seeds, "picture", seed)
+    for kind, seeds in COMMAND_LINE_SEEDS.items():
+        for seed in seeds():
+            save(session.config.option.seeds, kind, seed)
     save(session.config.option.seeds, "tflite", bundle_seed(operator_seeds("tflite")[:2]))
 
 

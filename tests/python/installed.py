@@ -38,7 +38,8 @@ np.testing.assert_array_equal(interpreter.get_tensor(output["index"]), expected)
 
 assert ctypes.CDLL(ulna.library_path()).ulna_model_load
 assert ctypes.CDLL(ulna.delegate_path()).tflite_plugin_create_delegate
-assert ctypes.CDLL(ulna.provider_path()).CreateEpFactories
+if "--without-provider" not in sys.argv:
+    assert ctypes.CDLL(ulna.provider_path()).CreateEpFactories
 assert ctypes.CDLL(ulna.litert_library_path()).TfLiteInterpreterCreate
 assert (Path(ulna.include_path()) / "ulna" / "ulna.h").is_file()
 print(ulna.__file__, ulna.backends())

@@ -9,7 +9,7 @@ import subprocess
 import numpy as np
 import pytest
 
-from fuzz_seeds import npy_seeds, operator_seeds, picture_seeds, save
+from fuzz_seeds import COMMAND_LINE_SEEDS, operator_seeds, save
 from onnx_writer import parse
 from support import PROGRAM, scaled
 
@@ -39,12 +39,10 @@ def test_models_and_their_compiled_forms(kind, tmp_path):
     replay("ulna", sorted((tmp_path / "ulna").iterdir()))
 
 
-def test_npy(tmp_path):
-    run("fuzz_npy", scaled(100), *(save(tmp_path, "npy", seed) for seed in npy_seeds()))
-
-
-def test_pictures(tmp_path):
-    run("fuzz_picture", scaled(10), *(save(tmp_path, "picture", seed) for seed in picture_seeds()))
+@pytest.mark.parametrize(("kind", "mutants"), [("inputs", 100), ("picture", 10), ("sound", 10)])
+def test_the_command_lines_readers(kind, mutants, tmp_path):
+    seeds = [save(tmp_path, kind, seed) for seed in COMMAND_LINE_SEEDS[kind]()]
+    run(f"fuzz_{kind}", scaled(mutants), *seeds)
 
 
 # What the fuzzers have found, in its simplest form.

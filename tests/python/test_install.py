@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 
 import pytest
 
@@ -133,3 +134,38 @@ def test_a_plugin_builds_against_the_installed_headers(prefix, libraries, tmp_pa
     network.save(tmp_path / "clamp.ulna")
     asked = prefix / "bin" / "ulna", "compare", tmp_path / "clamp.ulna", "--against", "CpuRef"
     assert "agree" in output_of(*asked, "--plugin", plugin, "--backends", "Clamp")
+
+
+def test_the_headers_are_plain_c_for_msvc(prefix, tmp_path):
+    """With MSVC's macros and none of GCC's, they use no extension but dllexport."""
+    for name in "stdbool.h", "stddef.h", "stdint.h", "stdio.h":
+        (tmp_path / name).touch()
+    as_msvc = (
+        "cc",
+        "-E",
+        "-P",
+        "-undef",
+        "-nostdinc",
+        f"-I{tmp_path}",
+        "-D_WIN32",
+        "-D_MSC_VER=1930",
+    )
+    for header in (prefix / "include" / "ulna").iterdir():
+        text = output_of(*as_msvc, f"-I{prefix / 'include'}", "-xc", header)
+        assert "ulna_status" in text and set(re.findall(r"\b__\w+", text)) <= {"__declspec"}
+        output_of(
+            "cc",
+            "-fsyntax-only",
+            "-std=c11",
+            "-pedantic-errors",
+            f"-I{prefix / 'include'}",
+            "-xc",
+            header,
+        )
+
+
+def test_the_python_package_runs_from_the_installed_tree(prefix):
+    path = {"PYTHONPATH": str(prefix / "lib/python3/dist-packages"), "PYTHONDONTWRITEBYTECODE": "1"}
+    check = sys.executable, ROOT / "tests/python/installed.py", ROOT / "examples"
+    check += ("--without-provider",) * (not (BUILD / "libulna_onnxruntime.so").exists())
+    assert str(prefix) in output_of(*check, **path, PATH=f"{prefix / 'bin'}:{os.environ['PATH']}")

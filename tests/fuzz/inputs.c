@@ -1,8 +1,10 @@
-/* The fuzz target for the command line's .npy reader, and for converting what it read. */
+/* The fuzz target for the command line's readers of .npy files, .npz files and labels. */
 #include <string.h>
 
-#include "fuzz.h"
+#include "as_file.h"
+#include "labels.h"
 #include "npy.h"
+#include "npz.h"
 #include "values.h"
 
 static ulna_status read_and_convert(bytes file) {
@@ -18,9 +20,23 @@ static ulna_status read_and_convert(bytes file) {
   return NULL;
 }
 
+static ulna_status take_member(void *user, npz_member member) {
+  (void)user;
+  return is_npy(member.contents) ? read_and_convert(member.contents) : NULL;
+}
+
+static ulna_status read_labels(const char *path, const char *text) {
+  labels all = labels_from_metadata(text);
+  (void)labels_for_classes(labels_without_background(all), all.count + 1);
+  return labels_read(path, &all);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   bytes file = {memcpy(allocate(size + 1, 1), data, size), size};
-  if (is_npy(file)) ulna_status_free(read_and_convert(file));
+  const char *path = as_file(data, size);
+  ulna_status_free(is_npy(file)   ? read_and_convert(file)
+                   : is_npz(path) ? npz_read(path, take_member, NULL)
+                                  : read_labels(path, (const char *)file.data));
   release_after(NULL);
   return 0;
 }
