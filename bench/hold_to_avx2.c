@@ -28,7 +28,9 @@ static bool make_cpuid_fault(bool faults) {
 static void on_fault(int number, siginfo_t *info, void *context) {
   static const unsigned char cpuid[] = {0x0f, 0xa2};
   greg_t *registers = ((ucontext_t *)context)->uc_mcontext.gregs;
-  if (info->si_code != SI_KERNEL || memcmp((void *)registers[REG_RIP], cpuid, sizeof cpuid) != 0) {
+  /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+  const void *instruction = (void *)registers[REG_RIP];
+  if (info->si_code != SI_KERNEL || memcmp(instruction, cpuid, sizeof cpuid) != 0) {
     (void)signal(number, SIG_DFL); /* a real fault, which will now happen again */
     return;
   }

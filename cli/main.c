@@ -129,10 +129,7 @@ static ulna_status describe_program(const char *name) {
 }
 
 int main(int argc, char **argv) {
-  if (!program_set_up(&argc, &argv)) {
-    report("out of memory");
-    return EXIT_BAD_INPUT;
-  }
+  program_set_up();
   if (argc < 2) {
     print_help(stderr);
     return EXIT_BAD_USAGE;

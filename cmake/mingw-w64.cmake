@@ -2,6 +2,7 @@
 set(CMAKE_SYSTEM_NAME Windows)
 set(CMAKE_SYSTEM_PROCESSOR AMD64)
 set(CMAKE_C_COMPILER x86_64-w64-mingw32-gcc-win32)
+set(CMAKE_RC_COMPILER x86_64-w64-mingw32-windres)
 # Debian 12's compiler links the old msvcrt.dll unless it is told otherwise.
 set(CMAKE_C_FLAGS_INIT -specs=${CMAKE_CURRENT_LIST_DIR}/mingw-w64-ucrt.specs)
 set(CMAKE_CROSSCOMPILING_EMULATOR wine)

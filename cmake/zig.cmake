@@ -7,6 +7,7 @@ if(ULNA_ZIG_TARGET MATCHES macos)
   set(CMAKE_SYSTEM_NAME Darwin)
 else()
   set(CMAKE_SYSTEM_NAME Windows)
+  set(CMAKE_RC_COMPILER false) # only programs need it
 endif()
 
 execute_process(COMMAND ${ULNA_ZIG_PYTHON} -c "import ziglang; print(*ziglang.__path__, end='/zig')"

@@ -24,6 +24,10 @@ list(FILTER program_sources INCLUDE REGEX "^base/os/(.*/)?(clock|path|program|wi
 add_library(ulna_program STATIC ${program_sources})
 target_include_directories(ulna_program PUBLIC .)
 target_link_libraries(ulna_program PRIVATE ${system_libraries})
+if(WIN32)
+  set(manifest ${CMAKE_CURRENT_SOURCE_DIR}/base/os/windows/program.rc)
+  target_sources(ulna_program INTERFACE $<$<STREQUAL:$<TARGET_PROPERTY:TYPE>,EXECUTABLE>:${manifest}>)
+endif()
 
 list(FILTER sources EXCLUDE REGEX "^base/os/.*/program\\.c$")
 list(FILTER sources EXCLUDE REGEX "^backends/(cpu_acc/kernels|cpu_acc/gemm/microkernels|gpu_acc)/")

@@ -88,7 +88,7 @@ static double median_seconds(ulna_context *context) {
 }
 
 int main(int argc, char **argv) {
-  require(program_set_up(&argc, &argv), "there is no memory for the arguments");
+  program_set_up();
   require(argc == 4 || argc == 5, "usage: arm_guest MODEL PRECISION MODE [CACHES]");
   bool trace = strcmp(argv[3], "trace") == 0, time = strcmp(argv[3], "time") == 0;
   ulna_options options = {.threads = trace || time, .float16 = strcmp(argv[2], "float16") == 0};

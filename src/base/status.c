@@ -17,8 +17,7 @@ static const struct ulna_error no_memory = {ULNA_ERROR_MEMORY, "out of memory"};
 ulna_status out_of_memory(void) { return (ulna_status)&no_memory; }
 
 /* An error outlives the runtime that met it, so it comes from malloc, not from that allocator. */
-ULNA_PRINTF(2, 0)
-static ulna_status
+static ULNA_PRINTF(2, 0) ulna_status
     format_error(ulna_code code, const char *format, va_list args, const char *cause) {
   va_list measuring;
   va_copy(measuring, args);

@@ -80,8 +80,7 @@ ulna_status delegate_check_output(const char *path) {
  * value, and the options of STRIDED_SLICE, and it added `acquire_subgraph` to the context. Before
  * that, the subgraph that holds the context has a pointer to data in its place. */
 static ulna_status check_version(const litert_context *context) {
-  if (is_code_beside((uintptr_t)context->get_node, (uintptr_t)context->acquire_subgraph))
-    return NULL;
+  if (is_code_beside((void *)context->get_node, (void *)context->acquire_subgraph)) return NULL;
   return unsupported(
       "the delegate needs LiteRT, or TensorFlow Lite 2.14 or later, and this runtime is older");
 }

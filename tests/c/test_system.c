@@ -128,8 +128,8 @@ TEST(the_system_describes_this_process) {
   char path[PATH_BYTES];
   assert_true(library_own_path(path) && library_exists(path));
   assert_non_null(strstr(path_name(path), "test_system"));
-  assert_true(is_code_beside((uintptr_t)write_text, (uintptr_t)file_replace));
-  assert_false(is_code_beside((uintptr_t)write_text, (uintptr_t)path));
+  assert_true(is_code_beside((void *)write_text, (void *)file_replace));
+  assert_false(is_code_beside((void *)write_text, (void *)path));
   assert_true(available_cores() >= 1);
   assert_true(program_peak_memory() > 100000);
   uint64_t before = clock_nanoseconds();
@@ -139,6 +139,5 @@ TEST(the_system_describes_this_process) {
 
 /* With a path, it is the child that die_replacing starts on Windows. */
 int main(int argc, char **argv) {
-  if (!program_set_up(&argc, &argv)) return EXIT_FAILURE;
   return argc > 1 ? status_failed(file_replace(argv[1], write_and_die, "half")) : run_all_tests();
 }

@@ -2,6 +2,10 @@
 #include "sound.h"
 #include "as_file.h"
 
+/* libsndfile 1.2.0 leaks this where it refuses an Ogg file, and gives no handle to close. */
+const char *__lsan_default_suppressions(void); /* NOLINT(bugprone-reserved-identifier) */
+ULNA_EXPORT const char *__lsan_default_suppressions(void) { return "leak:vorbis_info_init"; }
+
 static ulna_status read_start(const char *path, recording **r, int rate) {
   float samples[512];
   size_t got = COUNT_OF(samples);

@@ -105,13 +105,15 @@ def test_with_no_device_a_list_falls_back_with_one_message(tmp_path):
 
 
 WHILE_ANOTHER_THREAD_LOGS = """
-import threading, time, numpy as np, ulna
-logging = threading.Event()
-def log(level, message):
-    if "built" in message and threading.current_thread() is not threading.main_thread():
-        logging.set()
+import logging, threading, time, numpy as np, ulna
+is_logging = threading.Event()
+def linger(record):
+    if "built" in record.getMessage() and threading.current_thread() is not threading.main_thread():
+        is_logging.set()
         time.sleep(0.2)  # with the device's lock held
-runtime = ulna.Runtime(log=log, backend_settings={{"GpuAcc.cache": ""}})
+logging.getLogger("ulna").setLevel(logging.DEBUG)
+logging.getLogger("ulna").addFilter(linger)
+runtime = ulna.Runtime(backend_settings={{"GpuAcc.cache": ""}})
 def build(op):
     network = ulna.Network(runtime)
     network.outputs = [getattr(network, op)(network.input((None, 64)))]
@@ -121,7 +123,7 @@ context = build("exp").context()
 context.run(x)
 other = threading.Thread(target=lambda: build("softmax").run(x))
 other.start()
-assert logging.wait(60)
+assert is_logging.wait(60)
 {action}
 other.join()
 """

@@ -6,7 +6,11 @@
 
 #include "base/os/path.h"
 
-typedef intptr_t native_file; /* a descriptor or a handle */
+#ifdef _WIN32
+typedef void *native_file; /* a HANDLE */
+#else
+typedef int native_file;
+#endif
 
 /* The most bytes to read or write in one call. macOS refuses 2 GiB, and Windows 4. */
 enum { MOST_AT_ONCE = 1 << 30 };

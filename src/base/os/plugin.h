@@ -31,4 +31,4 @@ ULNA_MUST_CHECK ulna_status library_open(const char *name, void **library);
 void *library_symbol(void *library, const char *name);
 
 /* Whether the address lies in the same loaded segment of code as a known function. */
-bool is_code_beside(uintptr_t function, uintptr_t address);
+bool is_code_beside(const void *function, const void *address);

@@ -6,10 +6,9 @@
 #include <stddef.h>
 #include <stdio.h>
 
-/* For `main`: makes its arguments and its output UTF-8, leaves line ends alone, and makes a write
- * past a limit on file size fail as one to a full disk does. False if there is no memory for that.
- */
-bool program_set_up(int *argc, char ***argv);
+/* For `main`: has the console take UTF-8, leaves line ends alone, and makes a write past a limit on
+ * file size fail as one to a full disk does. */
+void program_set_up(void);
 /* Has a forked child call the function first. False if there is no memory for that. */
 bool program_on_fork(void (*in_child)(void));
 /* False if the calling thread is known not to be the process's first. */

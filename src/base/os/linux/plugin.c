@@ -57,6 +57,6 @@ static int holds_both(struct dl_phdr_info *object, size_t size, void *pair) {
   return false;
 }
 
-bool is_code_beside(uintptr_t function, uintptr_t address) {
-  return dl_iterate_phdr(holds_both, (uintptr_t[]){function, address});
+bool is_code_beside(const void *function, const void *address) {
+  return dl_iterate_phdr(holds_both, (uintptr_t[]){(uintptr_t)function, (uintptr_t)address});
 }

@@ -12,10 +12,10 @@ bool library_own_path(char path[PATH_BYTES]) {
 
 bool library_exists(const char *path) { return file_stamp_of(path).exists; }
 
-bool is_code_beside(uintptr_t function, uintptr_t address) {
+bool is_code_beside(const void *function, const void *address) {
   Dl_info info;
   unsigned long size = 0;
-  if (!dladdr((void *)function, &info)) return false;
+  if (!dladdr(function, &info)) return false;
   uintptr_t code = (uintptr_t)getsegmentdata(info.dli_fbase, "__TEXT", &size);
-  return address - code < size;
+  return (uintptr_t)address - code < size;
 }

@@ -36,7 +36,10 @@ static size_t fast_cores(void) {
 }
 
 /* The efficiency cores are left to the system's own work, unless the caller asks for them. */
-int available_cores(void) { return (int)MAX(fast_cores(), 1); }
+int available_cores(void) {
+  int cores = (int)fast_cores();
+  return MAX(cores, 1);
+}
 
 /* macOS does not rate its cores. An efficiency core is taken to need three times as long. */
 double slowest_core_lag(int threads) {
@@ -47,9 +50,9 @@ void find_caches(core_caches *caches) {
   core_caches found = {.level1 = ask("hw.perflevel0.l1dcachesize"),
                        .level2 = ask("hw.perflevel0.l2cachesize"),
                        .level2_sharers = ask("hw.perflevel0.cpusperl2")};
-  size_t physical = ask("hw.physicalcpu");
+  size_t physical = ask("hw.physicalcpu"), logical = ask("hw.logicalcpu");
   if (!found.level1 || found.level2 < found.level1 || !found.level2_sharers || !physical) return;
-  size_t threads_a_core = MAX(ask("hw.logicalcpu") / physical, 1);
+  size_t threads_a_core = MAX(logical / physical, 1);
   found.level2_sharers = divide_up(found.level2_sharers, threads_a_core);
   *caches = found;
 }

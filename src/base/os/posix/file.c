@@ -21,17 +21,17 @@ bool native_open(const char *path, native_file *file, file_stamp *stamp) {
   return true;
 }
 
-void native_close(native_file file) { (void)close((int)file); }
+void native_close(native_file file) { (void)close(file); }
 
 ptrdiff_t native_read(native_file file, void *bytes, size_t most) {
   ssize_t count;
-  do count = read((int)file, bytes, MIN(most, MOST_AT_ONCE));
+  do count = read(file, bytes, MIN(most, MOST_AT_ONCE));
   while (count < 0 && errno == EINTR);
   return count;
 }
 
 const void *native_map(native_file file, size_t size) {
-  void *mapping = mmap(NULL, size, PROT_READ, MAP_PRIVATE, (int)file, 0);
+  void *mapping = mmap(NULL, size, PROT_READ, MAP_PRIVATE, file, 0);
   return mapping == MAP_FAILED ? NULL : mapping;
 }
 

@@ -36,10 +36,6 @@ size_t program_peak_memory(void) {
 #endif
 }
 
-bool program_set_up(int *argc, char ***argv) { /* NOLINT(readability-non-const-parameter) */
-  (void)argc, (void)argv;
-  (void)signal(SIGXFSZ, SIG_IGN);
-  return true;
-}
+void program_set_up(void) { (void)signal(SIGXFSZ, SIG_IGN); }
 
 bool stream_is_terminal(FILE *stream) { return isatty(fileno(stream)); }

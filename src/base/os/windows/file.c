@@ -6,23 +6,23 @@
 bool native_open(const char *path, native_file *file, file_stamp *stamp) {
   HANDLE handle;
   if (!win32_open(path, GENERIC_READ, &handle)) return false;
-  *file = (native_file)handle;
+  *file = handle;
   if (win32_stamp(handle, stamp)) return true;
   CloseHandle(handle);
   return false;
 }
 
-void native_close(native_file file) { CloseHandle((HANDLE)file); }
+void native_close(native_file file) { CloseHandle(file); }
 
 ptrdiff_t native_read(native_file file, void *bytes, size_t most) {
   DWORD count;
-  if (ReadFile((HANDLE)file, bytes, (DWORD)MIN(most, MOST_AT_ONCE), &count, NULL)) return count;
+  if (ReadFile(file, bytes, (DWORD)MIN(most, MOST_AT_ONCE), &count, NULL)) return count;
   (void)win32_failed();
   return -1;
 }
 
 const void *native_map(native_file file, size_t size) {
-  HANDLE section = CreateFileMappingW((HANDLE)file, NULL, PAGE_READONLY, 0, 0, NULL);
+  HANDLE section = CreateFileMappingW(file, NULL, PAGE_READONLY, 0, 0, NULL);
   const void *mapping = section ? MapViewOfFile(section, FILE_MAP_READ, 0, 0, size) : NULL;
   if (!mapping) (void)win32_failed();
   if (section) CloseHandle(section);

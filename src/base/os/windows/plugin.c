@@ -10,7 +10,7 @@ bool library_own_path(char path[PATH_BYTES]) {
   HMODULE self;
   wchar_t wide[PATH_BYTES];
   DWORD how = GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS | GET_MODULE_HANDLE_EX_FLAG_UNCHANGED_REFCOUNT;
-  return GetModuleHandleExW(how, (const wchar_t *)(void *)library_own_path, &self) &&
+  return GetModuleHandleExW(how, L"any address in this library", &self) &&
          GetModuleFileNameW(self, wide, PATH_BYTES) && path_from_win32(wide, path);
 }
 
@@ -41,9 +41,9 @@ void *library_symbol(void *library, const char *name) {
   return (void *)GetProcAddress(library, name);
 }
 
-bool is_code_beside(uintptr_t function, uintptr_t address) {
+bool is_code_beside(const void *function, const void *address) {
   MEMORY_BASIC_INFORMATION known, other;
-  return VirtualQuery((void *)function, &known, sizeof known) &&
-         VirtualQuery((void *)address, &other, sizeof other) &&
+  return VirtualQuery(function, &known, sizeof known) &&
+         VirtualQuery(address, &other, sizeof other) &&
          known.AllocationBase == other.AllocationBase && known.Protect == other.Protect;
 }

@@ -17,6 +17,7 @@ static unsigned __stdcall run_body(void *argument) {
 
 int thread_start(os_thread *thread, void *(*body)(void *), void *argument) {
   *thread = (os_thread){.body = body, .argument = argument};
+  /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
   thread->handle = (void *)_beginthreadex(NULL, THREAD_STACK_BYTES, run_body, thread,
                                           STACK_SIZE_PARAM_IS_A_RESERVATION, NULL);
   return thread->handle ? 0 : errno;
