@@ -16,7 +16,6 @@ if(MSVC)
 elseif(WIN32)
   set(ULNA_SYSTEMS windows)
   enable_language(RC)
-  add_compile_definitions(_WIN32_WINNT=0x0A00) # Windows 10
   # LiteRT frees memory that the delegate allocates, so both must have one C runtime.
   check_symbol_exists(_UCRT stdio.h ULNA_HAS_UCRT)
   if(NOT ULNA_HAS_UCRT)

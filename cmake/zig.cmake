@@ -7,15 +7,19 @@ if(ULNA_ZIG_TARGET MATCHES macos)
   set(CMAKE_SYSTEM_NAME Darwin)
 else()
   set(CMAKE_SYSTEM_NAME Windows)
-  set(CMAKE_RC_COMPILER false) # only programs need it
+  set(CMAKE_RC_COMPILER /usr/bin/false CACHE FILEPATH "Needed only for programs")
 endif()
 
 execute_process(COMMAND ${ULNA_ZIG_PYTHON} -c "import ziglang; print(*ziglang.__path__, end='/zig')"
                 OUTPUT_VARIABLE zig COMMAND_ERROR_IS_FATAL ANY)
-set(CMAKE_C_COMPILER ${zig} cc -target ${ULNA_ZIG_TARGET})
-set(CMAKE_C_COMPILER_LAUNCHER ${CMAKE_CURRENT_LIST_DIR}/zig-launcher)
-set(CMAKE_AR ${zig} CACHE FILEPATH "")
-set(CMAKE_C_CREATE_STATIC_LIBRARY "<CMAKE_AR> ar qcs <TARGET> <OBJECTS>")
+set(target "-target ${ULNA_ZIG_TARGET}")
+foreach(tool cc ar ranlib)
+  configure_file(${CMAKE_CURRENT_LIST_DIR}/zig-tool.in ${CMAKE_BINARY_DIR}/zig-${tool} @ONLY)
+  unset(target) # which only the compiler takes
+endforeach()
+set(CMAKE_C_COMPILER ${CMAKE_BINARY_DIR}/zig-cc CACHE FILEPATH "")
+set(CMAKE_AR ${CMAKE_BINARY_DIR}/zig-ar CACHE FILEPATH "")
+set(CMAKE_RANLIB ${CMAKE_BINARY_DIR}/zig-ranlib CACHE FILEPATH "")
 set(CMAKE_INSTALL_NAME_TOOL false CACHE FILEPATH "Needed only for installing")
 
 set(CMAKE_FIND_ROOT_PATH_MODE_PROGRAM NEVER)
