@@ -13,7 +13,9 @@ static const struct level {
   const char *name;
   cpu_features adds, builds_on;
 } levels[] = {
+#if !defined(ULNA_WITHOUT_PORTABLE)
     {"portable"},
+#endif
 #if defined(__x86_64__)
     {"avx2", CPU_AVX2},
     {"avxvnni", CPU_AVX_VNNI},
@@ -22,7 +24,10 @@ static const struct level {
     {"zen4", CPU_SPARE_ADDERS, CPU_AVX512_VBMI},
     {"amx", CPU_AMX},
 #elif defined(__aarch64__)
-    {"neon", CPU_NEON}, {"dotprod", CPU_NEON_DOT}, {"i8mm", CPU_NEON_I8MM}, {"sme2", CPU_SME2},
+    {"neon", CPU_NEON},
+    {"dotprod", CPU_NEON_DOT},
+    {"i8mm", CPU_NEON_I8MM},
+    {"sme2", CPU_SME2},
 #elif defined(__ARM_FP)
     {"neon", CPU_NEON},
 #endif
@@ -51,13 +56,13 @@ ulna_status cpu_detect(cpu_info *cpu) {
   const struct level *level = levels + COUNT_OF(levels) - 1, *highest = level;
   for (const char *cap = getenv("ULNA_MAX_ISA"); cap && *cap && strcmp(cap, level->name) != 0;) {
     if (level == levels)
-      return bad_argument("ULNA_MAX_ISA is '%s', which is not a level from 'portable' to '%s'", cap,
-                          highest->name);
+      return bad_argument("ULNA_MAX_ISA is '%s', which is not a level from '%s' to '%s'", cap,
+                          levels[0].name, highest->name);
     cpu->features &= ~level->adds;
     level--;
   }
   while (!cpu_has(cpu, level->adds | level->builds_on)) level--;
-  if (level == levels) cpu->features = 0;
+  if (!level->adds) cpu->features = 0;
   cpu->level = level->name;
   return NULL;
 }

@@ -18,7 +18,11 @@ macro(instruction_set isa features kernel_sources)
   list(APPEND objects $<TARGET_OBJECTS:ulna_${isa}>)
 endmacro()
 
-instruction_set(portable 0 "${vector_kernels};${dot_kernels}")
+if(ULNA_PORTABLE_KERNELS OR NOT ULNA_ARCH STREQUAL "aarch64")
+  instruction_set(portable 0 "${vector_kernels};${dot_kernels}")
+else()
+  target_compile_definitions(ulna_internal INTERFACE ULNA_WITHOUT_PORTABLE)
+endif()
 if(ULNA_ARCH STREQUAL "x86_64")
   # Vectorising address arithmetic would take the ports that the kernels need.
   set(avx2 -fno-tree-slp-vectorize -mavx2 -mfma -mf16c -mbmi2)

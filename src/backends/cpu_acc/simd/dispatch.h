@@ -14,6 +14,13 @@
 #define EXPAND_NAME(name) QUOTE_NAME(name)
 #define ISA_NAME EXPAND_NAME(KERNEL_ISA)
 
+/* Every AArch64 CPU has Neon, so a build may leave the portable kernels out. */
+#if defined(ULNA_WITHOUT_PORTABLE)
+#define PORTABLE(type) type##_neon
+#else
+#define PORTABLE(type) type##_portable
+#endif
+
 /* KERNEL_TABLE(x_kernels) declares the tables and `x_kernels_for(cpu)`, which picks one. */
 /* clang-format off */
 #if defined(__x86_64__)
@@ -32,15 +39,15 @@
   }
 #elif defined(__aarch64__)
 #define KERNEL_TABLE(type) \
-  extern const type type##_portable, type##_neon; \
+  extern const type PORTABLE(type), type##_neon; \
   static inline const type *type##_for(const cpu_info *cpu) { \
-    return cpu_has(cpu, CPU_NEON) ? &type##_neon : &type##_portable; \
+    return cpu_has(cpu, CPU_NEON) ? &type##_neon : &PORTABLE(type); \
   }
 #define DOT_KERNEL_TABLE(type) \
-  extern const type type##_portable, type##_neon, type##_dotprod; \
+  extern const type PORTABLE(type), type##_neon, type##_dotprod; \
   static inline const type *type##_for(const cpu_info *cpu) { \
     return cpu_has(cpu, CPU_NEON_DOT) ? &type##_dotprod \
-           : cpu_has(cpu, CPU_NEON) ? &type##_neon : &type##_portable; \
+           : cpu_has(cpu, CPU_NEON) ? &type##_neon : &PORTABLE(type); \
   }
 #elif defined(__ARM_FP)
 #define KERNEL_TABLE(type) \
@@ -59,11 +66,11 @@
 /* The same for a file that is also compiled for Arm's i8mm. */
 #if defined(__aarch64__)
 #define MATRIX_KERNEL_TABLE(type) \
-  extern const type type##_portable, type##_neon, type##_dotprod, type##_i8mm; \
+  extern const type PORTABLE(type), type##_neon, type##_dotprod, type##_i8mm; \
   static inline const type *type##_for(const cpu_info *cpu) { \
     return cpu_has(cpu, CPU_NEON_I8MM) ? &type##_i8mm \
            : cpu_has(cpu, CPU_NEON_DOT) ? &type##_dotprod \
-           : cpu_has(cpu, CPU_NEON) ? &type##_neon : &type##_portable; \
+           : cpu_has(cpu, CPU_NEON) ? &type##_neon : &PORTABLE(type); \
   }
 #else
 #define MATRIX_KERNEL_TABLE DOT_KERNEL_TABLE
