@@ -213,8 +213,7 @@ typedef struct usage {
 void schedule_finish(schedule *s) {
   if (!s->overwrites.count || s->failed) return;
   usage *usages = noted(s, REGION_NEW(s->scratch, usage, s->buffers.count));
-  for (const buffer_use *use = s->uses.items; usages && use < s->uses.items + s->uses.count;
-       use++) {
+  for (const buffer_use *use = s->uses.items; usages && use < LIST_END(&s->uses); use++) {
     usage *u = &usages[schedule_root(s, use->buffer, &(size_t){0})];
     if (!u->uses_in_last) u->first = use->step;
     u->uses_in_last = use->step == u->last ? u->uses_in_last + 1 : 1;

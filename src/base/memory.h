@@ -42,6 +42,10 @@ void region_clear(region *r);
     size_t count, capacity;                                                                        \
   }
 
+/* The address past the last item. An empty list's items may be NULL, to which C lets nothing be
+ * added. */
+#define LIST_END(list) ((list)->count ? (list)->items + (list)->count : (list)->items)
+
 /* Appends a zeroed item and gives its address, or NULL on failure. */
 #define LIST_PUSH(r, list)                                                                         \
   (list_grow(r, &(list)->items, (list)->count, &(list)->capacity,                                  \

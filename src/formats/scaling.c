@@ -21,7 +21,7 @@ static pixel_range by_metadata(const module *m) {
                {"Image.NominalPixelRange", "Normalized_1_1", {127.5F, 127.5F}},
                {"Image.NominalPixelRange", "NominalRange_16_235", {-16 * 255 / 219.F, 255 / 219.F}},
                {"author", "Ultralytics", {0, 255}}};
-  for (const ulna_metadata *e = m->metadata.items; e < m->metadata.items + m->metadata.count; e++)
+  for (const ulna_metadata *e = m->metadata.items; e < LIST_END(&m->metadata); e++)
     for (size_t i = 0; i < COUNT_OF(known); i++)
       if (!strcasecmp(e->key, known[i].key) && !strcasecmp(e->value, known[i].value))
         return known[i].range;
@@ -47,7 +47,7 @@ static pixel_range by_constant(binary_op op, const tensor *constant) {
 }
 
 static pixel_range by_first_layers(const network *net, ulna_id id) {
-  for (const layer *l = net->layers.items; l < net->layers.items + net->layers.count; l++) {
+  for (const layer *l = net->layers.items; l < LIST_END(&net->layers); l++) {
     bool is_binary = l->kind == LAYER_BINARY;
     int side = is_binary && l->params.binary.op == BINARY_MUL && l->inputs[1] == id;
     if (!l->input_count || l->inputs[side] != id || layer_has(l, READS_SHAPE_ONLY)) continue;
@@ -60,7 +60,7 @@ static pixel_range by_first_layers(const network *net, ulna_id id) {
 
 ulna_status format_note_scaling(module *m) {
   pixel_range stated = by_metadata(m);
-  for (signature *s = m->signatures.items; s < m->signatures.items + m->signatures.count; s++) {
+  for (signature *s = m->signatures.items; s < LIST_END(&m->signatures); s++) {
     const network *net = m->networks.items[s->network];
     if (!net->inputs.count || (s->notes.count && s->notes.items->has_scaling)) continue;
     ulna_id input = net->inputs.items[0];

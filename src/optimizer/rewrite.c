@@ -99,7 +99,7 @@ static ulna_status restore_outputs(rewriter *r) {
       facts[source].replacement = output;
     }
   }
-  for (layer *l = net->layers.items; l < net->layers.items + net->layers.count; l++) {
+  for (layer *l = net->layers.items; l < LIST_END(&net->layers); l++) {
     follow_replacements(r, l->inputs, l->input_count);
     follow_replacements(r, l->outputs, l->output_count);
   }

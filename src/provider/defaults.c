@@ -36,7 +36,7 @@ ulna_status defaults_add(const OrtApi *api, const OrtValueInfo *input, size_t in
 ulna_status defaults_are_overridden(const OrtApi *api, const default_list *defaults,
                                     const OrtKernelContext *call, bool *overridden) {
   *overridden = true;
-  for (input_default *d = defaults->items; d < defaults->items + defaults->count; d++) {
+  for (input_default *d = defaults->items; d < LIST_END(defaults); d++) {
     const OrtValue *value;
     file_view data;
     uint64_t shape_checksum;

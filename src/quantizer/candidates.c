@@ -53,7 +53,7 @@ ulna_status find_candidates(quantizer *q) {
       if (describe(q, &c)) TRY(LIST_APPEND(&q->region, &q->candidates, c));
     }
   }
-  for (candidate *c = q->candidates.items; c < q->candidates.items + q->candidates.count; c++)
+  for (candidate *c = q->candidates.items; c < LIST_END(&q->candidates); c++)
     study_of(q, c->net, c->layer->outputs[0])->maker = c;
   return NULL;
 }

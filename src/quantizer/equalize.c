@@ -61,15 +61,14 @@ static bool may_have_gains(const quantizer *q, const candidate *c) {
   layer_call call = network_call(c->net, c->layer);
   output_range range = product_options_of(&call).range;
   int32_t products = 0;
-  for (const candidate *next = c;
-       next < q->candidates.items + q->candidates.count && products < s->readers; next++)
+  for (const candidate *next = c; next < LIST_END(&q->candidates) && products < s->readers; next++)
     products += next->net == c->net && next->layer->inputs[0] == c->layer->outputs[0] &&
                 input_channels(q, next);
   return products == s->readers && (is_whole_range(range) || range.min == 0);
 }
 
 ulna_status equalize_channels(quantizer *q) {
-  candidate *end = q->candidates.items + q->candidates.count;
+  candidate *end = LIST_END(&q->candidates);
   for (candidate *c = q->candidates.items; c < end; c++)
     if (may_have_gains(q, c)) TRY(choose_gains(q, study_of(q, c->net, c->layer->outputs[0])));
   for (candidate *c = q->candidates.items; c < end; c++)

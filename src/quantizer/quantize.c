@@ -50,7 +50,7 @@ static ulna_status start_studies(quantizer *q) {
         REGION_NEW(&q->region, tensor_study, net->tensors.count + 2 * net->layers.count);
     if (!studies) return out_of_memory();
     for (size_t i = 0; i < net->outputs.count; i++) studies[net->outputs.items[i]].is_given = true;
-    for (const layer *l = net->layers.items; l < net->layers.items + net->layers.count; l++)
+    for (const layer *l = net->layers.items; l < LIST_END(&net->layers); l++)
       for (int i = 0; i < l->input_count && !layer_has(l, READS_SHAPE_ONLY); i++) {
         if (l->inputs[i] == ULNA_NONE) continue;
         studies[l->inputs[i]].readers++;
@@ -81,7 +81,7 @@ static ulna_status choose_measured(quantizer *q) {
   const network *net = q->base->networks.items[0];
   bool *is_decided = REGION_NEW(&q->region, bool, net->tensors.count);
   if (!is_decided) return out_of_memory();
-  for (const layer *l = net->layers.items; l < net->layers.items + net->layers.count; l++) {
+  for (const layer *l = net->layers.items; l < LIST_END(&net->layers); l++) {
     bool follows = false;
     for (int i = 0; i < l->input_count; i++)
       follows |= l->inputs[i] != ULNA_NONE && is_decided[l->inputs[i]];

@@ -131,10 +131,10 @@ def keep_seeds(request, monkeypatch):
     def note(model):
         runs[model] = runs.pop(model, ())
 
-    def loading(path, source, options):
+    def loading(path, source, *options):
         if path is None:
             note(bytes(source))
-        return load(path, source, options)
+        return load(path, source, *options)
 
     def building(network, **options):
         with contextlib.suppress(ulna.Error):

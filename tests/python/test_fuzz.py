@@ -5,13 +5,14 @@ The programs are those beside ULNA_CLI, so `make test-sanitize` runs them under 
 
 import os
 import subprocess
+import sys
 
 import numpy as np
 import pytest
 
 from fuzz_seeds import COMMAND_LINE_SEEDS, operator_seeds, save
 from onnx_writer import parse
-from support import PROGRAM, scaled
+from support import PROGRAM, ROOT, scaled
 
 PROGRAMS = PROGRAM.parent / "tests" / "fuzz"
 
@@ -43,6 +44,21 @@ def test_models_and_their_compiled_forms(kind, tmp_path):
 def test_the_command_lines_readers(kind, mutants, tmp_path):
     seeds = [save(tmp_path, kind, seed) for seed in COMMAND_LINE_SEEDS[kind]()]
     run(f"fuzz_{kind}", scaled(mutants), *seeds)
+
+
+def test_seeds_are_gathered_from_the_tests(tmp_path):
+    """As `make fuzz` does, here from one file."""
+    gather = (
+        "-m",
+        "pytest",
+        "-p",
+        "fuzz_seeds",
+        f"--seeds={tmp_path}",
+        "tests/python/test_onnx_edges.py",
+    )
+    path = {"PYTHONPATH": "build/python:tests/python:."}
+    subprocess.run([sys.executable, *gather], cwd=ROOT, env=os.environ | path, check=True)
+    assert {kind.name for kind in tmp_path.iterdir()} >= {"onnx", "tflite", *COMMAND_LINE_SEEDS}
 
 
 # What the fuzzers have found, in its simplest form.

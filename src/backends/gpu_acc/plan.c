@@ -28,7 +28,7 @@ static ulna_status place_arena(gpu_planner *p, size_t *size) {
   size_t *offsets = REGION_NEW(&p->region, size_t, count);
   if (!ordered || !lifetimes || !offsets) return out_of_memory();
   for (size_t i = 0; i < count; i++) ordered[i] = (ordered_buffer){{p->buffers.items[i], end}, i};
-  for (const struct gpu_use *use = p->uses.items; use < p->uses.items + p->uses.count; use++) {
+  for (const struct gpu_use *use = p->uses.items; use < LIST_END(&p->uses); use++) {
     lifetime *b = &ordered[use->buffer].lifetime;
     size_t when = use->launch ? use->launch->number : use->transfer->is_output ? end : 0;
     b->first = MIN(b->first, when);
@@ -51,7 +51,7 @@ static ulna_status upload_tables(gpu_planner *p, cl_mem *tables) {
   if (!p->tables_size) return NULL;
   char *all = region_array(&p->region, p->tables_size, 1);
   if (!all) return out_of_memory();
-  for (const struct gpu_table *t = p->tables.items; t < p->tables.items + p->tables.count; t++)
+  for (const struct gpu_table *t = p->tables.items; t < LIST_END(&p->tables); t++)
     if (t->size) memcpy(all + t->offset, t->data, t->size);
   gpu_device *d = p->device;
   if (p->purpose != FOR_LAYER) return gpu_memory_create(d, p->tables_size, all, tables);

@@ -26,7 +26,7 @@ static size_t argument_for(gpu_launch *l, size_t number) {
 /* A buffer can be a port if exactly one transfer uses it, and that transfer covers all of it. */
 static void find_candidates(const gpu_planner *p, buffer_port *ports) {
   size_t inputs = 0, outputs = p->inputs.count;
-  for (const struct gpu_use *use = p->uses.items; use < p->uses.items + p->uses.count; use++) {
+  for (const struct gpu_use *use = p->uses.items; use < LIST_END(&p->uses); use++) {
     gpu_transfer *t = use->transfer;
     if (!t) continue;
     buffer_port *port = &ports[use->buffer];

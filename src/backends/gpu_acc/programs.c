@@ -128,7 +128,7 @@ static ulna_status run_jobs(gpu_device *d, const job_list *jobs) {
   pool_leave(entered);
   pool_destroy(pool);
   ulna_status status = NULL;
-  for (const job *j = jobs->items; j < jobs->items + jobs->count; j++) {
+  for (const job *j = jobs->items; j < LIST_END(jobs); j++) {
     if (!status) status = keep_program(d, j);
     if (status && j->program.handle) d->cl.ReleaseProgram(j->program.handle);
   }

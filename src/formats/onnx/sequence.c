@@ -72,7 +72,7 @@ static int64_t written_int(const node_message *node, const char *name) {
 /* The first node to join the sequence that is this node's output `index`, or NULL. */
 static const node_message *next_joiner(const onnx_node *n, int index) {
   const graph_message *graph = n->scope->graph;
-  for (const node_message *m = n->message; m < graph->nodes.items + graph->nodes.count; m++) {
+  for (const node_message *m = n->message; m < LIST_END(&graph->nodes); m++) {
     n->importer->work++;
     if (strcmp(m->type, "ConcatFromSequence") == 0 && m->inputs.count &&
         strcmp(m->inputs.items[0], n->message->outputs.items[index]) == 0)

@@ -37,8 +37,7 @@ static ulna_status read_model(const model_source *source, flat_vector file_name,
   size_t first = *count ? m->signatures.count : 0;
   TRY(tflite_read_more(source, m, (*count)++ > 0));
   int stem = (int)(file_name.count - strlen(".tflite"));
-  for (signature *s = m->signatures.items + first; s < m->signatures.items + m->signatures.count;
-       s++) {
+  for (signature *s = m->signatures.items + first; s < LIST_END(&m->signatures); s++) {
     bool is_first = s == m->signatures.items + first;
     s->name = region_format(&m->region, "%.*s%s%s", stem, (const char *)file_name.items,
                             is_first ? "" : "/", is_first ? "" : s->name);

@@ -203,7 +203,7 @@ static ulna_status prepare_inputs(network *net, const ulna_id *ids, size_t count
     listed[ids[i]] = true;
   }
   module *m = net->module;
-  for (signature *s = m->signatures.items; s < m->signatures.items + m->signatures.count; s++)
+  for (signature *s = m->signatures.items; s < LIST_END(&m->signatures); s++)
     if (s->network == net->index && s->notes.count) TRY(note_shapes(net, s, ids, count, scratch));
   return NULL;
 }

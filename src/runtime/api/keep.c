@@ -112,7 +112,7 @@ static void choose_pages(ulna_context *c) {
   for (size_t i = 0; i < c->kept.states.count; i++) c->kept.states.items[i]->is_paged = false;
   for (const signature_state *s = c->signatures; s < end && !c->model->options.observe; s++) {
     const routine *p = s->activation->routine;
-    for (const phase *ph = p->phases.items; ph < p->phases.items + p->phases.count; ph++) {
+    for (const phase *ph = p->phases.items; ph < LIST_END(&p->phases); ph++) {
       if (!ph->backend) continue;
       kept_state *keys = private_cache(s, ph, KEY_SIDE), *values = private_cache(s, ph, VALUE_SIDE);
       if (keys && values) keys->is_paged = values->is_paged = true;

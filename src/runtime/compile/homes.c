@@ -9,7 +9,7 @@ static bool host_reads(const layer *l, int input) {
 }
 
 static void mark_host_tensors(const network *net, const backend *remote, bool *on_host) {
-  for (const layer *l = net->layers.items; l < net->layers.items + net->layers.count; l++) {
+  for (const layer *l = net->layers.items; l < LIST_END(&net->layers); l++) {
     bool is_remote = l->backend == remote->name;
     for (int i = 0; i < l->input_count && !layer_has(l, READS_SHAPE_ONLY); i++)
       if (l->inputs[i] != ULNA_NONE) on_host[l->inputs[i]] |= !is_remote || host_reads(l, i);
