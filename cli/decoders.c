@@ -13,17 +13,20 @@
 
 #include "stb.h"
 
-#define TOO_LARGE "it has more than 268 million pixels"
 #define CUT_OFF "it is cut off"
-enum { MOST_PIXELS = 1 << 28 };
 
 static _Noreturn void fail(decoder *d, const char *message) {
   d->message = text_format("%s", message);
   longjmp(d->failed, 1);
 }
 
+static void check_size(decoder *d, uint64_t width, uint64_t height) {
+  if (width * height > d->most_pixels)
+    fail(d, text_format("it has more than %zu million pixels", d->most_pixels / 1000000));
+}
+
 static void set_size(decoder *d, size_t width, size_t height, size_t channels) {
-  if ((uint64_t)width * height > MOST_PIXELS) fail(d, TOO_LARGE);
+  check_size(d, width, height);
   d->width = width;
   d->height = height;
   d->channels = channels;
@@ -198,7 +201,7 @@ static void read_tiff(decoder *d, TIFF *tiff) {
   TIFFGetField(tiff, TIFFTAG_TILEWIDTH, &tile_width);
   TIFFGetField(tiff, TIFFTAG_TILELENGTH, &tile_height);
   TIFFGetFieldDefaulted(tiff, TIFFTAG_ORIENTATION, &orientation);
-  if ((uint64_t)tile_width * tile_height > MOST_PIXELS) fail(d, TOO_LARGE);
+  check_size(d, tile_width, tile_height);
   set_size(d, width, height, 4);
   d->orientation = orientation;
   d->is_premultiplied = true;
@@ -241,9 +244,8 @@ void decode_bmp_or_gif(decoder *d) {
   static const stbi_io_callbacks callbacks = {on_stb_read, on_stb_skip, on_stb_end};
   int width, height, channels;
   if (setjmp(d->failed)) return;
-  if (stbi_info_from_callbacks(&callbacks, d, &width, &height, &channels) &&
-      llabs(width) * llabs(height) > MOST_PIXELS)
-    fail(d, TOO_LARGE);
+  if (stbi_info_from_callbacks(&callbacks, d, &width, &height, &channels))
+    check_size(d, (uint64_t)llabs(width), (uint64_t)llabs(height));
   d->position = 0;
   if (!(d->pixels = stbi_load_from_callbacks(&callbacks, d, &width, &height, &channels, 4)))
     fail(d, stbi_failure_reason());

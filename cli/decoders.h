@@ -9,6 +9,7 @@
 typedef struct decoder {
   bytes file, exif;
   size_t position; /* in the file */
+  size_t most_pixels;
   uint8_t *pixels;
   size_t width, height, channels; /* of 2 or 4 channels, the last is the opacity */
   bool is_premultiplied;

@@ -78,9 +78,10 @@ static void turn_upright(decoder *d, int orientation) {
   }
 }
 
-ulna_status picture_decode(bytes file, ulna_frame *frame, bool *was_transparent) {
+ulna_status picture_decode(bytes file, size_t most_pixels, ulna_frame *frame,
+                           bool *was_transparent) {
   const struct picture_format *format = format_of(file);
-  decoder d = {.file = file};
+  decoder d = {.file = file, .most_pixels = most_pixels};
   format->decode(&d);
   if (d.message) return bad_input("cannot read this %s: %s", format->name, d.message);
   *was_transparent = d.channels % 2 == 0 && lay_over_white(&d);

@@ -110,7 +110,7 @@ ulna_status input_from_picture(const options *o, session *s, size_t input, const
     return bad_input("it is a picture, but input '%s' is %s", port_name(port), tensor_text(tensor));
   picture_input *p = allocate(1, sizeof *p);
   bool was_transparent;
-  TRY(picture_decode(file, &p->frame, &was_transparent));
+  TRY(picture_decode(file, MOST_PICTURE_PIXELS, &p->frame, &was_transparent));
   close_picture_shape(s, &p->frame, &tensor->shape);
   TRY(tensor_allocate(tensor));
 

@@ -4,9 +4,13 @@
 #include "fuzz.h"
 #include "picture.h"
 
+/* The command's own limit allows more memory than libFuzzer does. */
+enum { MOST_PIXELS = 1 << 22 };
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   bytes file = {memcpy(allocate(size + 1, 1), data, size), size};
-  if (is_picture(file)) ulna_status_free(picture_decode(file, &(ulna_frame){0}, &(bool){0}));
+  if (is_picture(file))
+    ulna_status_free(picture_decode(file, MOST_PIXELS, &(ulna_frame){0}, &(bool){0}));
   release_after(NULL);
   return 0;
 }

@@ -16,7 +16,7 @@ bool folder_make_all(const char *path, bool for_this_user_alone) {
     errno = ENAMETOOLONG;
     return false;
   }
-  /* Roots and drives refuse to be made, so only the last answer counts. */
+  /* A network path's server cannot be made, so an error counts only if all below it fail too. */
   int first_error = 0;
   for (size_t end = 1; end < length; end++) {
     if (!strchr(PATH_SEPARATORS, path[end])) continue;
