@@ -16,14 +16,8 @@ static bool holds_models(const zip_member *member) {
 }
 
 /* MediaPipe may put up to two bytes in front of the zip, to align its members. */
-static bool starts_as_zip(const uint8_t *bytes, size_t size) {
-  for (size_t padding = 0; padding <= 2 && padding + 4 <= size; padding++)
-    if (memcmp(bytes + padding, "PK\3\4", 4) == 0) return true;
-  return false;
-}
-
 bool bundle_recognizes(const uint8_t *bytes, size_t size) {
-  if (!starts_as_zip(bytes, size)) return false;
+  if (!find_bytes(bytes, MIN(size, 6), "PK\3\4", 4)) return false;
   flat_buffer zip = flat_open(bytes, size);
   zip_listing listing = zip_open(&zip);
   for (zip_member member; zip_next(&listing, &member);)
