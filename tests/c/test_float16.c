@@ -112,10 +112,11 @@ SEEDED_TEST(exact_convolutions, 150, in_halves) {
 
 SEEDED_TEST(exact_depthwise_convolutions, 150, in_halves) {
   int64_t channels = NET_ONE_OF(net, 2, 7, 8, 12, 16, 28, 41, 72),
-          side = NET_ONE_OF(net, 2, 3, 3, 5, 7);
+          side = NET_ONE_OF(net, 1, 2, 3, 3, 5, 7, 9);
   ulna_tensor x =
       small_integers(net, SHAPE(1, net_pick(net, 1, 11), net_pick(net, 1, 11), channels));
-  ulna_shape weights = SHAPE(channels * (seed % 7 ? 1 : 2), side, seed % 5 ? side : 4, 1);
+  int64_t width = side == 1 ? net_pick(net, 3, 9) : seed % 5 ? side : 4;
+  ulna_shape weights = SHAPE(channels * (seed % 7 ? 1 : 2), side, width, 1);
   int64_t stride = net_pick(net, 1, 2);
   add_window(net, "Conv", net_input(net, net_add_specials(net, x)), weights, stride,
              NET_ONE_OF(net, 1, 1, 1, 2));

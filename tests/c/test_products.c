@@ -266,6 +266,22 @@ RANDOM_TEST(wide_depthwise_maps, 40) {
   check_case(&c);
 }
 
+/* Windows of any height, and those within one line. A NaN reaches only the windows that hold it. */
+RANDOM_TEST(long_depthwise_windows, 200) {
+  product_case c = {net, FLOATS, seed % 5};
+  int64_t channels = NET_ONE_OF(net, 3, 16, 20, 42, 130), step = NET_ONE_OF(net, 1, 1, 1, 2),
+          height = seed % 2 ? net_pick(net, 3, 14) : 1, width = net_pick(net, 1, seed % 2 ? 5 : 33);
+  ulna_shape shape = SHAPE(1, seed % 4 ? net_pick(net, 2, 23) : 1, net_pick(net, 1, 70), channels);
+  ulna_id x = net_input(net, net_add_specials(net, net_fill(net, activations(&c, shape), -1, 1)));
+  add_param(&c, (ulna_param)ULNA_INT("groups", channels));
+  add_param(&c, (ulna_param)ULNA_CHOICE("padding", "same"));
+  add_param(&c, (ulna_param)ULNA_INTS("strides", NET_ONE_OF(net, 1, 1, 1, 2), step));
+  add_param(&c, (ulna_param)ULNA_INTS("dilations", 1, seed % 3 ? step : 2));
+  ulna_tensor w = make_weights(&c, SHAPE(channels, height, width, 1), 0, height * width);
+  add_product(&c, "Conv", x, w, channels);
+  check_case(&c);
+}
+
 /* Wide enough for Winograd's tiles on every instruction set, with the largest sums that bytes give,
  * and for 16-bit sums that int32 cannot hold. */
 RANDOM_TEST(wide_windows, 12) {

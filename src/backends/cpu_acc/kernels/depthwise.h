@@ -27,6 +27,9 @@ typedef struct depthwise_call {
   const epilogue *epilogue;
 } depthwise_call;
 
+/* From this height up, the float kernel loads each input once for several rows, at stride 1. */
+#define LEAST_TALL_HEIGHT 4
+
 /* A block is a vector of biases, and one for each tap, in the type of the input and output. */
 typedef struct real_depthwise_kernels {
   void (*convolve)(const depthwise_call *call);

@@ -31,6 +31,7 @@ typedef struct tile {
   size_t rows, pixels;
   size_t height, stride;
   size_t width; /* of the window, or 0 for any */
+  bool is_tall; /* the window has any height, at stride 1 */
 } tile;
 
 /* What all tiles of a call share. */
@@ -80,6 +81,54 @@ KERNEL_INLINE void add_column(tile t, const frame *f, size_t x, const char *inpu
   }
 }
 
+/* Where a walk down a column of any height has got to. The ring holds the lines that a tap
+ * multiplies, so that each tap loads only one more. */
+typedef struct descent {
+  const char *input, *weights;
+  ptrdiff_t line;
+  vr ring[MOST_ROWS];
+} descent;
+
+/* `turn` is the tap's place in the column, modulo the size of the ring. */
+KERNEL_INLINE void add_tall_tap(tile t, size_t turn, descent *s, tile_sums sums) {
+  vr w = vr_pin(vr_load(s->weights));
+  s->ring[(turn + t.rows - 1) % MOST_ROWS] = vr_pin(vr_load(s->input));
+  EACH_SUM (t, i, r) sums[i][r] = add_product(sums[i][r], s->ring[(turn + r) % MOST_ROWS], w);
+  s->input += s->line;
+  s->weights += VEC_BYTES;
+}
+
+KERNEL_INLINE void add_tall_column(tile t, size_t height, descent s, tile_sums even,
+                                   tile_sums odd) {
+  UNROLLED for (size_t r = 0; r + 1 < t.rows; r++, s.input += s.line) s.ring[r] = vr_load(s.input);
+  for (; height >= MOST_ROWS; height -= MOST_ROWS)
+    UNROLLED for (size_t k = 0; k < MOST_ROWS; k++) add_tall_tap(t, k, &s, k % 2 ? odd : even);
+  UNROLLED for (size_t k = 0; k + 1 < MOST_ROWS; k++) if (k < height)
+      add_tall_tap(t, k, &s, k % 2 ? odd : even);
+}
+
+/* Over a long window, one sum a row would wait for its own last product, so there are two. */
+KERNEL_INLINE void add_any_width(tile t, const depthwise_call *d, const frame *f, const char *input,
+                                 const char *weights, tile_sums sums) {
+  tile_sums others = {{{0}}};
+  vr w[1][MOST_SIDE];
+  size_t tap = 0;
+  for (; t.is_tall && tap < d->taps; tap += d->height) {
+    descent top = {.input = input + d->offsets[tap],
+                   .weights = weights + tap * VEC_BYTES,
+                   .line = d->input.line};
+    add_tall_column(t, d->height, top, sums, others);
+  }
+  for (; !t.is_tall && tap + t.height < d->taps; tap += 2 * t.height) {
+    add_column(t, f, 0, input + d->offsets[tap], weights + tap * VEC_BYTES, w, sums);
+    add_column(t, f, 0, input + d->offsets[tap + t.height], weights + (tap + t.height) * VEC_BYTES,
+               w, others);
+  }
+  if (tap < d->taps)
+    add_column(t, f, 0, input + d->offsets[tap], weights + tap * VEC_BYTES, w, sums);
+  EACH_SUM (t, i, r) sums[i][r] += others[i][r];
+}
+
 KERNEL_INLINE void convolve_tile(tile t, const depthwise_call *d, const frame *f, column c) {
   tile_sums sums;
   vr w[MOST_SIDE][MOST_SIDE];
@@ -90,19 +139,7 @@ KERNEL_INLINE void convolve_tile(tile t, const depthwise_call *d, const frame *f
     if (x) HIDE(input);
     add_column(t, f, x, input, weights, w, sums);
   }
-  if (!t.width) {
-    /* Over a long window, one sum a row would wait for its own last product. */
-    tile_sums others = {{{0}}};
-    size_t tap = 0;
-    for (; tap + t.height < d->taps; tap += 2 * t.height) {
-      add_column(t, f, 0, input + d->offsets[tap], weights + tap * VEC_BYTES, w, sums);
-      add_column(t, f, 0, input + d->offsets[tap + t.height],
-                 weights + (tap + t.height) * VEC_BYTES, w, others);
-    }
-    if (tap < d->taps)
-      add_column(t, f, 0, input + d->offsets[tap], weights + tap * VEC_BYTES, w, sums);
-    EACH_SUM (t, i, r) sums[i][r] += others[i][r];
-  }
+  if (!t.width) add_any_width(t, d, f, input, weights, sums);
   if (BIAS_LAST)
     EACH_SUM (t, i, r) sums[i][r] += vr_load(c.block);
   run_epilogue(t, d, f, c, sums);
@@ -139,10 +176,15 @@ KERNEL_INLINE void convolve_rows(tile t, size_t rows, const depthwise_call *d, f
   for (; run < d->runs; run++) convolve_run(t, d, &f, run);
 }
 
-/* A few rows at a time, so that memory is read in a few streams that the CPU can follow. */
+/* A few rows at a time, so that memory is read in a few streams that the CPU can follow. A height
+ * of 0 stands for any. */
 KERNEL_INLINE void convolve_with(size_t height, size_t stride, const depthwise_call *call) {
   depthwise_call d = *call; /* a copy that the stores cannot alias */
-  tile t = {.pixels = 1, .height = height, .stride = stride, .width = height == 3 ? 3 : 0};
+  tile t = {.pixels = 1,
+            .height = MAX(height, 1),
+            .stride = stride,
+            .width = height == 3 ? 3 : 0,
+            .is_tall = !height};
   const output_range *range = &d.epilogue->range;
   frame f = {.low = vr_splat(range->min),
              .high = vr_splat(range->max),
@@ -165,6 +207,7 @@ static void convolve(const depthwise_call *d) {
   else if (d->height == 5 && d->stride == 1) convolve_with(5, 1, d);
   else if (d->height == 5 && d->stride == 2) convolve_with(5, 2, d);
   else if (d->height == 7 && d->stride == 1) convolve_with(7, 1, d);
+  else if (d->height >= LEAST_TALL_HEIGHT && d->stride == 1) convolve_with(0, 1, d);
   else convolve_with(1, 1, d);
 }
 

@@ -166,7 +166,7 @@ depthwise_call depthwise_call_for(const stage *s, const stage_job *job) {
   return d;
 }
 
-static void convolve_rectangle(const stage *s, const stage_job *job) {
+static void convolve_rectangle(const stage *s, const stage_job *job, depthwise_call d) {
   const filter *f = s->filter;
   const filter_layout *l = &f->layout;
   const real_depthwise_kernels *reals = real_depthwise_kernels_in(f->cpu, filter_has_halves(f));
@@ -175,8 +175,7 @@ static void convolve_rectangle(const stage *s, const stage_job *job) {
                                              : l->type == GEMM_F32
                                                  ? depthwise_kernels_for(f->cpu)->convolve
                                                  : quad_depthwise_kernels_for(f->cpu)->convolve;
-  depthwise_call d = depthwise_call_for(s, job);
-  size_t part = cached_channels(s, job->rows);
+  size_t part = cached_channels(s, d.rows);
   if (job->channels == s->channels && f->joins_pixels &&
       (size_t)job->output.pixel == s->channels * s->epilogue.element_size &&
       (s->channels % l->width || (s->channels <= part && !(is_real && reals->pairs_runs)))) {
@@ -194,25 +193,43 @@ static void convolve_rectangle(const stage *s, const stage_job *job) {
   }
 }
 
-/* The float kernel shares its weights among a few rows, so a lone line is cut into that many. */
+/* The float kernel loads each input once for all the rows of a tile. So where a window lies within
+ * one line, that line is given to it as a column. */
+static void convolve_as_columns(const stage *s, const stage_job *job, depthwise_call d) {
+  depthwise_call turned = d;
+  turned.rows = d.runs;
+  turned.runs = turned.stride = 1;
+  turned.height = d.taps;
+  turned.input.line = d.input.pixel;
+  turned.output.line = d.output.pixel;
+  for (size_t y = 0; y < d.rows; y++) {
+    turned.input.data = d.input.data + (ptrdiff_t)(y * d.stride) * d.input.line;
+    turned.output.data = d.output.data + (ptrdiff_t)y * d.output.line;
+    convolve_rectangle(s, job, turned);
+  }
+}
+
 static void run(const pipeline *p, const stage *s, const stage_job *job) {
   (void)p;
-  stage_job part = *job;
-  size_t length = job->width / TILE_ROWS;
-  if (job->rows == 1 && length && s->y.span == 1 && s->y.stride == 1) {
-    ptrdiff_t input = (ptrdiff_t)(length * s->x.stride) * job->input.pixel,
-              output = (ptrdiff_t)length * job->output.pixel;
-    part.rows = TILE_ROWS;
-    part.width = length;
-    part.input.line = input;
-    part.output.line = output;
-    convolve_rectangle(s, &part);
-    part = *job;
-    part.width %= TILE_ROWS;
-    part.input.data += TILE_ROWS * input;
-    part.output.data += TILE_ROWS * output;
+  depthwise_call d = depthwise_call_for(s, job);
+  if (s->epilogue.kind == EPILOGUE_FLOATS && s->y.span == 1 && d.taps >= LEAST_TALL_HEIGHT &&
+      d.offsets[1] == d.input.pixel && d.runs >= TILE_ROWS && d.length >= s->filter->layout.width) {
+    convolve_as_columns(s, job, d);
+    return;
   }
-  if (part.width) convolve_rectangle(s, &part);
+  /* The float kernel shares its weights among a few rows, so a lone line is cut into that many. */
+  if (d.rows == 1 && d.runs >= TILE_ROWS && s->y.span == 1 && s->y.stride == 1) {
+    depthwise_call cut = d;
+    cut.rows = TILE_ROWS;
+    cut.runs = d.runs / TILE_ROWS;
+    cut.input.line = (ptrdiff_t)cut.runs * d.input.pixel;
+    cut.output.line = (ptrdiff_t)cut.runs * d.output.pixel;
+    convolve_rectangle(s, job, cut);
+    d.runs %= TILE_ROWS;
+    d.input.data += TILE_ROWS * cut.input.line;
+    d.output.data += TILE_ROWS * cut.output.line;
+  }
+  if (d.runs) convolve_rectangle(s, job, d);
 }
 
 const conv_method depthwise_method = {.name = "depthwise",
