@@ -91,7 +91,7 @@ static ulna_status print_report(const options *o, const ulna_quantize_report *r)
   printf("layers   %zu quantised, %zu kept in float\n", r->quantized_layers, r->float_layers);
   printf("error    %.3g on %zu sample%s held aside", r->error, r->held_aside,
          r->held_aside == 1 ? "" : "s");
-  if (r->float_layers) printf(" (%.3g with every layer quantised)", r->first_error);
+  if (r->error != r->first_error) printf(" (%.3g with every layer quantised)", r->first_error);
   printf("\ntime     %.4g ms before, %.4g ms after: %.2f times as fast\n", r->float_ms,
          r->quantized_ms, r->float_ms / r->quantized_ms);
   printf("weights  %.4g MB before, %.4g MB after\n", (double)r->float_bytes * 1e-6,

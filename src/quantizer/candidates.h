@@ -13,6 +13,7 @@ static inline const tensor *bias_of(const candidate *c) {
   return is_table(c) ? NULL : input_of(&call, 2);
 }
 
+static inline bool is_depthwise(const candidate *c) { return c->groups > 1 && c->depth == 1; }
 static inline size_t row_size(const candidate *c) { return c->taps * c->depth; }
 
 /* Which of the input's channels weight `k` of an output's row meets. */

@@ -177,7 +177,6 @@ static ulna_status rank_candidates(job *j, candidate **order) {
 
 static ulna_status keep_in_float(job *j, candidate *const *order, size_t count) {
   for (size_t i = 0; i < j->q.candidates.count; i++) order[i]->is_chosen = i >= count;
-  j->report.float_layers = count;
   return on_rebuilt(j, NULL, true, find_error, &j->held_aside, &j->report.error);
 }
 
@@ -275,9 +274,10 @@ static ulna_status quantize_network(job jobs[2], const network *net, module **re
   TRY(search(j, options->max_error > 0 ? options->max_error : USUAL_MAX_ERROR));
   *report = j->report;
   TRY(on_rebuilt(j, NULL, false, find_time, NULL, &report->quantized_ms));
-  report->quantized_layers = q->candidates.count - report->float_layers;
   report->held_aside = j->held_aside.count;
   TRY(rebuild(q, NULL, false, result));
+  report->quantized_layers = q->rebuilt_layers;
+  report->float_layers = q->candidates.count - q->rebuilt_layers;
   (*result)->runtime = net->module->runtime;
   report->quantized_bytes = constant_bytes(*result);
   return own_constants(*result);

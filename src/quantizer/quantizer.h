@@ -56,7 +56,8 @@ typedef struct quantizer {
   tensor_study **studies; /* by network and tensor */
   LIST(candidate) candidates;
   bool has_gains;
-  id_list measured; /* the tensors of the first network whose error counts */
+  id_list measured;      /* the tensors of the first network whose error counts */
+  size_t rebuilt_layers; /* the candidates that the last rebuild quantised */
 } quantizer;
 
 static inline tensor_study *study_of(const quantizer *q, const network *net, ulna_id id) {

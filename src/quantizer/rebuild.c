@@ -1,17 +1,19 @@
 /* Writing the float network again, with integer layers in place of some.
  *
  * Between quantised products, other layers work on integers too, if all their inputs are integers
- * already. A product that only float layers read gives floats, and so saves a rounding. */
+ * already. A product that only float layers read gives floats, and so saves a rounding. If it is
+ * depthwise, it stays in float altogether, which is several times as fast. */
 #include "graph/element.h"
 #include "graph/prune.h"
 #include "layers/emit.h"
 #include "optimizer/rewrite.h"
-#include "quantizer/quantizer.h"
+#include "quantizer/candidates.h"
 
 /* What becomes of one float tensor. */
 typedef struct form {
   bool is_wanted; /* as integers, by some reader */
   bool is_native; /* an integer layer makes it */
+  bool is_spared; /* its maker stays in float, though it is chosen */
   byte_encoding encoding;
   ulna_id integers; /* the tensor that holds them, or ULNA_NONE */
 } form;
@@ -31,7 +33,7 @@ static const tensor_study *study(const builder *b, ulna_id id) {
 static const candidate *chosen(const builder *b, const layer *l) {
   const candidate *c =
       l->output_count && l->outputs[0] != ULNA_NONE ? study(b, l->outputs[0])->maker : NULL;
-  return c && c->is_chosen ? c : NULL;
+  return c && c->is_chosen && !b->forms[l->outputs[0]].is_spared ? c : NULL;
 }
 
 /* ---- Which tensors are integers ---- */
@@ -72,6 +74,8 @@ static bool takes_integers(const builder *b, const layer *l) {
 /* Marks the inputs that a layer wants as integers. Layers are visited from last to first. A tensor
  * whose only reader keeps encodings takes that of the reader's output, which saves requantising. */
 static void mark_wanted(builder *b, const layer *l) {
+  const candidate *c = chosen(b, l);
+  if (c && is_depthwise(c) && !is_wanted(b, l)) b->forms[l->outputs[0]].is_spared = true;
   if (takes_integers(b, l)) b->forms[l->inputs[0]].is_wanted = true;
   for (int i = 0; is_wanted(b, l) && i < data_operands(l); i++) {
     form *input = &b->forms[l->inputs[i]];
@@ -243,6 +247,7 @@ static void emit_again(builder *b, const layer *l) {
   if (b->only && c != b->only) c = NULL;
   if (c) emit_fail(&b->e, quantize_weights(b->q, c));
   if (b->e.status) return;
+  b->q->rebuilt_layers += c != NULL;
   b->e.name = l->name;
   layer copy = editable(b, l);
   if (layer_has(l, READS_SHAPE_ONLY) && b->forms[l->inputs[0]].is_native)
@@ -310,6 +315,7 @@ static ulna_status rebuild_network(builder *b) {
 static ulna_status rebuild_module(quantizer *q, const candidate *only, bool measures, module *m,
                                   region *scratch) {
   network *first = m->networks.items[0];
+  q->rebuilt_layers = 0;
   if (measures) TRY(ulna_network_set_outputs(first, q->measured.items, q->measured.count));
   for (size_t n = 0; n < m->networks.count; n++) {
     builder b = {

@@ -96,6 +96,16 @@ def test_the_harmful_layer_stays_in_float(rng):
         ulna.quantize(network, samples, max_error=1e-6)
 
 
+def test_a_depthwise_layer_that_only_float_layers_read_stays_in_float(weights, rng):
+    graph = """g (float[1, 3, 16, 16] x) => (float[1, 32, 14, 14] y) {
+        a = Conv(x, first)  b = Conv<pads=[1, 1, 1, 1], group=32>(a, depthwise)
+        c = Softmax<axis=1>(b)  y = Conv(c, pointwise) }"""
+    source, samples = parse(graph, **weights).SerializeToString(), draw(CONVOLUTIONS, rng, 16)
+    network, report = ulna.quantize(source, samples, max_error=1)
+    assert (report.quantized_layers, report.float_layers) == (2, 1)
+    assert error_of(network.build(), ulna.load(source), samples) < 0.1
+
+
 def test_integer_ports(weights, rng):
     source, samples = parse(CONVOLUTIONS, **weights).SerializeToString(), draw(CONVOLUTIONS, rng, 8)
     network, _ = ulna.quantize(source, samples, integer_ports=True)
