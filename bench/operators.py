@@ -34,6 +34,8 @@ Call = Callable[[], object]
 
 # ONNX Runtime lacks some operators' forms of opset 22, so only those that are newer ask for more.
 OPSET, NEWER = 21, dict.fromkeys(("Attention", "RMSNormalization", "RotaryEmbedding"), 23)
+# LiteRT's Python package has no Flex operators to compare with.
+TFLITE_NAMES = sorted(name for name in MAKERS if not name.startswith("Flex"))
 ROUNDS = 5
 TYPES = ("float32", "qint8", "hybrid")
 # Tensors by their rank, and pictures by their spatial rank.
@@ -197,7 +199,7 @@ def time_onnx(name: str, seconds: float) -> Iterator[Timing]:
 
 
 def main() -> None:
-    timers = dict.fromkeys(sorted(MAKERS), time_tflite)
+    timers = dict.fromkeys(TFLITE_NAMES, time_tflite)
     timers |= {f"onnx.{name}": time_onnx for name in sorted(onnx_operators.nodes("small"))}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("names", nargs="*", metavar="NAME", help="as CUMSUM, onnx.Relu or 'onnx.*'")

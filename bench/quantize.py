@@ -13,6 +13,7 @@ import timeit
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
+from pydoc_data.topics import topics
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ from PIL import Image
 import ulna
 
 from .engines import Job, LiteRt, OnnxRuntime, Session
-from .paths import MODELS, ROOT
+from .paths import MODELS
 from .timing import median_us
 
 Sample = tuple[Any, ...]
@@ -45,15 +46,15 @@ def crops(scaling: Any, model: ulna.Model, seed: int, shape: Any = None) -> Iter
 
 
 def sentences(model: ulna.Model, seed: int) -> Iterator[Sample]:
-    """From the manual."""
+    """From the language reference that comes with Python."""
     from huggingface_hub import hf_hub_download
     from tokenizers import Tokenizer
 
-    tokenizer = Tokenizer.from_file(hf_hub_download("Xenova/all-MiniLM-L6-v2", "tokenizer.json"))
-    texts = re.findall(
-        r"[A-Z][\w ,']{60,}\.", (ROOT / "docs/architecture.md").read_text().replace("\n", " ")
-    )
-    for text in texts[seed::2]:
+    path = hf_hub_download("Xenova/all-MiniLM-L6-v2", "tokenizer.json")
+    tokenizer = Tokenizer.from_file(path).compile()
+    prose = " ".join(" ".join(topics.values()).split())
+    texts = list(dict.fromkeys(re.findall(r"[A-Z][\w ,']{60,}\.", prose)))
+    for text in texts[seed::2][:COUNT]:
         ids = np.trim_zeros(np.array(tokenizer.encode(text).ids, np.int64))[None]
         yield ids, np.ones_like(ids), np.zeros_like(ids)
 

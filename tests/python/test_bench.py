@@ -7,6 +7,7 @@ import sys
 import numpy as np
 import pytest
 
+from bench import operators
 from bench.match import Oracle
 from bench.measure import Result
 from bench.report import markdown
@@ -67,3 +68,10 @@ def test_command(tmp_path, damaged):
     assert done.returncode == damaged, done.stdout + done.stderr
     for result in json.loads(saved.read_text())["results"]:
         assert "oracle cannot run it" in result["error"] if damaged else result["median_ms"] > 0
+
+
+def test_every_operator_that_is_timed_has_a_model_that_runs():
+    for name in operators.TFLITE_NAMES:
+        graph = operators.MAKERS[name](operators.Typical(name, "float32", "small")).graph
+        with operators.ulna_call(operators.write(graph), graph.arrays) as call:
+            assert not call(), name
